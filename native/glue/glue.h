@@ -1,0 +1,15 @@
+// Each part adds its functions to the addon's exports. src/ring/addon.ts has their types.
+#pragma once
+
+#include <napi.h>
+
+namespace ringlane {
+
+void ExportEngine(Napi::Env env, Napi::Object exports);
+void ExportSystem(Napi::Env env, Napi::Object exports);
+void ExportReduce(Napi::Env env, Napi::Object exports);
+
+inline uint32_t Uint32(const Napi::Value& value) { return value.As<Napi::Number>().Uint32Value(); }
+inline std::string Text(const Napi::Value& value) { return value.As<Napi::String>(); }
+
+}  // namespace ringlane
