@@ -1,0 +1,51 @@
+// Checks of what callers pass to methods. Each throws ERR_INVALID_ARGUMENT.
+import { invalidArgument, RinglaneError } from './errors.js';
+
+/** The longest delay that `setTimeout` takes. */
+export const LONGEST_TIMEOUT = 2 ** 31 - 1;
+
+const NONE = Object.freeze({});
+
+/** Refuses unknown keys: a misspelt `tag` or `timeout` would otherwise misroute or hang in silence. */
+export function checkOptions<T extends object>(options: T | undefined, known: readonly (keyof T)[]): Partial<T> {
+  if (options === undefined) return NONE;
+  if (typeof options !== 'object' || options === null || ArrayBuffer.isView(options)) {
+    throw invalidArgument('options', options, `an object with any of: ${known.join(', ')}`);
+  }
+  for (const key in options) {
+    if (!known.includes(key)) {
+      throw new RinglaneError('ERR_INVALID_ARGUMENT', `unknown option '${key}'; the options are ${known.join(', ')}`);
+    }
+  }
+  return options;
+}
+
+export function checkInteger(name: string, value: unknown, least: number, most: number): number {
+  if (Number.isInteger(value) && (value as number) >= least && (value as number) <= most) return value as number;
+  throw invalidArgument(name, value, `an integer from ${least} to ${most}`);
+}
+
+export function checkTag(tag: unknown): number {
+  if (typeof tag === 'number' && tag >>> 0 === tag) return tag >>> 0;
+  throw invalidArgument('tag', tag, 'an integer from 0 to 4294967295');
+}
+
+/** No timeout is `Infinity`. */
+export function checkTimeout(timeout: unknown): number {
+  if (timeout === undefined || timeout === Infinity) return Infinity;
+  if (typeof timeout === 'number' && timeout >= 0 && timeout <= LONGEST_TIMEOUT) return timeout;
+  throw invalidArgument('timeout', timeout, `milliseconds from 0 to ${LONGEST_TIMEOUT}, or Infinity`);
+}
+
+/** Also throws the signal's reason if it has aborted. */
+export function checkSignal(signal: AbortSignal | undefined): void {
+  if (signal === undefined) return;
+  if (typeof signal?.addEventListener !== 'function' || typeof signal.aborted !== 'boolean') {
+    throw invalidArgument('signal', signal, 'an AbortSignal');
+  }
+  if (signal.aborted) throw signal.reason;
+}
+
+export function checkFunction(name: string, value: unknown): void {
+  if (typeof value !== 'function') throw invalidArgument(name, value, 'a function');
+}

@@ -1,0 +1,73 @@
+import { Buffer } from 'node:buffer';
+import { types } from 'node:util';
+import { invalidArgument, RinglaneError } from './errors.js';
+
+/** What can be sent: a string (as UTF-8), an `ArrayBuffer`, or any view of one. */
+export type Data = string | ArrayBufferLike | ArrayBufferView;
+
+export const EMPTY: Buffer = Buffer.alloc(0);
+
+/** Buffer's own constructor for views, which skips the argument sniffing of `Buffer.from`. */
+export const BufferView = (Buffer as unknown as Record<symbol, unknown>)[Symbol.species] as new (
+  memory: ArrayBufferLike,
+  offset: number,
+  length: number,
+) => Buffer;
+
+/** Below this, the call into C++ that `fill` makes costs more than its faster copy saves. */
+const FILL_BYTES = 512;
+
+/** `set` copies shared memory a word at a time, or a byte at a time if misaligned. `fill` is memcpy. */
+export function copy(target: Buffer, at: number, source: Uint8Array): void {
+  if (source.length < FILL_BYTES) target.set(source, at);
+  else target.fill(source, at, at + source.length);
+}
+
+/** A copy with an ArrayBuffer of its own. */
+export function clone(source: Uint8Array): Buffer {
+  const target = Buffer.allocUnsafeSlow(source.length);
+  copy(target, 0, source);
+  return target;
+}
+
+/** For data that may wait a long time: a small message must not keep a whole slab alive. */
+export function compact(data: Buffer): Buffer {
+  return data.length * 4 < data.buffer.byteLength ? clone(data) : data;
+}
+
+export function slice(bytes: Uint8Array, start: number, end: number): Buffer {
+  return new BufferView(bytes.buffer, bytes.byteOffset + start, end - start);
+}
+
+export function isShared(view: ArrayBufferView): boolean {
+  return types.isSharedArrayBuffer(view.buffer);
+}
+
+function viewOf(name: string, memory: ArrayBufferLike, offset: number, length: number): Buffer {
+  try {
+    return new BufferView(memory, offset, length);
+  } catch (cause) {
+    throw new RinglaneError('ERR_INVALID_ARGUMENT', `${name} has been transferred or shrunk`, { cause });
+  }
+}
+
+export function viewBytes(name: string, view: unknown): Buffer {
+  if (!ArrayBuffer.isView(view)) throw invalidArgument(name, view, 'a Buffer, a typed array or a DataView');
+  return viewOf(name, view.buffer, view.byteOffset, view.byteLength);
+}
+
+export function toBytes(data: unknown, name: string = 'data'): Uint8Array {
+  if (data instanceof Uint8Array && data.length > 0) return data;
+  if (typeof data === 'string') return Buffer.from(data);
+  if (ArrayBuffer.isView(data)) return viewBytes(name, data);
+  if (types.isAnyArrayBuffer(data)) return viewOf(name, data, 0, data.byteLength);
+  throw invalidArgument(name, data, 'a string, an ArrayBuffer or a view of one');
+}
+
+/** The error for memory that changed size while an operation was using it. */
+export function resized(name: string): RinglaneError {
+  return new RinglaneError(
+    'ERR_INVALID_ARGUMENT',
+    `${name} was transferred or resized before the operation settled; leave it alone until then`,
+  );
+}

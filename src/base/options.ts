@@ -1,0 +1,97 @@
+import { boolean, choice, integer, type Kind, listOf, milliseconds, readOptions, size, text } from './values.js';
+
+/** Options of {@link createRuntime}. Each also has a variable, such as `RINGLANE_RING_SIZE`; code wins. */
+export interface RuntimeOptions {
+  /** Progress threads. Each has its own engine and rings, and a peer lives on one of them. Default 1. */
+  threads?: number;
+  /** Bytes in each ring: a power of two, from 4 KiB. It never limits a message's size. Default 1 MiB. */
+  ringSize?: number | string;
+  /** Whether a waiting application thread may step the engine itself. Default true. */
+  assist?: boolean;
+  /** The longest a thread polls before it sleeps. 0 never polls. Default 50. */
+  spinMicros?: number;
+  /** CPUs to pin the progress threads to, in turn. */
+  cpus?: readonly number[];
+  /** `'auto'` takes the fastest that works, `'ucx'` insists on UCX, and `'tcp'` never loads it. */
+  transport?: 'auto' | 'ucx' | 'tcp';
+  /** Both ends prove that they hold it. Needed to listen beyond loopback. */
+  secret?: string;
+  /** Allows listening beyond loopback without a secret. Default false. */
+  insecure?: boolean;
+  /** How much unread data one peer may have here before its sends wait. Default 4 MiB. */
+  window?: number | string;
+  /** The sender is refused above the smaller of both ends' limits. Up to 4 GiB; default 256 MiB. */
+  maxMessageSize?: number | string;
+  /** Past this many peers, connections are refused. Default 4096. */
+  maxPeers?: number;
+  /** Past this many shared-memory peers, connections use TCP. Default 64. */
+  maxShmPeers?: number;
+  /** Milliseconds to connect and shake hands. Default 10 000. */
+  connectTimeout?: number;
+  /** Milliseconds of silence before a peer counts as lost. Default 10 000. */
+  peerTimeout?: number;
+  /** Milliseconds to drain on close. Default 10 000. */
+  closeTimeout?: number;
+  /** UCX settings, by name without the prefix. They, and `UCX_*` variables, win over ringlane's. */
+  ucx?: Readonly<Record<string, string | number | boolean>>;
+}
+
+const DEFAULTS = {
+  threads: 1,
+  ringSize: 1 << 20,
+  assist: true,
+  spinMicros: 50,
+  cpus: undefined as number[] | undefined,
+  transport: 'auto' as 'auto' | 'ucx' | 'tcp',
+  secret: undefined as string | undefined,
+  insecure: false,
+  window: 4 << 20,
+  maxMessageSize: 256 << 20,
+  maxPeers: 4096,
+  maxShmPeers: 64,
+  connectTimeout: 10_000,
+  peerTimeout: 10_000,
+  closeTimeout: 10_000,
+  ucx: {} as Record<string, string>,
+};
+
+export type Settings = Readonly<typeof DEFAULTS>;
+
+const ucxSettings: Kind<Record<string, string>> = {
+  allowed: "an object of UCX settings, named without the UCX_ prefix, as in { TLS: 'tcp' }",
+  check(value: unknown): Record<string, string> | undefined {
+    if (typeof value !== 'object' || value === null || Array.isArray(value)) return undefined;
+    const settings: Record<string, string> = {};
+    for (const [name, setting] of Object.entries(value)) {
+      const written = typeof setting === 'boolean' ? (setting ? 'y' : 'n') : String(setting);
+      const scalar = ['string', 'number', 'boolean'].includes(typeof setting);
+      if (!scalar || !/^(?!UCX_)[A-Z][A-Z0-9_]*$/.test(name) || /[\n\0]/.test(written)) return undefined;
+      settings[name] = written;
+    }
+    return settings;
+  },
+  fromText: (value) => value,
+};
+
+export const OPTION_KINDS = {
+  threads: integer(1, 64),
+  ringSize: size('4KiB', '256MiB', true),
+  assist: boolean,
+  spinMicros: integer(0, 1_000_000),
+  cpus: listOf(integer(0, 1023)),
+  transport: choice('auto', 'ucx', 'tcp'),
+  secret: { ...text, hidden: true },
+  insecure: boolean,
+  window: size('1B', '1GiB'),
+  maxMessageSize: size('1B', '4GiB'),
+  maxPeers: integer(1, 1 << 20),
+  maxShmPeers: integer(0, 1 << 20),
+  connectTimeout: milliseconds(1),
+  peerTimeout: milliseconds(50),
+  closeTimeout: milliseconds(1),
+  ucx: ucxSettings,
+};
+
+export function resolveOptions(options: unknown): Settings {
+  return { ...DEFAULTS, ...readOptions<Settings>(OPTION_KINDS, options) };
+}

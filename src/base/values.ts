@@ -1,0 +1,112 @@
+// The kinds of value that an option can have, in code and as text in a variable or a flag.
+import { RinglaneError, show } from './errors.js';
+
+export interface Kind<T> {
+  readonly allowed: string;
+  /** The value must never be shown. */
+  readonly hidden?: boolean;
+  /** Returns undefined for a value that is not allowed. */
+  check(value: unknown): T | undefined;
+  fromText(text: string): unknown;
+}
+
+function decimal(text: string): number {
+  return /^\d+(\.\d+)?$/.test(text) ? Number(text) : Number.NaN;
+}
+
+export function integer(least: number, most: number, unit: string = 'an integer'): Kind<number> {
+  return {
+    allowed: `${unit} from ${least} to ${most}`,
+    check: (value) =>
+      Number.isInteger(value) && (value as number) >= least && (value as number) <= most
+        ? (value as number)
+        : undefined,
+    fromText: decimal,
+  };
+}
+
+export function milliseconds(least: number): Kind<number> {
+  return integer(least, 2 ** 31 - 1, 'whole milliseconds');
+}
+
+/** K, KB and KiB all mean 1024. */
+function parseSize(text: string): number {
+  const [, count = '', unit = ''] = /^\s*([\d.]+)\s*(?:([kmg])i?)?b?\s*$/i.exec(text) ?? [];
+  return decimal(count) * 1024 ** ['', 'k', 'm', 'g'].indexOf(unit.toLowerCase());
+}
+
+export function size(least: string, most: string, powerOfTwo: boolean = false): Kind<number> {
+  const range = integer(parseSize(least), parseSize(most));
+  return {
+    allowed: `${powerOfTwo ? 'a power of two' : 'a size'} from ${least} to ${most}, in bytes or as text like '1MiB'`,
+    check(value: unknown): number | undefined {
+      const bytes = range.check(typeof value === 'string' ? parseSize(value) : value);
+      return powerOfTwo && !Number.isInteger(Math.log2(bytes ?? 1)) ? undefined : bytes;
+    },
+    fromText: parseSize,
+  };
+}
+
+export const boolean: Kind<boolean> = {
+  allowed: 'true or false',
+  check: (value) => (typeof value === 'boolean' ? value : undefined),
+  fromText: (text) => (/^(true|1|yes|on)$/i.test(text) ? true : /^(false|0|no|off)$/i.test(text) ? false : text),
+};
+
+export function choice<const T extends string | false>(...choices: T[]): Kind<T> {
+  return {
+    allowed: `one of ${choices.map(show).join(', ')}`,
+    check: (value) => choices.find((one) => one === value),
+    fromText: (text) => choices.find((one) => String(one) === text.toLowerCase()),
+  };
+}
+
+export const text: Kind<string> = {
+  allowed: 'a string that is not empty',
+  check: (value) => (typeof value === 'string' && value !== '' ? value : undefined),
+  fromText: (value) => value,
+};
+
+export function listOf<T>(kind: Kind<T>): Kind<T[]> {
+  return {
+    allowed: `a list that is not empty, each entry ${kind.allowed}`,
+    check(value: unknown): T[] | undefined {
+      const entries = Array.isArray(value) ? Array.from(value, kind.check) : [];
+      return entries.length > 0 && !entries.includes(undefined) ? (entries as T[]) : undefined;
+    },
+    fromText: (value) => value.split(',').map((entry) => kind.fromText(entry.trim())),
+  };
+}
+
+/** `source` names the option, variable or flag in the error, and `given` is what the user wrote. */
+export function readValue<T>(source: string, kind: Kind<T>, value: unknown, given: unknown = value): T {
+  const checked = kind.check(value);
+  if (checked !== undefined) return checked;
+  const actual = kind.hidden ? '' : `, but is ${show(given)}`;
+  throw new RinglaneError('ERR_INVALID_OPTION', `${source} must be ${kind.allowed}${actual}`);
+}
+
+export function readText<T>(source: string, kind: Kind<T>, given: string): T {
+  return readValue(source, kind, kind.fromText(given.trim()), given);
+}
+
+/** Reads each option from `given`, or else from its RINGLANE_ variable. An empty variable is not set. */
+export function readOptions<T>(kinds: { [K in keyof T]-?: Kind<NonNullable<T[K]>> }, given: unknown): Partial<T> {
+  if (typeof given !== 'object' || given === null || Array.isArray(given)) {
+    throw new RinglaneError('ERR_INVALID_OPTION', `the options must be an object, but are of type ${typeof given}`);
+  }
+  const unknown = Object.keys(given).find((name) => !Object.hasOwn(kinds, name));
+  if (unknown !== undefined) {
+    const names = Object.keys(kinds).join(', ');
+    throw new RinglaneError('ERR_INVALID_OPTION', `unknown option ${show(unknown)}; the options are ${names}`);
+  }
+  const options: Record<string, unknown> = {};
+  for (const [name, kind] of Object.entries<Kind<unknown>>(kinds)) {
+    const value: unknown = (given as Record<string, unknown>)[name];
+    const variable = `RINGLANE_${name.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
+    const written = process.env[variable];
+    if (value !== undefined) options[name] = readValue(`option ${name}`, kind, value);
+    else if (written?.trim()) options[name] = readText(`${variable} (option ${name})`, kind, written);
+  }
+  return options as Partial<T>;
+}

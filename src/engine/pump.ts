@@ -1,0 +1,100 @@
+// Polls this thread's busy engines from the event loop, and runs the user code that their completions call for.
+//
+// While work keeps coming, each turn follows the last through the microtask and nextTick queues, which lets
+// promises run in between at a small part of the cost of a trip round the event loop. That trip is still made
+// once in every slice, so timers and I/O wait no longer than `spinMicros`.
+import { performance } from 'node:perf_hooks';
+import { addon } from '../ring/addon.js';
+import { Idle } from '../ring/idle.js';
+
+export interface Pumped {
+  readonly sliceMs: number;
+  /** Moves bytes and takes in completions, without running user code. Returns whether any were taken. */
+  poll(): boolean;
+  /** Runs the user code that is due. Returns whether there was any. */
+  runTasks(): boolean;
+  /** Returns an Idle value. Sleep means that it has gone to sleep, and will call `heat` when it wakes. */
+  tend(now: number): number;
+}
+
+/** How long a loop of operations that complete at once may run before it lets the event loop turn. */
+const BREATH_MS = 1;
+
+const RESOLVED: Promise<void> = Promise.resolve();
+const hot: Pumped[] = [];
+let scheduled = false;
+let sliceStart = Number.NaN;
+let breathStart = Number.NaN;
+let breath: Promise<void> | undefined;
+
+function afterMicrotasks(): void {
+  process.nextTick(turn);
+}
+
+function turnFromLoop(): void {
+  sliceStart = breathStart = Number.NaN;
+  turn();
+}
+
+function turn(): void {
+  for (;;) {
+    let delivered = false;
+    for (let i = 0; i < hot.length; i++) {
+      const ingested = hot[i].poll();
+      delivered = hot[i].runTasks() || ingested || delivered;
+    }
+    const now = performance.now();
+    if (Number.isNaN(sliceStart)) sliceStart = now;
+    let next: number = Idle.Sleep;
+    let sliceMs = Infinity;
+    for (let i = hot.length - 1; i >= 0; i--) {
+      const wish = hot[i].tend(now);
+      next = Math.min(next, wish);
+      if (wish === Idle.Sleep) hot.splice(i, 1);
+      else sliceMs = Math.min(sliceMs, hot[i].sliceMs);
+    }
+    if (hot.length === 0) {
+      scheduled = false;
+      sliceStart = Number.NaN;
+      return;
+    }
+    if (now - sliceStart >= sliceMs) return void setImmediate(turnFromLoop);
+    if (delivered) return void RESOLVED.then(afterMicrotasks);
+    if (next === Idle.Yield) addon().yieldCpu();
+  }
+}
+
+/** Starts polling an engine that was asleep. `fromLoop` says that no user code is on the stack. */
+export function heat(engine: Pumped, fromLoop: boolean): void {
+  hot.push(engine);
+  if (scheduled) return;
+  scheduled = true;
+  if (fromLoop) turnFromLoop();
+  else void RESOLVED.then(afterMicrotasks);
+}
+
+/** Whether user code has been running for too long without the event loop. */
+export function outOfBreath(): boolean {
+  const now = performance.now();
+  if (Number.isNaN(breathStart)) breathStart = now;
+  return now - breathStart > BREATH_MS;
+}
+
+/** The promise for an operation that is already done. Now and then it waits for the event loop to turn. */
+export function done(): Promise<void> {
+  if (breath === undefined && outOfBreath()) {
+    breath = new Promise((resolve) => {
+      setImmediate(() => {
+        breath = undefined;
+        breathStart = Number.NaN;
+        resolve();
+      });
+    });
+  }
+  return breath ?? RESOLVED;
+}
+
+export function doneWith<T>(value: T): Promise<T> {
+  const promise = done();
+  return promise === RESOLVED ? Promise.resolve(value) : promise.then(() => value);
+}

@@ -1,0 +1,48 @@
+import { AsyncResource } from 'node:async_hooks';
+import { List } from '../base/list.js';
+
+/** Work that may run user code. It takes each item off its queue first, so that it can go on after a throw. */
+export interface Task {
+  run(): void;
+}
+
+function rethrow(error: unknown): never {
+  throw error;
+}
+
+/**
+ * User code never runs while the rings are being read, where it could re-enter them or run inside a blocking
+ * call. It waits here, and runs in the async context in which the runtime was made.
+ */
+export class Tasks {
+  private readonly queue = new List<Task>();
+  private readonly scope = new AsyncResource('ringlane');
+
+  get pending(): boolean {
+    return this.queue.size > 0;
+  }
+
+  push(task: Task): void {
+    this.queue.push(task);
+  }
+
+  /** Runs those that are queued now. Returns whether there were any. */
+  run(): boolean {
+    if (!this.pending) return false;
+    this.scope.runInAsyncScope(this.runQueued, this);
+    return true;
+  }
+
+  private runQueued(): void {
+    for (let left = this.queue.size; left > 0; left--) {
+      const task = this.queue.shift() as Task;
+      try {
+        task.run();
+      } catch (error) {
+        this.queue.push(task);
+        process.nextTick(rethrow, error);
+        return;
+      }
+    }
+  }
+}

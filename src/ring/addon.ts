@@ -1,0 +1,83 @@
+// Loads the addon, and gives its types. native/glue has the other side.
+import { createRequire } from 'node:module';
+import { fileURLToPath } from 'node:url';
+import { messageOf, RinglaneError } from '../base/errors.js';
+
+/** One thread's hold on an engine. */
+export interface NativeEngine {
+  readonly id: number;
+  /** Takes StepFlag bits and returns StepResult bits. It never blocks. */
+  step(flags: number): number;
+  /** Makes the other thread's event loop call its `onWake`. */
+  ringOther(): void;
+  keepAlive(keep: boolean): void;
+  /** Ends the engine for both threads. Borrowed memory is free once it returns. */
+  close(): void;
+}
+
+/** `eventsReady` tells the engine's descriptor from the doorbell. */
+type OnWake = (eventsReady: boolean) => void;
+
+/** The first argument of `reduce` is an index into this, and the second into OPERATIONS. */
+export const ELEMENT_TYPES = [
+  'Int8Array',
+  'Uint8Array',
+  'Int16Array',
+  'Uint16Array',
+  'Int32Array',
+  'Uint32Array',
+  'Float32Array',
+  'Float64Array',
+  'BigInt64Array',
+  'BigUint64Array',
+] as const;
+export const OPERATIONS = ['sum', 'prod', 'min', 'max'] as const;
+
+export interface Addon {
+  readonly layout: Record<string, number | Record<string, number>>;
+  createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, watchEvents: boolean): NativeEngine;
+  joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
+  loadUcx(file: string): { version: string; path: string };
+  describeUcx(settings: string): string;
+  addressOf(bytes: Uint8Array): number;
+  /** The copy is close-on-exec. */
+  duplicate(fd: number): number;
+  /** The owner of a connection's other end, or -1 if that is not on this host. */
+  peerUid(fd: number): number;
+  descriptorLimit(): number;
+  pinThread(cpu: number): void;
+  yieldCpu(): void;
+  reduce(type: number, operation: number, out: Uint8Array, left: Uint8Array, right: Uint8Array): void;
+}
+
+export const PACKAGE_ROOT: string = fileURLToPath(new URL('../../..', import.meta.url));
+
+let loaded: Addon | undefined;
+
+export function addonPath(): string {
+  return createRequire(import.meta.url)('node-gyp-build').path(PACKAGE_ROOT);
+}
+
+function load(): Addon {
+  if (process.platform !== 'linux') {
+    throw new RinglaneError(
+      'ERR_RUNTIME_FAILED',
+      `ringlane runs only on Linux, and this is ${process.platform}. Use a Linux container, a virtual machine or WSL 2.`,
+    );
+  }
+  try {
+    return createRequire(import.meta.url)(addonPath());
+  } catch (cause) {
+    throw new RinglaneError(
+      'ERR_RUNTIME_FAILED',
+      `ringlane's native addon is missing or does not load (${messageOf(cause).split('\n')[0]}). ` +
+        "Install g++, make and python3, then run 'npm rebuild ringlane --ignore-scripts=false'.",
+      { cause },
+    );
+  }
+}
+
+export function addon(): Addon {
+  loaded ??= load();
+  return loaded;
+}

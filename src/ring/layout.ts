@@ -1,0 +1,138 @@
+// The memory that an application thread shares with one engine. This file owns its layout;
+// native/layout.h repeats the numbers that the engine needs, and a test compares the two.
+//
+//   control words | submission ring | completion ring
+//
+// A record is two words, `kind << 24 | payload length` and a link id, and then its payload, padded to 8
+// bytes. It never wraps: kind 0 means that the rest of the ring is unused. Numbers in a payload are doubles.
+import { Buffer } from 'node:buffer';
+
+/** Indexes of the control words. Words that different threads write lie two cache lines apart. */
+export const Word = {
+  /** Heads and tails count bytes, and wrap at 2^32. */
+  SubmissionTail: 0,
+  SubmissionHead: 32,
+  CompletionTail: 64,
+  CompletionHead: 96,
+  /** 1 while a thread is stepping the engine. */
+  Owner: 128,
+  /** The Polling, Output and Room bits of the latest step's result. */
+  Needs: 160,
+  ProgressState: 192,
+  /** How often the progress thread has slept until there was work. */
+  ProgressWakeups: 193,
+  ApplicationState: 224,
+  Life: 256,
+  Lease: 288,
+  End: 320,
+} as const;
+
+export const Command = {
+  /** Frames for the peer. */
+  Data: 1,
+  /** address, length, slot, BulkEnd: part of a large message, borrowed until Sent. */
+  Bulk: 2,
+  /** address or 0, size, slot, sequence: where a large message goes. */
+  Target: 3,
+  /** 1 for a goodbye, else 0. The peer's engine acknowledges it. */
+  Flush: 4,
+  /** These three start with a buffer's address, bytes used and capacity. Then: piece size, inbound limit. */
+  OpenUcx: 5,
+  /** Then: the link's id at the other end. */
+  ConnectUcx: 6,
+  /** Then: descriptor, inbound limit, heartbeat interval, timeout, outbound limit, 1 if the link is TCP. */
+  Attach: 7,
+  Close: 8,
+  /** Comes straight back, which measures and tests the handoff by itself. */
+  Echo: 9,
+} as const;
+
+export const Completion = {
+  /** The time of arrival, and then frames, cut anywhere. */
+  Data: 1,
+  /** slot, offset, and then bytes of a large message that had no target yet. */
+  Chunk: 2,
+  /** slot, total, BulkEnd. */
+  Arrived: 3,
+  /** How many more Bulk commands are done with their memory. */
+  Sent: 4,
+  /** How many Flush commands have been acknowledged in all. */
+  Acked: 5,
+  Goodbye: 6,
+  /** The length of the answer in a command's buffer. */
+  Reply: 7,
+  Probed: 8,
+  /** Ending, and then text. Nothing follows for this link. */
+  Ended: 9,
+  Echo: 10,
+} as const;
+
+export const Ending = { Closed: 0, Disconnected: 1, Silent: 2, Protocol: 3, Failed: 4 } as const;
+export const BulkEnd = { More: 0, Last: 1, Abandoned: 2 } as const;
+export const Life = { Running: 0, Ended: 1 } as const;
+
+export const StepFlag = {
+  /** A descriptor is known to be ready. */
+  Events: 1,
+  /** If there is nothing to do, arrange for the engine's descriptor to report what comes next. */
+  Arm: 2,
+  SendOnly: 4,
+} as const;
+
+export const StepResult = {
+  /** Something could happen that the engine's descriptor would not report. */
+  Polling: 1,
+  /** There is more to send. */
+  Output: 2,
+  /** Completions are waiting for room in their ring. */
+  Room: 4,
+  Worked: 8,
+  Published: 16,
+  /** Another thread has the engine, and nothing was done. */
+  Taken: 32,
+} as const;
+
+export const RECORD_HEADER_BYTES = 8;
+export const MAX_RECORD_BYTES = 128 * 1024;
+/** How many large messages can be under way on one link in one direction. */
+export const SLOTS = 5;
+
+export function padded(length: number): number {
+  return (length + 7) & ~7;
+}
+
+/** One ring's bytes, and the control words that hold its counters. */
+export interface Ring {
+  readonly control: Int32Array;
+  readonly tail: number;
+  readonly head: number;
+  readonly bytes: Buffer;
+}
+
+const CONTROL_BYTES = Word.End * Int32Array.BYTES_PER_ELEMENT;
+
+/** Counters start just short of wrapping, so that every process that does real work exercises the wrap. */
+export function allocateMemory(ringSize: number, firstCount: number = -65536): SharedArrayBuffer {
+  const memory = new SharedArrayBuffer(CONTROL_BYTES + 2 * ringSize);
+  const control = new Int32Array(memory);
+  for (const word of [Word.SubmissionTail, Word.SubmissionHead, Word.CompletionTail, Word.CompletionHead]) {
+    control[word] = firstCount;
+  }
+  return memory;
+}
+
+export function mapMemory(memory: SharedArrayBuffer): { control: Int32Array; submission: Ring; completion: Ring } {
+  const control = new Int32Array(memory, 0, Word.End);
+  const size = (memory.byteLength - CONTROL_BYTES) / 2;
+  const ring = (index: number, tail: number, head: number): Ring => ({
+    control,
+    tail,
+    head,
+    bytes: Buffer.from(memory, CONTROL_BYTES + index * size, size),
+  });
+  return {
+    control,
+    submission: ring(0, Word.SubmissionTail, Word.SubmissionHead),
+    completion: ring(1, Word.CompletionTail, Word.CompletionHead),
+  };
+}

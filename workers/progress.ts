@@ -1,0 +1,73 @@
+// The progress thread: step the engine, poll a little, sleep.
+import { performance } from 'node:perf_hooks';
+import { parentPort, workerData } from 'node:worker_threads';
+import { addon } from '../src/ring/addon.js';
+import { Idle, IdlePolicy } from '../src/ring/idle.js';
+import { mapMemory, StepFlag, StepResult, Word } from '../src/ring/layout.js';
+import {
+  ApplicationState,
+  announcePolling,
+  hasEnded,
+  Lease,
+  ProgressState,
+  park,
+  wakeApplication,
+} from '../src/ring/sleep.js';
+
+export interface ProgressData {
+  memory: SharedArrayBuffer;
+  engineId: number;
+  spinMicros: number;
+  cpu: number | undefined;
+}
+
+/** How long after the application's last step this thread takes over, if it was awake or asleep then. */
+const WATCH_MS = 1;
+const PARK_MS = 4;
+
+const { memory, engineId, spinMicros, cpu } = workerData as ProgressData;
+const { joinEngine, pinThread, yieldCpu } = addon();
+const { control } = mapMemory(memory);
+const policy = new IdlePolicy(spinMicros / 1000);
+
+/** Returns false if the application is stepping the engine, after keeping out of its way for a while. */
+function takeOver(): boolean {
+  if (Atomics.load(control, Word.Lease) === Lease.None) return true;
+  if (Atomics.exchange(control, Word.Lease, Lease.None) !== Lease.Renewed) return true;
+  if (Atomics.load(control, Word.ApplicationState) === ApplicationState.Awake) {
+    park(control, ProgressState.Watching, WATCH_MS);
+  } else {
+    park(control, ProgressState.Parked, PARK_MS);
+  }
+  return false;
+}
+
+/** Returning is how this thread sleeps: the event loop calls it again. */
+function run(eventsReady: boolean): void {
+  Atomics.store(control, Word.ProgressState, ProgressState.Running);
+  control[Word.ProgressWakeups]++;
+  let flags: number = eventsReady ? StepFlag.Events : 0;
+  while (!hasEnded(control)) {
+    if (!takeOver()) continue;
+    const result = engine.step(flags);
+    if (result & StepResult.Published) wakeApplication(control, engine);
+    if (result & StepResult.Worked) {
+      policy.worked(performance.now());
+      flags = 0;
+    } else if (result & StepResult.Taken) {
+      yieldCpu();
+    } else if (flags & StepFlag.Arm) {
+      if (announcePolling(control)) return;
+    } else {
+      const next = policy.idle(performance.now());
+      if (next === Idle.Yield) yieldCpu();
+      flags = next === Idle.Sleep ? StepFlag.Arm : 0;
+    }
+  }
+  engine.close();
+}
+
+if (cpu !== undefined) pinThread(cpu);
+const engine = joinEngine(new Uint8Array(memory), engineId, run);
+parentPort?.postMessage('ready');
+run(false);
