@@ -1,0 +1,165 @@
+// From a connected socket to a link: the handshake, the choice of transport, and the handover to the engine.
+import { formatAddress } from '../base/address.js';
+import { trace } from '../base/diagnostics.js';
+import { messageOf, RinglaneError } from '../base/errors.js';
+import type { Engine } from '../engine/engine.js';
+import { PIECE_BYTES as CHANNEL_PIECE_BYTES, CHANNELS, INLINE_BYTES } from '../link/frames.js';
+import { Link, type PeerInfo } from '../link/link.js';
+import { Wire } from '../link/wire.js';
+import { addon } from '../ring/addon.js';
+import { Command } from '../ring/layout.js';
+import type { Conversation } from './conversation.js';
+import { type Role, shakeHands } from './handshake.js';
+import { deviceWith, unmapped } from './host.js';
+import type { Network, Seat } from './network.js';
+import { type Offer, obstacleTo, ROUTES, type Route, transportOf } from './offer.js';
+import { Trial } from './trial.js';
+import { PIECE_BYTES, settingsFor, type Ucx } from './ucx.js';
+
+/** Takes a new link before any of its data is read. */
+export type Adopt<T> = (link: Link) => T;
+
+interface Terms {
+  readonly role: Role;
+  readonly secret: string | undefined;
+  /** Why the listener will refuse the dialler, once that has proved itself. */
+  readonly refusal?: string | undefined;
+}
+
+const PROBE_TIMEOUT_MS = 3000;
+const BEATS_PER_TIMEOUT = 4;
+/** Beyond the windows: control frames, and the engine's own bookkeeping. */
+const SLACK_BYTES = 16 << 20;
+
+class Establishment {
+  private seat: Seat | undefined;
+  private trial: Trial | undefined;
+  private readonly passedOver: PeerInfo['passedOver'] = [];
+  private readonly localIp: string;
+  private readonly localAddress: string;
+  private readonly remoteAddress: string;
+
+  constructor(
+    private readonly network: Network,
+    private readonly conversation: Conversation,
+  ) {
+    const { localAddress = '', localPort = 0, remoteAddress = '', remotePort = 0 } = conversation.socket;
+    this.localIp = unmapped(localAddress);
+    this.localAddress = formatAddress({ host: this.localIp, port: localPort });
+    this.remoteAddress = formatAddress({ host: unmapped(remoteAddress), port: remotePort });
+  }
+
+  async run<T>({ role, secret, refusal }: Terms, adopt: Adopt<T>): Promise<T> {
+    const makeOffer = (): Offer => {
+      if (refusal) throw new RinglaneError('ERR_CONNECT', refusal);
+      // A malformed UCX address aborts the process, so only those who could do that anyway may send one.
+      const trusted = secret !== undefined || addon().peerUid(this.conversation.fd) === process.geteuid?.();
+      this.seat = this.network.takeSeat(trusted);
+      return this.seat.offer;
+    };
+    try {
+      const { mine, theirs } = await shakeHands(this.conversation, { role, secret, makeOffer });
+      trace('%s shook hands as %s; it offers %j', this.remoteAddress, role, theirs);
+      const route = await this.chooseRoute(mine, theirs);
+      await this.conversation.flushed();
+      return adopt(this.attach(route, theirs));
+    } catch (error) {
+      trace('%s failed: %s', this.remoteAddress, messageOf(error));
+      this.trial?.cancel();
+      this.seat?.release();
+      await this.conversation.flushed();
+      throw error;
+    }
+  }
+
+  private get engine(): Engine {
+    return (this.seat as Seat).engine;
+  }
+
+  /** Far more than an honest peer can have in the engine while this thread is busy. */
+  private get inboundLimit(): number {
+    const { window, maxMessageSize } = this.network.settings;
+    return 1.25 * CHANNELS.length * (window + Math.max(maxMessageSize, CHANNEL_PIECE_BYTES)) + SLACK_BYTES;
+  }
+
+  /** Returns undefined for plain TCP. */
+  private async chooseRoute(mine: Offer, theirs: Offer): Promise<Route | undefined> {
+    for (const route of ROUTES) {
+      const reason = obstacleTo(route, mine, theirs) || (await this.tryRoute(route, theirs));
+      if (route === 'shm' && reason) this.seat?.releaseShm();
+      if (!reason) return route;
+      if (this.passedOver.at(-1)?.reason !== reason || route === 'rdma') {
+        this.passedOver.push({ transport: transportOf(route), reason });
+      }
+    }
+    if (mine.transport !== 'ucx' && theirs.transport !== 'ucx') return undefined;
+    const reasons = this.passedOver.map(({ transport, reason }) => `${transport}: ${reason}`).join('; ');
+    const who = mine.transport === 'ucx' ? 'this end' : 'the peer';
+    throw new RinglaneError(
+      'ERR_UCX_UNAVAILABLE',
+      `${who} has transport 'ucx', but no UCX transport works (${reasons})`,
+    );
+  }
+
+  private async tryRoute(route: Route, theirs: Offer): Promise<string> {
+    const { settings, ucx } = this.network;
+    const trial = new Trial(this.engine, this.conversation);
+    this.trial = trial;
+    const device = route === 'tcp' ? deviceWith(this.localIp) : undefined;
+    const problem = await trial.run({
+      settings: settingsFor(route, ucx as Ucx, settings.ucx, device),
+      remote: route === 'shm' ? '' : theirs.engine,
+      pieceBytes: PIECE_BYTES[route],
+      inboundLimit: this.inboundLimit,
+      probeTimeoutMs: Math.min(PROBE_TIMEOUT_MS, settings.connectTimeout / 3),
+    });
+    if (problem) {
+      trial.cancel();
+      this.trial = undefined;
+    }
+    return problem;
+  }
+
+  private attach(route: Route | undefined, theirs: Offer): Link {
+    const { engine, trial } = this;
+    const { settings } = this.network;
+    if (trial?.problem) throw new RinglaneError('ERR_CONNECT', trial.problem);
+    const { fd, unread } = this.conversation.surrender();
+    const copy = addon().duplicate(fd);
+    this.conversation.socket.destroy();
+
+    const id = trial?.id ?? engine.newId();
+    const link = new Link(
+      new Wire(engine, id),
+      {
+        transport: route ? transportOf(route) : 'tcp',
+        lanes: trial?.lanes ?? [],
+        passedOver: this.passedOver.filter(({ transport }) => !route || transport !== transportOf(route)),
+        localAddress: this.localAddress,
+        remoteAddress: this.remoteAddress,
+        maxMessageSize: Math.min(settings.maxMessageSize, theirs.maxMessageSize),
+        remoteWindow: theirs.window,
+      },
+      settings,
+    );
+    trace('%s uses %j', this.remoteAddress, link.info);
+    engine.ports.set(id, link);
+    this.seat?.fill(link);
+    link.attachment = unread;
+    engine.command(
+      Command.Attach,
+      id,
+      ...[addon().addressOf(unread), unread.length, 0, copy, this.inboundLimit],
+      ...[theirs.peerTimeout / BEATS_PER_TIMEOUT, settings.peerTimeout],
+      CHANNELS.length * (theirs.window + 2 * INLINE_BYTES) + SLACK_BYTES,
+      Number(!trial),
+    );
+    engine.commit(1);
+    return link;
+  }
+}
+
+/** The caller sets the deadline, and destroys the socket on failure. */
+export function establish<T>(network: Network, conversation: Conversation, terms: Terms, adopt: Adopt<T>): Promise<T> {
+  return new Establishment(network, conversation).run(terms, adopt);
+}
