@@ -1,0 +1,55 @@
+import { RinglaneError } from '../base/errors.js';
+import type { Meta } from './envelope.js';
+
+/** What a handler knows about its call. */
+export interface Context<P> {
+  /** Who is calling. */
+  readonly peer: P;
+  /** Fires when the caller aborts, the deadline passes, or the peer is lost. */
+  readonly signal: AbortSignal;
+  readonly meta: Meta;
+  /** When the caller gives up, on this process's `Date.now()` clock. Undefined without a timeout. */
+  readonly deadline: number | undefined;
+}
+
+/** A signal and its timer cost more than a whole small call, so only a handler that asks gets them. */
+export class LazyContext implements Context<object> {
+  #controller: AbortController | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #reason: unknown;
+  #finished = false;
+
+  constructor(
+    readonly peer: object,
+    readonly meta: Meta,
+    readonly deadline: number | undefined,
+  ) {}
+
+  get signal(): AbortSignal {
+    if (this.#controller) return this.#controller.signal;
+    this.#controller = new AbortController();
+    if (this.#reason) {
+      this.#controller.abort(this.#reason);
+    } else if (this.deadline !== undefined && !this.#finished) {
+      this.#timer = setTimeout(() => this.abort(expired()), Math.max(0, this.deadline - Date.now()));
+    }
+    return this.#controller.signal;
+  }
+
+  /** Runs user code. */
+  abort(reason: unknown): void {
+    if (this.#finished) return;
+    this.finish();
+    this.#reason = reason;
+    this.#controller?.abort(reason);
+  }
+
+  finish(): void {
+    this.#finished = true;
+    if (this.#timer) clearTimeout(this.#timer);
+  }
+}
+
+export function expired(): RinglaneError {
+  return new RinglaneError('ERR_TIMEOUT', "the call's deadline has passed");
+}

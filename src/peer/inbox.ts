@@ -1,0 +1,187 @@
+import { RinglaneError } from '../base/errors.js';
+import { outOfBreath } from '../engine/pump.js';
+import type { Task } from '../engine/tasks.js';
+import { Channel, MESSAGE_OVERHEAD } from '../link/frames.js';
+import type { Link, Service } from '../link/link.js';
+import type { Consumer, Receiver } from '../link/receiver.js';
+import type { Letter } from '../match/backlog.js';
+import { Mailbox, type Reader } from '../match/mailbox.js';
+import { ANY } from '../match/queues.js';
+import { Blockage } from './blockage.js';
+
+/** Takes one message. A throw is an uncaught exception. */
+export type MessageHandler = (data: Buffer, tag: number) => void;
+
+const MESSAGES_PER_CLOCK_CHECK = 64;
+
+/** Gives each of a peer's messages to one reader: a receive, else its tag's handler, else the untagged handler. */
+export class Inbox implements Consumer, Service, Task {
+  readonly mailbox: Mailbox;
+  private readonly receiver: Receiver;
+  private readonly blockage: Blockage;
+  private readonly handlers = new Map<number, MessageHandler>();
+  private untagged: MessageHandler | undefined;
+  /** Pairs of data and tag that have arrived and have not been routed. All are younger than the backlog. */
+  private fresh: (Buffer | number)[] = [];
+  private routed = 0;
+  /** The oldest message in the backlog that a handler may want. */
+  private cursor: Letter | undefined;
+  private direct: Reader | undefined;
+  private deferred = false;
+
+  constructor(
+    private readonly link: Link,
+    window: number,
+  ) {
+    this.receiver = link.receivers[Channel.Messages];
+    this.receiver.consumer = this;
+    this.mailbox = new Mailbox(window, link.engine.hold);
+    this.blockage = new Blockage(link, this.mailbox);
+    link.services.push(this);
+  }
+
+  get unread(): number {
+    return this.mailbox.backlog.size + (this.fresh.length - this.routed) / 2;
+  }
+
+  subscribe(tag: number, handler: MessageHandler): () => void {
+    if (this.handlers.has(tag)) {
+      const which = tag === ANY ? 'untagged messages' : `tag ${tag}`;
+      throw new RinglaneError(
+        'ERR_INVALID_ARGUMENT',
+        `this peer already has a handler for ${which}; remove that first`,
+      );
+    }
+    this.setHandler(tag, handler);
+    this.rewind();
+    let active = true;
+    return (): void => {
+      if (active) this.setHandler(tag, undefined);
+      active = false;
+    };
+  }
+
+  /** Call when a receive has begun to wait. */
+  checkBlockage(): void {
+    if (this.receiver.window.full) this.blockage.watch();
+  }
+
+  receive(data: Buffer, tag: number): void {
+    this.fresh.push(data, tag);
+    if (this.direct) {
+      // Now, because the bytes are in the reader's memory, and it could be aborted before the task runs.
+      this.direct = undefined;
+      this.routeQuietly();
+    } else if (!this.deferred) {
+      this.defer();
+    }
+  }
+
+  place(size: number, tag: number): Uint8Array | undefined {
+    if (this.mailbox.waiting === 0) return undefined;
+    this.routeQuietly();
+    this.direct = this.mailbox.directReader(size, ANY, tag);
+    if (this.direct) this.direct.evacuate = (): void => this.receiver.evacuate();
+    return this.direct?.into;
+  }
+
+  abandoned(): void {
+    if (this.direct) this.direct.evacuate = undefined;
+    this.direct = undefined;
+  }
+
+  /** Routes what has arrived without calling handlers. Their messages wait in the backlog. */
+  routeQuietly(): void {
+    let handled = false;
+    while (this.routed < this.fresh.length) {
+      const data = this.fresh[this.routed++] as Buffer;
+      const tag = this.fresh[this.routed++] as number;
+      if (this.offer(data, tag)) continue;
+      this.store(data, tag);
+      handled ||= this.handlerFor(tag) !== undefined;
+    }
+    this.forgetRouted();
+    if (handled) this.rewind();
+  }
+
+  run(): void {
+    this.deferred = false;
+    for (let count = 1; this.cursor || this.routed < this.fresh.length; count++) {
+      if (count % MESSAGES_PER_CLOCK_CHECK === 0 && !this.link.ended && outOfBreath()) {
+        this.defer();
+        break;
+      }
+      if (this.cursor) this.sweep(this.cursor);
+      else this.route(this.fresh[this.routed++] as Buffer, this.fresh[this.routed++] as number);
+    }
+    this.forgetRouted();
+  }
+
+  onEnded(error: RinglaneError): void {
+    this.routeQuietly();
+    this.mailbox.close(error);
+    this.link.engine.hold(-this.handlers.size);
+  }
+
+  private route(data: Buffer, tag: number): void {
+    if (this.offer(data, tag)) return;
+    const handler = this.handlerFor(tag);
+    if (handler) {
+      this.receiver.window.free(data.length + MESSAGE_OVERHEAD);
+      handler(data, tag);
+    } else {
+      this.store(data, tag);
+    }
+  }
+
+  private sweep(letter: Letter): void {
+    const { backlog } = this.mailbox;
+    if (letter.nodes.length === 0) {
+      this.cursor = backlog.oldest(0);
+      return;
+    }
+    this.cursor = backlog.after(letter);
+    const handler = this.handlerFor(letter.tag);
+    if (!handler) return;
+    backlog.remove(letter);
+    handler(letter.data, letter.tag);
+  }
+
+  private offer(data: Buffer, tag: number): boolean {
+    const taken = this.mailbox.waiting > 0 && this.mailbox.offer(data, ANY, tag);
+    if (taken) this.receiver.window.free(data.length + MESSAGE_OVERHEAD);
+    return taken;
+  }
+
+  private store(data: Buffer, tag: number): void {
+    this.mailbox.backlog.add(data, ANY, tag, this.receiver.window, data.length + MESSAGE_OVERHEAD);
+    if (this.mailbox.waiting > 0) this.checkBlockage();
+  }
+
+  private handlerFor(tag: number): MessageHandler | undefined {
+    return this.untagged && this.handlers.size === 1 ? this.untagged : (this.handlers.get(tag) ?? this.untagged);
+  }
+
+  private setHandler(tag: number, handler: MessageHandler | undefined): void {
+    if (handler) this.handlers.set(tag, handler);
+    else this.handlers.delete(tag);
+    if (tag === ANY) this.untagged = handler;
+    if (!this.link.ended) this.link.engine.hold(handler ? 1 : -1);
+  }
+
+  private rewind(): void {
+    this.cursor = this.mailbox.backlog.oldest(0);
+    if (this.cursor && !this.deferred) this.defer();
+  }
+
+  private forgetRouted(): void {
+    if (this.routed * 2 < this.fresh.length) return;
+    this.fresh = this.routed === this.fresh.length ? [] : this.fresh.slice(this.routed);
+    this.routed = 0;
+  }
+
+  private defer(): void {
+    this.deferred = true;
+    this.link.engine.defer(this);
+  }
+}
