@@ -1,0 +1,27 @@
+import { type ParseArgsConfig, parseArgs } from 'node:util';
+
+export interface Command {
+  readonly help: string;
+  /** Resolves to the exit code. */
+  main(args: string[]): Promise<number>;
+}
+
+export class UsageError extends Error {}
+
+export class EarlyExit extends Error {
+  constructor(readonly wanted: 'help' | 'version') {
+    super(wanted);
+  }
+}
+
+export type Flags = Record<string, string | boolean | undefined>;
+
+export function parseFlags(args: string[], options: ParseArgsConfig['options']): Flags {
+  const { values } = parseArgs({
+    args,
+    options: { ...options, help: { type: 'boolean', short: 'h' }, version: { type: 'boolean', short: 'v' } },
+  });
+  if (values.help) throw new EarlyExit('help');
+  if (values.version) throw new EarlyExit('version');
+  return values;
+}

@@ -1,0 +1,47 @@
+// The far end of `perf` and of `doctor`'s self-test.
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { fileURLToPath } from 'node:url';
+import type { Listener, Peer, Runtime } from '../index.js';
+
+/** Large messages have tags of their own, because they go to posted receives and not to handlers. */
+export const Tag = { Echo: 0, Discard: 1, LargeEcho: 2, LargeDiscard: 3, Mark: 4 } as const;
+
+export const MAIN: string = fileURLToPath(new URL('main.js', import.meta.url));
+
+function ignore(): void {}
+
+async function receiveInto(peer: Peer, tag: number, into: Buffer, signal: AbortSignal): Promise<void> {
+  for (;;) {
+    const { data } = await peer.recv({ tag, into, signal });
+    if (tag === Tag.LargeEcho) await peer.send(data);
+  }
+}
+
+/** Serves until the listener closes. */
+export async function serve(runtime: Runtime, listener: Listener): Promise<void> {
+  const loops = new WeakMap<Peer, AbortController>();
+  runtime.handle('expect', (size, { peer }) => {
+    loops.get(peer)?.abort();
+    const loop = new AbortController();
+    loops.set(peer, loop);
+    for (const tag of [Tag.LargeEcho, Tag.LargeDiscard]) {
+      receiveInto(peer, tag, runtime.alloc(Number(size)), loop.signal).catch(ignore);
+    }
+  });
+  for await (const peer of listener) {
+    peer.onMessage((data, tag) => {
+      if (tag !== Tag.Discard && !peer.trySend(data)) peer.send(data).catch(ignore);
+    });
+  }
+}
+
+/** Starts a server in another process, which ends when this one does or when `stop` is called. */
+export async function startEcho(flags: string[]): Promise<{ address: string; stop(): void }> {
+  const child = fork(MAIN, ['perf', '--listen', '127.0.0.1:0', ...flags], {
+    stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+  });
+  const [address] = await Promise.race([once(child, 'message'), once(child, 'exit')]);
+  if (typeof address !== 'string') throw new Error('the second process did not start');
+  return { address, stop: () => child.connected && child.disconnect() };
+}

@@ -1,0 +1,52 @@
+import type { PeerInfo } from '../index.js';
+import type { CollectiveRow } from './perf-collectives.js';
+import type { MessageRow } from './perf-messages.js';
+
+export function formatSize(bytes: number): string {
+  const power = [3, 2, 1].find((each) => bytes > 0 && bytes % 1024 ** each === 0) ?? 0;
+  return `${bytes / 1024 ** power} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;
+}
+
+function printRow(...cells: (string | number | null)[]): void {
+  const format = (cell: number): string => cell.toLocaleString('en', { maximumFractionDigits: cell < 100 ? 1 : 0 });
+  console.log(cells.map((cell) => (typeof cell === 'number' ? format(cell) : (cell ?? '-')).padStart(12)).join(''));
+}
+
+/** Prints `perf`'s results row by row, or as one JSON object at the end. */
+export class Report {
+  private readonly all: Partial<PeerInfo> & { messages?: MessageRow[]; ranks?: number; collectives?: CollectiveRow[] } =
+    {};
+
+  constructor(private readonly json: boolean) {}
+
+  startMessages({ transport, lanes, passedOver }: PeerInfo): void {
+    Object.assign(this.all, { transport, lanes, passedOver, messages: [] });
+    if (this.json) return;
+    console.log(`transport: ${transport}${lanes.length > 0 ? ` (${lanes.join(', ')})` : ''}`);
+    for (const other of passedOver) console.log(`  not ${other.transport}: ${other.reason}`);
+    console.log(`\n${'round trip, µs'.padStart(43)}${'one way'.padStart(23)}`);
+    printRow('size', 'p50', 'p99', 'p99.9', 'messages/s', 'MB/s');
+  }
+
+  addMessages(row: MessageRow): void {
+    this.all.messages?.push(row);
+    if (!this.json)
+      printRow(formatSize(row.bytes), row.p50, row.p99, row.p999, row.messagesPerSecond, row.bytesPerSecond / 1e6);
+  }
+
+  startCollectives(ranks: number): void {
+    Object.assign(this.all, { ranks, collectives: [] });
+    if (this.json) return;
+    console.log(`\ncollectives at ${ranks} ranks, mean µs`);
+    printRow('', 'size', 'tree', 'ring');
+  }
+
+  addCollective(row: CollectiveRow): void {
+    this.all.collectives?.push(row);
+    if (!this.json) printRow(row.collective, formatSize(row.bytes), row.tree, row.ring);
+  }
+
+  finish(): void {
+    if (this.json) console.log(JSON.stringify(this.all, undefined, 2));
+  }
+}

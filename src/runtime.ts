@@ -1,0 +1,160 @@
+import { Buffer } from 'node:buffer';
+import { parseAddress } from './base/address.js';
+import { checkInteger, checkOptions, checkSignal } from './base/arguments.js';
+import type { Data } from './base/bytes.js';
+import { channels } from './base/diagnostics.js';
+import { invalidArgument, RinglaneError } from './base/errors.js';
+import { type RuntimeOptions, resolveOptions } from './base/options.js';
+import type { Context } from './call/context.js';
+import { type HandleOptions, Handlers } from './call/handlers.js';
+import type { ModuleHandler } from './call/pool.js';
+import { dial } from './connect/dial.js';
+import { Network } from './connect/network.js';
+import { unwatchExit, watchExit } from './exit.js';
+import type { Group } from './group/group.js';
+import { Groups } from './group/groups.js';
+import type { JoinOptions } from './group/plan.js';
+import type { Link } from './link/link.js';
+import { addTraffic } from './link/stats.js';
+import { Listener } from './peer/listener.js';
+import { Peer } from './peer/peer.js';
+import { addon } from './ring/addon.js';
+import { type Stats, threadStats } from './stats.js';
+
+/** What a handler knows about its call. */
+export type CallContext = Context<Peer>;
+
+/** Answers a call. What it throws reaches the caller as `ERR_REMOTE`. */
+// biome-ignore lint/suspicious/noConfusingVoidType: a handler without a return statement must fit.
+export type CallHandler = (data: Buffer, context: CallContext) => Data | void | Promise<Data | void>;
+
+/** Options of {@link Runtime.connect}. */
+export interface ConnectOptions {
+  signal?: AbortSignal;
+  /** Resolves the name again and backs off, until it connects or `signal` aborts. */
+  retry?: boolean;
+}
+
+/** Progress threads, and the listeners, peers and groups that live on them. */
+export class Runtime implements AsyncDisposable {
+  readonly #network: Network;
+  readonly #handlers = new Handlers();
+  readonly #groups: Groups;
+  readonly #peers = new Map<Link, Peer>();
+  #closing: Promise<void> | undefined;
+
+  private constructor(options: RuntimeOptions) {
+    const settings = resolveOptions(options);
+    addon();
+    this.#network = new Network(settings);
+    this.#groups = new Groups(this.#network);
+  }
+
+  /** @internal */
+  static async start(options: RuntimeOptions): Promise<Runtime> {
+    const runtime = new Runtime(options);
+    await runtime.#network.start((error) => runtime.#stop(error));
+    watchExit(runtime.#network, () => runtime.#groups.leaveAtExit());
+    return runtime;
+  }
+
+  /** Listens on `host:port` or `[IPv6]:port`. Port 0 takes a free one. Beyond loopback, it needs a `secret`. */
+  async listen(address: string = '127.0.0.1:0'): Promise<Listener> {
+    const parsed = parseAddress(address);
+    this.#network.signal.throwIfAborted();
+    return new Listener(this.#network, (link) => this.#adopt(link)).start(parsed);
+  }
+
+  /** Resolves once the transport is settled. A peer never reconnects by itself. */
+  async connect(address: string, options?: ConnectOptions): Promise<Peer> {
+    const parsed = parseAddress(address);
+    if (parsed.port === 0) throw invalidArgument('address', address, 'that of a listener, with a port above 0');
+    const { signal, retry = false } = checkOptions(options, ['signal', 'retry']);
+    if (typeof retry !== 'boolean') throw invalidArgument('retry', retry, 'true or false');
+    checkSignal(signal);
+    const { secret } = this.#network.settings;
+    return dial(this.#network, parsed, { secret, signal, retry }, (link) => this.#adopt(link));
+  }
+
+  /** Answers every peer's calls of `method`: with a function on this thread, or with a module in a thread pool. */
+  handle(method: string, handler: CallHandler | ModuleHandler, options?: HandleOptions): void {
+    this.#network.signal.throwIfAborted();
+    this.#handlers.add(method, handler, options);
+    if (this.#handlers.size === 1) for (const link of this.#peers.keys()) link.engine.hold(1);
+  }
+
+  /** Joins a job of several processes. Under a launcher it needs no options. */
+  async join(options?: JoinOptions): Promise<Group> {
+    return this.#groups.join(options ?? {});
+  }
+
+  /** Zeroed memory in a SharedArrayBuffer. Large sends from it, and receives posted `into` it, skip a copy. */
+  alloc(bytes: number): Buffer {
+    return Buffer.from(new SharedArrayBuffer(checkInteger('bytes', bytes, 0, 2 ** 32)));
+  }
+
+  /** Counters for each thread, peer, group and pool. */
+  stats(): Stats {
+    const threads = this.#network.engines.map((engine) => threadStats(this.#network, engine));
+    return {
+      ...addTraffic(threads),
+      threads,
+      peers: Array.from(this.#peers.values(), (peer) => peer.stats()),
+      groups: this.#groups.stats(),
+      pools: Object.fromEntries(Array.from(this.#handlers.pools, ([method, pool]) => [method, pool.stats()])),
+    };
+  }
+
+  /** Closes every listener, group and peer, and then ends the threads. It rejects if any of those did. */
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  /** Drops everything now. What is pending rejects with `ERR_CLOSED`. */
+  destroy(): void {
+    this.#stop(new RinglaneError('ERR_CLOSED', 'the runtime was destroyed'));
+  }
+
+  /** The same as {@link close}. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #close(): Promise<void> {
+    const reason = new RinglaneError('ERR_CLOSED', 'the runtime is closed');
+    this.#network.refuseConnections(reason);
+    const outcomes = await Promise.allSettled([
+      ...this.#groups.close(reason),
+      ...Array.from(this.#peers.values(), (peer) => peer.close()),
+    ]);
+    this.#stop(reason);
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+  }
+
+  #stop(reason: RinglaneError): void {
+    this.#groups.destroy(reason);
+    this.#network.stop(reason);
+    unwatchExit(this.#network);
+    void this.#handlers.destroy();
+  }
+
+  #adopt(link: Link): Peer {
+    const peer = new Peer(link, this.#handlers, this.#network.settings.window);
+    this.#peers.set(link, peer);
+    // A handler with an open peer keeps the process alive.
+    if (this.#handlers.size > 0) link.engine.hold(1);
+    const onEnded = (): void => {
+      this.#peers.delete(link);
+      if (this.#handlers.size > 0) link.engine.hold(-1);
+    };
+    link.services.push({ onEnded });
+    if (channels.peerOpen.hasSubscribers) channels.peerOpen.publish({ peer });
+    return peer;
+  }
+}
+
+/** Starts a runtime. Several can live in one process, and in worker threads. */
+export function createRuntime(options: RuntimeOptions = {}): Promise<Runtime> {
+  return Runtime.start(options);
+}

@@ -1,0 +1,45 @@
+import type { PoolStats } from './call/pool.js';
+import type { Network } from './connect/network.js';
+import type { Engine } from './engine/engine.js';
+import type { GroupStats } from './group/group.js';
+import { addTraffic, linkStats, type Traffic } from './link/stats.js';
+import type { PeerStats } from './peer/peer.js';
+
+/** One progress thread's counters. Its traffic includes that of closed peers. */
+export interface ThreadStats extends Traffic {
+  /** Open connections, those of groups included. */
+  peers: number;
+  /** How often the application thread tried to step the engine itself. */
+  assists: number;
+  /** How often each thread slept until there was work. */
+  applicationWakeups: number;
+  progressWakeups: number;
+  /** System calls that the application thread made to wake the progress thread. */
+  wakeupsSent: number;
+  /** How often the submission ring was full. */
+  ringStalls: number;
+  /** How often the completion ring was full. */
+  completionStalls: number;
+  /** Blocking calls that found their message only after a timed wait ran out. Anything but 0 is a bug. */
+  rescues: number;
+}
+
+/** What {@link Runtime.stats} returns: plain data. */
+export interface Stats extends Traffic {
+  threads: ThreadStats[];
+  /** Open peers. */
+  peers: PeerStats[];
+  groups: GroupStats[];
+  /** Module handlers, by method. */
+  pools: Record<string, PoolStats>;
+}
+
+export function threadStats(network: Network, engine: Engine): ThreadStats {
+  const links = [...network.links].filter((link) => link.engine === engine).map(linkStats);
+  return {
+    ...addTraffic([network.pastTraffic[engine.index], ...links]),
+    peers: links.length,
+    ...engine.handoff.counts,
+    progressWakeups: engine.handoff.progressWakeups,
+  };
+}
