@@ -4,15 +4,7 @@ import { parentPort, workerData } from 'node:worker_threads';
 import { addon } from '../src/ring/addon.js';
 import { Idle, IdlePolicy } from '../src/ring/idle.js';
 import { mapMemory, StepFlag, StepResult, Word } from '../src/ring/layout.js';
-import {
-  ApplicationState,
-  announcePolling,
-  hasEnded,
-  Lease,
-  ProgressState,
-  park,
-  wakeApplication,
-} from '../src/ring/sleep.js';
+import { announcePolling, hasEnded, Lease, ProgressState, park, wakeApplication } from '../src/ring/sleep.js';
 
 export interface ProgressData {
   memory: SharedArrayBuffer;
@@ -21,23 +13,30 @@ export interface ProgressData {
   cpu: number | undefined;
 }
 
-/** How long after the application's last step this thread takes over, if it was awake or asleep then. */
-const WATCH_MS = 1;
+/**
+ * While the application steps the engine, this thread looks in every PARK_MS to see whether it has stopped. Each look
+ * costs some round trip its place in the 99th percentile. An application that leaves sends behind wakes it, and then
+ * it looks every WATCH_MS for a while.
+ */
 const PARK_MS = 4;
+const WATCH_MS = 1;
+const WATCHES = 8;
 
 const { memory, engineId, spinMicros, cpu } = workerData as ProgressData;
 const { joinEngine, pinThread, yieldCpu } = addon();
 const { control } = mapMemory(memory);
 const policy = new IdlePolicy(spinMicros / 1000);
+let watchesLeft = 0;
 
 /** Returns false if the application is stepping the engine, after keeping out of its way for a while. */
 function takeOver(): boolean {
   if (Atomics.load(control, Word.Lease) === Lease.None) return true;
   if (Atomics.exchange(control, Word.Lease, Lease.None) !== Lease.Renewed) return true;
-  if (Atomics.load(control, Word.ApplicationState) === ApplicationState.Awake) {
+  if (watchesLeft > 0) {
+    watchesLeft--;
     park(control, ProgressState.Watching, WATCH_MS);
-  } else {
-    park(control, ProgressState.Parked, PARK_MS);
+  } else if (park(control, ProgressState.Parked, PARK_MS)) {
+    watchesLeft = WATCHES;
   }
   return false;
 }
@@ -46,6 +45,7 @@ function takeOver(): boolean {
 function run(eventsReady: boolean): void {
   Atomics.store(control, Word.ProgressState, ProgressState.Running);
   control[Word.ProgressWakeups]++;
+  watchesLeft = 1;
   let flags: number = eventsReady ? StepFlag.Events : 0;
   while (!hasEnded(control)) {
     if (!takeOver()) continue;

@@ -2,24 +2,36 @@
 // A frame is two words, `kind << 28 | channel << 24 | length` and a tag, and then its payload, padded to 8 bytes.
 
 /** Each kind of traffic has its own order and its own window, so that none holds up another. */
-export const Channel = { Messages: 0, Requests: 1, Replies: 2, Streams: 3, Group: 4 } as const;
-export const CHANNELS: readonly number[] = Object.values(Channel);
+export const enum Channel {
+  Messages = 0,
+  Requests = 1,
+  Replies = 2,
+  Streams = 3,
+  Group = 4,
+}
+export const CHANNELS: readonly Channel[] = [
+  Channel.Messages,
+  Channel.Requests,
+  Channel.Replies,
+  Channel.Streams,
+  Channel.Group,
+];
 
-export const Frame = {
-  Message: 0,
+export const enum Frame {
+  Message = 0,
   /** Text that describes the channel's messages from here on. */
-  Head: 1,
+  Head = 1,
   /** The rest carry one double. Here it is the size of a large message, whose bytes follow outside the frames. */
-  Begin: 2,
+  Begin = 2,
   /** Bytes of window given back. */
-  Credit: 3,
+  Credit = 3,
   /** For the channel's consumer. It needs no credit, and overtakes messages that wait for some. */
-  Signal: 4,
+  Signal = 4,
   /** Start nothing new: a goodbye will follow. */
-  Closing: 5,
+  Closing = 5,
   /** How many messages have arrived in all. */
-  Farewell: 6,
-} as const;
+  Farewell = 6,
+}
 
 export const FRAME_HEADER_BYTES = 8;
 /** The most that a frame holds. A larger message is announced with Begin. */

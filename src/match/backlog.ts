@@ -22,34 +22,39 @@ export interface Letter {
   readonly creditor: Creditor;
   readonly cost: number;
   readonly pin: Pin;
-  /** Its place in each queue, in the order of `keysOf`. Empty once it has been removed. */
-  nodes: Node<Letter>[];
+  previous: Letter | undefined;
+  next: Letter | undefined;
+  /** Its place in the queue of each of its keys, once it has been indexed. */
+  nodes: Node<Letter>[] | undefined;
+  removed: boolean;
 }
 
-/** Every key under which a reader may ask for a message. */
+/** Every key but 0 under which a reader may ask for a message. */
 export function keysOf(from: number, tag: number): number[] {
-  return from === ANY ? [0, tag + 1] : [0, tag + 1, keyOf(from, ANY), keyOf(from, tag)];
+  return from === ANY ? [tag + 1] : [tag + 1, keyOf(from, ANY), keyOf(from, tag)];
 }
 
-/** Unread messages, in order of arrival. Finding the oldest that matches takes constant time. */
+/** Unread messages, in order of arrival. They are indexed only when a reader asks for a sender or a tag. */
 export class Backlog {
-  private readonly queues = new Queues<Letter>();
-  private pin: Pin | undefined;
+  size = 0;
+  private first: Letter | undefined = undefined;
+  private last: Letter | undefined = undefined;
+  private firstUnindexed: Letter | undefined = undefined;
+  private readonly index = new Queues<Letter>();
+  private pin: Pin | undefined = undefined;
   private pinnedBytes = 0;
 
   /** Past `mostPinnedBytes`, messages are copied out of the slabs that they would keep alive. */
   constructor(private readonly mostPinnedBytes: number) {}
 
-  get size(): number {
-    return this.queues.wildcard.size;
-  }
-
   oldest(key: number): Letter | undefined {
-    return this.queues.first(key);
-  }
-
-  after(letter: Letter): Letter | undefined {
-    return letter.nodes[0].next?.value;
+    if (key === 0) return this.first;
+    for (let letter = this.firstUnindexed; letter; letter = letter.next) {
+      const indexed = letter;
+      letter.nodes = keysOf(letter.from, letter.tag).map((each) => this.index.push(each, indexed));
+    }
+    this.firstUnindexed = undefined;
+    return this.index.first(key);
   }
 
   add(arrived: Buffer, from: number, tag: number, creditor: Creditor, cost: number): void {
@@ -59,18 +64,42 @@ export class Backlog {
       this.pin = { memory, bytes: memory.byteLength, letters: 0 };
       this.pinnedBytes += this.pin.bytes;
     }
-    this.pin.letters++;
-    const letter: Letter = { data, from, tag, creditor, cost, pin: this.pin, nodes: [] };
-    letter.nodes = keysOf(from, tag).map((key) => this.queues.push(key, letter));
+    const { pin, last: previous } = this;
+    pin.letters++;
+    const letter: Letter = {
+      data,
+      from,
+      tag,
+      creditor,
+      cost,
+      pin,
+      previous,
+      next: undefined,
+      nodes: undefined,
+      removed: false,
+    };
+    if (previous) previous.next = letter;
+    else this.first = letter;
+    this.last = letter;
+    this.firstUnindexed ??= letter;
+    this.size++;
   }
 
   remove(letter: Letter): void {
-    const keys = keysOf(letter.from, letter.tag);
-    for (let i = 0; i < keys.length; i++) this.queues.remove(keys[i], letter.nodes[i]);
-    letter.nodes = [];
-    if (--letter.pin.letters === 0) {
-      this.pinnedBytes -= letter.pin.bytes;
-      if (this.pin === letter.pin) this.pin = undefined;
+    const { previous, next, nodes, pin } = letter;
+    if (previous) previous.next = next;
+    else this.first = next;
+    if (next) next.previous = previous;
+    else this.last = previous;
+    if (this.firstUnindexed === letter) this.firstUnindexed = next;
+    if (nodes) for (const [at, key] of keysOf(letter.from, letter.tag).entries()) this.index.remove(key, nodes[at]);
+    // A dead letter in the old generation must not keep its young successors alive.
+    letter.next = undefined;
+    letter.removed = true;
+    this.size--;
+    if (--pin.letters === 0) {
+      this.pinnedBytes -= pin.bytes;
+      if (this.pin === pin) this.pin = undefined;
     }
     letter.creditor.free(letter.cost);
   }

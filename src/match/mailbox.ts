@@ -133,7 +133,7 @@ export class Mailbox {
 
   private match(from: number, tag: number): Reader | undefined {
     if (this.waiting === this.readers.wildcard.size) return this.readers.wildcard.first;
-    let oldest: Reader | undefined;
+    let oldest = this.readers.wildcard.first;
     for (const key of keysOf(from, tag)) {
       const reader = this.readers.first(key);
       if (reader && (!oldest || reader.order < oldest.order)) oldest = reader;

@@ -1,3 +1,4 @@
+import { EMPTY } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { outOfBreath } from '../engine/pump.js';
 import type { Task } from '../engine/tasks.js';
@@ -21,9 +22,11 @@ export class Inbox implements Consumer, Service, Task {
   private readonly blockage: Blockage;
   private readonly handlers = new Map<number, MessageHandler>();
   private untagged: MessageHandler | undefined;
-  /** Pairs of data and tag that have arrived and have not been routed. All are younger than the backlog. */
-  private fresh: (Buffer | number)[] = [];
+  /** What has arrived and has not been routed, from `routed` to `arrived`. It is all younger than the backlog. */
+  private readonly fresh: Buffer[] = [];
+  private readonly tags: number[] = [];
   private routed = 0;
+  private arrived = 0;
   /** The oldest message in the backlog that a handler may want. */
   private cursor: Letter | undefined;
   private direct: Reader | undefined;
@@ -41,7 +44,7 @@ export class Inbox implements Consumer, Service, Task {
   }
 
   get unread(): number {
-    return this.mailbox.backlog.size + (this.fresh.length - this.routed) / 2;
+    return this.mailbox.backlog.size + this.arrived - this.routed;
   }
 
   subscribe(tag: number, handler: MessageHandler): () => void {
@@ -67,7 +70,8 @@ export class Inbox implements Consumer, Service, Task {
   }
 
   receive(data: Buffer, tag: number): void {
-    this.fresh.push(data, tag);
+    this.fresh[this.arrived] = data;
+    this.tags[this.arrived++] = tag;
     if (this.direct) {
       // Now, because the bytes are in the reader's memory, and it could be aborted before the task runs.
       this.direct = undefined;
@@ -93,28 +97,27 @@ export class Inbox implements Consumer, Service, Task {
   /** Routes what has arrived without calling handlers. Their messages wait in the backlog. */
   routeQuietly(): void {
     let handled = false;
-    while (this.routed < this.fresh.length) {
-      const data = this.fresh[this.routed++] as Buffer;
-      const tag = this.fresh[this.routed++] as number;
+    while (this.routed < this.arrived) {
+      const tag = this.tags[this.routed];
+      const data = this.takeFresh();
       if (this.offer(data, tag)) continue;
       this.store(data, tag);
       handled ||= this.handlerFor(tag) !== undefined;
     }
-    this.forgetRouted();
     if (handled) this.rewind();
   }
 
   run(): void {
     this.deferred = false;
-    for (let count = 1; this.cursor || this.routed < this.fresh.length; count++) {
+    for (let count = 1; this.cursor || this.routed < this.arrived; count++) {
       if (count % MESSAGES_PER_CLOCK_CHECK === 0 && !this.link.ended && outOfBreath()) {
         this.defer();
         break;
       }
       if (this.cursor) this.sweep(this.cursor);
-      else this.route(this.fresh[this.routed++] as Buffer, this.fresh[this.routed++] as number);
+      else this.route(this.tags[this.routed], this.takeFresh());
     }
-    this.forgetRouted();
+    if (this.routed * 2 > this.arrived) this.shiftFresh();
   }
 
   onEnded(error: RinglaneError): void {
@@ -123,7 +126,7 @@ export class Inbox implements Consumer, Service, Task {
     this.link.engine.hold(-this.handlers.size);
   }
 
-  private route(data: Buffer, tag: number): void {
+  private route(tag: number, data: Buffer): void {
     if (this.offer(data, tag)) return;
     const handler = this.handlerFor(tag);
     if (handler) {
@@ -136,11 +139,11 @@ export class Inbox implements Consumer, Service, Task {
 
   private sweep(letter: Letter): void {
     const { backlog } = this.mailbox;
-    if (letter.nodes.length === 0) {
+    if (letter.removed) {
       this.cursor = backlog.oldest(0);
       return;
     }
-    this.cursor = backlog.after(letter);
+    this.cursor = letter.next;
     const handler = this.handlerFor(letter.tag);
     if (!handler) return;
     backlog.remove(letter);
@@ -174,9 +177,18 @@ export class Inbox implements Consumer, Service, Task {
     if (this.cursor && !this.deferred) this.defer();
   }
 
-  private forgetRouted(): void {
-    if (this.routed * 2 < this.fresh.length) return;
-    this.fresh = this.routed === this.fresh.length ? [] : this.fresh.slice(this.routed);
+  private takeFresh(): Buffer {
+    const data = this.fresh[this.routed];
+    this.fresh[this.routed] = EMPTY;
+    if (++this.routed === this.arrived) this.routed = this.arrived = 0;
+    return data;
+  }
+
+  /** For a handler that never quite catches up. */
+  private shiftFresh(): void {
+    this.fresh.splice(0, this.routed);
+    this.tags.splice(0, this.routed);
+    this.arrived -= this.routed;
     this.routed = 0;
   }
 

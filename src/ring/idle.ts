@@ -3,7 +3,11 @@ const NEAR_MISS = 3;
 /** After this long, a polling thread lets others run between looks, in case it is waiting for one of them. */
 const YIELD_AFTER_MS = 0.003;
 
-export const Idle = { Poll: 0, Yield: 1, Sleep: 2 } as const;
+export const enum Idle {
+  Poll = 0,
+  Yield = 1,
+  Sleep = 2,
+}
 
 /** Decides how long to poll before sleeping: the whole limit while work comes soon, and less each time it does not. */
 export class IdlePolicy {

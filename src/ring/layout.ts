@@ -5,92 +5,107 @@
 //
 // A record is two words, `kind << 24 | payload length` and a link id, and then its payload, padded to 8
 // bytes. It never wraps: kind 0 means that the rest of the ring is unused. Numbers in a payload are doubles.
+//
+// The enums are const because V8 does not fold a value that comes from another module, and these are on every hot path.
 import { Buffer } from 'node:buffer';
 
 /** Indexes of the control words. Words that different threads write lie two cache lines apart. */
-export const Word = {
+export const enum Word {
   /** Heads and tails count bytes, and wrap at 2^32. */
-  SubmissionTail: 0,
-  SubmissionHead: 32,
-  CompletionTail: 64,
-  CompletionHead: 96,
+  SubmissionTail = 0,
+  SubmissionHead = 32,
+  CompletionTail = 64,
+  CompletionHead = 96,
   /** 1 while a thread is stepping the engine. */
-  Owner: 128,
+  Owner = 128,
   /** The Polling, Output and Room bits of the latest step's result. */
-  Needs: 160,
-  ProgressState: 192,
+  Needs = 160,
+  ProgressState = 192,
   /** How often the progress thread has slept until there was work. */
-  ProgressWakeups: 193,
-  ApplicationState: 224,
-  Life: 256,
-  Lease: 288,
-  End: 320,
-} as const;
+  ProgressWakeups = 193,
+  ApplicationState = 224,
+  Life = 256,
+  Lease = 288,
+  End = 320,
+}
 
-export const Command = {
+export const enum Command {
   /** Frames for the peer. */
-  Data: 1,
+  Data = 1,
   /** address, length, slot, BulkEnd: part of a large message, borrowed until Sent. */
-  Bulk: 2,
+  Bulk = 2,
   /** address or 0, size, slot, sequence: where a large message goes. */
-  Target: 3,
+  Target = 3,
   /** 1 for a goodbye, else 0. The peer's engine acknowledges it. */
-  Flush: 4,
+  Flush = 4,
   /** These three start with a buffer's address, bytes used and capacity. Then: piece size, inbound limit. */
-  OpenUcx: 5,
+  OpenUcx = 5,
   /** Then: the link's id at the other end. */
-  ConnectUcx: 6,
+  ConnectUcx = 6,
   /** Then: descriptor, inbound limit, heartbeat interval, timeout, outbound limit, 1 if the link is TCP. */
-  Attach: 7,
-  Close: 8,
+  Attach = 7,
+  Close = 8,
   /** Comes straight back, which measures and tests the handoff by itself. */
-  Echo: 9,
-} as const;
+  Echo = 9,
+}
 
-export const Completion = {
+export const enum Completion {
   /** The time of arrival, and then frames, cut anywhere. */
-  Data: 1,
+  Data = 1,
   /** slot, offset, and then bytes of a large message that had no target yet. */
-  Chunk: 2,
+  Chunk = 2,
   /** slot, total, BulkEnd. */
-  Arrived: 3,
+  Arrived = 3,
   /** How many more Bulk commands are done with their memory. */
-  Sent: 4,
+  Sent = 4,
   /** How many Flush commands have been acknowledged in all. */
-  Acked: 5,
-  Goodbye: 6,
+  Acked = 5,
+  Goodbye = 6,
   /** The length of the answer in a command's buffer. */
-  Reply: 7,
-  Probed: 8,
+  Reply = 7,
+  Probed = 8,
   /** Ending, and then text. Nothing follows for this link. */
-  Ended: 9,
-  Echo: 10,
-} as const;
+  Ended = 9,
+  Echo = 10,
+}
 
-export const Ending = { Closed: 0, Disconnected: 1, Silent: 2, Protocol: 3, Failed: 4 } as const;
-export const BulkEnd = { More: 0, Last: 1, Abandoned: 2 } as const;
-export const Life = { Running: 0, Ended: 1 } as const;
+export const enum Ending {
+  Closed = 0,
+  Disconnected = 1,
+  Silent = 2,
+  Protocol = 3,
+  Failed = 4,
+}
+export const enum BulkEnd {
+  More = 0,
+  Last = 1,
+  Abandoned = 2,
+}
+export const enum Life {
+  Running = 0,
+  Ended = 1,
+}
 
-export const StepFlag = {
+export const enum StepFlag {
   /** A descriptor is known to be ready. */
-  Events: 1,
+  Events = 1,
   /** If there is nothing to do, arrange for the engine's descriptor to report what comes next. */
-  Arm: 2,
-  SendOnly: 4,
-} as const;
+  Arm = 2,
+  SendOnly = 4,
+}
 
-export const StepResult = {
+export const enum StepResult {
   /** Something could happen that the engine's descriptor would not report. */
-  Polling: 1,
+  Polling = 1,
   /** There is more to send. */
-  Output: 2,
+  Output = 2,
   /** Completions are waiting for room in their ring. */
-  Room: 4,
-  Worked: 8,
-  Published: 16,
+  Room = 4,
+  Worked = 8,
+  Published = 16,
   /** Another thread has the engine, and nothing was done. */
-  Taken: 32,
-} as const;
+  Taken = 32,
+}
 
 export const RECORD_HEADER_BYTES = 8;
 export const MAX_RECORD_BYTES = 128 * 1024;

@@ -4,31 +4,31 @@
 import { Life, StepResult, Word } from './layout.js';
 
 /** In rising order of how long the progress thread may stay away. */
-export const ProgressState = {
-  Running: 0,
-  /** In Atomics.wait for a moment, while the application steps the engine. */
-  Watching: 1,
-  /** The same for longer, while the application sleeps on the engine's descriptor. */
-  Parked: 2,
+export const enum ProgressState {
+  Running = 0,
+  /** In Atomics.wait for a moment, while the application steps the engine and leaves sends behind. */
+  Watching = 1,
+  /** The same for longer, while it leaves none. */
+  Parked = 2,
   /** In its event loop, on the engine's descriptor and its doorbell, with no timeout. */
-  Polling: 3,
-} as const;
+  Polling = 3,
+}
 
-export const ApplicationState = {
-  Awake: 0,
+export const enum ApplicationState {
+  Awake = 0,
   /** In the event loop, or in code that is not ours: ring the doorbell. */
-  InLoop: 1,
+  InLoop = 1,
   /** In Atomics.wait. */
-  Blocked: 2,
-} as const;
+  Blocked = 2,
+}
 
-export const Lease = {
-  None: 0,
+export const enum Lease {
+  None = 0,
   /** The application has tried to step since the progress thread last looked. */
-  Renewed: 1,
+  Renewed = 1,
   /** The application has stopped stepping, and wants the progress thread to take over now. */
-  Returned: 2,
-} as const;
+  Returned = 2,
+}
 
 export interface Doorbell {
   ringOther(): void;
@@ -73,14 +73,14 @@ export function announcePolling(control: Int32Array): boolean {
   return !work;
 }
 
-/** Stays out of an assisting application's way for a while. */
-export function park(control: Int32Array, state: number, milliseconds: number): void {
+/** Stays out of an assisting application's way for a while. Returns whether it was woken. */
+export function park(control: Int32Array, state: number, milliseconds: number): boolean {
   Atomics.store(control, Word.ProgressState, state);
   // Pairs with the application's store of Returned, after which it looks at the state above.
   if (Atomics.load(control, Word.Lease) !== Lease.Returned) {
     Atomics.wait(control, Word.ProgressState, state, milliseconds);
   }
-  Atomics.store(control, Word.ProgressState, ProgressState.Running);
+  return Atomics.exchange(control, Word.ProgressState, ProgressState.Running) !== state;
 }
 
 /** Announces the application's sleep. Returns false, having taken it back, if the second look finds work. */
