@@ -1,0 +1,43 @@
+// What bench/trials/collectives.ts measures, with Open MPI.
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { kDoubles = 1 << 17, kPartBytes = 1024, kMostRanks = 64 };
+
+static double array[kDoubles], sums[kDoubles];
+static char part[kPartBytes], gathered[kMostRanks * kPartBytes];
+
+static void Barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
+static void Allgather(void) {
+  MPI_Allgather(part, kPartBytes, MPI_BYTE, gathered, kPartBytes, MPI_BYTE, MPI_COMM_WORLD);
+}
+static void Allreduce(void) { MPI_Allreduce(array, sums, kDoubles, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
+
+static double MeanMicros(void (*operation)(void)) {
+  for (long count = 16;; count *= 2) {
+    Barrier();
+    const double start = MPI_Wtime();
+    for (long i = 0; i < count; i++) operation();
+    double elapsed = MPI_Wtime() - start;
+    MPI_Allreduce(MPI_IN_PLACE, &elapsed, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    if (elapsed > 0.5) return elapsed * 1e6 / count;
+  }
+}
+
+int main(int argc, char** argv) {
+  int rank, size;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (size > kMostRanks) MPI_Abort(MPI_COMM_WORLD, 2);
+  for (int i = 0; i < kDoubles; i++) array[i] = rank + 1;
+  memset(part, rank, sizeof part);
+  const double barrier = MeanMicros(Barrier), allgather = MeanMicros(Allgather),
+               allreduce = MeanMicros(Allreduce);
+  if (sums[kDoubles - 1] != size * (size + 1) / 2 || gathered[size * kPartBytes - 1] != size - 1)
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  if (rank == 0)
+    printf("{\"barrier\":%f,\"allgather\":%f,\"allreduce\":%f}\n", barrier, allgather, allreduce);
+  return MPI_Finalize();
+}

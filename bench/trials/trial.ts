@@ -1,0 +1,33 @@
+// A trial is a process that takes its parameters as JSON, and prints one sample as JSON.
+import { type ChildProcess, fork } from 'node:child_process';
+import { once } from 'node:events';
+import type { RecordableHistogram } from 'node:perf_hooks';
+
+export type Sample = Record<string, number>;
+
+export const isServer: boolean = process.argv[3] === 'server';
+
+export function parameters<T>(): T {
+  return JSON.parse(process.argv[2]);
+}
+
+export function report(sample: Sample): never {
+  console.log(JSON.stringify(sample));
+  process.exit(0);
+}
+
+/** In microseconds, from a histogram of nanoseconds. */
+export function percentiles(histogram: RecordableHistogram): Sample {
+  return { p50: histogram.percentile(50) / 1000, p99: histogram.percentile(99) / 1000 };
+}
+
+/** Runs this same trial again as the other end. It ends when this process does. */
+export async function startServer(): Promise<{ server: ChildProcess; address: string }> {
+  const server = fork(process.argv[1], [process.argv[2], 'server'], { serialization: 'advanced' });
+  const [address] = await once(server, 'message');
+  return { server, address };
+}
+
+export function announce(address: string): void {
+  process.on('disconnect', () => process.exit()).send?.(address);
+}
