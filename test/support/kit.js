@@ -1,0 +1,90 @@
+// What tests use. A function that runs in a child process finds all of these as globals, under the same names.
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { readdirSync, readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+export { createRuntime } from 'ringlane';
+export { assert, once, sleep };
+
+export const KiB = 1024;
+export const MiB = 1024 * KiB;
+
+/** Bytes that differ for each seed, and whose period is prime, so that a misplaced piece shows. */
+export function pattern(length, seed = 0) {
+  const period = Buffer.from(Array.from({ length: 251 }, (_, i) => (i * 7 + seed * 13 + (seed >> 8)) & 255));
+  return length === 0 ? Buffer.alloc(0) : Buffer.allocUnsafeSlow(length).fill(period);
+}
+
+export function assertPattern(data, length, seed = 0) {
+  assert.equal(data.length, length);
+  assert.ok(pattern(length, seed).equals(data), `the ${length} bytes with seed ${seed} are wrong`);
+}
+
+/** Resolves to the error. */
+export async function rejects(promise, code, message = /./) {
+  const error = await promise.then(
+    () => assert.fail(`it resolved, and should have rejected with ${code}`),
+    (reason) => reason,
+  );
+  assert.equal(error.code, code, error.stack);
+  assert.match(error.message, message);
+  return error;
+}
+
+export async function isPending(promise, milliseconds = 50) {
+  const settled = () => false;
+  return Promise.race([promise.then(settled, settled), sleep(milliseconds, true)]);
+}
+
+/** The test's deadline bounds it. */
+export async function until(condition) {
+  while (!(await condition())) await sleep(5);
+}
+
+export function busy(milliseconds) {
+  for (const end = performance.now() + milliseconds; performance.now() < end; );
+}
+
+export function range(length) {
+  return Array.from({ length }, (_, index) => index);
+}
+
+/** Uniform in [0, 1), and the same for the same seed. */
+export function seeded(seed) {
+  let state = (seed % 2147483646) + 1;
+  const next = () => {
+    state = (state * 48271) % 2147483647;
+    return (state - 1) / 2147483646;
+  };
+  next();
+  return next;
+}
+
+/** An echo server's loop, which keeps tags. */
+export async function echo({ peer }) {
+  for await (const { data, tag } of peer) await peer.send(data, { tag });
+}
+
+/** The share of a core that this process uses over a while. */
+export async function cpuShare(milliseconds = 500) {
+  const before = process.cpuUsage();
+  await sleep(milliseconds);
+  const { user, system } = process.cpuUsage(before);
+  return (user + system) / 1000 / milliseconds;
+}
+
+/** What this process holds, after collecting garbage. */
+export async function footprint() {
+  for (let i = 0; i < 3; i++) {
+    globalThis.gc();
+    await sleep(20);
+  }
+  const { heapUsed, arrayBuffers, rss } = process.memoryUsage();
+  return {
+    live: heapUsed + arrayBuffers,
+    rss,
+    descriptors: readdirSync('/proc/self/fd').length,
+    shmMappings: readFileSync('/proc/self/maps', 'utf8').split('/dev/shm/').length - 1,
+  };
+}
