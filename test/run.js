@@ -24,7 +24,8 @@ for (const file of files) {
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: FILE_DEADLINE_MS,
     killSignal: 'SIGKILL',
-    env: { ...process.env, UCX_NET_DEVICES: 'lo' },
+    // Each of the many processes would spend a tenth of a second on the certificates, and none uses TLS.
+    env: { ...process.env, UCX_NET_DEVICES: 'lo', NODE_EXTRA_CA_CERTS: undefined },
   });
   let output = '';
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (output += chunk));

@@ -117,7 +117,8 @@ testEachMode('close rejects if the peer closed before it had everything', async 
 
 testEachMode('destroy rejects all that is pending, and the peer finds this end lost', async (t) => {
   const { peer, child, runtime } = await t.pair(
-    async ({ peer, heard }) => (await Promise.all([peer.closed, heard()]))[0].code,
+    async ({ peer, heard }) =>
+      (await Promise.all([peer.closed, heard(), peer.recv({ tag: 1 }).catch(() => {})]))[0].code,
     {
       there: { window: 1 },
     },

@@ -1,0 +1,71 @@
+import { readFileSync } from 'node:fs';
+import { assert, assertPattern, createRuntime, echo, isPending, MiB, pattern, rejects } from '../support/kit.js';
+import { run, test } from '../support/suite.js';
+
+const NO_UCX = { RINGLANE_UCX_LIBRARY: '/nonexistent/libucp.so.0' };
+
+async function assertEchoes(peer) {
+  await peer.send(pattern(MiB));
+  assertPattern((await peer.recv()).data, MiB);
+}
+
+test("two local processes get UCX's shared memory, and ucx: { TLS: 'tcp' } its network lane", async (t) => {
+  const { peer } = await t.pair(echo);
+  assert.deepEqual([peer.info().lanes, peer.info().passedOver], [['posix/memory'], []]);
+  const net = await t.pair(echo, { options: { transport: 'ucx', ucx: { TLS: 'tcp' } }, transport: 'ucx-net' });
+  assert.deepEqual(net.peer.info().lanes, ['tcp/lo']);
+});
+
+test("a user's UCX variables win, and 'auto' never takes UCX's own TCP", async (t) => {
+  const { peer } = await t.pair(echo, { env: { UCX_TLS: 'tcp' }, transport: 'tcp' });
+  assert.match(peer.info().passedOver[0].reason, /at the peer, UCX's settings allow no shm/);
+  await assertEchoes(peer);
+});
+
+test("transport 'tcp' never loads UCX, and the other end says why it fell back", async (t) => {
+  const loaded = () => process.report.getReport().sharedObjects.some((path) => path.includes('libuc'));
+  const { peer, child } = await t.pair(loaded, { there: { transport: 'tcp' }, transport: 'tcp' });
+  assert.match(peer.info().passedOver[0].reason, /at the peer, transport is 'tcp'/);
+  assert.deepEqual([await child.result, readFileSync('/proc/self/maps', 'utf8').includes('libucp')], [false, true]);
+});
+
+test("without UCX, 'auto' uses TCP and 'ucx' says what to install", async (t) => {
+  const { peer } = await t.pair(echo, { env: NO_UCX, transport: 'tcp' });
+  assert.match(peer.info().passedOver[0].reason, /UCX is not available/);
+  await assertEchoes(peer);
+  const insist = async () =>
+    void (await rejects(createRuntime({ transport: 'ucx' }), 'ERR_UCX_UNAVAILABLE', /libucx0/));
+  await t.child(insist, { env: NO_UCX }).result;
+  const { address } = await (await t.runtime({ transport: 'tcp' })).listen();
+  await rejects((await t.runtime({ transport: 'ucx' })).connect(address), 'ERR_UCX_UNAVAILABLE', /transport is 'tcp'/);
+});
+
+test('past maxShmPeers links use TCP, past maxPeers they are refused, and a close frees the place', async (t) => {
+  const listener = await (await t.runtime({ maxShmPeers: 1, maxPeers: 2 })).listen();
+  const runtime = await t.runtime();
+  const peers = [await runtime.connect(listener.address), await runtime.connect(listener.address)];
+  assert.deepEqual(
+    peers.map((peer) => peer.transport),
+    ['ucx-shm', 'tcp'],
+  );
+  assert.match(peers[1].info().passedOver[0].reason, /maxShmPeers/);
+  await rejects(runtime.connect(listener.address), 'ERR_CONNECT', /maxPeers/);
+  await Promise.all([peers[0].close(), (await listener.accept()).closed]);
+  assert.equal((await runtime.connect(listener.address)).transport, 'ucx-shm');
+});
+
+test('connect fails at once where nothing listens, and with retry waits for the listener or the signal', async (t) => {
+  const runtime = await t.runtime();
+  const gone = await runtime.listen();
+  await gone.close();
+  await rejects(runtime.connect(gone.address), 'ERR_CONNECT', /ECONNREFUSED/);
+  await assert.rejects(runtime.connect(gone.address, { retry: true, signal: AbortSignal.timeout(80) }), {
+    name: 'TimeoutError',
+  });
+  const patient = runtime.connect(gone.address, { retry: true });
+  assert.ok(await isPending(patient, 100));
+  await (await t.runtime()).listen(gone.address);
+  assert.equal((await patient).transport, 'ucx-shm');
+});
+
+run();

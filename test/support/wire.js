@@ -1,0 +1,92 @@
+// The wire format, written from docs/wire-format.md, for tests that play a confused peer.
+import { createHmac } from 'node:crypto';
+import { connect } from 'node:net';
+import { once } from './kit.js';
+
+export const Packet = { Data: 1, Bulk: 2, Flush: 3, Goodbye: 4, Ack: 5, Beat: 6, Probe: 7 };
+export const Frame = { Message: 0x00, Head: 0x10, Begin: 0x20, Credit: 0x30, Signal: 0x40 };
+
+export function word(value) {
+  const bytes = Buffer.alloc(4);
+  bytes.writeUInt32LE(value >>> 0);
+  return bytes;
+}
+
+export function number(value) {
+  return Buffer.from(Float64Array.of(value).buffer);
+}
+
+export function frame(type, tag, payload, length = payload.length) {
+  return Buffer.concat([
+    word((type << 24) | length),
+    word(tag),
+    Buffer.from(payload),
+    Buffer.alloc(-payload.length & 7),
+  ]);
+}
+
+export function packet(kind, body, { length = body.length, slot = 0, end = 0 } = {}) {
+  return Buffer.concat([word(length), Buffer.of(kind, slot, end, 0), body]);
+}
+
+export function frames(...list) {
+  return packet(Packet.Data, Buffer.concat(list));
+}
+
+export function message(object) {
+  const body = Buffer.from(JSON.stringify(object));
+  return Buffer.concat([word(body.length), body]);
+}
+
+export const NONCE = 'n'.repeat(32);
+
+export function hello(secret, version = 1) {
+  return Buffer.concat([Buffer.from('RINGLANE'), word(version), message({ nonce: NONCE, secret: Boolean(secret) })]);
+}
+
+export const OFFER = {
+  transport: 'tcp',
+  window: 4 << 20,
+  maxMessageSize: 1 << 30,
+  peerTimeout: 10_000,
+  obstacles: { shm: 'none', rdma: 'none', tcp: 'none' },
+  engine: 'e',
+  host: 'h',
+  ucxVersion: '',
+};
+
+/** A plain socket to one of the test's own listeners. */
+export class Raw {
+  received = Buffer.alloc(0);
+
+  constructor(t, address) {
+    const [host, port] = address.split(':');
+    this.socket = connect(Number(port), host).on('error', () => {});
+    this.socket.on('data', (chunk) => (this.received = Buffer.concat([this.received, chunk])));
+    this.closed = new Promise((resolve) => this.socket.on('close', resolve));
+    t.cleanup(() => this.socket.destroy());
+  }
+
+  async take(length) {
+    while (this.received.length < length) await once(this.socket, 'data');
+    const bytes = this.received.subarray(0, length);
+    this.received = this.received.subarray(length);
+    return bytes;
+  }
+
+  async read() {
+    return JSON.parse(await this.take((await this.take(4)).readUInt32LE()));
+  }
+
+  /** Resolves to the listener's answer. `sent` then holds all that this end said. */
+  async shakeHands(secret = '', offer = OFFER) {
+    this.socket.write(hello(secret));
+    await this.take(12);
+    const { nonce } = await this.read();
+    const text = JSON.stringify(offer);
+    const proof = createHmac('sha256', secret).update(`dialler ${NONCE}${nonce} ${text}`).digest('hex');
+    this.socket.write(message({ offer: text, proof }));
+    this.sent = Buffer.concat([hello(secret), message({ offer: text, proof })]);
+    return this.read();
+  }
+}
