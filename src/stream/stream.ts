@@ -178,8 +178,10 @@ export class Stream extends Duplex {
   #onCutShort(error: RinglaneError): void {
     const clean = !this.#host.link.failure;
     if (!this.#endArrived) {
-      // After a clean close, one who only wrote has lost nothing, and hears of it only if it reads.
-      if (this.#everRead || !this.#endSent || !clean || !this.#host.link.ended) this.destroy(error);
+      // One who only wrote, and has finished, hears of it only on reading if a clean close lost nothing, or if it has
+      // stopped listening, as `pipeline` does: a peer's later death must not become an uncaught exception.
+      const unconcerned = (clean && this.#host.link.ended) || this.listenerCount('error') === 0;
+      if (this.#everRead || !this.#endSent || !unconcerned) this.destroy(error);
     } else if (!this.#endSent) {
       // What arrived whole can still be read.
       const finish = (): unknown => this.destroy(clean && !this.#everWrote ? undefined : error);

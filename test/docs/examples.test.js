@@ -1,0 +1,54 @@
+import { createHash } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { request } from 'node:http';
+import { buffer } from 'node:stream/consumers';
+import { assert, once, until } from '../support/kit.js';
+import { CLI, ROOT } from '../support/processes.js';
+import { run, test } from '../support/suite.js';
+
+const example = (name) => `${ROOT}dist/examples/${name}.js`;
+
+test('the node binary crosses in mixed sizes, and its SHA-256 matches', async (t) => {
+  const sha = createHash('sha256').update(readFileSync(process.execPath)).digest('hex');
+  assert.match(
+    await t.run([process.execPath, example('send-file')]),
+    new RegExp(`over ucx-shm\nsent +${sha}\nreceived ${sha}`),
+  );
+});
+
+test("the Jacobi solver's answer on five ranks has the bits of the one-process run", async (t) => {
+  const solve = (ranks) => t.run([process.execPath, CLI, 'run', '-n', ranks, example('jacobi')]);
+  const alone = await solve('1');
+  assert.match(alone, /^\[0\] \d{4} steps, centre \d\d\.\d+, SHA-256 \w{64}\n$/);
+  assert.equal(await solve('5'), alone);
+});
+
+test('a slow subscriber holds up none of the other 49', async (t) => {
+  assert.match(
+    await t.run([process.execPath, example('fan-out')]),
+    /^49 subscribers got all 1000 updates; the slow one got \d{2,3}\n$/,
+  );
+});
+
+test('the front end answers, keeps deadlines, and finishes its requests on SIGTERM', async (t) => {
+  const server = t.start([process.execPath, example('inference/front-end')]);
+  await until(() => server.stdout.includes('\n'));
+  const url = server.stdout.trim();
+  const post = (body, headers) => fetch(url, { method: 'POST', body, headers });
+  assert.deepEqual(
+    new Float32Array(await (await post(new Float32Array(4))).arrayBuffer()),
+    new Float32Array(4).fill(0.25),
+  );
+  assert.equal((await post('odd')).status, 400);
+  assert.equal((await post(new Float32Array(1 << 22), { 'timeout-ms': '1' })).status, 504);
+
+  const late = request(url, { method: 'POST', headers: { expect: '100-continue' } });
+  await once(late, 'continue');
+  server.kill('SIGTERM');
+  await until(() => server.stdout.includes('draining'));
+  const [response] = await once(late.end(Buffer.alloc(8)), 'response');
+  assert.deepEqual(await buffer(response), Buffer.from(Float32Array.of(0.5, 0.5).buffer));
+  assert.deepEqual([await server.exited, server.stderr], [0, '']);
+});
+
+run();

@@ -1,0 +1,137 @@
+import { assert, assertPattern, createRuntime, echo, footprint, MiB, pattern, range } from '../support/kit.js';
+import { run, SANITIZED, SOAK, test, testEachMode } from '../support/suite.js';
+
+async function startEcho(t, options, spawning) {
+  const server = async ({ arg, tell, heard }) => {
+    const runtime = await createRuntime(arg);
+    const listener = await runtime.listen();
+    tell(listener.address);
+    void (async () => {
+      for await (const peer of listener) echo({ peer }).catch(() => {});
+    })();
+    while (await heard()) tell(await footprint());
+  };
+  const child = t.child(server, { arg: { ...t.options, ...options }, ...spawning });
+  const measure = () => {
+    child.tell();
+    return child.heard();
+  };
+  return { address: await child.heard(), measure };
+}
+
+async function greet(peer, seed = 0) {
+  await peer.send(pattern(100, seed));
+  assertPattern((await peer.recv()).data, 100, seed);
+  return peer;
+}
+
+test('1,000 peers live on one runtime', async (t) => {
+  const { address } = await startEcho(t, { threads: 2 });
+  const runtime = await t.runtime();
+  const peers = [];
+  for (const _ of range(20)) peers.push(...(await Promise.all(range(50).map(() => runtime.connect(address)))));
+  await Promise.all(peers.map(greet));
+  const shm = peers.filter(({ transport }) => transport === 'ucx-shm').length;
+  assert.deepEqual([shm, runtime.stats().peers.length], [64, 1000]);
+  await runtime.close();
+});
+
+const CYCLES = SOAK ? 10_000 : 150;
+testEachMode(`${CYCLES} connect-and-close cycles leave memory and descriptors flat`, async (t) => {
+  const { address, measure } = await startEcho(t);
+  const runtime = await t.runtime();
+  const cycle = async (count) => {
+    for (const seed of range(count)) {
+      const peer = await greet(await runtime.connect(address), seed);
+      assert.equal(peer.transport, t.transport);
+      await peer.close();
+    }
+    return Promise.all([footprint(), measure()]);
+  };
+  const [before, after] = [await cycle(CYCLES / 10), await cycle(CYCLES)];
+  for (const end of [0, 1]) {
+    const growth = (name) => after[end][name] - before[end][name];
+    assert.deepEqual([growth('descriptors'), growth('shmMappings')], [0, 0]);
+    assert.ok(growth('live') < 2 * MiB && (SANITIZED || growth('rss') < 48 * MiB), JSON.stringify([before, after]));
+  }
+});
+
+test('runtimes that come and go leave nothing behind', async (t) => {
+  const { address } = await startEcho(t);
+  const cycle = async () => {
+    const runtime = await createRuntime();
+    await greet(await runtime.connect(address));
+    await runtime.close();
+  };
+  await cycle();
+  const before = await footprint();
+  for (const _ of range(10)) await cycle();
+  const after = await footprint();
+  assert.ok(
+    after.descriptors <= before.descriptors && after.live - before.live < 5 * MiB,
+    JSON.stringify([before, after]),
+  );
+});
+
+test('running out of descriptors gives TCP, and then a clear error', async (t) => {
+  const { address } = await startEcho(t);
+  const exhaust = async ({ arg }) => {
+    const runtime = await createRuntime();
+    const peers = [];
+    try {
+      while (peers.length < 200) peers.push(await runtime.connect(arg));
+    } catch ({ code, message }) {
+      for (const peer of peers) await peer.send('x').then(() => peer.recv());
+      return { first: peers[0].transport, last: peers.at(-1).info().passedOver[0].reason, code, message };
+    }
+    return undefined;
+  };
+  const { first, last, code, message } = await t.child(exhaust, { arg: address, prefix: ['prlimit', '--nofile=160'] })
+    .result;
+  assert.deepEqual([first, code], ['ucx-shm', 'ERR_CONNECT']);
+  assert.match(last, /file descriptors|EMFILE/);
+  assert.match(message, /EMFILE|Too many open files/);
+});
+
+test('a small /dev/shm gives TCP once it is nearly full', async (t) => {
+  const fill = async () => {
+    const runtime = await createRuntime();
+    const { address } = await runtime.listen();
+    const infos = [];
+    for (const _ of range(12)) {
+      const peer = await runtime.connect(address);
+      await peer.send(pattern(MiB));
+      await peer.flush();
+      infos.push(peer.info());
+    }
+    return infos;
+  };
+  const prefix = ['unshare', '--mount', 'sh', '-c', 'mount -t tmpfs -o size=24m tmpfs /dev/shm && exec "$@"', 'sh'];
+  const infos = await t.child(fill, { prefix }).result;
+  assert.deepEqual([infos[0].transport, infos[11].transport], ['ucx-shm', 'tcp']);
+  assert.match(infos[11].passedOver[0].reason, /\/dev\/shm has under/);
+});
+
+test('a peer of another user or in other namespaces gets TCP, and is told why', async (t) => {
+  const visit = async ({ arg: { address, uid, secret } }) => {
+    const runtime = await createRuntime({ secret });
+    if (uid) process.setuid(uid);
+    const peer = await runtime.connect(address);
+    await peer.send(pattern(MiB));
+    assertPattern((await peer.recv()).data, MiB);
+    return peer.info();
+  };
+  for (const [secret, uid, prefix, reason] of [
+    [undefined, 65534, [], /only with a secret, or to the same user/],
+    ['s', 65534, [], /another host, user/],
+    [undefined, 0, ['unshare', '--ipc'], /namespace/],
+    [undefined, 0, ['unshare', '--pid', '--fork', '--kill-child', '--mount-proc'], /namespace/],
+  ]) {
+    const { address } = await startEcho(t, { secret });
+    const { transport, passedOver } = await t.child(visit, { arg: { address, uid, secret }, prefix }).result;
+    assert.equal(transport, 'tcp');
+    assert.match(passedOver[0].reason, reason);
+  }
+});
+
+run();

@@ -1,0 +1,205 @@
+import { createServer } from 'node:net';
+import fc from 'fast-check';
+import { assert, echo, isPending, KiB, MiB, once, range, rejects, until } from '../support/kit.js';
+import { run, SOAK, test, testEachMode } from '../support/suite.js';
+import { Frame, frame, frames, hello, message, number, OFFER, Packet, packet, Raw, word } from '../support/wire.js';
+
+async function assertServes(peer) {
+  await peer.send('still here');
+  assert.equal(String((await peer.recv()).data), 'still here');
+}
+
+/** A server that is no ringlane listener, and answers each connection with these bytes. */
+async function impostor(t, bytes) {
+  const server = createServer((socket) =>
+    socket
+      .on('error', () => {})
+      .resume()
+      .write(bytes),
+  ).listen(0, '127.0.0.1');
+  t.cleanup(() => server.close());
+  await once(server, 'listening');
+  return `127.0.0.1:${server.address().port}`;
+}
+
+testEachMode('a wrong or missing secret is ERR_AUTH, and never reaches accept', async (t) => {
+  const { listener, peer } = await t.pair(echo, { options: { secret: 'sesame' } });
+  for (const secret of ['sesame ', undefined]) {
+    const error = await rejects(
+      (await t.runtime({ secret })).connect(listener.address, { retry: true }),
+      'ERR_AUTH',
+      /secret/,
+    );
+    assert.ok(!error.stack.includes('sesame'));
+  }
+  assert.ok(await isPending(listener.accept()));
+  await assertServes(peer);
+});
+
+test('a replay, HTTP, silence, a huge length and another version are each dropped', async (t) => {
+  const { listener, peer } = await t.pair(echo, { options: { secret: 's' }, here: { connectTimeout: 3000 } });
+  const honest = new Raw(t, listener.address);
+  assert.ok((await honest.shakeHands('s')).proof);
+  await listener.accept();
+  const attempts = [
+    honest.sent,
+    'GET / HTTP/1.1\r\n\r\n',
+    '',
+    Buffer.concat([hello('s'), word(2 ** 31)]),
+    hello('s', 2),
+  ];
+  const strangers = attempts.map((bytes) => {
+    const raw = new Raw(t, listener.address);
+    raw.socket.write(bytes);
+    return raw;
+  });
+  await assertServes(peer);
+  await Promise.all(strangers.map(({ closed }) => closed));
+  assert.match(String(strangers[0].received), /the secrets differ/);
+  assert.deepEqual([strangers[1].received.length, await isPending(listener.accept())], [0, true]);
+});
+
+test('a dialler names what is wrong with a server that is not its match', async (t) => {
+  const runtime = await t.runtime({ connectTimeout: 500 });
+  await rejects(runtime.connect(await impostor(t, hello('', 2))), 'ERR_PROTOCOL', /version 2.*version 1/);
+  await rejects(
+    runtime.connect(await impostor(t, 'HTTP/1.1 400 Bad Request\r\n\r\n')),
+    'ERR_PROTOCOL',
+    /does not speak/,
+  );
+  await rejects(runtime.connect(await impostor(t, '')), 'ERR_CONNECT', /connectTimeout/);
+  const unproved = Buffer.concat([hello(''), message({ offer: JSON.stringify(OFFER), proof: '00' })]);
+  await rejects(runtime.connect(await impostor(t, unproved)), 'ERR_AUTH');
+});
+
+test('connections that say nothing do not lock others out', async (t) => {
+  const runtime = await t.runtime({ connectTimeout: 600_000 });
+  const listener = await runtime.listen();
+  const silent = range(1100).map(() => new Raw(t, listener.address));
+  await Promise.race(silent.map(({ closed }) => closed));
+  await assertServes((await t.visitor(listener, echo)).peer);
+});
+
+const PROBE = Buffer.alloc(0);
+const begin = (size) => frames(frame(Frame.Begin, 0, number(size)));
+const LIES = {
+  'malformed packet': [
+    packet(99, PROBE),
+    packet(Packet.Data, PROBE, { length: 2 ** 31 }),
+    packet(Packet.Bulk, PROBE, { slot: 9 }),
+  ],
+  'a frame of 16777215 bytes': [frames(frame(Frame.Message, 0, '', 0xffffff))],
+  'ignored its window': [frames(...range(100).map(() => frame(Frame.Message, 0, Buffer.alloc(KiB))))],
+  'above the limit': [begin(2 ** 40)],
+  'malformed frame': [begin(Number.NaN), frames(frame(Frame.Credit, 0, 'odd'))],
+  'than it announced': [
+    packet(Packet.Bulk, Buffer.alloc(8), { end: 1 }),
+    Buffer.concat([begin(70_000), packet(Packet.Bulk, Buffer.alloc(70_001))]),
+    Buffer.concat([begin(70_000), packet(Packet.Bulk, Buffer.alloc(10), { end: 1 })]),
+  ],
+  'acknowledged what was never sent': [packet(Packet.Ack, PROBE, { length: 5 })],
+  'not JSON': [frames(frame(Frame.Head | 1, 0, '{'), frame(Frame.Message | 1, 1, ''))],
+  channel: [frames(frame(Frame.Message | 4, 0, '')), frames(frame(Frame.Message | 9, 0, ''))],
+};
+
+for (const assist of [true, false]) {
+  test(`a peer that lies is dropped with the reason, and the rest go on [assist ${assist}]`, async (t) => {
+    const { listener, peer } = await t.pair(echo, { here: { assist, window: 64 * KiB, maxMessageSize: MiB } });
+    for (const [reason, lies] of Object.entries(LIES)) {
+      for (const lie of lies) {
+        const raw = new Raw(t, listener.address);
+        await raw.shakeHands();
+        const liar = await listener.accept();
+        raw.socket.write(lie);
+        await rejects(liar.recv({ tag: 1 }), 'ERR_PROTOCOL', new RegExp(reason));
+        await raw.closed;
+      }
+    }
+    await assertServes(peer);
+  });
+}
+
+const numRuns = SOAK ? 5000 : 250;
+const bytes = fc.uint8Array({ maxLength: 40 }).map((each) => Buffer.from(each));
+
+test('fuzzed handshakes get no peer in, and break nothing', async (t) => {
+  const { listener, peer, runtime } = await t.pair(echo, { options: { secret: 's' } });
+  const object = fc.record({
+    nonce: fc.jsonValue(),
+    secret: fc.jsonValue(),
+    offer: fc.jsonValue(),
+    proof: fc.jsonValue(),
+  });
+  const pieces = fc.array(fc.oneof(bytes, fc.jsonValue().map(message), object.map(message)), { maxLength: 3 });
+  const property = fc.asyncProperty(fc.constantFrom(0, 8, 12, 99), pieces, async (honest, rest) => {
+    const raw = new Raw(t, listener.address);
+    raw.socket.end(Buffer.concat([hello('s').subarray(0, honest), ...rest]));
+    await raw.closed;
+  });
+  await fc.assert(property, { seed: 9, numRuns });
+  for (const key of ['transport', 'window', 'maxMessageSize', 'peerTimeout', 'obstacles', 'engine', 'host']) {
+    for (const value of [null, -1, [], undefined]) {
+      assert.match(
+        (await new Raw(t, listener.address).shakeHands('s', { ...OFFER, [key]: value })).refusal,
+        /malformed offer/,
+      );
+    }
+  }
+  assert.equal(runtime.stats().peers.length, 1);
+  await assertServes(peer);
+});
+
+test('fuzzed packets and frames end their own link only', async (t) => {
+  const { listener, peer, runtime } = await t.pair(echo, { here: { window: 64 * KiB, maxMessageSize: MiB } });
+  runtime.handle('m', (data) => data);
+  const heads = fc.constantFrom(
+    '',
+    'open',
+    'end',
+    'reset',
+    '["m",null,{}]',
+    '["m",-5,{}]',
+    '["ERR_REMOTE","x",null]',
+    '[]',
+  );
+  const type = (kinds) => fc.tuple(kinds, fc.nat(3)).map(([kind, channel]) => (kind << 4) | channel);
+  const oneFrame = fc.oneof(
+    fc.tuple(type(fc.constant(0)), fc.nat(4), bytes),
+    fc.tuple(fc.constantFrom(0x11, 0x12, 0x13), fc.constant(0), heads),
+    fc.tuple(type(fc.integer({ min: 2, max: 6 })), fc.nat(4), fc.constantFrom(0, 1, 65537, 2 ** 52).map(number)),
+  );
+  const onePacket = fc.oneof(
+    { weight: 8, arbitrary: fc.array(oneFrame).map((list) => frames(...list.map((each) => frame(...each)))) },
+    fc
+      .tuple(fc.nat(7), fc.constantFrom(0, 8, 65537), fc.nat(5), fc.nat(2))
+      .map(([kind, length, slot, end]) => packet(kind, Buffer.alloc(length), { slot, end })),
+    bytes,
+  );
+  const property = fc.asyncProperty(fc.array(onePacket), async (packets) => {
+    const raw = new Raw(t, listener.address);
+    await raw.shakeHands();
+    const fuzzed = await listener.accept();
+    raw.socket.end(Buffer.concat(packets));
+    const error = await fuzzed.closed;
+    assert.ok([undefined, 'ERR_PROTOCOL', 'ERR_PEER_LOST'].includes(error?.code) && !error?.cause, error?.cause?.stack);
+  });
+  await fc.assert(property, { seed: 10, numRuns });
+  await until(() => runtime.stats().peers.length === 1);
+  await assertServes(peer);
+});
+
+test('with the defaults, a process listens on nothing but its address', async (t) => {
+  const serve = async ({ runtime, tell, heard }) => {
+    tell((await runtime.listen()).address);
+    await heard();
+  };
+  const { child } = await t.pair(serve);
+  const address = await child.heard();
+  const sockets = (await t.run(['ss', '-Hlntup'])).split('\n').filter((line) => line.includes(`pid=${child.pid},`));
+  assert.deepEqual(
+    sockets.map((line) => line.split(/\s+/)[4]),
+    [address],
+  );
+});
+
+run();

@@ -1,0 +1,139 @@
+import { readdirSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { assert, createRuntime, MiB, range, rejects, sleep, until } from '../support/kit.js';
+import { runRanks, startRanks } from '../support/ranks.js';
+import { run, test, testEachMode } from '../support/suite.js';
+
+const untilFailure = async ({ group, tell }) => {
+  const array = new Float64Array(MiB / 8);
+  const pending = group.recv().catch(({ code }) => code);
+  try {
+    for (const turn of range(1e5)) {
+      await (turn % 2 ? group.allreduce(array, 'sum') : group.barrier());
+      if (turn === 3) tell();
+    }
+  } catch ({ code, ranks, message }) {
+    const at = Date.now();
+    await rejects(group.barrier(), code);
+    return { code, ranks, message, at, pending: await pending };
+  }
+  return undefined;
+};
+
+async function assertKillIsNamed(t, size, victim, options) {
+  const children = startRanks(t, size, untilFailure, options);
+  await Promise.all(children.map((child) => child.heard()));
+  const killedAt = Date.now();
+  children.splice(victim, 1)[0].kill();
+  for (const child of children) {
+    const { code, ranks, message, at, pending } = await child.result;
+    assert.deepEqual([code, pending, ranks, at - killedAt < 2000], ['ERR_PEER_LOST', 'ERR_PEER_LOST', [victim], true]);
+    assert.match(message, new RegExp(`rank ${victim}`));
+    assert.equal(await child.exited, 0);
+  }
+}
+
+testEachMode('a killed rank rejects the pending collective on every survivor, by name', (t) =>
+  assertKillIsNamed(t, 4, 2, { join: { treeWidth: 2 } }),
+);
+
+test('so does a killed rank 0, and a killed rank behind the relay', async (t) => {
+  await assertKillIsNamed(t, 4, 0);
+  await assertKillIsNamed(t, 4, 3, { join: { direct: false } });
+});
+
+test('ranks that call different collectives, types, lengths, roots or algorithms all get a mismatch', async (t) => {
+  const body = async ({ runtime }) => {
+    const floats = (length) => new Float64Array(length);
+    for (const [usual, odd] of [
+      [(g) => g.barrier(), (g) => g.allgather('')],
+      [(g) => g.allreduce(floats(4), 'sum'), (g) => g.allreduce(new BigInt64Array(4), 'sum')],
+      [(g) => g.allreduce(floats(4), 'sum'), (g) => g.allreduce(floats(1e6), 'sum')],
+      [(g) => g.allreduce(floats(4), 'sum'), (g) => g.allreduce(floats(4), 'max')],
+      [(g) => g.broadcast('a'), (g) => g.broadcast('a', { root: 2 })],
+      [(g) => g.allgather('a', { algorithm: 'ring' }), (g) => g.allgather('a', { algorithm: 'tree' })],
+    ]) {
+      const group = await runtime.join({ treeWidth: 2, host: '127.0.0.1' });
+      const { ranks } = await rejects(
+        (group.rank === 2 ? odd : usual)(group),
+        'ERR_COLLECTIVE_MISMATCH',
+        /called.*but.*called/,
+      );
+      assert.ok(ranks.includes(2));
+    }
+    return true;
+  };
+  assert.deepEqual(await runRanks(t, 4, body), Array(4).fill(true));
+});
+
+test('a rank that leaves early, a timeout and an abort each fail the group', async (t) => {
+  const leaving = ({ group }) =>
+    (group.rank === 1 ? group.close() : group.barrier()).catch(({ code, ranks }) => [code, ranks]);
+  assert.deepEqual(await runRanks(t, 3, leaving), Array(3).fill(['ERR_COLLECTIVE_MISMATCH', [1]]));
+  const late = ({ group }) =>
+    (group.rank === 1 ? group.recv() : group.barrier({ timeout: group.rank ? undefined : 300 })).catch(
+      ({ code, ranks }) => [code, ranks],
+    );
+  assert.deepEqual(await runRanks(t, 3, late), Array(3).fill(['ERR_TIMEOUT', [1]]));
+  const aborting = ({ group }) =>
+    (group.rank === 1 ? group.barrier({ signal: AbortSignal.timeout(50) }) : group.recv()).catch(
+      ({ name, ranks }) => ranks ?? name,
+    );
+  assert.deepEqual(await runRanks(t, 3, aborting), [[1], 'TimeoutError', [1]]);
+});
+
+test('outside any launcher, join says what to set', async (t) => {
+  const runtime = await t.runtime();
+  await rejects(runtime.join(), 'ERR_INVALID_OPTION', /ringlane run.*RINGLANE_RANK, RINGLANE_SIZE and RINGLANE_ROOT/);
+  await rejects(runtime.join({ rank: 1, size: 2 }), 'ERR_INVALID_OPTION', /RINGLANE_ROOT/);
+  await rejects(runtime.join({ rank: 2, size: 2 }), 'ERR_INVALID_OPTION', /below the size/);
+  const batch = { SLURM_PROCID: '0', SLURM_NTASKS: '4', SLURM_JOB_ID: '1' };
+  const script = async () => (await (await createRuntime()).join().catch((error) => error)).code;
+  assert.equal(await t.child(script, { env: batch }).result, 'ERR_INVALID_OPTION');
+});
+
+/** Joins several ranks from this process. Resolves to each one's group or error. */
+async function joinAll(t, list, { address: root }) {
+  const runtime = await t.runtime();
+  return Promise.all(
+    list.map((options) => runtime.join({ size: 4, timeout: 1500, root, ...options }).catch((error) => error)),
+  );
+}
+
+async function freeAddress(t) {
+  const listener = await (await t.runtime()).listen();
+  await listener.close();
+  return { address: listener.address };
+}
+
+test('a duplicate rank, a disagreement and missing ranks are each named', async (t) => {
+  for (const [list, code, message, ranks] of [
+    [[{ rank: 0 }, { rank: 1 }, { rank: 1 }], 'ERR_INVALID_OPTION', /two processes claim rank 1/, [1]],
+    [[{ rank: 0 }, { rank: 2, size: 3 }], 'ERR_INVALID_OPTION', /rank 2 has size 3, but rank 0 has 4/, [2]],
+    [[{ rank: 0 }, { rank: 2, direct: false }], 'ERR_INVALID_OPTION', /rank 2 has direct false/, [2]],
+    [[{ rank: 0 }, { rank: 2 }], 'ERR_TIMEOUT', /ranks 1, 3 did not join/, [1, 3]],
+    [[{ rank: 2 }], 'ERR_TIMEOUT', /rank 0 did not join.*ECONNREFUSED/, [0]],
+  ]) {
+    for (const error of await joinAll(t, list, await freeAddress(t))) {
+      assert.deepEqual([error.code, error.ranks], [code, ranks], error.message);
+      assert.match(error.message, message);
+    }
+  }
+});
+
+test('ranks may start before rank 0, beside a stale file; the file is private, and goes once all have joined', async (t) => {
+  const directory = t.directory();
+  const file = join(directory, 'job.1.json');
+  writeFileSync(file, JSON.stringify({ ...(await freeAddress(t)), secret: 'stale' }), { mode: 0o644 });
+  const sum = async ({ group }) => (await group.allreduce(Int32Array.of(group.rank), 'sum'))[0];
+  const start = (rank) => startRanks(t, 3, sum, { directory, ranks: [rank] })[0];
+  const children = [start(2)];
+  await sleep(700);
+  children.push(start(0));
+  await until(() => (statSync(file).mode & 0o777) === 0o600);
+  children.push(start(1));
+  assert.deepEqual(await Promise.all(children.map(({ result }) => result)), [3, 3, 3]);
+  assert.deepEqual(readdirSync(directory), []);
+});
+
+run();

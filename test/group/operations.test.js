@@ -1,0 +1,154 @@
+import { assert, assertPattern, KiB, MiB, pattern, range, rejects, seeded } from '../support/kit.js';
+import { runRanks } from '../support/ranks.js';
+import { run, test, testEachMode } from '../support/suite.js';
+
+/** Runs in each rank: every operation, in one group for each set of options. */
+async function everything({ runtime, arg: { joins, large } }) {
+  const transports = new Set();
+  for (const options of joins) {
+    const group = await runtime.join({ host: '127.0.0.1', ...options });
+    const { rank, size } = group;
+    const root = size - 1;
+    for (const lengthOf of [
+      () => 0,
+      (r) => (r * 997) % 5000,
+      (r) => (r === size >> 1 ? large + 3 : r % 2 ? 40 * KiB : 0),
+    ]) {
+      const own = pattern(lengthOf(rank), rank);
+      const assertAll = (parts) => {
+        assert.equal(parts.length, size);
+        for (const r of range(size)) assertPattern(parts[r], lengthOf(r), r);
+      };
+      for (const algorithm of ['auto', 'tree', 'ring']) {
+        assertAll(await group.allgather(own, { algorithm }));
+        const from = size >> 1;
+        assertPattern(
+          await group.broadcast(rank === from ? own : undefined, { root: from, algorithm }),
+          lengthOf(from),
+          from,
+        );
+        const array = new Float64Array(lengthOf(from) >> 3).map((_, index) => index + rank);
+        const sums = array.map((_, index) => size * index + (size * (size - 1)) / 2);
+        assert.deepEqual(await group.reduce(array, 'sum', { root, algorithm }), rank === root ? sums : undefined);
+        assert.equal(await group.allreduce(array, 'sum', { into: array, algorithm }), array);
+        assert.deepEqual(array, sums);
+      }
+      const gathered = await group.gather(own, { root });
+      if (rank === root) assertAll(gathered);
+      else assert.equal(gathered, undefined);
+      assertPattern(await group.scatter(gathered, { root }), own.length, rank);
+    }
+    const turned = await group.alltoall(range(size).map((to) => `${rank} to ${to}`));
+    assert.deepEqual(
+      turned.map(String),
+      range(size).map((from) => `${from} to ${rank}`),
+    );
+    await group.barrier();
+    const { links, relayedRanks } = group.stats();
+    assert.equal(relayedRanks.length, options.direct === false && rank > 0 ? size - 2 : 0);
+    for (const { transport } of links) transports.add(transport);
+    await group.close();
+  }
+  return [...transports];
+}
+
+for (const size of [1, 2, 3, 5, 8, 17]) {
+  test(`every operation is right at ${size} ranks, for each algorithm, direct mode and width`, async (t) => {
+    const joins = ['lazy', 'early'].flatMap((direct) => [2, 16, 99].map((treeWidth) => ({ direct, treeWidth })));
+    const results = await runRanks(t, size, everything, {
+      arg: { joins: [...joins, { direct: false }], large: 2 * MiB },
+    });
+    assert.deepEqual(results, Array(size).fill(size > 1 ? ['ucx-shm'] : []));
+  }, 300_000);
+}
+
+testEachMode('every operation is right at 3 ranks, with a small window and ring', async (t) => {
+  const arg = { joins: [{ treeWidth: 2 }, { direct: false }], large: 5 * MiB };
+  const results = await runRanks(t, 3, everything, {
+    arg,
+    options: { window: 10 * KiB, ringSize: 4 * KiB, maxMessageSize: KiB },
+  });
+  assert.deepEqual(results, Array(3).fill([t.transport]));
+});
+
+test('every rank gets the same bits, of any type, and 1,000 collectives need no awaiting', async (t) => {
+  const body = async ({ group }) => {
+    const { rank } = group;
+    const all = await Promise.all(
+      range(1000).map((n) =>
+        n % 2 ? group.allreduce(Int32Array.of(n + rank), 'max') : group.broadcast(String(n), { root: n % 5 }),
+      ),
+    );
+    assert.deepEqual(
+      all.map((each) => Number(String(each))),
+      range(1000).map((n) => (n % 2 ? n + 4 : n)),
+    );
+    assert.deepEqual(await group.allreduce(BigInt64Array.of(2n ** 12n, -1n), 'prod'), BigInt64Array.of(2n ** 60n, -1n));
+    assert.deepEqual(await group.allreduce(Uint8Array.of(9 - rank), 'min'), Uint8Array.of(5));
+    const random = seeded(rank + 1);
+    return Promise.all(
+      [100, 100_000].map((length) =>
+        group.allreduce(
+          Float32Array.from({ length }, () => random() ** 9),
+          'sum',
+        ),
+      ),
+    );
+  };
+  const results = await runRanks(t, 5, body);
+  assert.deepEqual(results, Array(5).fill(results[0]));
+});
+
+for (const direct of ['lazy', 'early', false]) {
+  test(`messages keep their order while all ranks dial each other at once [direct ${direct}]`, async (t) => {
+    const body = async ({ group, runtime }) => {
+      const { rank, size } = group;
+      const sizeOf = (n) => (n % 10 === 3 ? 200 * KiB : n);
+      const into = runtime.alloc(200 * KiB);
+      await group.barrier();
+      const sends = range(30).flatMap((n) =>
+        range(size).map((to) => group.send(to, pattern(sizeOf(n), rank), { tag: n })),
+      );
+      const counts = range(size).fill(0);
+      for (const turn of range(30 * size)) {
+        const { data, tag, from } = await group.recv(turn < 30 ? { from: (rank + 1) % size, into } : undefined);
+        assert.equal(tag, counts[from]++);
+        assertPattern(data, sizeOf(tag), from);
+      }
+      await Promise.all(sends);
+      await rejects(group.send(size, ''), 'ERR_INVALID_ARGUMENT', /to must be/);
+      await rejects(group.allreduce([1], 'sum'), 'ERR_INVALID_ARGUMENT', /typed array/);
+      await rejects(group.alltoall(['one']), 'ERR_INVALID_ARGUMENT', /one for each rank/);
+      await group.barrier();
+      return [group.stats().links.length, group.stats().relayedMessages > 0];
+    };
+    const results = await runRanks(t, 5, body, { join: { direct }, options: { window: 300 * KiB } });
+    assert.deepEqual(
+      results,
+      range(5).map((rank) => [direct || rank === 0 ? 4 : 1, !direct && rank === 0]),
+    );
+  });
+}
+
+test("'early' connects the neighbours at join, and 'lazy' only rank 0", async (t) => {
+  const linked = ({ group }) => group.stats().links.map(({ rank }) => rank);
+  assert.deepEqual((await runRanks(t, 5, linked, { join: { direct: 'early' } })).slice(1), [
+    [0, 2],
+    [0, 1, 3],
+    [0, 2, 4],
+    [0, 3],
+  ]);
+  assert.deepEqual((await runRanks(t, 3, linked)).slice(1), [[0], [0]]);
+});
+
+test('64 ranks complete a fence, and open only the links of its tree', async (t) => {
+  const body = async ({ group }) => {
+    await group.barrier();
+    return group.stats().links.filter(({ rank }) => rank > 0).length;
+  };
+  const counts = await runRanks(t, 64, body);
+  // Rank 0 has 16 children, and each of the other 47 ranks has one link to its parent.
+  assert.deepEqual([counts[0], counts.slice(1).reduce((sum, count) => sum + count)], [63, 2 * 47]);
+}, 300_000);
+
+run();
