@@ -1,5 +1,5 @@
 // ucx_perftest over shared memory. Its server listens on every interface, so this runs in a network namespace.
-import { execFile, execFileSync } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { parameters, report } from './trial.js';
@@ -11,7 +11,6 @@ const options = {
 };
 const perftest = (...args: string[]): Promise<{ stdout: string }> => promisify(execFile)('ucx_perftest', args, options);
 
-execFileSync('ip', ['link', 'set', 'lo', 'up']);
 const server = perftest();
 await sleep(300);
 const { stdout } = await perftest('127.0.0.1', '-t', test, '-s', String(bytes), '-n', String(iterations), '-f', '-v');

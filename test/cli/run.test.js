@@ -17,6 +17,7 @@ const hasEnded = (pid) => !existsSync(`/proc/${pid}`) || / Z /.test(readFileSync
 
 const LINGER = `
   import { spawn } from 'node:child_process';
+  setTimeout(() => {}, 60_000);
   console.log(process.pid, spawn('sleep', ['60'], { stdio: 'ignore' }).pid);`;
 
 async function pidsOf(job) {

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
 import { detectLauncher } from '../../dist/src/group/launcher.js';
 import { assert, assertPattern, MiB, pattern, range, until } from '../support/kit.js';
@@ -41,13 +41,14 @@ test("nor under Slurm's srun", async (t) => {
   const settings = [
     `ClusterName=test SlurmctldHost=${node}(127.0.0.1) SlurmUser=root AuthInfo=socket=${state}/munge`,
     'ProctrackType=proctrack/linuxproc TaskPlugin=task/none SlurmdParameters=config_overrides MpiDefault=none',
-    `StateSaveLocation=${state} SlurmdSpoolDir=${state}/spool SlurmctldPidFile=${state}/c.pid SlurmdPidFile=${state}/d.pid`,
+    `StateSaveLocation=${state} SlurmdSpoolDir=${state} SlurmctldPidFile=${state}/c.pid SlurmdPidFile=${state}/d.pid`,
   ].flatMap((line) => line.split(' '));
   const nodes = [`NodeName=${node} NodeAddr=127.0.0.1 CPUs=4`, `PartitionName=all Nodes=${node} Default=YES`];
   const env = { SLURM_CONF: `${state}/slurm.conf` };
   writeFileSync(env.SLURM_CONF, `${[...settings, ...nodes].join('\n')}\n`);
   writeFileSync(`${state}/key`, randomBytes(64), { mode: 0o600 });
-  mkdirSync(`${state}/spool`);
+  // No plugin here uses control groups, but slurmd would try to detect them, and this host's /sys has none.
+  writeFileSync(`${state}/cgroup.conf`, 'CgroupPlugin=cgroup/v1\n');
   const files = ['key', 'pid', 'seed'].map((name) => `--${name}-file=${state}/${name}`);
   t.start([...host.prefix, 'munged', '--foreground', '--force', `--socket=${state}/munge`, ...files]);
   await until(() => existsSync(`${state}/munge`));

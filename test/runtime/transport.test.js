@@ -1,6 +1,8 @@
 import { readFileSync } from 'node:fs';
+import { loadUcx } from '../../dist/src/connect/ucx.js';
+import { addonPath } from '../../dist/src/ring/addon.js';
 import { assert, assertPattern, createRuntime, echo, isPending, MiB, pattern, rejects } from '../support/kit.js';
-import { run, test } from '../support/suite.js';
+import { run, SANITIZED, test } from '../support/suite.js';
 
 const NO_UCX = { RINGLANE_UCX_LIBRARY: '/nonexistent/libucp.so.0' };
 
@@ -14,6 +16,12 @@ test("two local processes get UCX's shared memory, and ucx: { TLS: 'tcp' } its n
   assert.deepEqual([peer.info().lanes, peer.info().passedOver], [['posix/memory'], []]);
   const net = await t.pair(echo, { options: { transport: 'ucx', ucx: { TLS: 'tcp' } }, transport: 'ucx-net' });
   assert.deepEqual(net.peer.info().lanes, ['tcp/lo']);
+});
+
+test('the run is on the UCX and the addon that it was meant for', async (t) => {
+  await t.runtime();
+  assert.ok(loadUcx({}).version.startsWith(process.env.TEST_UCX_VERSION ?? '1.'));
+  assert.equal(readFileSync(addonPath()).includes('__asan_report'), SANITIZED);
 });
 
 test("a user's UCX variables win, and 'auto' never takes UCX's own TCP", async (t) => {

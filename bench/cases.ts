@@ -1,0 +1,61 @@
+// The ways to start a trial, and to get its sample.
+import { execFile } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import type { RuntimeOptions } from 'ringlane';
+import type { Spec } from './contenders/contender.js';
+import type { Sample } from './trials/trial.js';
+
+export type Case = () => Promise<Sample>;
+type Load = Pick<Spec, 'scenario' | 'bytes'> & Partial<Spec>;
+
+export const MILLISECONDS = 400;
+
+export function pathOf(file: string): string {
+  return fileURLToPath(new URL(file, import.meta.url));
+}
+
+export async function execute([command, ...args]: string[]): Promise<string> {
+  const env = { ...process.env, UCX_NET_DEVICES: 'lo' };
+  return (await promisify(execFile)(command, args, { env, timeout: 120_000 })).stdout;
+}
+
+/** The sample is the command's last JSON object. */
+export async function sampleOf(argv: string[]): Promise<Sample> {
+  const output = await execute(argv);
+  return JSON.parse(output.slice(output.lastIndexOf('{')));
+}
+
+/** Runs a command with a network of its own, which has only loopback: some peers listen on every interface. */
+export function isolated(argv: string[]): string[] {
+  return ['unshare', '--map-root-user', '--net', 'sh', '-c', 'ip link set lo up && exec "$@"', 'sh', ...argv];
+}
+
+export function trial(name: string, parameters: object): Case {
+  const argv = [process.execPath, pathOf(`trials/${name}.js`), JSON.stringify(parameters)];
+  return () => sampleOf(name === 'perftest' ? isolated(argv) : argv);
+}
+
+export function pair(load: Load, contender: string, variant?: string): Case {
+  return trial('pair', { milliseconds: MILLISECONDS, ...load, contender, variant });
+}
+
+export function ringlane(load: Load, variant?: string, options?: RuntimeOptions): Case {
+  return pair({ ...load, options }, 'ringlane', variant);
+}
+
+/** What a Node service would otherwise use. Batching by hand applies to a flood of small messages. */
+export function nodePeers(load: Load): Record<string, Case> {
+  return {
+    'Unix socket': pair(load, 'net', 'unix'),
+    'TCP socket': pair(load, 'net', 'tcp'),
+    ...(load.scenario === 'flood' &&
+      load.bytes < 65536 && {
+        'Unix socket, batched': pair(load, 'net', 'unix-batched'),
+        'TCP socket, batched': pair(load, 'net', 'tcp-batched'),
+      }),
+    'zeromq.js': pair(load, 'zeromq'),
+    ws: pair(load, 'ws'),
+    'child_process IPC': pair(load, 'ipc'),
+  };
+}

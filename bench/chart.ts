@@ -1,0 +1,63 @@
+// Horizontal bar charts, as SVG.
+import { format } from './report.js';
+import type { Outcome, Spread } from './suite.js';
+
+export interface Bar extends Spread {
+  readonly label: string;
+  readonly ours: boolean;
+}
+
+const [WIDTH, LEFT, RIGHT, TOP, ROW] = [760, 340, 70, 40, 24];
+
+/** The scale is logarithmic, and a line across each bar's end shows the spread of the rounds. */
+export function barChart(title: string, bars: readonly Bar[], unit: string = ''): string {
+  const low = Math.floor(Math.log10(Math.min(...bars.map(({ least }) => least)) * 0.99));
+  const high = Math.log10(Math.max(...bars.map(({ most }) => most)));
+  const x = (value: number): number =>
+    Math.round(LEFT + ((Math.log10(value) - low) / (high - low)) * (WIDTH - LEFT - RIGHT));
+  const bottom = TOP + ROW * bars.length;
+  const grid = Array.from({ length: Math.floor(high) - low + 1 }, (_, index) => 10 ** (low + index)).map(
+    (value) =>
+      `<path d="M${x(value)} ${TOP - 4}V${bottom}" stroke="#ddd"/>` +
+      `<text x="${x(value)}" y="${bottom + 16}" text-anchor="middle" fill="#666">${format(value)}${unit}</text>`,
+  );
+  const rows = bars.map(({ label, median, least, most, ours }, index) => {
+    const y = TOP + ROW * index;
+    return (
+      `<text x="${LEFT - 8}" y="${y + 13}" text-anchor="end">${label}</text>` +
+      `<rect x="${LEFT}" y="${y}" width="${x(median) - LEFT}" height="17" fill="${ours ? '#2b7bba' : '#b5b5b5'}"/>` +
+      `<path d="M${x(least)} ${y + 8.5}H${x(most)}" stroke="#222"/>` +
+      `<text x="${x(most) + 6}" y="${y + 13}">${format(median)}${unit}</text>`
+    );
+  });
+  return [
+    `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${bottom + 28}" font-family="sans-serif" font-size="12">`,
+    `<title>${title}</title><rect width="100%" height="100%" fill="#fff"/>`,
+    `<text x="12" y="22" font-size="14" font-weight="bold">${title}</text>`,
+    ...grid,
+    ...rows,
+    '</svg>\n',
+  ].join('\n');
+}
+
+export function chartOf({ title, columns, cases }: Outcome): string {
+  const [[figure, heading]] = Object.entries(columns);
+  const compared = Object.keys(cases).some((name) => name.startsWith('ringlane'));
+  const bars = Object.entries(cases).map(([label, figures]) => ({
+    label,
+    ...figures[figure],
+    ours: !compared || label.startsWith('ringlane'),
+  }));
+  return barChart(`${title}: ${heading}`, bars);
+}
+
+/** The ratios to other ways of joining two Node processes, whether or not they met their targets. */
+export function headlineChart(outcomes: readonly Outcome[]): string | undefined {
+  const bars = outcomes
+    .flatMap(({ targets }) => targets)
+    .filter(
+      ({ goal, atLeast }) => atLeast && /socket|Node peer|zeromq|grpc/.test(goal) && !/TCP|pairs|assist/.test(goal),
+    )
+    .map((target) => ({ ...target, label: target.goal, ours: true }));
+  return bars.length > 0 ? barChart('ringlane beside other ways for two Node processes to talk', bars, '×') : undefined;
+}

@@ -1,0 +1,49 @@
+// npm run bench -- [--rounds N] [--out DIRECTORY] [suite ...]
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { availableParallelism, cpus, release } from 'node:os';
+import { join } from 'node:path';
+import { parseArgs } from 'node:util';
+import { choice, integer, readText } from '../src/base/values.js';
+import { loadUcx } from '../src/connect/ucx.js';
+import { chartOf, headlineChart } from './chart.js';
+import { casesTable, targetsTable } from './report.js';
+import { type Outcome, runSuite, type Suite } from './suite.js';
+import { collectives } from './suites/collectives.js';
+import { crowded, idle, latency, paced } from './suites/latency.js';
+import { options, scale, sizes } from './suites/sweeps.js';
+import { busy, handoff } from './suites/thread.js';
+import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
+
+const SUITES: Record<string, Suite> = {
+  ...{ latency, paced, crowded, idle, rate, pages, bandwidth, calls, streams },
+  ...{ handoff, busy, collectives, sizes, scale, options },
+};
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { rounds: { type: 'string', default: '5' }, out: { type: 'string', default: 'bench-results' } },
+});
+const rounds = readText('--rounds', integer(1, 100), values.rounds);
+const names = positionals.map((name) => readText('a suite', choice(...Object.keys(SUITES)), name));
+const machine = {
+  cpu: cpus()[0].model,
+  cores: availableParallelism(),
+  linux: release(),
+  node: process.versions.node,
+  ucx: loadUcx({}).version,
+};
+console.log(`${JSON.stringify(machine)}\nEach figure is the median of ${rounds} rounds, with the least and the most.`);
+
+mkdirSync(values.out, { recursive: true });
+const outcomes: Record<string, Outcome> = {};
+for (const name of names.length > 0 ? names : Object.keys(SUITES)) {
+  console.log(`\n### ${SUITES[name].title}\n`);
+  const outcome = await runSuite(SUITES[name], rounds);
+  console.log(casesTable(outcome));
+  if (outcome.targets.length > 0) console.log(targetsTable(outcome.targets));
+  outcomes[name] = outcome;
+  writeFileSync(join(values.out, `${name}.svg`), chartOf(outcome));
+  writeFileSync(join(values.out, 'results.json'), JSON.stringify({ machine, rounds, outcomes }, undefined, 2));
+}
+const headline = headlineChart(Object.values(outcomes));
+if (headline) writeFileSync(join(values.out, 'headline.svg'), headline);

@@ -1,0 +1,89 @@
+import { type Case, nodePeers, pair, ringlane, trial } from '../cases.js';
+import { ratio, type Suite } from '../suite.js';
+
+const TRIP = { scenario: 'round-trip', bytes: 64 } as const;
+const PACED = { scenario: 'paced', bytes: 64, milliseconds: 800 } as const;
+const COLUMNS = { p50: 'p50, µs', p99: 'p99, µs', cpu: 'CPU for each, µs' };
+const PAIRS = 8;
+
+export const latency: Suite = {
+  title: '64-byte round trip',
+  columns: COLUMNS,
+  cases: {
+    ucx_perftest: trial('perftest', { test: 'tag_lat', bytes: 64, iterations: 500_000 }),
+    'ringlane, blocking': ringlane(TRIP, 'blocking'),
+    ringlane: ringlane(TRIP),
+    'ringlane, call': ringlane(TRIP, 'calls'),
+    'ringlane, 500 idle peers': ringlane({ ...TRIP, idlePeers: 500 }),
+    'ringlane, no assist': ringlane(TRIP, undefined, { assist: false }),
+    'ringlane, TCP': ringlane(TRIP, undefined, { transport: 'tcp' }),
+    ...nodePeers(TRIP),
+    'grpc-js': pair({ ...TRIP, milliseconds: 1000 }, 'grpc'),
+  },
+  targets: [
+    { goal: 'Round trip: times faster than a Unix socket', ratio: ratio('p50', 'Unix socket', 'ringlane'), atLeast: 5 },
+    { goal: "Its p99, over the socket's", ratio: ratio('p99', 'ringlane', 'Unix socket'), atMost: 1 },
+    { goal: 'Blocking calls, over ucx_perftest', ratio: ratio('p50', 'ringlane, blocking', 'ucx_perftest'), atMost: 4 },
+    {
+      goal: 'No assist: times faster than zeromq.js',
+      ratio: ratio('p50', 'zeromq.js', 'ringlane, no assist'),
+      atLeast: 2.5,
+    },
+    {
+      goal: 'Over TCP: times faster than a TCP socket',
+      ratio: ratio('p50', 'TCP socket', 'ringlane, TCP'),
+      atLeast: 1.3,
+    },
+    {
+      goal: 'Among 500 idle peers, over alone',
+      ratio: ratio('p50', 'ringlane, 500 idle peers', 'ringlane'),
+      atMost: 1.2,
+    },
+    { goal: 'A call, over a message', ratio: ratio('p50', 'ringlane, call', 'ringlane'), atMost: 1.5 },
+    { goal: 'A call: times faster than grpc-js', ratio: ratio('p50', 'grpc-js', 'ringlane, call'), atLeast: 20 },
+  ],
+};
+
+export const paced: Suite = {
+  title: '64-byte round trip, about 1,000 a second',
+  columns: COLUMNS,
+  cases: { ringlane: ringlane(PACED), 'Unix socket': pair(PACED, 'net', 'unix') },
+  targets: [
+    { goal: "Paced: p50, over the socket's", ratio: ratio('p50', 'ringlane', 'Unix socket'), atMost: 1.2 },
+    { goal: "Paced: CPU, over the socket's", ratio: ratio('cpu', 'ringlane', 'Unix socket'), atMost: 2 },
+  ],
+};
+
+function together(contender: string, variant?: string): Case {
+  return async () => {
+    const one = pair({ ...TRIP, milliseconds: 1500, startAt: Date.now() + 5000 }, contender, variant);
+    const samples = await Promise.all(Array.from({ length: PAIRS }, one));
+    return { perSecond: samples.reduce((sum, { perSecond }) => sum + perSecond, 0) };
+  };
+}
+
+export const crowded: Suite = {
+  title: `${PAIRS} pairs at once`,
+  columns: { perSecond: 'Round trips a second, in all' },
+  cases: { ringlane: together('ringlane'), 'Unix socket': together('net', 'unix') },
+  targets: [
+    {
+      goal: `${PAIRS} pairs: times the sockets' rate`,
+      ratio: ratio('perSecond', 'ringlane', 'Unix socket'),
+      atLeast: 1,
+    },
+  ],
+};
+
+export const idle: Suite = {
+  title: 'Idle',
+  columns: { percent: 'Percent of a core' },
+  cases: { 'ringlane, 100 peers': trial('idle', { peers: 100 }) },
+  targets: [
+    {
+      goal: 'Idle with 100 peers: percent of a core',
+      ratio: (round) => round['ringlane, 100 peers'].percent,
+      atMost: 1,
+    },
+  ],
+};

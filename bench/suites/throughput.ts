@@ -1,0 +1,109 @@
+import { MILLISECONDS, nodePeers, pair, ringlane, trial } from '../cases.js';
+import { ratio, type Suite } from '../suite.js';
+
+const [SMALL, PAGE, LARGE] = [64, 4096, 1 << 20].map((bytes) => ({ scenario: 'flood', bytes }) as const);
+const IN_FLIGHT = { scenario: 'in-flight', bytes: 64 } as const;
+const TCP = { transport: 'tcp' } as const;
+const RATE = { perSecond: 'Messages a second', cpu: 'CPU for each, µs' };
+const BANDWIDTH = { gigabytes: 'GB/s', cpu: 'CPU for each, µs' };
+
+export const rate: Suite = {
+  title: '64-byte messages, one way',
+  columns: RATE,
+  cases: {
+    ucx_perftest: trial('perftest', { test: 'tag_bw', bytes: 64, iterations: 5_000_000 }),
+    ringlane: ringlane(SMALL),
+    'ringlane, promises': ringlane(SMALL, 'promises'),
+    'ringlane, TCP': ringlane(SMALL, undefined, TCP),
+    ...nodePeers(SMALL),
+  },
+  targets: [
+    {
+      goal: 'Rate: times a Unix socket at one write a message',
+      ratio: ratio('perSecond', 'ringlane', 'Unix socket'),
+      atLeast: 15,
+    },
+    {
+      goal: 'Rate: times the best hand-batched socket',
+      ratio: ratio('perSecond', 'ringlane', 'Unix socket, batched', 'TCP socket, batched'),
+      atLeast: 1.2,
+    },
+    { goal: 'Rate: times ucx_perftest', ratio: ratio('perSecond', 'ringlane', 'ucx_perftest'), atLeast: 1 },
+    {
+      goal: 'Rate with promises: times zeromq.js',
+      ratio: ratio('perSecond', 'ringlane, promises', 'zeromq.js'),
+      atLeast: 15,
+    },
+    {
+      goal: 'Rate over TCP: times the best TCP socket',
+      ratio: ratio('perSecond', 'ringlane, TCP', 'TCP socket', 'TCP socket, batched'),
+      atLeast: 1,
+    },
+  ],
+};
+
+export const pages: Suite = {
+  title: '4 KiB messages, one way',
+  columns: BANDWIDTH,
+  cases: { ringlane: ringlane(PAGE), ...nodePeers(PAGE) },
+  targets: [
+    {
+      goal: '4 KiB: times the best Node peer',
+      ratio: ratio('gigabytes', 'ringlane', ...Object.keys(nodePeers(PAGE))),
+      atLeast: 3,
+    },
+  ],
+};
+
+export const bandwidth: Suite = {
+  title: '1 MiB messages, one way',
+  columns: BANDWIDTH,
+  cases: {
+    ucx_perftest: trial('perftest', { test: 'tag_bw', bytes: LARGE.bytes, iterations: 5000 }),
+    'ringlane, alloc()': ringlane(LARGE, 'shared'),
+    ringlane: ringlane(LARGE, 'promises'),
+    'ringlane, TCP': ringlane(LARGE, 'promises', TCP),
+    ...nodePeers(LARGE),
+  },
+  targets: [
+    {
+      goal: '1 MiB from alloc(): times a Unix socket',
+      ratio: ratio('gigabytes', 'ringlane, alloc()', 'Unix socket'),
+      atLeast: 3,
+    },
+    {
+      goal: '1 MiB from alloc(): times ucx_perftest',
+      ratio: ratio('gigabytes', 'ringlane, alloc()', 'ucx_perftest'),
+      atLeast: 0.8,
+    },
+    {
+      goal: '1 MiB Buffers: times the best Node peer',
+      ratio: ratio('gigabytes', 'ringlane', ...Object.keys(nodePeers(LARGE))),
+      atLeast: 1.5,
+    },
+    {
+      goal: '1 MiB over TCP: times a TCP socket',
+      ratio: ratio('gigabytes', 'ringlane, TCP', 'TCP socket'),
+      atLeast: 1,
+    },
+  ],
+};
+
+export const calls: Suite = {
+  title: '64-byte calls, 64 in flight',
+  columns: { ...RATE, perSecond: 'Calls a second' },
+  cases: { ringlane: ringlane(IN_FLIGHT, 'calls'), 'grpc-js': pair({ ...IN_FLIGHT, milliseconds: 1000 }, 'grpc') },
+  targets: [{ goal: 'Calls a second: times grpc-js', ratio: ratio('perSecond', 'ringlane', 'grpc-js'), atLeast: 30 }],
+};
+
+export const streams: Suite = {
+  title: 'A stream of 64 KiB writes',
+  columns: { gigabytes: 'GB/s' },
+  cases: {
+    ringlane: trial('stream', { ringlane: true, milliseconds: 2 * MILLISECONDS }),
+    'Unix socket': trial('stream', { ringlane: false, milliseconds: 2 * MILLISECONDS }),
+  },
+  targets: [
+    { goal: 'A stream: times a Unix socket', ratio: ratio('gigabytes', 'ringlane', 'Unix socket'), atLeast: 1.5 },
+  ],
+};

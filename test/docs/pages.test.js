@@ -1,0 +1,53 @@
+import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { OPTION_KINDS } from '../../dist/src/base/options.js';
+import { PAGES, readPage, samplesOf } from '../support/docs.js';
+import { assert, echo } from '../support/kit.js';
+import { ROOT } from '../support/processes.js';
+import { run, test } from '../support/suite.js';
+
+/** What a sample may use without making it. */
+const GIVEN = `
+  declare const runtime: import('ringlane').Runtime;
+  declare const peer: import('ringlane').Peer;
+  declare const group: import('ringlane').Group;`;
+
+test('every code sample passes the type checker', async (t) => {
+  // Inside the package, so that its own name resolves.
+  const folder = `${ROOT}.cache/samples-${process.pid}`;
+  mkdirSync(folder, { recursive: true });
+  t.cleanup(() => rmSync(folder, { recursive: true }));
+  const samples = PAGES.flatMap((page) =>
+    samplesOf(page, '[jt]s').map((text, index) => [`${page.replace('/', '-')}.${index}.mts`, text]),
+  );
+  assert.ok(samples.length >= 8);
+  for (const [name, text] of [...samples, ['given.d.ts', GIVEN]]) writeFileSync(`${folder}/${name}`, text);
+  const compilerOptions = { strict: true, noEmit: true, module: 'nodenext', target: 'es2022', types: ['node'] };
+  writeFileSync(`${folder}/tsconfig.json`, JSON.stringify({ compilerOptions }));
+  await t.run([`${ROOT}node_modules/.bin/tsc`, '-p', folder]);
+});
+
+test('every link leads to a file, and the README lists every page', () => {
+  for (const page of PAGES) {
+    for (const [, target] of readPage(page).matchAll(/\]\((?!https?:|#)([^)#]+)/g)) {
+      assert.ok(existsSync(join(ROOT, dirname(page), target)), `${page} links to ${target}`);
+    }
+    assert.ok(page === 'README.md' || readPage('README.md').includes(`(${page})`), page);
+  }
+});
+
+test('every option, error code and counter is documented', async (t) => {
+  const stats = (await t.pair(echo)).runtime.stats();
+  for (const [page, names] of [
+    ['docs/interface.md', Object.keys(OPTION_KINDS)],
+    ['docs/guarantees.md', readPage('src/base/errors.ts').match(/ERR_\w+/g)],
+    ['docs/observability.md', [stats, stats.threads[0], stats.peers[0]].flatMap(Object.keys)],
+  ]) {
+    assert.deepEqual(
+      names.filter((name) => !readPage(page).includes(`\`${name}\``)),
+      [],
+    );
+  }
+});
+
+run();
