@@ -9,7 +9,7 @@ import type { Sample } from './trials/trial.js';
 export type Case = () => Promise<Sample>;
 type Load = Pick<Spec, 'scenario' | 'bytes'> & Partial<Spec>;
 
-export const MILLISECONDS = 400;
+export const MILLISECONDS = 600;
 
 export function pathOf(file: string): string {
   return fileURLToPath(new URL(file, import.meta.url));

@@ -10,6 +10,7 @@ export interface Spec {
   readonly scenario: 'round-trip' | 'paced' | 'flood' | 'in-flight';
   readonly bytes: number;
   readonly milliseconds: number;
+  readonly warmUp?: number;
   /** Further connections that say nothing. */
   readonly idlePeers?: number;
   /** When to start, on the `Date.now()` clock, so that several pairs run together. */

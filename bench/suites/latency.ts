@@ -1,5 +1,6 @@
 import { type Case, nodePeers, pair, ringlane, trial } from '../cases.js';
 import { ratio, type Suite } from '../suite.js';
+import { WARM_UP_MS } from '../trials/trial.js';
 
 const TRIP = { scenario: 'round-trip', bytes: 64 } as const;
 const PACED = { scenario: 'paced', bytes: 64, milliseconds: 800 } as const;
@@ -18,7 +19,7 @@ export const latency: Suite = {
     'ringlane, no assist': ringlane(TRIP, undefined, { assist: false }),
     'ringlane, TCP': ringlane(TRIP, undefined, { transport: 'tcp' }),
     ...nodePeers(TRIP),
-    'grpc-js': pair({ ...TRIP, milliseconds: 1000 }, 'grpc'),
+    'grpc-js': pair({ ...TRIP, warmUp: 3 * WARM_UP_MS }, 'grpc'),
   },
   targets: [
     { goal: 'Round trip: times faster than a Unix socket', ratio: ratio('p50', 'Unix socket', 'ringlane'), atLeast: 5 },
@@ -56,7 +57,7 @@ export const paced: Suite = {
 
 function together(contender: string, variant?: string): Case {
   return async () => {
-    const one = pair({ ...TRIP, milliseconds: 1500, startAt: Date.now() + 5000 }, contender, variant);
+    const one = pair({ ...TRIP, milliseconds: 2000, warmUp: PAIRS * WARM_UP_MS, startAt: Date.now() + 5000 }, contender, variant);
     const samples = await Promise.all(Array.from({ length: PAIRS }, one));
     return { perSecond: samples.reduce((sum, { perSecond }) => sum + perSecond, 0) };
   };

@@ -1,5 +1,6 @@
 import { MILLISECONDS, nodePeers, pair, ringlane, trial } from '../cases.js';
 import { ratio, type Suite } from '../suite.js';
+import { WARM_UP_MS } from '../trials/trial.js';
 
 const [SMALL, PAGE, LARGE] = [64, 4096, 1 << 20].map((bytes) => ({ scenario: 'flood', bytes }) as const);
 const IN_FLIGHT = { scenario: 'in-flight', bytes: 64 } as const;
@@ -92,7 +93,7 @@ export const bandwidth: Suite = {
 export const calls: Suite = {
   title: '64-byte calls, 64 in flight',
   columns: { ...RATE, perSecond: 'Calls a second' },
-  cases: { ringlane: ringlane(IN_FLIGHT, 'calls'), 'grpc-js': pair({ ...IN_FLIGHT, milliseconds: 1000 }, 'grpc') },
+  cases: { ringlane: ringlane(IN_FLIGHT, 'calls'), 'grpc-js': pair({ ...IN_FLIGHT, warmUp: 3 * WARM_UP_MS }, 'grpc') },
   targets: [{ goal: 'Calls a second: times grpc-js', ratio: ratio('perSecond', 'ringlane', 'grpc-js'), atLeast: 30 }],
 };
 

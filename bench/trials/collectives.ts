@@ -18,11 +18,15 @@ async function meanMicros(operation: () => Promise<unknown>): Promise<number> {
 const array = new Float64Array(1 << 17).fill(group.rank + 1);
 const options = { into: new Float64Array(array.length) };
 const part = Buffer.alloc(1024, group.rank);
-const sample = {
-  barrier: await meanMicros(() => group.barrier()),
-  allgather: await meanMicros(() => group.allgather(part)),
-  allreduce: await meanMicros(() => group.allreduce(array, 'sum', options)),
-};
+let sample: Record<string, number> = {};
+// All the ranks compile the same code on the same few cores, so more ranks need more passes to warm up.
+for (let pass = 0; pass <= group.size / 4 + 1; pass++) {
+  sample = {
+    barrier: await meanMicros(() => group.barrier()),
+    allgather: await meanMicros(() => group.allgather(part)),
+    allreduce: await meanMicros(() => group.allreduce(array, 'sum', options)),
+  };
+}
 const gathered = await group.allgather(part);
 if (
   options.into.some((sum) => sum !== (group.size * (group.size + 1)) / 2) ||

@@ -2,16 +2,17 @@
 import { createHistogram, performance } from 'node:perf_hooks';
 import type { Start } from '../handoff/queue.js';
 import { countSystemCalls } from './system-calls.js';
-import { parameters, percentiles, report } from './trial.js';
+import { parameters, percentiles, report, WARM_UP_MS } from './trial.js';
 
 const spec = parameters<{ queue: string; variant?: string; inFlight: number; milliseconds: number }>();
 const { start }: { start: Start } = await import(`../handoff/${spec.queue}.js`);
 const histogram = createHistogram();
-let [submitted, echoed, end, sentAt] = [0, 0, 0, 0];
+let [submitted, echoed, balance, end, sentAt] = [0, 0, 0, 0, 0];
 let onFinished: () => void;
 
 const queue = await start((number) => {
-  if (number !== echoed++) throw new Error('a descriptor came back out of order');
+  // A pool keeps no order, so the check is that all the numbers come back.
+  balance += number - echoed++;
   if (spec.inFlight === 1 || echoed % 256 === 0) {
     const now = performance.now();
     if (spec.inFlight === 1) histogram.record(Math.ceil((now - sentAt) * 1e6));
@@ -32,10 +33,11 @@ async function run(): Promise<number> {
     onFinished = resolve;
     for (let i = 0; i < spec.inFlight; i++) queue.submit(submitted++);
   });
+  if (balance !== 0) throw new Error('a descriptor came back changed');
   return echoed - before;
 }
 
-await run();
+for (const warm = performance.now() + WARM_UP_MS; performance.now() < warm; ) await run();
 const begun = performance.now();
 const perSecond = ((await run()) * 1000) / (performance.now() - begun);
 const latency = spec.inFlight === 1 ? percentiles(histogram) : {};

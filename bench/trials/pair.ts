@@ -4,7 +4,7 @@ import { createHistogram, performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Client, Contender, Respond, Spec } from '../contenders/contender.js';
 import { cpuMicros } from './cpu.js';
-import { announce, isServer, parameters, percentiles, report, type Sample, startServer } from './trial.js';
+import { announce, isServer, parameters, percentiles, report, type Sample, startServer, WARM_UP_MS } from './trial.js';
 
 const FIRST = 0xa5;
 const LAST = 0x5a;
@@ -81,8 +81,8 @@ if (isServer) {
   if (spec.startAt) await sleep(spec.startAt - Date.now());
   // The compiler needs a number of calls, not an amount of time, so a paced run warms up at full speed too.
   if (spec.scenario === 'paced') for (let i = 0; i < 20_000; i++) await client.roundTrip(data);
-  await scenario(client, data, spec.milliseconds);
-  await scenario(client, data, spec.milliseconds / 4);
+  // In parts, so that the way out of the loop is compiled too.
+  for (let i = 0; i < 4; i++) await scenario(client, data, (spec.warmUp ?? WARM_UP_MS) / 4);
 
   const cpuBefore = cpuMicros(process.pid, server.pid);
   const start = performance.now();

@@ -1,7 +1,7 @@
 // Microseconds for each of `count` things, which should not grow with `count`.
 import { performance } from 'node:perf_hooks';
 import { createRuntime, type Peer } from 'ringlane';
-import { announce, isServer, parameters, report, startServer } from './trial.js';
+import { announce, isServer, parameters, report, startServer, WARM_UP_MS } from './trial.js';
 
 const { what, count } = parameters<{ what: 'messages' | 'receives' | 'peers'; count: number }>();
 const runtime = await createRuntime({ maxShmPeers: what === 'peers' ? 0 : 64 });
@@ -26,8 +26,9 @@ if (isServer) {
 } else {
   const { address } = await startServer();
   const peer = await runtime.connect(address);
-  for (const end = performance.now() + 500; performance.now() < end; ) await onePass(address, peer);
+  for (const end = performance.now() + WARM_UP_MS; performance.now() < end; ) await onePass(address, peer);
   const start = performance.now();
-  await onePass(address, peer);
-  report({ each: ((performance.now() - start) * 1000) / count });
+  let done = 0;
+  for (; performance.now() - start < 1000; done += count) await onePass(address, peer);
+  report({ each: ((performance.now() - start) * 1000) / done });
 }

@@ -5,6 +5,9 @@ import type { RecordableHistogram } from 'node:perf_hooks';
 
 export type Sample = Record<string, number>;
 
+/** On two cores, the optimising compiler shares them with both ends, and needs about a second to finish. */
+export const WARM_UP_MS = 1500;
+
 export const isServer: boolean = process.argv[3] === 'server';
 
 export function parameters<T>(): T {
