@@ -1,4 +1,4 @@
-// What engines say to each other. docs/architecture.md describes the format.
+// What engines say to each other. docs/wire-format.md describes the format.
 #pragma once
 
 #include <cstdint>
