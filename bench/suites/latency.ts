@@ -57,7 +57,11 @@ export const paced: Suite = {
 
 function together(contender: string, variant?: string): Case {
   return async () => {
-    const one = pair({ ...TRIP, milliseconds: 2000, warmUp: PAIRS * WARM_UP_MS, startAt: Date.now() + 5000 }, contender, variant);
+    const one = pair(
+      { ...TRIP, milliseconds: 2000, warmUp: PAIRS * WARM_UP_MS, startAt: Date.now() + 5000 },
+      contender,
+      variant,
+    );
     const samples = await Promise.all(Array.from({ length: PAIRS }, one));
     return { perSecond: samples.reduce((sum, { perSecond }) => sum + perSecond, 0) };
   };

@@ -177,7 +177,9 @@ export class Callee implements Consumer, Service, Task {
   /** A call keeps its turn until its reply has left, which bounds the replies that wait for credit. */
   private finish(call: Call, data: Uint8Array, head: string): void {
     call.context.finish();
-    if (!call.wanted || this.link.senders[Channel.Replies].sendNow(data, call.id, head)) this.release(call);
+    // What a handler returns after its signal is no answer. The caller's own timer reports a deadline.
+    const unwanted = !call.wanted || call.context.aborted;
+    if (unwanted || this.link.senders[Channel.Replies].sendNow(data, call.id, head)) this.release(call);
     else this.reply(call.id, data, head, () => this.release(call));
   }
 

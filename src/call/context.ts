@@ -25,6 +25,10 @@ export class LazyContext implements Context<object> {
     readonly deadline: number | undefined,
   ) {}
 
+  get aborted(): boolean {
+    return this.#reason !== undefined;
+  }
+
   get signal(): AbortSignal {
     if (this.#controller) return this.#controller.signal;
     this.#controller = new AbortController();

@@ -79,7 +79,10 @@ testEachMode("an abort, a timeout and the caller's loss each reach the handler",
   controller.abort('enough');
   await assert.rejects(aborted, (reason) => reason === 'enough');
   assert.equal(await child.heard(), 'AbortError');
-  await rejects(peer.call('hang', '', { timeout: 300 }), 'ERR_TIMEOUT', /'hang'.*300 ms/);
+  const late = peer.call('hang', '', { timeout: 300 });
+  // The handler returns when its signal fires, before this thread's timer can run.
+  busy(400);
+  await rejects(late, 'ERR_TIMEOUT', /'hang'.*300 ms/);
   assert.deepEqual([await child.heard(), await child.heard()], ['started', 'ERR_TIMEOUT']);
   const lost = rejects(peer.call('hang'), 'ERR_CLOSED');
   await child.heard();
