@@ -7,7 +7,8 @@ import { addon } from '../ring/addon.js';
 
 /** A link takes about 7 descriptors and 3 MiB. The rest is left for the application and for links in progress. */
 const SPARE_DESCRIPTORS = 64;
-export const SPARE_SHM_BYTES = 16 << 20;
+/** UCX 1.22 itself wants 16 MiB to stay free. */
+export const SPARE_SHM_BYTES = 20 << 20;
 
 let identity: string | undefined;
 

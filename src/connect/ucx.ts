@@ -35,6 +35,8 @@ const TUNING: Record<Route, Record<string, string>> = {
   shm: {
     // Without it, asking for error reports silently swaps shared memory for TCP.
     MM_ERROR_HANDLING: 'y',
+    // When /dev/shm fills, UCX otherwise falls back to the heap, and then crashes on the missing handle.
+    MM_ALLOC: 'md',
     MM_SEG_SIZE: String(SEGMENT_BYTES),
     MM_FIFO_SIZE: '32',
     MM_FIFO_ELEM_SIZE: '256',

@@ -94,8 +94,8 @@ test('running out of descriptors gives TCP, and then a clear error', async (t) =
 });
 
 test('a small /dev/shm gives TCP once it is nearly full', async (t) => {
-  const fill = async () => {
-    const runtime = await createRuntime();
+  const fill = async ({ arg: ucx }) => {
+    const runtime = await createRuntime({ ucx });
     const { address } = await runtime.listen();
     const infos = [];
     for (const _ of range(12)) {
@@ -110,6 +110,10 @@ test('a small /dev/shm gives TCP once it is nearly full', async (t) => {
   const infos = await t.child(fill, { prefix }).result;
   assert.deepEqual([infos[0].transport, infos[11].transport], ['ucx-shm', 'tcp']);
   assert.match(infos[11].passedOver[0].reason, /\/dev\/shm has under/);
+  // As if another process had taken the room after ringlane looked.
+  const [surprised] = await t.child(fill, { prefix, arg: { MM_SEG_SIZE: '1m' } }).result;
+  assert.equal(surprised.transport, 'tcp');
+  assert.match(surprised.passedOver[0].reason, /could not create a worker/);
 });
 
 test('a peer of another user or in other namespaces gets TCP, and is told why', async (t) => {
