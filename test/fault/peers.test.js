@@ -73,7 +73,7 @@ testEachMode(`${KILLS} senders killed in mid-stream wedge no other, and leave no
 
 testEachMode('a receiver killed with full queues fails every kind of operation at once', async (t) => {
   const { peer, child, runtime } = await t.pair(stay, { here: { peerTimeout: 600_000 } });
-  child.kill('SIGSTOP');
+  await child.stop();
   const pending = [
     peer.send(runtime.alloc(64 * MiB)),
     peer.send(pattern(9 * MiB)),
@@ -134,7 +134,7 @@ testEachMode("a dead process's surviving child does not hide the death", async (
 
 testEachMode('a stopped peer is lost after peerTimeout, and costs no core meanwhile', async (t) => {
   const { peer, child } = await t.pair(stay, { here: { peerTimeout: 1500 } });
-  child.kill('SIGSTOP');
+  await child.stop();
   const sent = rejects(peer.send(pattern(64 * MiB)), 'ERR_PEER_LOST', /silent for 1500 ms \(peerTimeout\)/);
   await sleep(200);
   assert.ok((await cpuShare(600)) < 0.3);
@@ -153,7 +153,7 @@ testEachMode('neither a busy peer nor a pause of this process counts as silence'
   assert.equal(String((await peer.recv()).data), 'x');
   child.kill();
   const paused = await t.pair(echo, { there: { peerTimeout: 600 } });
-  paused.child.kill('SIGSTOP');
+  await paused.child.stop();
   await sleep(1000);
   paused.child.kill('SIGCONT');
   await sleep(200);

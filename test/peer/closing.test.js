@@ -124,7 +124,7 @@ testEachMode('destroy rejects all that is pending, and the peer finds this end l
     },
   );
   child.tell();
-  child.kill('SIGSTOP');
+  await child.stop();
   const pending = [
     peer.send(runtime.alloc(64 * MiB)),
     peer.send('x'),
@@ -205,7 +205,7 @@ testEachMode('a script whose data cannot leave ends after closeTimeout, and warn
     connect: { address: await receiver.heard(), options: { ...t.options, closeTimeout: 200 } },
   });
   assert.equal(await sender.heard(), t.transport);
-  receiver.kill('SIGSTOP');
+  await receiver.stop();
   sender.tell();
   assert.equal(await sender.exited, 0);
   assert.match(sender.stderr, /RINGLANE_DATA_LOST.*closeTimeout/);

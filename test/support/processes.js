@@ -1,6 +1,8 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
+import { until } from './kit.js';
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 export const CLI = `${ROOT}dist/src/cli/main.js`;
@@ -30,6 +32,15 @@ export class Process {
 
   kill(signal = 'SIGKILL') {
     return this.process.kill(signal);
+  }
+
+  /** SIGSTOP reaches one thread first, and the others run on for a moment. */
+  async stop() {
+    this.kill('SIGSTOP');
+    const tasks = `/proc/${this.pid}/task`;
+    await until(() =>
+      readdirSync(tasks).every((id) => /^State:\s+T/m.test(readFileSync(`${tasks}/${id}/status`, 'utf8'))),
+    );
   }
 
   /** Resolves to its output, if it exits with 0. */
