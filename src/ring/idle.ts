@@ -2,6 +2,10 @@
 const NEAR_MISS = 3;
 /** After this long, a polling thread lets others run between looks, in case it is waiting for one of them. */
 const YIELD_AFTER_MS = 0.003;
+/** What a yield to another thread costs this one. The rest of the time away was not spent polling. */
+const YIELD_COST_MS = 0.005;
+/** Away for longer, it has yielded to a thread that computes. Only a sleeper gets the core back from that in time. */
+const LONGEST_YIELD_MS = 1;
 
 export const enum Idle {
   Poll = 0,
@@ -13,13 +17,16 @@ export const enum Idle {
 export class IdlePolicy {
   private budget = 0.5;
   private idleSince = Number.NaN;
+  private yieldedAt = Number.NaN;
+  /** Whether another thread took the core at the latest yield. */
+  private crowded = false;
 
   constructor(private readonly limitMs: number) {
     this.budget = limitMs;
   }
 
   worked(now: number): void {
-    const waited = now - this.idleSince;
+    const waited = this.waited(now);
     this.idleSince = Number.NaN;
     if (waited <= NEAR_MISS * this.limitMs) this.budget = this.limitMs;
     else if (waited > 0) this.budget = this.budget < this.limitMs / 8 ? 0 : this.budget / 2;
@@ -28,7 +35,20 @@ export class IdlePolicy {
   /** What to do after a look that found nothing. */
   idle(now: number): number {
     if (Number.isNaN(this.idleSince)) this.idleSince = now;
-    const waited = now - this.idleSince;
-    return waited >= this.budget ? Idle.Sleep : waited < YIELD_AFTER_MS ? Idle.Poll : Idle.Yield;
+    const waited = this.waited(now);
+    if (waited >= this.budget) return Idle.Sleep;
+    if (waited < YIELD_AFTER_MS && !this.crowded) return Idle.Poll;
+    this.yieldedAt = now;
+    return Idle.Yield;
+  }
+
+  private waited(now: number): number {
+    const away = now - this.yieldedAt;
+    if (away >= 0) {
+      this.yieldedAt = Number.NaN;
+      this.crowded = away > YIELD_COST_MS && away < LONGEST_YIELD_MS;
+      if (this.crowded) this.idleSince += away - YIELD_COST_MS;
+    }
+    return now - this.idleSince;
   }
 }

@@ -99,10 +99,21 @@ test("the addon's numbers are those of the layout", () => {
 test('a thread polls, then yields, then sleeps; with a limit of 0 it never polls', () => {
   const policy = new IdlePolicy(0.05);
   assert.deepEqual(
-    [10, 10.01, 10.06].map((now) => policy.idle(now)),
-    [Idle.Poll, Idle.Yield, Idle.Sleep],
+    Array.from({ length: 14 }, (_, look) => policy.idle(10 + look * 0.004)),
+    [Idle.Poll, ...Array(12).fill(Idle.Yield), Idle.Sleep],
   );
   assert.equal(new IdlePolicy(0).idle(10), Idle.Sleep);
+});
+
+test('time that other threads take is not polling, unless one of them keeps the core', () => {
+  const looks = (gap) => {
+    const policy = new IdlePolicy(0.05);
+    policy.idle(10);
+    let count = 0;
+    for (let now = 10.004; policy.idle(now) !== Idle.Sleep; now += gap) count++;
+    return count;
+  };
+  assert.deepEqual([looks(0.2), looks(3)], [10, 1]);
 });
 
 test('polling shrinks to nothing while it does not pay, and comes back when it would', () => {
