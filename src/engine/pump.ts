@@ -19,6 +19,9 @@ export interface Pumped {
 
 /** How long a loop of operations that complete at once may run before it lets the event loop turn. */
 const BREATH_MS = 1;
+/** Reading the clock is a fifth of such an operation, so while they come within FAST_MS, only one in a stride does. */
+const LONGEST_STRIDE = 16;
+const FAST_MS = 0.002;
 
 const RESOLVED: Promise<void> = Promise.resolve();
 const hot: Pumped[] = [];
@@ -26,6 +29,9 @@ let scheduled = false;
 let sliceStart = Number.NaN;
 let breathStart = Number.NaN;
 let breath: Promise<void> | undefined;
+let lastLook = 0;
+let stride = 1;
+let untilLook = 1;
 
 function afterMicrotasks(): void {
   process.nextTick(turn);
@@ -74,23 +80,28 @@ export function heat(engine: Pumped, fromLoop: boolean): void {
 }
 
 /** Whether user code has been running for too long without the event loop. */
-export function outOfBreath(): boolean {
-  const now = performance.now();
+export function outOfBreath(now: number = performance.now()): boolean {
   if (Number.isNaN(breathStart)) breathStart = now;
   return now - breathStart > BREATH_MS;
 }
 
+function breatheIfDue(): void {
+  const now = performance.now();
+  untilLook = stride = now - lastLook < stride * FAST_MS ? Math.min(2 * stride, LONGEST_STRIDE) : 1;
+  lastLook = now;
+  if (breath !== undefined || !outOfBreath(now)) return;
+  breath = new Promise((resolve) => {
+    setImmediate(() => {
+      breath = undefined;
+      breathStart = Number.NaN;
+      resolve();
+    });
+  });
+}
+
 /** The promise for an operation that is already done. Now and then it waits for the event loop to turn. */
 export function done(): Promise<void> {
-  if (breath === undefined && outOfBreath()) {
-    breath = new Promise((resolve) => {
-      setImmediate(() => {
-        breath = undefined;
-        breathStart = Number.NaN;
-        resolve();
-      });
-    });
-  }
+  if (--untilLook === 0) breatheIfDue();
   return breath ?? RESOLVED;
 }
 

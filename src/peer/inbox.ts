@@ -1,12 +1,12 @@
 import { EMPTY } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
-import { outOfBreath } from '../engine/pump.js';
+import { doneWith, outOfBreath } from '../engine/pump.js';
 import type { Task } from '../engine/tasks.js';
 import { Channel, MESSAGE_OVERHEAD } from '../link/frames.js';
 import type { Link, Service } from '../link/link.js';
 import type { Consumer, Receiver } from '../link/receiver.js';
 import type { Letter } from '../match/backlog.js';
-import { Mailbox, type Reader } from '../match/mailbox.js';
+import { Mailbox, type Reader, type Shape } from '../match/mailbox.js';
 import { ANY } from '../match/queues.js';
 import { Blockage } from './blockage.js';
 
@@ -27,6 +27,8 @@ export class Inbox implements Consumer, Service, Task {
   private readonly tags: number[] = [];
   private routed = 0;
   private arrived = 0;
+  /** Those below this have already stayed for a turn. */
+  private lingered = 0;
   /** The oldest message in the backlog that a handler may want. */
   private cursor: Letter | undefined;
   private direct: Reader | undefined;
@@ -62,6 +64,15 @@ export class Inbox implements Consumer, Service, Task {
       if (active) this.setHandler(tag, undefined);
       active = false;
     };
+  }
+
+  /** Takes the oldest message, if it has not been routed and nobody else can want it. This skips the backlog. */
+  takeUnrouted<T>(shape: Shape<T>): Promise<T> | undefined {
+    if (this.routed === this.arrived || !this.unclaimed) return undefined;
+    const tag = this.tags[this.routed];
+    const data = this.takeFresh();
+    this.receiver.window.free(data.length + MESSAGE_OVERHEAD);
+    return doneWith(shape(data, tag, ANY));
   }
 
   /** Call when a receive has begun to wait. */
@@ -114,8 +125,16 @@ export class Inbox implements Consumer, Service, Task {
         this.defer();
         break;
       }
-      if (this.cursor) this.sweep(this.cursor);
-      else this.route(this.tags[this.routed], this.takeFresh());
+      if (this.cursor) {
+        this.sweep(this.cursor);
+      } else if (this.unclaimed && this.routed >= this.lingered) {
+        // A loop that reads one message at a time will have come back for these by the next turn.
+        this.lingered = this.arrived;
+        this.defer();
+        break;
+      } else {
+        this.route(this.tags[this.routed], this.takeFresh());
+      }
     }
     if (this.routed * 2 > this.arrived) this.shiftFresh();
   }
@@ -124,6 +143,10 @@ export class Inbox implements Consumer, Service, Task {
     this.routeQuietly();
     this.mailbox.close(error);
     this.link.engine.hold(-this.handlers.size);
+  }
+
+  private get unclaimed(): boolean {
+    return this.handlers.size === 0 && this.mailbox.waiting === 0 && this.mailbox.backlog.size === 0;
   }
 
   private route(tag: number, data: Buffer): void {
@@ -180,7 +203,7 @@ export class Inbox implements Consumer, Service, Task {
   private takeFresh(): Buffer {
     const data = this.fresh[this.routed];
     this.fresh[this.routed] = EMPTY;
-    if (++this.routed === this.arrived) this.routed = this.arrived = 0;
+    if (++this.routed === this.arrived) this.routed = this.arrived = this.lingered = 0;
     return data;
   }
 
@@ -189,6 +212,7 @@ export class Inbox implements Consumer, Service, Task {
     this.fresh.splice(0, this.routed);
     this.tags.splice(0, this.routed);
     this.arrived -= this.routed;
+    this.lingered -= this.routed;
     this.routed = 0;
   }
 

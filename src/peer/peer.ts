@@ -134,6 +134,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     try {
       const { tag, into, signal } = checkOptions(options, RECV_KEYS);
       checkSignal(signal);
+      const unrouted = tag === undefined && into === undefined && this.#inbox.takeUnrouted(asMessage);
+      if (unrouted) return unrouted;
       const target = into === undefined ? undefined : viewBytes('into', into);
       const promise = this.#inbox.mailbox.receive(
         ANY,
@@ -169,7 +171,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Yields messages until a clean close, and throws if the peer is lost. Leaving the loop closes nothing. */
   [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
-    return iterate(this.#link, this.#inbox.mailbox);
+    return iterate(this.#link, this.#inbox);
   }
 
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */

@@ -3,7 +3,7 @@ import { RinglaneError } from '../base/errors.js';
 import { doneWith } from '../engine/pump.js';
 import { Channel } from '../link/frames.js';
 import type { Link } from '../link/link.js';
-import { type Mailbox, Reader } from '../match/mailbox.js';
+import { Reader } from '../match/mailbox.js';
 import type { Inbox } from './inbox.js';
 
 /** A received message. The receiver owns `data` for good. */
@@ -51,10 +51,13 @@ export function receiveSync(link: Link, inbox: Inbox, key: number, into: Buffer 
   throw failure;
 }
 
-export function iterate(link: Link, mailbox: Mailbox): AsyncIterableIterator<Message> {
+export function iterate(link: Link, inbox: Inbox): AsyncIterableIterator<Message> {
+  const { mailbox } = inbox;
   let readers: Reader[] = [];
   return {
     next(): Promise<Iteration> {
+      const unrouted = inbox.takeUnrouted(asIteration);
+      if (unrouted) return unrouted;
       const letter = mailbox.backlog.oldest(0);
       if (letter) {
         mailbox.backlog.remove(letter);
