@@ -101,10 +101,7 @@ class Perf {
   private launchRanks(): Promise<number> {
     this.report.startCollectives(this.ranks);
     const args = [MAIN, 'perf', '--join', '--rows', `--duration=${this.duration}`, ...this.tuning];
-    return launch(this.ranks, args, (rank, line, stream) => {
-      if (stream === 'stdout') this.report.addCollective(JSON.parse(line));
-      else process.stderr.write(`[${rank}] ${line}\n`, 'latin1');
-    });
+    return launch(this.ranks, args, (line) => this.report.addCollective(JSON.parse(line.slice('[0] '.length))));
   }
 
   private read<T>(flag: string, kind: Kind<T>): T | undefined {

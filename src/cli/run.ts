@@ -23,8 +23,6 @@ The first rank to fail stops the rest and sets the exit code. Node's own flags g
     if (typeof ranks !== 'string') throw new UsageError('-n is needed, to say how many ranks to start');
     const size = readText('-n', integer(1, 4096), ranks);
     if (split === args.length) throw new UsageError('a script is needed');
-    return launch(size, args.slice(split), (rank, line, stream) =>
-      process[stream].write(`[${rank}] ${line}\n`, 'latin1'),
-    );
+    return launch(size, args.slice(split));
   },
 };
