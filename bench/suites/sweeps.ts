@@ -28,7 +28,7 @@ export const scale: Suite = {
   title: 'Ten times the load',
   columns: { each: 'µs for each' },
   cases: Object.fromEntries(
-    Object.entries(COUNTS).flatMap(([what, few]) =>
+    Object.entries({ ...COUNTS, 'bare promises': COUNTS.messages }).flatMap(([what, few]) =>
       [few, 10 * few].map((count) => [`${count} ${what}`, trial('scale', { what, count })]),
     ),
   ),

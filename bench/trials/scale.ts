@@ -3,7 +3,7 @@ import { performance } from 'node:perf_hooks';
 import { createRuntime, type Peer } from 'ringlane';
 import { announce, isServer, parameters, report, startServer, WARM_UP_MS } from './trial.js';
 
-const { what, count } = parameters<{ what: 'messages' | 'receives' | 'peers'; count: number }>();
+const { what, count } = parameters<{ what: 'messages' | 'receives' | 'peers' | 'bare promises'; count: number }>();
 const runtime = await createRuntime({ maxShmPeers: what === 'peers' ? 0 : 64 });
 const indexes = Array.from({ length: count }, (_, index) => index);
 
@@ -13,6 +13,13 @@ async function onePass(address: string, peer: Peer): Promise<unknown> {
     for (const _ of indexes) peers.push(await runtime.connect(address));
     await Promise.all(peers.map((each) => each.send('x').then(() => each.recv())));
     return Promise.all(peers.map((each) => each.close()));
+  }
+  if (what === 'bare promises') {
+    // The control: what V8 charges for keeping this many results and their promises alive, with no ringlane.
+    const resolvers: ((message: Buffer) => void)[] = [];
+    const all = Promise.all(indexes.map(() => new Promise((resolve) => resolvers.push(resolve))));
+    for (const resolve of resolvers) resolve(Buffer.from('x'));
+    return all;
   }
   // Receives are posted in the opposite order to the messages, which is the worst for a matcher that scans.
   const receives = indexes.map((index) => peer.recv(what === 'receives' ? { tag: count - 1 - index } : undefined));

@@ -32,6 +32,8 @@ export async function* measureCollectives(group: Group, milliseconds: number): A
     tree: await meanMicros(group, () => operation('tree'), milliseconds),
     ring: bytes === 0 ? null : await meanMicros(group, () => operation('ring'), milliseconds),
   });
+  // Not reported: V8 is still compiling.
+  await meanMicros(group, () => group.barrier(), 5 * milliseconds);
   yield await row('barrier', 0, () => group.barrier());
   for (const bytes of [1 << 10, 1 << 20]) {
     const data = Buffer.alloc(bytes, group.rank);

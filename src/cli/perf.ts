@@ -65,6 +65,8 @@ class Perf {
     try {
       const peer = await runtime.connect(echo.address);
       this.report.startMessages(peer.info());
+      // V8 takes about a second to compile the hot paths, which would all be charged to the first row.
+      await measureMessages(runtime, peer, Math.min(64, ...this.sizes), 2 * this.duration);
       for (const bytes of this.sizes)
         this.report.addMessages(await measureMessages(runtime, peer, bytes, this.duration));
       await peer.close();
