@@ -6,6 +6,7 @@
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <cstring>
@@ -69,6 +70,14 @@ void PinThread(const Napi::CallbackInfo& call) {
   Checked(sched_setaffinity(0, sizeof cpus, &cpus), "sched_setaffinity");
 }
 
+// Only advice, for the whole pages of a view: a kernel that has none loses nothing but speed.
+void AdviseHugePages(const Napi::CallbackInfo& call) {
+  Napi::Uint8Array view = call[0].As<Napi::Uint8Array>();
+  const uintptr_t page = getpagesize(), data = reinterpret_cast<uintptr_t>(view.Data());
+  const uintptr_t start = (data + page - 1) & -page, end = (data + view.ElementLength()) & -page;
+  if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
+}
+
 template <typename Compute>
 Napi::Function NumberFunction(Napi::Env env, Compute compute) {
   return Napi::Function::New(env, [compute](const Napi::CallbackInfo& call) {
@@ -90,6 +99,7 @@ void ExportSystem(Napi::Env env, Napi::Object exports) {
     Checked(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
     return limit.rlim_cur;
   });
+  exports["adviseHugePages"] = Napi::Function::New(env, AdviseHugePages);
   exports["pinThread"] = Napi::Function::New(env, PinThread);
   exports["yieldCpu"] = Napi::Function::New(env, [](const Napi::CallbackInfo&) { sched_yield(); });
 }

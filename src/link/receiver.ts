@@ -1,5 +1,6 @@
 import { Buffer } from 'node:buffer';
 import { clone, copy, slice } from '../base/bytes.js';
+import { addon } from '../ring/addon.js';
 import { Frame, INLINE_BYTES, MESSAGE_OVERHEAD, Violation } from './frames.js';
 import { Window } from './window.js';
 import type { Wire } from './wire.js';
@@ -26,6 +27,15 @@ const NOBODY: Consumer = {
     throw new Violation('used a channel that this link does not have');
   },
 };
+
+/** From this size, malloc maps new pages for each buffer, and their faults cost more than the copy. */
+const OWN_MAPPING_BYTES = 32 << 20;
+
+function freshBuffer(size: number): Buffer {
+  const bytes = Buffer.allocUnsafeSlow(size);
+  if (size >= OWN_MAPPING_BYTES) addon().adviseHugePages(bytes);
+  return bytes;
+}
 
 /** The receiving side of one channel: its window, and the large message that is under way. */
 export class Receiver {
@@ -61,7 +71,7 @@ export class Receiver {
     if (!Number.isInteger(size) || size <= INLINE_BYTES) throw new Violation(`announced a message of ${size} bytes`);
     const cost = this.admit(size);
     const place = this.consumer.place?.(size, tag, this.head);
-    this.transfer = { data: place ? slice(place, 0, size) : Buffer.allocUnsafeSlow(size), tag, cost };
+    this.transfer = { data: place ? slice(place, 0, size) : freshBuffer(size), tag, cost };
     this.wire.target(this.channel, this.transfers, this.transfer.data);
   }
 

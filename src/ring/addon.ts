@@ -45,6 +45,7 @@ export interface Addon {
   /** The owner of a connection's other end, or -1 if that is not on this host. */
   peerUid(fd: number): number;
   descriptorLimit(): number;
+  adviseHugePages(bytes: Uint8Array): void;
   pinThread(cpu: number): void;
   yieldCpu(): void;
   reduce(type: number, operation: number, out: Uint8Array, left: Uint8Array, right: Uint8Array): void;
