@@ -9,9 +9,9 @@ export interface Bar extends Spread {
 
 const [WIDTH, LEFT, RIGHT, TOP, ROW] = [760, 340, 70, 40, 24];
 
-/** The scale is logarithmic, and a line across each bar's end shows the spread of the rounds. */
+/** The scale is logarithmic, and a line across each bar's end shows the spread of the rounds. Ratios start at 1. */
 export function barChart(title: string, bars: readonly Bar[], unit: string = ''): string {
-  const low = Math.floor(Math.log10(Math.min(...bars.map(({ least }) => least)) * 0.99));
+  const low = Math.floor(Math.log10(Math.min(unit === '×' ? 1 : Infinity, ...bars.map(({ least }) => least)) * 0.99));
   const high = Math.log10(Math.max(...bars.map(({ most }) => most)));
   const x = (value: number): number =>
     Math.round(LEFT + ((Math.log10(value) - low) / (high - low)) * (WIDTH - LEFT - RIGHT));
@@ -23,11 +23,12 @@ export function barChart(title: string, bars: readonly Bar[], unit: string = '')
   );
   const rows = bars.map(({ label, median, least, most, ours }, index) => {
     const y = TOP + ROW * index;
+    const [from, to] = [unit === '×' ? x(1) : LEFT, x(median)].sort((a, b) => a - b);
     return (
       `<text x="${LEFT - 8}" y="${y + 13}" text-anchor="end">${label}</text>` +
-      `<rect x="${LEFT}" y="${y}" width="${x(median) - LEFT}" height="17" fill="${ours ? '#2b7bba' : '#b5b5b5'}"/>` +
+      `<rect x="${from}" y="${y}" width="${to - from}" height="17" fill="${ours ? '#2b7bba' : '#b5b5b5'}"/>` +
       `<path d="M${x(least)} ${y + 8.5}H${x(most)}" stroke="#222"/>` +
-      `<text x="${x(most) + 6}" y="${y + 13}">${format(median)}${unit}</text>`
+      `<text x="${Math.max(x(most), to) + 6}" y="${y + 13}">${format(median)}${unit}</text>`
     );
   });
   return [
