@@ -16,10 +16,12 @@ export const BufferView = (Buffer as unknown as Record<symbol, unknown>)[Symbol.
 
 /** Below this, the call into C++ that `fill` makes costs more than its faster copy saves. */
 const FILL_BYTES = 512;
+/** V8 does not fold `buffer.set` to a constant. */
+const { set } = Uint8Array.prototype;
 
 /** `set` copies shared memory a word at a time, or a byte at a time if misaligned. `fill` is memcpy. */
 export function copy(target: Buffer, at: number, source: Uint8Array): void {
-  if (source.length < FILL_BYTES) target.set(source, at);
+  if (source.length < FILL_BYTES) set.call(target, source, at);
   else target.fill(source, at, at + source.length);
 }
 
@@ -57,7 +59,10 @@ export function viewBytes(name: string, view: unknown): Buffer {
 }
 
 export function toBytes(data: unknown, name: string = 'data'): Uint8Array {
-  if (data instanceof Uint8Array && data.length > 0) return data;
+  return data instanceof Uint8Array && data.length > 0 ? data : convert(data, name);
+}
+
+function convert(data: unknown, name: string): Uint8Array {
   if (typeof data === 'string') return Buffer.from(data);
   if (ArrayBuffer.isView(data)) return viewBytes(name, data);
   if (types.isAnyArrayBuffer(data)) return viewOf(name, data, 0, data.byteLength);

@@ -59,29 +59,16 @@ export class Handoff {
   /** Starts a record, and returns the offset of its payload. The engine always drains, so a wait is short. */
   append(kind: number, link: number, length: number): number {
     const at = this.writer.append(kind, link, length);
-    if (at >= 0) return at;
-    this.counts.ringStalls++;
-    for (;;) {
-      this.push();
-      const retried = this.writer.append(kind, link, length);
-      if (retried >= 0) return retried;
-    }
+    return at >= 0 ? at : this.appendWhenRoom(kind, link, length);
   }
 
   /** Publishes what was appended, and makes sure that some thread will take it. `bytes` is 0 if it can wait. */
   commit(bytes: number): void {
     this.writer.publish();
-    if (!this.assist) {
-      this.wake(ProgressState.Polling);
-    } else if (this.eager && bytes > 0) {
-      this.eager = false;
-      this.step(StepFlag.SendOnly);
-    } else {
-      this.unstepped += bytes;
-      if (this.unstepped >= BATCH_BYTES) this.step(0);
-      // In case the application now computes for a long time.
-      else this.wake(bytes > 0 ? ProgressState.Parked : ProgressState.Polling);
-    }
+    if (this.assist) this.unstepped += bytes;
+    if (this.assist && bytes > 0 && (this.eager || this.unstepped >= BATCH_BYTES)) this.stepForSend();
+    // With assist, this is in case the application now computes for a long time.
+    else this.wake(this.assist && bytes > 0 ? ProgressState.Parked : ProgressState.Polling);
   }
 
   /** Makes the next send leave at once. */
@@ -137,6 +124,21 @@ export class Handoff {
     if (outcome !== 'timed-out') this.counts.applicationWakeups++;
     else if (state === ApplicationState.Blocked && limit === LONGEST_WAIT_MS && this.reader.refresh())
       this.counts.rescues++;
+  }
+
+  private stepForSend(): void {
+    const flags = this.eager ? StepFlag.SendOnly : 0;
+    this.eager = false;
+    this.step(flags);
+  }
+
+  private appendWhenRoom(kind: number, link: number, length: number): number {
+    this.counts.ringStalls++;
+    for (;;) {
+      this.push();
+      const at = this.writer.append(kind, link, length);
+      if (at >= 0) return at;
+    }
   }
 
   /** One attempt to get the submission ring drained. */

@@ -93,12 +93,7 @@ export class Link implements Port, FrameSink {
   }
 
   checkSize(size: number): void {
-    if (size <= this.info.maxMessageSize) return;
-    const end = this.settings.maxMessageSize === this.info.maxMessageSize ? 'this end' : 'the peer';
-    throw new RinglaneError(
-      'ERR_MESSAGE_TOO_LARGE',
-      `the message has ${size} bytes, and maxMessageSize at ${end} is ${this.info.maxMessageSize}; raise it, or use a stream`,
-    );
+    if (size > this.info.maxMessageSize) throw this.tooLarge(size);
   }
 
   flush(): Promise<void> {
@@ -284,6 +279,14 @@ export class Link implements Port, FrameSink {
     const first = !this.refusal;
     this.refusal = error;
     if (first) for (const service of this.services) service.onRefusing?.();
+  }
+
+  private tooLarge(size: number): RinglaneError {
+    const end = this.settings.maxMessageSize === this.info.maxMessageSize ? 'this end' : 'the peer';
+    return new RinglaneError(
+      'ERR_MESSAGE_TOO_LARGE',
+      `the message has ${size} bytes, and maxMessageSize at ${end} is ${this.info.maxMessageSize}; raise it, or use a stream`,
+    );
   }
 
   private peerClosed(): RinglaneError {

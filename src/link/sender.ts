@@ -206,7 +206,10 @@ export class Sender {
   private begin(size: number, head: string): void {
     this.credit -= size + head.length + MESSAGE_OVERHEAD;
     this.bytes += size;
-    if (head === this.head) return;
+    if (head !== this.head) this.changeHead(head);
+  }
+
+  private changeHead(head: string): void {
     this.head = head;
     this.wire.frame(frameType(Frame.Head, this.channel), 0, Buffer.from(head));
   }

@@ -146,7 +146,7 @@ export class Inbox implements Consumer, Service, Task {
   }
 
   private get unclaimed(): boolean {
-    return this.handlers.size === 0 && this.mailbox.waiting === 0 && this.mailbox.backlog.size === 0;
+    return !this.untagged && this.handlers.size === 0 && this.mailbox.waiting === 0 && this.mailbox.backlog.size === 0;
   }
 
   private route(tag: number, data: Buffer): void {

@@ -29,18 +29,8 @@ export class Outbox implements Service {
   }
 
   trySend(data: Uint8Array, tag: number): boolean {
-    const { link, sender } = this;
-    link.checkSize(data.length);
-    if (link.refusal) return false;
-    if (sender.sendNow(data, tag, '')) return true;
-    // Credit may be waiting in the ring, and a loop of trySend gives nothing else the chance to look.
-    link.engine.catchUp();
-    if (link.refusal || !sender.ready) {
-      sender.stalls++;
-      return false;
-    }
-    if (!sender.sendNow(data, tag, '')) sender.sendCopy(data, tag);
-    return true;
+    this.link.checkSize(data.length);
+    return !this.link.refusal && (this.sender.sendNow(data, tag, '') || this.tryAgain(data, tag));
   }
 
   sendSync(data: Uint8Array, tag: number, timeout: number): void {
@@ -65,6 +55,18 @@ export class Outbox implements Service {
 
   onRefusing(): void {
     this.drains.rejectAll(this.link.refusal);
+  }
+
+  private tryAgain(data: Uint8Array, tag: number): boolean {
+    const { link, sender } = this;
+    // Credit may be waiting in the ring, and a loop of trySend gives nothing else the chance to look.
+    link.engine.catchUp();
+    if (link.refusal || !sender.ready) {
+      sender.stalls++;
+      return false;
+    }
+    if (!sender.sendNow(data, tag, '')) sender.sendCopy(data, tag);
+    return true;
   }
 
   private admit(data: Uint8Array): void {

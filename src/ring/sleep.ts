@@ -37,11 +37,15 @@ export interface Doorbell {
 /** Wakes the progress thread if it has announced `from` or a deeper sleep. Returns whether it had. */
 export function wakeProgress(control: Int32Array, bell: Doorbell, from: number): boolean {
   if (Atomics.load(control, Word.ProgressState) < from) return false;
+  rouseProgress(control, bell);
+  return true;
+}
+
+function rouseProgress(control: Int32Array, bell: Doorbell): void {
   // Taking the announcement away makes this the only wake-up, and stops a wait that has not begun.
   const state = Atomics.exchange(control, Word.ProgressState, ProgressState.Running);
   if (state === ProgressState.Polling) bell.ringOther();
   else Atomics.notify(control, Word.ProgressState);
-  return true;
 }
 
 /** Call after publishing completions. */
