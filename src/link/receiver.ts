@@ -1,7 +1,6 @@
-import { Buffer } from 'node:buffer';
 import { clone, copy, slice } from '../base/bytes.js';
-import { addon } from '../ring/addon.js';
 import { Frame, INLINE_BYTES, MESSAGE_OVERHEAD, Violation } from './frames.js';
+import { freshBuffer } from './fresh.js';
 import { Window } from './window.js';
 import type { Wire } from './wire.js';
 
@@ -27,15 +26,6 @@ const NOBODY: Consumer = {
     throw new Violation('used a channel that this link does not have');
   },
 };
-
-/** From this size, malloc maps new pages for each buffer, and their faults cost more than the copy. */
-const OWN_MAPPING_BYTES = 32 << 20;
-
-function freshBuffer(size: number): Buffer {
-  const bytes = Buffer.allocUnsafeSlow(size);
-  if (size >= OWN_MAPPING_BYTES) addon().adviseHugePages(bytes);
-  return bytes;
-}
 
 /** The receiving side of one channel: its window, and the large message that is under way. */
 export class Receiver {
