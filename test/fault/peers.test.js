@@ -40,7 +40,7 @@ async function checkUntilLost(peer, seen = { count: 0 }) {
 }
 
 /** UCX unlinks its segments as it makes them, so a kill at that very moment is the only way to leave one. */
-const shmFiles = () => readdirSync('/dev/shm').length;
+const shmFiles = () => readdirSync('/dev/shm');
 
 const KILLS = SOAK ? 200 : 5;
 testEachMode(`${KILLS} senders killed in mid-stream wedge no other, and leave nothing behind`, async (t) => {
@@ -62,7 +62,9 @@ testEachMode(`${KILLS} senders killed in mid-stream wedge no other, and leave no
   const [before, files] = [await footprint(), shmFiles()];
   for (const _ of range(KILLS)) await killOne();
   const after = await footprint();
-  assert.deepEqual([after.descriptors, after.shmMappings, shmFiles()], [before.descriptors, before.shmMappings, files]);
+  assert.deepEqual([after.descriptors, after.shmMappings], [before.descriptors, before.shmMappings]);
+  // Another program's segment may show for a moment, but a leaked one stays.
+  await until(() => shmFiles().every((name) => files.includes(name)));
   assert.ok(
     after.live - before.live < 6 * MiB && (SANITIZED || after.rss - before.rss < 80 * MiB),
     JSON.stringify([before, after]),
