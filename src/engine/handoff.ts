@@ -65,10 +65,14 @@ export class Handoff {
   /** Publishes what was appended, and makes sure that some thread will take it. `bytes` is 0 if it can wait. */
   commit(bytes: number): void {
     this.writer.publish();
-    if (this.assist) this.unstepped += bytes;
-    if (this.assist && bytes > 0 && (this.eager || this.unstepped >= BATCH_BYTES)) this.stepForSend();
-    // With assist, this is in case the application now computes for a long time.
-    else this.wake(this.assist && bytes > 0 ? ProgressState.Parked : ProgressState.Polling);
+    if (!this.assist || bytes === 0) {
+      this.wake(ProgressState.Polling);
+      return;
+    }
+    this.unstepped += bytes;
+    if (this.eager || this.unstepped >= BATCH_BYTES) this.stepForSend();
+    // In case the application now computes for a long time.
+    else this.wake(ProgressState.Parked);
   }
 
   /** Makes the next send leave at once. */

@@ -71,7 +71,7 @@ export class Inbox implements Consumer, Service, Task {
     if (this.routed === this.arrived || !this.unclaimed) return undefined;
     const tag = this.tags[this.routed];
     const data = this.takeFresh();
-    this.receiver.window.free(data.length + MESSAGE_OVERHEAD);
+    this.markRead(data);
     return doneWith(shape(data, tag, ANY));
   }
 
@@ -153,7 +153,7 @@ export class Inbox implements Consumer, Service, Task {
     if (this.offer(data, tag)) return;
     const handler = this.handlerFor(tag);
     if (handler) {
-      this.receiver.window.free(data.length + MESSAGE_OVERHEAD);
+      this.markRead(data);
       handler(data, tag);
     } else {
       this.store(data, tag);
@@ -175,8 +175,12 @@ export class Inbox implements Consumer, Service, Task {
 
   private offer(data: Buffer, tag: number): boolean {
     const taken = this.mailbox.waiting > 0 && this.mailbox.offer(data, ANY, tag);
-    if (taken) this.receiver.window.free(data.length + MESSAGE_OVERHEAD);
+    if (taken) this.markRead(data);
     return taken;
+  }
+
+  private markRead(data: Buffer): void {
+    this.receiver.window.free(data.length + MESSAGE_OVERHEAD);
   }
 
   private store(data: Buffer, tag: number): void {
