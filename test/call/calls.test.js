@@ -12,7 +12,6 @@ import {
   range,
   rejects,
   sleep,
-  until,
 } from '../support/kit.js';
 import { run, test, testEachMode } from '../support/suite.js';
 
@@ -171,8 +170,7 @@ test('diagnostics channels carry peer, call and handler events', async (t) => {
   const { peer, runtime } = await serve(t);
   runtime.handle('reverse', () => Promise.reject({ code: 'E_NO' }));
   await rejects(peer.call('back'), 'ERR_REMOTE');
-  await peer.close();
-  await until(() => events.length === 6);
+  await Promise.all([peer.close(), peer.closed]);
   assert.deepEqual(events, [
     ['peer:open', 'ucx-shm', undefined],
     ['call:start', 'back', undefined],

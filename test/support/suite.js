@@ -1,6 +1,7 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import { test as uvu } from 'uvu';
 import { assert, createRuntime } from './kit.js';
 import { Child, Process } from './processes.js';
@@ -89,6 +90,8 @@ class Context {
     if (error instanceof Error)
       error.message += this.#reports.map((report) => (report() ? `\n${report()}` : '')).join('');
     for (const action of this.#cleanups.reverse()) await action();
+    // A destroyed runtime announces the end of its peers a moment later, which must not be in the next test.
+    await setImmediate();
   }
 }
 
