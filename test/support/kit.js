@@ -37,9 +37,14 @@ export async function isPending(promise, milliseconds = 50) {
   return Promise.race([promise.then(settled, settled), sleep(milliseconds, true)]);
 }
 
-/** The test's deadline bounds it. */
+/** The conditions that `until` is waiting for. */
+export const awaited = new Set();
+
+/** The test's deadline bounds it, and names the condition. */
 export async function until(condition) {
+  awaited.add(condition);
   while (!(await condition())) await sleep(5);
+  awaited.delete(condition);
 }
 
 export function busy(milliseconds) {

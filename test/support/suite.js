@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { test as uvu } from 'uvu';
-import { assert, createRuntime } from './kit.js';
+import { assert, awaited, createRuntime } from './kit.js';
 import { Child, Process } from './processes.js';
 
 export const SOAK = Boolean(process.env.SOAK);
@@ -99,9 +99,11 @@ function register(name, body, mode, deadline) {
   if (!name.includes(process.env.TEST_NAME ?? '')) return;
   uvu(name, async () => {
     const context = new Context(mode);
+    awaited.clear();
     let timer;
     const late = new Promise((_, reject) => {
-      timer = setTimeout(() => reject(new Error(`it took over ${deadline} ms`)), deadline);
+      const problem = () => [`it took over ${deadline} ms`, ...awaited].join(', waiting until ');
+      timer = setTimeout(() => reject(new Error(problem())), deadline);
     });
     try {
       await Promise.race([body(context), late]);
