@@ -12,20 +12,20 @@ const GOODBYE_MS = 250;
 const open = new Map<Network, () => boolean>();
 let ranOutOfWork = false;
 
-function drain(link: Link, closeTimeout: number): void {
+async function drain(link: Link, closeTimeout: number): Promise<void> {
   const late = new RinglaneError('ERR_TIMEOUT', `it took no more data within ${closeTimeout} ms (closeTimeout)`);
   const timer = setTimeout(() => link.destroy(late), closeTimeout);
-  link.flush().then(
-    () => clearTimeout(timer),
-    (error: unknown) => {
-      clearTimeout(timer);
-      if (!link.failure && link.flushes.unconfirmed === 0) return;
-      warn(
-        'RINGLANE_DATA_LOST',
-        `data sent to ${link.info.remoteAddress} may have been lost at exit: ${messageOf(error)}`,
-      );
-    },
-  );
+  try {
+    await link.flush();
+  } catch (error) {
+    // If the peer has said goodbye, only the end of the link tells what it got.
+    await link.close().catch(() => {});
+    if (!link.failure && link.flushes.unconfirmed === 0) return;
+    const why = messageOf(link.failure ?? error);
+    warn('RINGLANE_DATA_LOST', `data sent to ${link.info.remoteAddress} may have been lost at exit: ${why}`);
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
 /** It flushes rather than closes, because another 'beforeExit' listener may still use the peers. */
@@ -39,9 +39,11 @@ function beforeExit(): void {
     for (const link of network.links) {
       if (!link.flushes.dirty) continue;
       ranOutOfWork = false;
-      drain(link, network.settings.closeTimeout);
+      void drain(link, network.settings.closeTimeout);
     }
   }
+  // Node calls this again only if the event loop turns again, and the work above may finish without it.
+  if (!ranOutOfWork) setImmediate(() => {});
 }
 
 /** Tells peers that this was an end and not a death. After process.exit() or a crash, they find the peer lost. */

@@ -3,6 +3,7 @@ import {
   assertPattern,
   busy,
   createRuntime,
+  holdUntilInput,
   isPending,
   KiB,
   MiB,
@@ -47,6 +48,17 @@ testEachMode('send then fall off the end of the script delivers everything, and 
   };
   const { peer, child } = await t.pair(sender, { arg: SIZES });
   assert.equal(await expectAll(peer), 6);
+  assert.deepEqual([await child.exited, child.stderr], [0, '']);
+});
+
+testEachMode('so it does if what is left to do at exit needs no turn of the event loop', async (t) => {
+  const sender = async ({ peer, runtime, arg }) => {
+    // A group of one is left at once.
+    await runtime.join({ rank: 0, size: 1 });
+    for (const seed of range(3)) peer.send(pattern(arg[seed], seed));
+  };
+  const { peer, child } = await t.pair(sender, { arg: SIZES });
+  assert.equal(await expectAll(peer), 3);
   assert.deepEqual([await child.exited, child.stderr], [0, '']);
 });
 
@@ -193,22 +205,35 @@ testEachMode('only a listener, a handler or a pending operation keeps the proces
   assert.deepEqual(await Promise.all(children.map((child) => child.exited)), [0, 0, 0, 0]);
 });
 
-testEachMode('a script whose data cannot leave ends after closeTimeout, and warns', async (t) => {
-  const forgetful = async ({ peer, heard }) => {
-    await heard();
+testEachMode('a script whose data cannot leave ends after closeTimeout, and warns once', async (t) => {
+  const forgetful = ({ peer, tell }) => {
+    tell();
+    holdUntilInput();
     peer.trySend('never acknowledged');
   };
-  const receiver = t.child(async ({ arg, tell }) => tell((await (await createRuntime(arg)).listen()).address), {
-    arg: t.options,
-  });
-  const sender = t.child(forgetful, {
-    connect: { address: await receiver.heard(), options: { ...t.options, closeTimeout: 200 } },
-  });
-  assert.equal(await sender.heard(), t.transport);
-  await receiver.stop();
-  sender.tell();
-  assert.equal(await sender.exited, 0);
-  assert.match(sender.stderr, /RINGLANE_DATA_LOST.*closeTimeout/);
+  const stuck = async ({ arg, tell, heard }) => {
+    const listener = await (await createRuntime(arg)).listen();
+    tell(listener.address);
+    const peer = await listener.accept();
+    if (await heard()) peer.close();
+    await sleep(20);
+    tell();
+    holdUntilInput();
+  };
+  for (const saysGoodbye of [false, true]) {
+    const receiver = t.child(stuck, { arg: t.options });
+    const sender = t.child(forgetful, {
+      connect: { address: await receiver.heard(), options: { ...t.options, closeTimeout: 200 } },
+    });
+    assert.equal(await sender.heard(), t.transport);
+    await sender.heard();
+    receiver.tell(saysGoodbye);
+    await receiver.heard();
+    await receiver.stop();
+    sender.release();
+    assert.equal(await sender.exited, 0);
+    assert.equal(sender.stderr.match(/RINGLANE_DATA_LOST.*closeTimeout/g)?.length, 1);
+  }
 });
 
 run();

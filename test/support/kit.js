@@ -1,7 +1,7 @@
 // What tests use. A function that runs in a child process finds all of these as globals, under the same names.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, readSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 export { createRuntime } from 'ringlane';
@@ -49,6 +49,11 @@ export async function until(condition) {
 
 export function busy(milliseconds) {
   for (const end = performance.now() + milliseconds; performance.now() < end; );
+}
+
+/** Blocks a child's JavaScript, as `busy` does, but until the test calls its `release`. */
+export function holdUntilInput() {
+  readSync(0, Buffer.alloc(1));
 }
 
 export function range(length) {

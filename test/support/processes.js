@@ -79,6 +79,10 @@ export class Child extends Process {
     this.process.send(message);
   }
 
+  release() {
+    this.process.stdin.write('.');
+  }
+
   async heard() {
     while (this.#told.length === 0) await Promise.race([new Promise((resolve) => (this.#wake = resolve)), this.died]);
     return this.#told.shift();
