@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { assert, until } from '../support/kit.js';
 import { CLI, ROOT } from '../support/processes.js';
@@ -13,7 +13,14 @@ function launch(t, source, ...args) {
 const lines = (text) => text.trimEnd().split('\n').sort();
 
 /** Nobody may be left to reap an orphan, so a zombie has ended too. */
-const hasEnded = (pid) => !existsSync(`/proc/${pid}`) || / Z /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'));
+function hasEnded(pid) {
+  try {
+    return / Z /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'));
+  } catch (error) {
+    if (error.code === 'ENOENT' || error.code === 'ESRCH') return true;
+    throw error;
+  }
+}
 
 const LINGER = `
   import { spawn } from 'node:child_process';

@@ -54,7 +54,7 @@ testEachMode(`${KILLS} senders killed in mid-stream wedge no other, and leave no
     await until(() => seen.count > 0);
     await sleep(20 * random());
     child.kill();
-    await lost;
+    await Promise.all([lost, child.exited]);
     for (const seed of range(200)) assertPattern((await steady.recv()).data, 9000, seed);
     await traffic;
   };
@@ -69,7 +69,7 @@ testEachMode(`${KILLS} senders killed in mid-stream wedge no other, and leave no
     after.live - before.live < 6 * MiB && (SANITIZED || after.rss - before.rss < 80 * MiB),
     JSON.stringify([before, after]),
   );
-  assert.ok((await cpuShare(200)) < 0.3);
+  assert.ok((await cpuShare()) < 0.3);
   assert.deepEqual([runtime.stats().peers.length, survivor.stderr], [1, '']);
 });
 
@@ -93,7 +93,7 @@ testEachMode('a receiver killed with full queues fails every kind of operation a
   await Promise.all(pending);
   assert.ok(performance.now() - killedAt < 1000);
   assert.equal((await peer.closed).code, 'ERR_PEER_LOST');
-  assert.ok((await cpuShare(200)) < 0.3);
+  assert.ok((await cpuShare()) < 0.3);
 });
 
 testEachMode('a dialler killed at any step of the handshake leaves nothing behind', async (t) => {

@@ -1,4 +1,4 @@
-import { assert, assertPattern, echo, KiB, MiB, pattern, range, until } from '../support/kit.js';
+import { assert, assertPattern, echo, KiB, MiB, pattern, range, sleep, until } from '../support/kit.js';
 import { run, testEachMode } from '../support/suite.js';
 
 testEachMode('blocking calls exchange every size, with no event loop', async (t) => {
@@ -60,9 +60,12 @@ testEachMode('a handler may itself block', async (t) => {
 testEachMode('a blocking call ends when the peer closes or dies', async (t) => {
   const closing = await t.pair(({ peer }) => peer.close());
   assert.throws(() => closing.peer.recvSync(), { code: 'ERR_PEER_CLOSED' });
-  const dying = await t.pair(() => void setTimeout(() => process.kill(process.pid, 'SIGKILL'), 50), {
-    there: { window: 1 },
-  });
+  const dieWhenFull = async ({ peer }) => {
+    await until(() => peer.stats().unreadBytes > 0);
+    await sleep(50);
+    process.kill(process.pid, 'SIGKILL');
+  };
+  const dying = await t.pair(dieWhenFull, { there: { window: 1 } });
   dying.peer.sendSync('fills the window');
   assert.throws(() => dying.peer.sendSync('waits'), { code: 'ERR_PEER_LOST' });
   assert.throws(() => dying.peer.recvSync(), { code: 'ERR_PEER_LOST' });

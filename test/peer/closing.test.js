@@ -1,7 +1,6 @@
 import {
   assert,
   assertPattern,
-  busy,
   createRuntime,
   holdUntilInput,
   isPending,
@@ -81,20 +80,18 @@ testEachMode('close waits neither for reads nor for a busy application, and what
   const late = async ({ peer, tell }) => {
     await peer.send('answer');
     tell();
-    busy(1200);
-    const resumed = Date.now();
+    holdUntilInput();
     // It was delivered, and the goodbye said so.
     await peer.close();
-    return [resumed, String((await peer.recv()).data)];
+    return String((await peer.recv()).data);
   };
   const { peer, child } = await t.pair(late);
   await Promise.all([peer.recv(), child.heard()]);
   await peer.send('parting');
   await Promise.all([peer.close(), peer.close()]);
-  const closedAt = Date.now();
   await rejects(peer.send('x'), 'ERR_CLOSED');
-  const [resumed, text] = await child.result;
-  assert.deepEqual([closedAt < resumed, text], [true, 'parting']);
+  child.release();
+  assert.equal(await child.result, 'parting');
 });
 
 testEachMode('what was flushed survives the sender being killed', async (t) => {

@@ -4,6 +4,7 @@ import {
   assertPattern,
   busy,
   echo,
+  holdUntilInput,
   isPending,
   KiB,
   MiB,
@@ -198,7 +199,7 @@ testEachMode('a recv that is aborted while its message is half there gives its m
     await heard();
     const sent = peer.send(pattern(12 * MiB, 6));
     // Only the first blocks of ordinary memory leave without this thread.
-    busy(400);
+    holdUntilInput();
     await sent;
   };
   const { peer, runtime, child } = await t.pair(sender);
@@ -209,6 +210,7 @@ testEachMode('a recv that is aborted while its message is half there gives its m
   controller.abort();
   await assert.rejects(aborted, { name: 'AbortError' });
   into.fill(1);
+  child.release();
   assertPattern((await peer.recv()).data, 12 * MiB, 6);
   assert.ok(into.equals(Buffer.alloc(into.length, 1)));
 });

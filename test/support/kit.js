@@ -76,12 +76,16 @@ export async function echo({ peer }) {
   for await (const { data, tag } of peer) await peer.send(data, { tag });
 }
 
-/** The share of a core that this process uses over a while. */
+/** The share of a core that this process uses: the median of five spells, so that one garbage collection is not seen. */
 export async function cpuShare(milliseconds = 500) {
-  const before = process.cpuUsage();
-  await sleep(milliseconds);
-  const { user, system } = process.cpuUsage(before);
-  return (user + system) / 1000 / milliseconds;
+  const shares = [];
+  for (const _ of range(5)) {
+    const [before, start] = [process.cpuUsage(), performance.now()];
+    await sleep(milliseconds / 5);
+    const { user, system } = process.cpuUsage(before);
+    shares.push((user + system) / 1000 / (performance.now() - start));
+  }
+  return shares.sort((a, b) => a - b)[2];
 }
 
 /** What this process holds, after collecting garbage. */
