@@ -25,9 +25,9 @@ Endpoint::~Endpoint() {
   } else if (request_) {
     worker_->RetireRequest(request_);
   }
-  if (!endpoint_) return;
-  // Forcing loses nothing: a clean close waits for the peer's acknowledgement before it comes here.
-  // It cancels a pending send.
+  // A worker of the link's own takes the endpoint with it. That, like forcing, cancels a pending send. It
+  // loses nothing: a clean close waits for the peer's acknowledgement before it comes here.
+  if (!endpoint_ || !worker_->shared()) return;
   ucp_request_param_t params{};
   params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   params.flags = UCP_EP_CLOSE_FLAG_FORCE;
@@ -44,9 +44,13 @@ std::string Endpoint::Connect(std::string_view address, uint32_t remote_link) {
   params.address = reinterpret_cast<const ucp_address_t*>(address.data());
   params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   params.err_handler = {OnError, this};
-  worker_->Wake();
   CheckUcx(ucx.ucp_ep_create(worker_->handle(), &params, &endpoint_), "reach the peer");
+  worker_->Wake();
   return CapturePrint([this](FILE* stream) { ucx.ucp_ep_print_info(endpoint_, stream); });
+}
+
+void Endpoint::Drain() {
+  if (endpoint_) worker_->Drain();
 }
 
 bool Endpoint::Send(Outbox& outbox) {

@@ -7,6 +7,8 @@
 
 namespace ringlane {
 
+// UCX crashes on a wire-up request that matches no endpoint, if it cannot reach the sender, as when that has
+// died. So a worker of a link's own makes progress only while the link's endpoint exists.
 class Endpoint final : public UcxBackend {
  public:
   Endpoint(WorkerSet& set, std::shared_ptr<Worker> worker, uint32_t link, size_t piece_bytes, Sink& sink);
@@ -16,7 +18,7 @@ class Endpoint final : public UcxBackend {
   std::string Connect(std::string_view address, uint32_t remote_link) override;
   bool Send(Outbox& outbox) override;
   void Resume() override { worker_->Wake(); }
-  void Drain() override { worker_->Drain(); }
+  void Drain() override;
 
   bool Holding() const { return sink_.Holding(); }
   void Deliver(uint32_t sequence, std::string_view bytes) noexcept;

@@ -46,8 +46,8 @@ Worker::Worker(WorkerSet& set, UcxContext context, bool shared)
   handler.arg = this;
   CheckUcx(ucx.ucp_worker_set_am_recv_handler(worker, &handler), "set a message handler");
   CheckUcx(ucx.ucp_worker_get_efd(worker, &event_fd_), "give an event descriptor");
-  set_.poller.Add(event_fd_, kEvents, this);
-  Wake();
+  // With no events yet: the first endpoint wakes it.
+  set_.poller.Add(event_fd_, 0, this);
 }
 
 Worker::~Worker() {

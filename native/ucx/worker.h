@@ -42,6 +42,7 @@ class Worker final : Pollable {
   ~Worker();
 
   ucp_worker_h handle() const { return worker_.get(); }
+  bool shared() const { return shared_; }
   std::string Address() const;
   void Join(uint32_t link, Endpoint* endpoint) { endpoints_[link] = endpoint; }
   void Leave(uint32_t link) { endpoints_.erase(link); }

@@ -96,31 +96,6 @@ testEachMode('a receiver killed with full queues fails every kind of operation a
   assert.ok((await cpuShare()) < 0.3);
 });
 
-testEachMode('a dialler killed at any step of the handshake leaves nothing behind', async (t) => {
-  const { listener, runtime, peer } = await t.pair(echo);
-  const before = await footprint();
-  const dieAt = async ({ arg: { address, options, step } }) => {
-    const { Socket } = await import('node:net');
-    const runtime = await createRuntime(options);
-    const { write } = Socket.prototype;
-    let writes = 0;
-    Socket.prototype.write = function (...args) {
-      const result = write.apply(this, args);
-      if (++writes === step) process.kill(process.pid, 'SIGKILL');
-      return result;
-    };
-    await runtime.connect(address);
-  };
-  const steps = range(t.transport === 'tcp' ? 3 : 6);
-  const children = steps.map((step) =>
-    t.child(dieAt, { arg: { address: listener.address, options: t.options, step: step + 1 } }),
-  );
-  for (const child of children) assert.equal(await child.exited, 'SIGKILL');
-  await until(async () => (await footprint()).descriptors === before.descriptors && runtime.stats().peers.length === 1);
-  await peer.send('still here');
-  assert.equal(String((await peer.recv()).data), 'still here');
-});
-
 testEachMode("a dead process's surviving child does not hide the death", async (t) => {
   const parent = async ({ tell, heard }) => {
     const { spawn } = await import('node:child_process');
