@@ -65,7 +65,7 @@ class Establishment {
       return adopt(this.attach(route, theirs));
     } catch (error) {
       trace('%s failed: %s', this.remoteAddress, messageOf(error));
-      this.trial?.cancel();
+      this.cancelTrial();
       this.seat?.release();
       await this.conversation.flushed();
       throw error;
@@ -102,22 +102,34 @@ class Establishment {
   }
 
   private async tryRoute(route: Route, theirs: Offer): Promise<string> {
+    if (route === 'tcp') {
+      // Routes can let UCX reach one way only, and the request that then arrives would crash a shared worker.
+      const problem = await this.runTrial(route, '');
+      if (problem) return problem;
+      this.cancelTrial();
+    }
+    return this.runTrial(route, route === 'shm' ? '' : theirs.engine);
+  }
+
+  private async runTrial(route: Route, remote: string): Promise<string> {
     const { settings, ucx } = this.network;
     const trial = new Trial(this.engine, this.conversation);
     this.trial = trial;
     const device = route === 'tcp' ? deviceWith(this.localIp) : undefined;
     const problem = await trial.run({
       settings: settingsFor(route, ucx as Ucx, settings.ucx, device),
-      remote: route === 'shm' ? '' : theirs.engine,
+      remote,
       pieceBytes: PIECE_BYTES[route],
       inboundLimit: this.inboundLimit,
       probeTimeoutMs: Math.min(PROBE_TIMEOUT_MS, settings.connectTimeout / 3),
     });
-    if (problem) {
-      trial.cancel();
-      this.trial = undefined;
-    }
+    if (problem) this.cancelTrial();
     return problem;
+  }
+
+  private cancelTrial(): void {
+    this.trial?.cancel();
+    this.trial = undefined;
   }
 
   private attach(route: Route | undefined, theirs: Offer): Link {

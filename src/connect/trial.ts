@@ -86,12 +86,12 @@ export class Trial implements Port {
     this.wake?.();
   }
 
-  /** Returns the peer's message, or the problem that either end has had. */
+  /** Returns the peer's message, or the problems that the two ends have had. */
   private async agree(message: object): Promise<Record<string, unknown> | string> {
     const { problem } = this;
     const theirs = await this.conversation.exchange({ ...message, problem });
-    if (problem) return `here, ${problem}`;
-    return typeof theirs.problem === 'string' && theirs.problem ? `at the peer, ${theirs.problem}` : theirs;
+    const other = typeof theirs.problem === 'string' && theirs.problem !== problem ? theirs.problem : '';
+    return [problem && `here, ${problem}`, other && `at the peer, ${other}`].filter(Boolean).join('; ') || theirs;
   }
 
   private async ask(command: number, input: Buffer, ...numbers: number[]): Promise<Buffer | undefined> {

@@ -1,4 +1,5 @@
 import { assert, createRuntime, echo, footprint, range, until } from '../support/kit.js';
+import { makeHosts } from '../support/network.js';
 import { run, test, testEachMode } from '../support/suite.js';
 
 /** Dials, and is killed once it has written `step` messages of the handshake. */
@@ -59,6 +60,44 @@ test("a listener outlives UCX's wire-up request from a dialler that died before 
   assert.deepEqual([String((await peer.recv()).data), peer.transport], ['still here', 'ucx-shm']);
   await peer.close();
   assert.equal(await child.result, 'closed');
+});
+
+test('a listener outlives a dialler that UCX can reach in one direction only', async (t) => {
+  const [near, far] = await makeHosts(t, 2);
+  const ip = (host, line) => t.run([...host.prefix, 'ip', ...line.split(' ')]);
+  // The listener's address is on a device that has no route to the dialler.
+  await ip(far, 'link add side up type veth peer name end');
+  await ip(far, 'link set end up');
+  await ip(far, 'address add 10.78.0.1/24 dev side');
+  await ip(near, `route add 10.78.0.0/24 via ${far.address}`);
+  const options = { transport: 'ucx', ucx: { TLS: 'tcp' }, secret: 's' };
+  const address = '10.78.0.1:7000';
+  const server = async ({ arg, tell }) => {
+    const listener = await (await createRuntime(arg.options)).listen(arg.address);
+    tell();
+    await echo({ peer: await listener.accept() });
+  };
+  const neighbour = async ({ peer, heard }) => {
+    await heard();
+    await peer.send('still here');
+    return String((await peer.recv()).data);
+  };
+  const dialler = async ({ arg }) => {
+    const runtime = await createRuntime(arg.options);
+    return runtime.connect(arg.address).then(
+      ({ transport }) => transport,
+      ({ code }) => code,
+    );
+  };
+  await t.child(server, { ...far, arg: { options, address } }).heard();
+  // Its link keeps the listener's shared worker running.
+  const steady = t.child(neighbour, { ...far, connect: { address, options } });
+  assert.equal(await steady.heard(), 'ucx-net');
+  // UCX looks at routes from version 1.20.
+  const outcome = await t.child(dialler, { ...near, arg: { options, address } }).result;
+  assert.match(outcome, /^(ucx-net|ERR_UCX_UNAVAILABLE)$/);
+  steady.tell();
+  assert.equal(await steady.result, 'still here');
 });
 
 run();
