@@ -25,6 +25,7 @@
       'native/ucx/endpoint.cc',
       'native/ucx/hub.cc',
       'native/ucx/library.cc',
+      'native/ucx/segments.cc',
       'native/ucx/worker.cc',
     ],
     'include_dirs': ["<!(node -p \"require('node-addon-api').include_dir\")"],
@@ -35,7 +36,7 @@
     'cflags_cc': ['-iquote../native', '-fexceptions', '-fvisibility=hidden', '-O3', '-Wall', '-Wextra'],
     # A Worker unloads its addons when it ends, and UCX holds pointers into this one.
     'ldflags': ['-Wl,-z,nodelete'],
-    'libraries': ['-ldl'],
+    'libraries': ['-ldl', '-lrt'],
     'conditions': [
       ['werror==1', {'cflags_cc': ['-Werror']}],
       ['ucx==0', {'defines': ['RINGLANE_WITHOUT_UCX']}],

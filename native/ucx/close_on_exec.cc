@@ -1,6 +1,7 @@
 // UCX opens its descriptors without close-on-exec, some of them on its own thread, and Node's child
 // processes inherit whatever is open. Marking them afterwards would race with a spawn. So the calls are
 // redirected, in the import tables of UCX's own libraries only, to versions that add the flag.
+// The same redirection lets Segments see the shared memory that UCX makes and opens.
 #include "ucx/ucx.h"
 
 #ifdef RINGLANE_UCX
@@ -17,6 +18,7 @@
 #include <cstring>
 
 #include "ucx/library.h"
+#include "ucx/segments.h"
 
 namespace ringlane {
 namespace {
@@ -32,7 +34,7 @@ int Open(const char* path, int flags, ...) {
   va_start(arguments, flags);
   const mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
   va_end(arguments);
-  return open(path, flags | O_CLOEXEC, mode);
+  return Segments::Open(path, flags | O_CLOEXEC, mode);
 }
 
 void* Replacement(std::string_view name) {
@@ -43,6 +45,7 @@ void* Replacement(std::string_view name) {
   if (name == "timerfd_create") return reinterpret_cast<void*>(TimerFd);
   if (name == "pipe") return reinterpret_cast<void*>(Pipe);
   if (name == "open" || name == "open64") return reinterpret_cast<void*>(Open);
+  if (name == "shm_open") return reinterpret_cast<void*>(Segments::OpenShared);
   return nullptr;
 }
 

@@ -37,11 +37,12 @@ Endpoint::~Endpoint() {
 }
 
 std::string Endpoint::Connect(std::string_view address, uint32_t remote_link) {
+  const Segments::Scope scope(worker_->segments());
   remote_link_ = remote_link;
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                       UCP_EP_PARAM_FIELD_ERR_HANDLER;
-  params.address = reinterpret_cast<const ucp_address_t*>(address.data());
+  params.address = reinterpret_cast<const ucp_address_t*>(worker_->segments().Expect(address).data());
   params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   params.err_handler = {OnError, this};
   CheckUcx(ucx.ucp_ep_create(worker_->handle(), &params, &endpoint_), "reach the peer");
@@ -55,6 +56,7 @@ void Endpoint::Drain() {
 
 bool Endpoint::Send(Outbox& outbox) {
   if (pending_) return false;
+  const Segments::Scope scope(worker_->segments());
   outbox.Consume(std::exchange(unconsumed_, 0));
   for (size_t total = 0; total < kTurnBytes && !outbox.empty();) {
     iovec spans[2];

@@ -26,6 +26,7 @@ constexpr uint32_t kEvents = EPOLLIN | EPOLLONESHOT;
 
 Worker::Worker(WorkerSet& set, UcxContext context, bool shared)
     : set_(set), context_(std::move(context)), shared_(shared), worker_(nullptr, ucx.ucp_worker_destroy) {
+  const Segments::Scope scope(segments_);
   ucp_context_attr_t attributes{};
   attributes.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE;
   CheckUcx(ucx.ucp_context_query(context_.get(), &attributes), "report its request size");
@@ -59,7 +60,7 @@ std::string Worker::Address() const {
   ucp_address_t* address;
   size_t length;
   CheckUcx(ucx.ucp_worker_get_address(handle(), &address, &length), "give a worker's address");
-  std::string bytes(reinterpret_cast<const char*>(address), length);
+  std::string bytes = segments_.Describe().append(reinterpret_cast<const char*>(address), length);
   ucx.ucp_worker_release_address(handle(), address);
   return bytes;
 }
@@ -95,6 +96,7 @@ void Worker::Wake() {
 }
 
 bool Worker::ProgressOnce() {
+  const Segments::Scope scope(segments_);
   const bool worked = ucx.ucp_worker_progress(handle()) > 0 || !retired_.empty();
   free_.insert(free_.end(), retired_.begin(), retired_.end());
   retired_.clear();

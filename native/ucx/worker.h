@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ucx/library.h"
+#include "ucx/segments.h"
 #include "ucx/ucx.h"
 
 namespace ringlane {
@@ -43,6 +44,7 @@ class Worker final : Pollable {
 
   ucp_worker_h handle() const { return worker_.get(); }
   bool shared() const { return shared_; }
+  Segments& segments() { return segments_; }
   std::string Address() const;
   void Join(uint32_t link, Endpoint* endpoint) { endpoints_[link] = endpoint; }
   void Leave(uint32_t link) { endpoints_.erase(link); }
@@ -72,6 +74,7 @@ class Worker final : Pollable {
   WorkerSet& set_;
   const UcxContext context_;
   const bool shared_;
+  Segments segments_;
   size_t request_bytes_;
   std::vector<std::unique_ptr<Request>> requests_;
   std::vector<Request*> free_, retired_;

@@ -127,6 +127,12 @@ export function testEachMode(name, body, deadline = DEADLINE_MS) {
     register(`${name} [${mode.transport}, assist ${mode.options.assist}]`, body, mode, deadline);
 }
 
+/** Runs over each transport, for behaviour that does not depend on which thread steps the engine. */
+export function testEachTransport(name, body, deadline = DEADLINE_MS) {
+  for (const [transport, options] of Object.entries(TRANSPORTS))
+    register(`${name} [${transport}]`, body, { transport, options }, deadline);
+}
+
 export function run() {
   // A test that timed out may have left a loop running.
   uvu.after(() => void setTimeout(() => process.exit(1), 5000).unref());
