@@ -57,13 +57,12 @@ export class Stream extends Duplex {
     super({ highWaterMark: FIRST_WINDOW });
     this.#host = host;
     this.#accepted = id % 2 === 0;
+    this.on('newListener', (event) => event === 'error' && this.#cut && this.#defer());
   }
 
   accepted(): this {
     this.#accepted = true;
     this.review();
-    // Not at once: whoever accepts must first have the chance to listen for an error.
-    if (this.#cut) setImmediate(() => this.#advance());
     return this;
   }
 
@@ -172,7 +171,9 @@ export class Stream extends Duplex {
     }
     this.#send();
     this.review();
-    if (this.#cut && this.#accepted) this.#onCutShort(this.#cut);
+    // An error waits until the application has had the chance to listen for it.
+    const used = this.#everRead || this.#everWrote || this.listenerCount('error') > 0;
+    if (this.#cut && used) this.#onCutShort(this.#cut);
   }
 
   #onCutShort(error: RinglaneError): void {

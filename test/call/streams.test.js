@@ -2,7 +2,19 @@ import { request } from 'node:http';
 import { Duplex, Readable } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
 import { finished, pipeline } from 'node:stream/promises';
-import { assert, assertPattern, isPending, KiB, MiB, once, pattern, range, rejects, until } from '../support/kit.js';
+import {
+  assert,
+  assertPattern,
+  isPending,
+  KiB,
+  MiB,
+  once,
+  pattern,
+  range,
+  rejects,
+  sleep,
+  until,
+} from '../support/kit.js';
 import { run, SANITIZED, SOAK, testEachMode } from '../support/suite.js';
 
 const mirror = async ({ peer }) => {
@@ -103,6 +115,25 @@ testEachMode("a peer's death after a finished pipeline is no uncaught exception,
   await rejects(peer.recv(), 'ERR_PEER_LOST');
   assert.ok(await isPending(new Promise((resolve) => stream.on('close', resolve))));
   await rejects(text(stream), 'ERR_PEER_LOST');
+});
+
+testEachMode('a stream that is cut before anyone could listen throws nothing, and fails once it is used', async (t) => {
+  const dropper = async ({ peer }) => {
+    for (const _ of range(3)) {
+      const stream = peer.openStream();
+      await peer.recv();
+      stream.destroy();
+      await peer.send('destroyed');
+    }
+  };
+  const { peer } = await t.pair(dropper);
+  for (const use of [finished, text, (stream) => pipeline(Readable.from(['late']), stream)]) {
+    const stream = await peer.acceptStream();
+    await peer.send('accepted');
+    await peer.recv();
+    await sleep(5);
+    await rejects(use(stream), 'ERR_PEER_CLOSED');
+  }
 });
 
 testEachMode('close lets a running stream finish, and what it carried can be read afterwards', async (t) => {
