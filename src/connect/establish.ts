@@ -158,14 +158,16 @@ class Establishment {
     engine.ports.set(id, link);
     this.seat?.fill(link);
     link.attachment = unread;
-    engine.command(
-      Command.Attach,
-      id,
-      ...[addon().addressOf(unread), unread.length, 0, copy, this.inboundLimit],
-      ...[theirs.peerTimeout / BEATS_PER_TIMEOUT, settings.peerTimeout],
-      CHANNELS.length * (theirs.window + 2 * INLINE_BYTES) + SLACK_BYTES,
-      Number(!trial),
-    );
+    engine.command(Command.Attach, id, {
+      address: addon().addressOf(unread),
+      length: unread.length,
+      socket: copy,
+      overUcx: Number(trial !== undefined),
+      beatMs: theirs.peerTimeout / BEATS_PER_TIMEOUT,
+      timeoutMs: settings.peerTimeout,
+      inboundLimit: this.inboundLimit,
+      outboundLimit: CHANNELS.length * (theirs.window + 2 * INLINE_BYTES) + SLACK_BYTES,
+    });
     engine.commit(1);
     return link;
   }

@@ -41,7 +41,8 @@ export class Trial implements Port {
   /** Returns why it failed, or ''. Both ends take the same steps, and stop at the same one. */
   async run(plan: TrialPlan): Promise<string> {
     const request = Buffer.from(`${plan.remote}\n${plan.settings}`);
-    const mine = await this.ask(Command.OpenUcx, request, plan.pieceBytes, plan.inboundLimit);
+    this.engine.command(Command.OpenUcx, this.id, { ...this.lend(request), ...plan });
+    const mine = await this.answer();
     const opened = await this.agree({ address: mine?.toString('base64'), link: this.id });
     if (typeof opened === 'string') return opened;
     const address = Buffer.from(typeof opened.address === 'string' ? opened.address : '', 'base64');
@@ -50,7 +51,8 @@ export class Trial implements Port {
       throw protocolError('it sent no UCX address');
     }
 
-    const description = String((await this.ask(Command.ConnectUcx, address, link)) ?? '');
+    this.engine.command(Command.ConnectUcx, this.id, { ...this.lend(address), remoteLink: link });
+    const description = String((await this.answer()) ?? '');
     this.lanes = [
       ...new Set(Array.from(description.matchAll(/lane\[\d+\]: +\d+:(\S+?)(?:\.\d+)? /g), (match) => match[1])),
     ];
@@ -70,7 +72,7 @@ export class Trial implements Port {
   /** Drops the engine's link. */
   cancel(): void {
     this.engine.ports.delete(this.id);
-    this.engine.command(Command.Close, this.id);
+    this.engine.command(Command.Close, this.id, {});
     this.engine.commit(1);
   }
 
@@ -94,10 +96,13 @@ export class Trial implements Port {
     return [problem && `here, ${problem}`, other && `at the peer, ${other}`].filter(Boolean).join('; ') || theirs;
   }
 
-  private async ask(command: number, input: Buffer, ...numbers: number[]): Promise<Buffer | undefined> {
+  /** Puts a command's input where the engine will leave its answer. */
+  private lend(input: Buffer): { address: number; length: number; capacity: number } {
+    return { address: addon().addressOf(this.buffer), length: input.copy(this.buffer), capacity: REPLY_BYTES };
+  }
+
+  private async answer(): Promise<Buffer | undefined> {
     this.reply = undefined;
-    const used = input.copy(this.buffer);
-    this.engine.command(command, this.id, addon().addressOf(this.buffer), used, REPLY_BYTES, ...numbers);
     this.engine.commit(1);
     await this.until(() => this.reply !== undefined);
     return this.reply;

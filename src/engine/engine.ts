@@ -4,7 +4,7 @@ import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
 import { addon } from '../ring/addon.js';
 import { Idle, IdlePolicy } from '../ring/idle.js';
-import { Completion } from '../ring/layout.js';
+import { COMMAND_FIELDS, Completion, type FieldsOf } from '../ring/layout.js';
 import type { RingReader } from '../ring/reader.js';
 import { Handoff } from './handoff.js';
 import { heat, type Pumped } from './pump.js';
@@ -81,10 +81,11 @@ export class Engine implements Pumped {
     return this.lastId;
   }
 
-  /** Appends a command whose arguments are numbers. */
-  command(kind: number, link: number, ...numbers: number[]): void {
-    const at = this.handoff.append(kind, link, 8 * numbers.length) >> 3;
-    for (let i = 0; i < numbers.length; i++) this.handoff.writer.numbers[at + i] = numbers[i];
+  /** Appends a command. Nothing is published until `commit`. */
+  command<C extends keyof typeof COMMAND_FIELDS>(kind: C, link: number, fields: FieldsOf<C>): void {
+    const names: readonly (keyof FieldsOf<C>)[] = COMMAND_FIELDS[kind];
+    const at = this.handoff.append(kind, link, 8 * names.length) >> 3;
+    for (let i = 0; i < names.length; i++) this.handoff.writer.numbers[at + i] = fields[names[i]];
   }
 
   /** See Handoff.commit. */

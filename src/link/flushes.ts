@@ -52,7 +52,7 @@ export class Flushes {
   /** Goes behind everything that has been handed to the engine. */
   mark(goodbye: boolean, done: Done): void {
     this.pending.push({ messages: this.senders[Channel.Messages].messages, total: this.total(), done });
-    this.wire.engine.command(Command.Flush, this.wire.id, Number(goodbye));
+    this.wire.engine.command(Command.Flush, this.wire.id, { goodbye: Number(goodbye) });
     this.wire.engine.commit(1);
   }
 

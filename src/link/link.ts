@@ -271,7 +271,7 @@ export class Link implements Port, FrameSink {
   }
 
   private disconnect(): void {
-    this.engine.command(Command.Close, this.wire.id);
+    this.engine.command(Command.Close, this.wire.id, {});
     this.engine.commit(1);
   }
 

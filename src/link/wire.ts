@@ -46,7 +46,7 @@ export class Wire {
 
   /** Lends the engine memory that cannot move or shrink, until it calls `done`. */
   bulk(address: number, length: number, slot: number, end: number, done: (sent: boolean) => void): void {
-    this.engine.command(Command.Bulk, this.id, address, length, slot, end);
+    this.engine.command(Command.Bulk, this.id, { address, length, slot, end });
     this.lent.push(done);
   }
 
@@ -62,7 +62,7 @@ export class Wire {
   /** Names the memory for a slot's `sequence`th large message, or takes it back. */
   target(slot: number, sequence: number, memory: Uint8Array | undefined): void {
     const address = memory ? addon().addressOf(memory) : 0;
-    this.engine.command(Command.Target, this.id, address, memory?.length ?? 0, slot, sequence);
+    this.engine.command(Command.Target, this.id, { address, length: memory?.length ?? 0, slot, sequence });
     this.engine.commit(0);
   }
 

@@ -1,4 +1,4 @@
-// Loads the addon, and gives its types. native/glue has the other side.
+// Loads the addon, and gives its types. native/binding has the other side.
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
 import { messageOf, RinglaneError } from '../base/errors.js';
@@ -34,7 +34,7 @@ export const ELEMENT_TYPES = [
 export const OPERATIONS = ['sum', 'prod', 'min', 'max'] as const;
 
 export interface Addon {
-  readonly layout: Record<string, number | Record<string, number>>;
+  readonly layout: Record<string, number | Record<string, number | string>>;
   createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, watchEvents: boolean): NativeEngine;
   joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
   loadUcx(file: string): { version: string; path: string };

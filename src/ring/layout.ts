@@ -1,5 +1,5 @@
 // The memory that an application thread shares with one engine. This file owns its layout;
-// native/layout.h repeats the numbers that the engine needs, and a test compares the two.
+// native/engine/layout.h repeats the numbers that the engine needs, and a test compares the two.
 //
 //   control words | submission ring | completion ring
 //
@@ -32,22 +32,35 @@ export const enum Word {
 export const enum Command {
   /** Frames for the peer. */
   Data = 1,
-  /** address, length, slot, BulkEnd: part of a large message, borrowed until Sent. */
+  /** Part of a large message, whose memory the engine borrows until Sent. */
   Bulk = 2,
-  /** address or 0, size, slot, sequence: where a large message goes. */
+  /** Where a slot's `sequence`th large message goes. Address 0 takes the memory back. */
   Target = 3,
-  /** 1 for a goodbye, else 0. The peer's engine acknowledges it. */
+  /** The peer's engine acknowledges it. */
   Flush = 4,
-  /** These three start with a buffer's address, bytes used and capacity. Then: piece size, inbound limit. */
+  /** Makes a link with a UCX worker. The memory holds its settings, and then the Reply: the worker's address. */
   OpenUcx = 5,
-  /** Then: the link's id at the other end. */
+  /** The memory holds the other worker's address, and then the Reply: a description of the endpoint. */
   ConnectUcx = 6,
-  /** Then: descriptor, inbound limit, heartbeat interval, timeout, outbound limit, 1 if the link is TCP. */
+  /** Gives a link its socket. The memory holds what was read beyond the handshake, and is free after the Reply. */
   Attach = 7,
   Close = 8,
   /** Comes straight back, which measures and tests the handoff by itself. */
   Echo = 9,
 }
+
+/** The numbers in each command's payload, in order. `address` and `length` name memory. */
+export const COMMAND_FIELDS = {
+  [Command.Bulk]: ['address', 'length', 'slot', 'end'],
+  [Command.Target]: ['address', 'length', 'slot', 'sequence'],
+  [Command.Flush]: ['goodbye'],
+  [Command.OpenUcx]: ['address', 'length', 'capacity', 'pieceBytes', 'inboundLimit'],
+  [Command.ConnectUcx]: ['address', 'length', 'capacity', 'remoteLink'],
+  [Command.Attach]: ['address', 'length', 'socket', 'overUcx', 'beatMs', 'timeoutMs', 'inboundLimit', 'outboundLimit'],
+  [Command.Close]: [],
+} as const;
+
+export type FieldsOf<C extends keyof typeof COMMAND_FIELDS> = Record<(typeof COMMAND_FIELDS)[C][number], number>;
 
 export const enum Completion {
   /** The time of arrival, and then frames, cut anywhere. */
@@ -110,7 +123,7 @@ export const enum StepResult {
 export const RECORD_HEADER_BYTES = 8;
 export const MAX_RECORD_BYTES = 128 * 1024;
 /** How many large messages can be under way on one link in one direction. */
-export const SLOTS = 5;
+export const SLOTS = 8;
 
 export function padded(length: number): number {
   return (length + 7) & ~7;

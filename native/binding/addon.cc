@@ -1,0 +1,59 @@
+#include "binding/binding.h"
+#include "engine/layout.h"
+#include "transport/ucx/ucx.h"
+
+namespace ringlane {
+namespace {
+
+Napi::Object Layout(Napi::Env env) {
+  Napi::Object layout = Napi::Object::New(env), table;
+#define RINGLANE_ENTRY(name, value) table[#name] = value;
+#define RINGLANE_TABLE(name, LIST)               \
+  layout[name] = table = Napi::Object::New(env); \
+  LIST(RINGLANE_ENTRY)
+  RINGLANE_TABLE("Word", RINGLANE_WORDS)
+  RINGLANE_TABLE("Command", RINGLANE_COMMANDS)
+  RINGLANE_TABLE("Completion", RINGLANE_COMPLETIONS)
+  RINGLANE_TABLE("Ending", RINGLANE_ENDINGS)
+  RINGLANE_TABLE("StepFlag", RINGLANE_STEP_FLAGS)
+  RINGLANE_TABLE("StepResult", RINGLANE_STEP_RESULTS)
+  RINGLANE_TABLE("Life", RINGLANE_LIVES)
+  RINGLANE_TABLE("BulkEnd", RINGLANE_BULK_ENDS)
+#define RINGLANE_NAME(name) #name " "
+#define RINGLANE_FIELDS(command, LIST) table[uint32_t(Command::command)] = LIST(RINGLANE_NAME);
+  layout["COMMAND_FIELDS"] = table = Napi::Object::New(env);
+  RINGLANE_FIELDS(Bulk, RINGLANE_BULK_FIELDS)
+  RINGLANE_FIELDS(Target, RINGLANE_TARGET_FIELDS)
+  RINGLANE_FIELDS(Flush, RINGLANE_FLUSH_FIELDS)
+  RINGLANE_FIELDS(OpenUcx, RINGLANE_OPEN_UCX_FIELDS)
+  RINGLANE_FIELDS(ConnectUcx, RINGLANE_CONNECT_UCX_FIELDS)
+  RINGLANE_FIELDS(Attach, RINGLANE_ATTACH_FIELDS)
+  layout["RECORD_HEADER_BYTES"] = kRecordHeaderBytes;
+  layout["MAX_RECORD_BYTES"] = kMaxRecordBytes;
+  layout["SLOTS"] = kSlots;
+  return layout;
+}
+
+Napi::Object Init(Napi::Env env, Napi::Object exports) {
+  exports["layout"] = Layout(env);
+  exports["loadUcx"] = Napi::Function::New(env, [](const Napi::CallbackInfo& call) {
+    const UcxLibraryInfo info = LoadUcx(Text(call[0]));
+    Napi::Object result = Napi::Object::New(call.Env());
+    result["version"] = info.version;
+    result["path"] = info.path;
+    return result;
+  });
+  exports["describeUcx"] = Napi::Function::New(env, [](const Napi::CallbackInfo& call) {
+    return Napi::String::New(call.Env(), DescribeUcx(Text(call[0])));
+  });
+  ExportEngine(env, exports);
+  ExportSystem(env, exports);
+  ExportReduce(env, exports);
+  return exports;
+}
+
+}  // namespace
+
+NODE_API_MODULE(ringlane, Init)
+
+}  // namespace ringlane

@@ -1,0 +1,57 @@
+// Moves bytes between the rings and the links. Whichever thread owns it for the moment runs Step.
+#pragma once
+
+#include <unordered_map>
+
+#include "engine/link.h"
+
+namespace ringlane {
+
+class Engine {
+ public:
+  Engine(uint8_t* memory, uint32_t ring_bytes);
+
+  // Takes step_flag bits and returns step_result bits. It never blocks.
+  uint32_t Step(uint32_t flags);
+  // Drops every link. Later steps do nothing.
+  void Shutdown();
+
+  int events_fd() const { return context_.poller.fd(); }
+  int progress_bell() const { return progress_bell_.get(); }
+  int application_bell() const { return application_bell_.get(); }
+
+ private:
+  Counter& word(Word index) const { return reinterpret_cast<Counter*>(memory_)[uint32_t(index)]; }
+  uint32_t OwnedStep(uint32_t flags);
+  void Execute(Command command, uint32_t id, const uint8_t* payload, uint32_t length);
+  template <typename Fields>
+  void SetUp(void (Engine::*step)(uint32_t, const Fields&), uint32_t id, const uint8_t* payload);
+  void OpenUcx(uint32_t id, const OpenUcxCommand& command);
+  void ConnectUcx(uint32_t id, const ConnectUcxCommand& command);
+  void Attach(uint32_t id, const AttachCommand& command);
+  Link* Find(uint32_t id);
+  bool SendTurn();
+  Nanos CheckHolds();
+  void Tick();
+  bool EndFailedLinks();
+
+  uint8_t* const memory_;
+  RingReader submissions_;
+  LinkContext context_;
+  Timer tick_timer_;
+  Timer retry_timer_;
+  Fd progress_bell_;
+  Fd application_bell_;
+  std::unique_ptr<UcxHub> ucx_;
+  std::unordered_map<uint32_t, Link> links_;
+  std::pair<uint32_t, Link*> found_{0, nullptr};
+  std::vector<uint32_t> turn_;
+  Nanos last_tick_ = 0;
+  Nanos tick_interval_ = 0;
+  Nanos next_events_ = 0;
+  Nanos sockets_busy_until_ = 0;
+  uint32_t needs_ = 0;
+  bool down_ = false;
+};
+
+}  // namespace ringlane

@@ -1,0 +1,111 @@
+#include "engine/link.h"
+
+namespace ringlane {
+namespace {
+
+// How long a large message waits for the application to name its buffer, before it goes through the ring.
+constexpr Nanos kHold = 2 * kMilli;
+
+}  // namespace
+
+Link::Link(LinkContext& context, uint32_t id, bool over_ucx, size_t inbound_limit)
+    : context_(context),
+      id_(id),
+      inbound_limit_(inbound_limit),
+      outbox_(context.blocks),
+      data_(*this, over_ucx ? Inbound::kData : Inbound::kData | Inbound::kControl),
+      control_(*this, Inbound::kControl) {}
+
+void Link::Attach(Fd socket, LinkSettings settings, std::string_view already_read) {
+  settings_ = settings;
+  Inbound& from_socket = ucx_ ? control_ : data_;
+  socket_ = std::make_unique<TcpBackend>(context_.poller, std::move(socket), from_socket);
+  control_.Release();
+  data_.Release();
+  from_socket.Receive(already_read);
+}
+
+void Link::SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size) {
+  const bool held = data_.Holding();
+  data_.SetTarget(slot, sequence, start, size);
+  if (held) backend().Resume();
+}
+
+void Link::WantSend() {
+  if (!std::exchange(queued_, true)) context_.sending.push_back(id_);
+}
+
+void Link::Send() {
+  queued_ = false;
+  if (ending_) return;
+  if (ucx_ && socket_) socket_->SendControl();
+  const bool room = backend().Send(outbox_);
+  const uint32_t bulks = outbox_.TakeSentBulks();
+  if (bulks > 0) Post(Completion::Sent, {double(bulks)});
+  if (room && !outbox_.empty()) WantSend();
+  if (attached() && outbox_.copied_bytes() > settings_.outbound_limit) {
+    Fail(Ending::Protocol, "it granted credit for data that it has not read");
+  }
+}
+
+void Link::BeginHold() {
+  if (std::exchange(hold_until_, context_.now + kHold) == 0) context_.holding.push_back(id_);
+}
+
+Nanos Link::CheckHold() {
+  if (data_.Holding()) {
+    if (context_.now < hold_until_) return hold_until_ - context_.now;
+    data_.GiveUpHold();
+    backend().Resume();
+  }
+  return hold_until_ = 0;
+}
+
+void Link::Acknowledge() {
+  if (!socket_) return;
+  socket_->QueueAck(++flushes_);
+  WantSend();
+}
+
+bool Link::OverLimit(size_t more) const {
+  return context_.completions.backlog_bytes(id_) + more > inbound_limit_;
+}
+
+void Link::PostData(std::string_view bytes) {
+  context_.completions.PostData(id_, double(context_.now) / kMilli, bytes);
+}
+
+void Link::Tick(Nanos ran, Nanos interval) {
+  if ((since_beat_ += ran) + interval > settings_.beat) {
+    since_beat_ = 0;
+    socket_->QueueBeat();
+    WantSend();
+  }
+  silence_ += ran;
+  if (!heard_ && silence_ >= settings_.timeout) socket_->Drain();
+  if (std::exchange(heard_, false)) silence_ = 0;
+  if (silence_ >= settings_.timeout) Fail(Ending::Silent, "");
+}
+
+void Link::Fail(Ending ending, std::string detail) {
+  if (ending_) return;
+  ending_ = ending;
+  detail_ = std::move(detail);
+  context_.failed.push_back(id_);
+}
+
+void Link::End() {
+  if (ending_ == Ending::Closed) {
+    // The peer's close may be waiting for this acknowledgement.
+    if (socket_) socket_->SendControl();
+  } else if (ending_ != Ending::Protocol) {
+    // End-of-file overtakes UCX's data, and UCX's errors overtake the last acknowledgement.
+    if (ucx_) ucx_->Drain();
+    if (socket_) socket_->Drain();
+  }
+  ucx_.reset();
+  socket_.reset();
+  Post(Completion::Ended, {double(*ending_)}, detail_);
+}
+
+}  // namespace ringlane

@@ -1,0 +1,92 @@
+// The engine's side of one connection: its queue, its backends and its liveness.
+#pragma once
+
+#include <optional>
+
+#include "protocol/inbound.h"
+#include "transport/tcp/tcp_backend.h"
+#include "transport/ucx/ucx.h"
+
+namespace ringlane {
+
+// What the links of one engine share.
+struct LinkContext {
+  explicit LinkContext(RingWriter ring) : completions(ring) {}
+
+  Completions completions;
+  Poller poller;
+  BlockPool blocks;
+  Nanos now = 0;
+  bool heard = false;
+  // Links that need a turn, by id, because any of them may end first.
+  std::vector<uint32_t> sending, holding, failed;
+};
+
+struct LinkSettings {
+  Nanos beat = 0;
+  Nanos timeout = 0;
+  // More than an honest peer can make this link hold on the way out.
+  size_t outbound_limit = 0;
+};
+
+class Link {
+ public:
+  Link(LinkContext& context, uint32_t id, bool over_ucx, size_t inbound_limit);
+
+  void OpenUcx(UcxHub& hub, const UcxRequest& request) { ucx_ = hub.Open(request, id_, data_); }
+  UcxBackend& ucx() { return *ucx_; }
+  void Attach(Fd socket, LinkSettings settings, std::string_view already_read);
+  void SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size);
+  // Whoever adds to the outbox gets it sent.
+  Outbox& outbox() {
+    WantSend();
+    return outbox_;
+  }
+
+  // One turn at sending.
+  void Send();
+  // Returns the time left, or 0 once it no longer holds.
+  Nanos CheckHold();
+  // Beats, and judges silence. `ran` is the time since the last tick for which this engine was running.
+  void Tick(Nanos ran, Nanos interval);
+  Nanos tick_interval() const { return std::min(settings_.beat, settings_.timeout / 8); }
+  bool attached() const { return socket_ != nullptr; }
+  void Fail(Ending ending, std::string detail);
+  // Delivers what has arrived, lets go of all borrowed memory, and then tells the application.
+  void End();
+
+  // For Inbound.
+  void Heard() { heard_ = context_.heard = true; }
+  void WantSend();
+  void BeginHold();
+  void Acknowledge();
+  bool OverLimit(size_t more) const;
+  void PostData(std::string_view bytes);
+  size_t Post(Completion kind, Completions::Numbers numbers = {}, std::string_view bytes = {}) {
+    return context_.completions.Post(kind, id_, numbers, bytes);
+  }
+
+ private:
+  Backend& backend() { return ucx_ ? static_cast<Backend&>(*ucx_) : *socket_; }
+
+  LinkContext& context_;
+  const uint32_t id_;
+  const size_t inbound_limit_;  // More than an honest peer can make this link hold on the way in.
+  LinkSettings settings_;
+  Outbox outbox_;
+  Inbound data_;
+  Inbound control_;
+  bool queued_ = false;
+  bool heard_ = false;
+  uint32_t flushes_ = 0;
+  Nanos silence_ = 0;
+  Nanos since_beat_ = 0;
+  Nanos hold_until_ = 0;
+  std::optional<Ending> ending_;
+  std::string detail_;
+  // Last, so that they go first: they point at the members above.
+  std::unique_ptr<TcpBackend> socket_;
+  std::unique_ptr<UcxBackend> ucx_;
+};
+
+}  // namespace ringlane

@@ -1,0 +1,130 @@
+#include "protocol/inbound.h"
+
+#include "engine/link.h"
+
+namespace ringlane {
+
+void Inbound::Receive(std::string_view bytes) {
+  link_.Heard();
+  while (!bytes.empty() && !broken_) {
+    size_t part;
+    if (phase_ == Phase::Probed) {
+      early_.append(bytes.data(), part = bytes.size());
+    } else if (body_left_ > 0) {
+      part = std::min(bytes.size(), body_left_);
+      Body(bytes.substr(0, part));
+      if ((body_left_ -= part) == 0) EndPacket();
+    } else {
+      part = std::min(bytes.size(), sizeof header_ - header_filled_);
+      memcpy(reinterpret_cast<char*>(&header_) + header_filled_, bytes.data(), part);
+      if ((header_filled_ += part) == sizeof header_) BeginPacket();
+    }
+    bytes.remove_prefix(part);
+  }
+  if (link_.OverLimit(early_.size())) Fail(Ending::Protocol, "it sent far more than its window allows");
+}
+
+void Inbound::BeginPacket() {
+  header_filled_ = 0;
+  const PacketKind kind = header_.kind;
+  const bool control = kind == PacketKind::Ack || kind == PacketKind::Beat;
+  const bool has_body = kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe;
+  const size_t body = kind == PacketKind::Ack ? 0 : header_.length;
+  if (kind < PacketKind::Data || kind > PacketKind::Probe || !(carries_ & (control ? kControl : kData)) ||
+      (kind == PacketKind::Probe) != (phase_ == Phase::Probing) || body > (has_body ? kMaxPacketBody : 0) ||
+      header_.slot >= kSlots || header_.end > BulkEnd::Abandoned) {
+    return Fail(Ending::Protocol, "it sent a malformed packet");
+  }
+  if (kind == PacketKind::Bulk) {
+    const Slot& slot = slots_[header_.slot];
+    if (slot.target && slot.received + body > slot.size) {
+      return Fail(Ending::Protocol, "it sent more of a message than it announced");
+    }
+    if (!slot.target && slot.received == 0 && body > 0 && hold_ == Hold::None) {
+      hold_ = Hold::Waiting;
+      link_.BeginHold();
+    }
+  }
+  if ((body_left_ = body) == 0) EndPacket();
+}
+
+void Inbound::Body(std::string_view bytes) {
+  if (header_.kind == PacketKind::Data) return link_.PostData(bytes);
+  if (header_.kind != PacketKind::Bulk) return;
+  Slot& slot = slots_[header_.slot];
+  if (const iovec place = Destination(); place.iov_len > 0) {
+    memcpy(place.iov_base, bytes.data(), bytes.size());
+    slot.received += bytes.size();
+    return;
+  }
+  while (!bytes.empty()) {
+    const size_t taken = link_.Post(Completion::Chunk, {double(header_.slot), double(slot.received)}, bytes);
+    slot.received += taken;
+    bytes.remove_prefix(taken);
+  }
+}
+
+void Inbound::EndPacket() {
+  switch (header_.kind) {
+    case PacketKind::Bulk:
+      if (header_.end != BulkEnd::More) {
+        Slot& slot = slots_[header_.slot];
+        link_.Post(Completion::Arrived, {double(header_.slot), double(slot.received), double(header_.end)});
+        slot = {slot.finished + 1};
+      }
+      break;
+    case PacketKind::Goodbye:
+      link_.Post(Completion::Goodbye);
+      [[fallthrough]];
+    case PacketKind::Flush:
+      link_.Acknowledge();
+      break;
+    case PacketKind::Ack:
+      link_.Post(Completion::Acked, {double(header_.length)});
+      break;
+    case PacketKind::Probe:
+      phase_ = Phase::Probed;
+      link_.Post(Completion::Probed);
+      break;
+    case PacketKind::Data:
+    case PacketKind::Beat:
+      break;
+  }
+}
+
+iovec Inbound::Destination() {
+  if (broken_ || body_left_ == 0 || header_.kind != PacketKind::Bulk) return {};
+  const Slot& slot = slots_[header_.slot];
+  // A target that was named in mid-packet has not been checked against this packet's length.
+  if (!slot.target || slot.received + body_left_ > slot.size) return {};
+  return {slot.target + slot.received, body_left_};
+}
+
+void Inbound::ReceivedInPlace(size_t bytes) {
+  link_.Heard();
+  slots_[header_.slot].received += bytes;
+  if ((body_left_ -= bytes) == 0) EndPacket();
+}
+
+void Inbound::SetTarget(uint32_t index, uint32_t sequence, uint8_t* start, size_t size) {
+  hold_ = Hold::None;
+  Slot& slot = slots_[index];
+  // Otherwise the whole message has gone by in chunks, and its buffer may be freed at any time.
+  if (slot.finished != sequence) return;
+  slot.target = start;
+  slot.size = size;
+}
+
+void Inbound::Release() {
+  phase_ = Phase::Open;
+  Receive(std::exchange(early_, {}));
+}
+
+void Inbound::Writable() { link_.WantSend(); }
+
+void Inbound::Fail(Ending ending, std::string detail) {
+  broken_ |= ending == Ending::Protocol;
+  link_.Fail(ending, std::move(detail));
+}
+
+}  // namespace ringlane

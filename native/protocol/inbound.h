@@ -1,0 +1,59 @@
+// Parses the packets of one byte stream, and puts the bodies of large messages where the application said.
+#pragma once
+
+#include "engine/completions.h"
+#include "engine/posix.h"
+#include "transport/backend.h"
+
+namespace ringlane {
+
+class Link;
+
+class Inbound final : public Sink {
+ public:
+  // The socket of a UCX link carries control packets only, and UCX carries none of them.
+  enum Carries { kData = 1, kControl = 2 };
+
+  Inbound(Link& link, int carries) : link_(link), carries_(carries) {}
+
+  void Receive(std::string_view bytes) override;
+  iovec Destination() override;
+  void ReceivedInPlace(size_t bytes) override;
+  bool Holding() const override { return hold_ == Hold::Waiting; }
+  void Writable() override;
+  void Fail(Ending ending, std::string detail) override;
+
+  // Names the buffer for a slot's `sequence`th message, or takes it back if `start` is null.
+  void SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size);
+  // The application is busy: stop waiting for it until it next names a buffer.
+  void GiveUpHold() { hold_ = Hold::GivenUp; }
+  // Parses what came after the probe, before the application was ready.
+  void Release();
+
+ private:
+  enum class Hold { None, Waiting, GivenUp };
+  enum class Phase { Probing, Probed, Open };
+  struct Slot {
+    uint32_t finished = 0;
+    size_t received = 0;
+    uint8_t* target = nullptr;
+    size_t size = 0;
+  };
+
+  void BeginPacket();
+  void Body(std::string_view bytes);
+  void EndPacket();
+
+  Link& link_;
+  const int carries_;
+  Phase phase_ = Phase::Probing;
+  Hold hold_ = Hold::None;
+  bool broken_ = false;
+  PacketHeader header_{0, PacketKind::Beat};
+  size_t header_filled_ = 0;
+  size_t body_left_ = 0;
+  Slot slots_[kSlots];
+  std::string early_;
+};
+
+}  // namespace ringlane

@@ -1,0 +1,81 @@
+#include "protocol/outbox.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ringlane {
+namespace {
+
+constexpr size_t kHeaderBytes = sizeof(PacketHeader);
+constexpr size_t kBlockBodyBytes = BlockPool::kBlockBytes - kHeaderBytes;
+
+}  // namespace
+
+void Outbox::AddData(const uint8_t* bytes, size_t length) {
+  copied_bytes_ += length;
+  while (length > 0) {
+    const bool open = !packets_.empty() && packets_.back().block &&
+                      packets_.back().header.length < kBlockBodyBytes && !(packets_.size() == 1 && sealed_);
+    if (!open) packets_.push_back({{0, PacketKind::Data}, nullptr, pool_.Take()});
+    Packet& packet = packets_.back();
+    const size_t part = std::min(length, kBlockBodyBytes - packet.header.length);
+    memcpy(packet.block.get() + kHeaderBytes + packet.header.length, bytes, part);
+    packet.header.length += part;
+    bytes += part;
+    length -= part;
+  }
+}
+
+void Outbox::AddBulk(const uint8_t* bytes, size_t length, uint8_t slot, BulkEnd end) {
+  do {
+    const uint32_t part = std::min<size_t>(length, kMaxPacketBody);
+    length -= part;
+    packets_.push_back({{part, PacketKind::Bulk, slot, length ? BulkEnd::More : end}, bytes, {}, !length});
+    bytes += part;
+  } while (length > 0);
+}
+
+void Outbox::AddMark(PacketKind kind) { packets_.push_back({{0, kind}}); }
+
+void Outbox::AddProbe() {
+  static const uint8_t zeros[kProbeBytes] = {};
+  packets_.push_back({{kProbeBytes, PacketKind::Probe}, zeros});
+}
+
+size_t Outbox::Peek(iovec* spans, size_t packets) {
+  size_t count = 0, skip = offset_;
+  const auto add = [&](const void* start, size_t length) {
+    const size_t done = std::min(skip, length);
+    skip -= done;
+    if (done < length)
+      spans[count++] = {static_cast<uint8_t*>(const_cast<void*>(start)) + done, length - done};
+  };
+  for (auto packet = packets_.begin(); packet != packets_.end() && packets-- > 0; ++packet) {
+    if (packet->block) {
+      memcpy(packet->block.get(), &packet->header, kHeaderBytes);
+      add(packet->block.get(), kHeaderBytes + packet->header.length);
+    } else {
+      add(&packet->header, kHeaderBytes);
+      add(packet->body, packet->header.length);
+    }
+  }
+  sealed_ = !packets_.empty();
+  return count;
+}
+
+void Outbox::Consume(size_t bytes) {
+  offset_ += bytes;
+  while (!packets_.empty() && offset_ >= kHeaderBytes + packets_.front().header.length) {
+    Packet& packet = packets_.front();
+    offset_ -= kHeaderBytes + packet.header.length;
+    sent_bulks_ += packet.ends_bulk;
+    if (packet.block) {
+      copied_bytes_ -= packet.header.length;
+      pool_.Give(std::move(packet.block));
+    }
+    packets_.pop_front();
+    sealed_ = offset_ != 0;
+  }
+}
+
+}  // namespace ringlane

@@ -1,0 +1,102 @@
+#include "transport/tcp/tcp_backend.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+namespace ringlane {
+namespace {
+
+constexpr size_t kPacketsPerWrite = 16;
+constexpr size_t kScratchBytes = 64 * 1024;
+// More than a socket buffer holds, so that only a peer that is still sending reaches it.
+constexpr size_t kDrainBytes = 64 * 1024 * 1024;
+
+}  // namespace
+
+TcpBackend::TcpBackend(Poller& poller, Fd socket, Sink& sink)
+    : poller_(poller), socket_(std::move(socket)), sink_(sink), events_(EPOLLIN) {
+  poller_.Add(socket_.get(), events_, this);
+}
+
+bool TcpBackend::Send(Outbox& outbox) {
+  if (!SendControl()) return false;
+  iovec spans[2 * kPacketsPerWrite];
+  // Control that is waiting for a boundary gets one by ending this write with the packet.
+  const size_t count = outbox.Peek(spans, ack_ || beat_ ? 1 : kPacketsPerWrite);
+  if (count > 0) outbox.Consume(Write(spans, count));
+  mid_packet_ = outbox.mid_packet();
+  return SendControl();
+}
+
+bool TcpBackend::SendControl() {
+  while (!full_ && !mid_packet_ && (!control_.empty() || ack_ || beat_)) {
+    if (control_.empty()) {
+      // An acknowledgement proves life as well as a heartbeat does.
+      const PacketHeader header{ack_.value_or(0), ack_ ? PacketKind::Ack : PacketKind::Beat};
+      control_.assign(reinterpret_cast<const char*>(&header), sizeof header);
+      ack_.reset();
+      beat_ = false;
+    }
+    iovec span{control_.data(), control_.size()};
+    control_.erase(0, Write(&span, 1));
+  }
+  return !full_;
+}
+
+size_t TcpBackend::Write(iovec* spans, size_t count) {
+  msghdr message{};
+  message.msg_iov = spans;
+  message.msg_iovlen = count;
+  const ssize_t written = sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (written >= 0) return written;
+  if (errno == EINTR) return 0;
+  if (errno != EAGAIN) sink_.Fail(Ending::Disconnected, std::generic_category().message(errno));
+  full_ = true;
+  Watch();
+  return 0;
+}
+
+void TcpBackend::OnReady(uint32_t events) {
+  if (events & EPOLLOUT) {
+    full_ = false;
+    sink_.Writable();
+  }
+  if (events & (EPOLLERR | EPOLLHUP)) Drain();
+  size_t budget = kTurnBytes;
+  while ((events & EPOLLIN) && !sink_.Holding() && Read(budget)) continue;
+  Watch();
+}
+
+void TcpBackend::Drain() {
+  for (size_t budget = kDrainBytes; Read(budget);) continue;
+}
+
+bool TcpBackend::Read(size_t& budget) {
+  char scratch[kScratchBytes];
+  const iovec place = sink_.Destination();
+  // Behind bytes that go in place, take only the next header: its body may go in place too.
+  iovec spans[2] = {place, {scratch, place.iov_len ? sizeof(PacketHeader) : sizeof scratch}};
+  const ssize_t result = readv(socket_.get(), spans, 2);
+  if (result <= 0) {
+    if (result == 0) {
+      sink_.Fail(Ending::Disconnected, "end of file");
+    } else if (errno != EAGAIN && errno != EINTR) {
+      sink_.Fail(Ending::Disconnected, std::generic_category().message(errno));
+    }
+    return false;
+  }
+  const size_t bytes = result, in_place = std::min(bytes, place.iov_len);
+  if (in_place > 0) sink_.ReceivedInPlace(in_place);
+  if (bytes > in_place) sink_.Receive({scratch, bytes - in_place});
+  budget -= std::min(budget, bytes);
+  return budget > 0 && bytes == place.iov_len + spans[1].iov_len;
+}
+
+void TcpBackend::Watch() {
+  const uint32_t events = (sink_.Holding() ? 0u : EPOLLIN) | (full_ ? EPOLLOUT : 0u);
+  if (events != events_) poller_.Change(socket_.get(), events_ = events, this);
+}
+
+}  // namespace ringlane

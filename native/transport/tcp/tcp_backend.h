@@ -1,0 +1,44 @@
+// A link's socket. It always carries heartbeats and acknowledgements, and without UCX the data too.
+#pragma once
+
+#include <optional>
+
+#include "engine/poller.h"
+#include "transport/backend.h"
+
+namespace ringlane {
+
+class TcpBackend final : public Backend, Pollable {
+ public:
+  TcpBackend(Poller& poller, Fd socket, Sink& sink);
+  ~TcpBackend() override { poller_.Remove(socket_.get()); }
+
+  bool Send(Outbox& outbox) override;
+  void Resume() override { Watch(); }
+  void Drain() override;
+
+  // These overtake data at the next packet boundary. Only the newest of each kind is kept.
+  void QueueAck(uint32_t count) { ack_ = count; }
+  void QueueBeat() { beat_ = true; }
+  // Returns false if the socket is full.
+  bool SendControl();
+
+ private:
+  void OnReady(uint32_t events) override;
+  // Returns whether there may be more.
+  bool Read(size_t& budget);
+  size_t Write(iovec* spans, size_t count);
+  void Watch();
+
+  Poller& poller_;
+  Fd socket_;
+  Sink& sink_;
+  uint32_t events_;
+  bool full_ = false;
+  bool mid_packet_ = false;
+  bool beat_ = false;
+  std::optional<uint32_t> ack_;
+  std::string control_;
+};
+
+}  // namespace ringlane

@@ -1,0 +1,82 @@
+#include "transport/ucx/ucx.h"
+
+#ifdef RINGLANE_UCX
+
+#include <algorithm>
+
+#include "transport/ucx/endpoint.h"
+
+namespace ringlane {
+namespace {
+
+// A worker that stays idle for this long is armed, so that a step's cost follows the busy peers.
+constexpr Nanos kIdle = kMilli;
+
+class Hub final : public UcxHub {
+ public:
+  explicit Hub(Poller& poller) : set_{poller} {}
+
+  std::unique_ptr<UcxBackend> Open(const UcxRequest& request, uint32_t link, Sink& sink) override {
+    Configuration& configuration = configurations_[request.settings];
+    if (!configuration.context) configuration.context = MakeUcxContext(request.settings);
+    std::shared_ptr<Worker> worker;
+    if (!request.remote.empty()) {
+      worker = configuration.shared.lock();
+      if (!worker || worker->worn_out())
+        configuration.shared = worker = std::make_shared<Worker>(set_, configuration.context, true);
+      if (!worker->Claim(request.remote)) worker = nullptr;
+    }
+    if (!worker) worker = std::make_shared<Worker>(set_, configuration.context, false);
+    return std::make_unique<Endpoint>(set_, std::move(worker), link, request.piece_bytes, sink);
+  }
+
+  bool Progress(Nanos now) override {
+    bool worked = false;
+    for (Worker* worker : set_.unarmed) {
+      if (worker->Progress(now)) {
+        worked = true;
+      } else if (set_.unarmed.size() > 1 && worker->idle_since(now - kIdle)) {
+        worked |= worker->Arm(now).worked;
+      }
+    }
+    ForgetArmed();
+    return worked;
+  }
+
+  Armed Arm(Nanos now) override {
+    Armed all;
+    for (Worker* worker : set_.unarmed) {
+      const Armed one = worker->Arm(now);
+      all.worked |= one.worked;
+      if (one.retry > 0 && (all.retry == 0 || one.retry < all.retry)) all.retry = one.retry;
+    }
+    ForgetArmed();
+    return all;
+  }
+
+  bool polling() const override { return !set_.unarmed.empty(); }
+  bool stalled() const override { return set_.pending_sends > 0; }
+
+ private:
+  struct Configuration {
+    UcxContext context;
+    std::weak_ptr<Worker> shared;
+  };
+
+  void ForgetArmed() {
+    std::vector<Worker*>& list = set_.unarmed;
+    list.erase(std::remove_if(list.begin(), list.end(), [](Worker* one) { return one->armed(); }),
+               list.end());
+  }
+
+  WorkerSet set_;
+  std::unordered_map<std::string, Configuration> configurations_;
+};
+
+}  // namespace
+
+std::unique_ptr<UcxHub> MakeUcxHub(Poller& poller) { return std::make_unique<Hub>(poller); }
+
+}  // namespace ringlane
+
+#endif

@@ -1,0 +1,143 @@
+#include "transport/ucx/ucx.h"
+
+#ifdef RINGLANE_UCX
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "transport/ucx/endpoint.h"
+#include "transport/ucx/worker.h"
+
+namespace ringlane {
+namespace {
+
+constexpr int kCallsPerTurn = 64;
+constexpr int kDrainCalls = 4096;
+constexpr int kArmAttempts = 3;
+// Room in a full queue wakes no sender, so a stalled one looks again after a pause that doubles.
+constexpr Nanos kFirstBackoff = 50 * kMicro;
+constexpr Nanos kLongestBackoff = 20 * kMilli;
+// One-shot, because the descriptor stays readable until the worker is next armed.
+constexpr uint32_t kEvents = EPOLLIN | EPOLLONESHOT;
+
+}  // namespace
+
+Worker::Worker(WorkerSet& set, UcxContext context, bool shared)
+    : set_(set), context_(std::move(context)), shared_(shared), worker_(nullptr, ucx.ucp_worker_destroy) {
+  const Segments::Scope scope(segments_);
+  ucp_context_attr_t attributes{};
+  attributes.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE;
+  CheckUcx(ucx.ucp_context_query(context_.get(), &attributes), "report its request size");
+  request_bytes_ = attributes.request_size;
+
+  ucp_worker_params_t params{};
+  params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+  params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+  ucp_worker_h worker;
+  CheckUcx(ucx.ucp_worker_create(context_.get(), &params, &worker), "create a worker");
+  worker_.reset(worker);
+
+  ucp_am_handler_param_t handler{};
+  handler.field_mask =
+      UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+  handler.id = kMessageId;
+  handler.cb = OnMessage;
+  handler.arg = this;
+  CheckUcx(ucx.ucp_worker_set_am_recv_handler(worker, &handler), "set a message handler");
+  CheckUcx(ucx.ucp_worker_get_efd(worker, &event_fd_), "give an event descriptor");
+  // With no events yet: the first endpoint wakes it.
+  set_.poller.Add(event_fd_, 0, this);
+}
+
+Worker::~Worker() {
+  set_.poller.Remove(event_fd_);
+  set_.unarmed.erase(std::remove(set_.unarmed.begin(), set_.unarmed.end(), this), set_.unarmed.end());
+}
+
+std::string Worker::Address() const {
+  ucp_address_t* address;
+  size_t length;
+  CheckUcx(ucx.ucp_worker_get_address(handle(), &address, &length), "give a worker's address");
+  std::string bytes = segments_.Describe().append(reinterpret_cast<const char*>(address), length);
+  ucx.ucp_worker_release_address(handle(), address);
+  return bytes;
+}
+
+Request* Worker::TakeRequest() {
+  if (free_.empty()) {
+    std::unique_ptr<char[]> memory(new char[request_bytes_ + sizeof(void*)]());
+    void* handle = memory.get() + request_bytes_;
+    requests_.emplace_back(new Request{this, nullptr, {}, std::move(memory), handle});
+    return requests_.back().get();
+  }
+  Request* request = free_.back();
+  free_.pop_back();
+  return request;
+}
+
+ucs_status_t Worker::OnMessage(void* self, const void* header, size_t header_bytes, void* data, size_t bytes,
+                               const ucp_am_recv_param_t* param) {
+  Worker& worker = *static_cast<Worker*>(self);
+  PieceHeader piece;
+  if (header_bytes != sizeof piece || (param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)) return UCS_OK;
+  memcpy(&piece, header, sizeof piece);
+  worker.received_ += bytes;
+  const auto found = worker.endpoints_.find(piece.link);
+  if (found != worker.endpoints_.end())
+    found->second->Deliver(piece.sequence, {static_cast<char*>(data), bytes});
+  return UCS_OK;
+}
+
+void Worker::Wake() {
+  last_work_ = 0;
+  if (std::exchange(armed_, false)) set_.unarmed.push_back(this);
+}
+
+bool Worker::ProgressOnce() {
+  const Segments::Scope scope(segments_);
+  const bool worked = ucx.ucp_worker_progress(handle()) > 0 || !retired_.empty();
+  free_.insert(free_.end(), retired_.begin(), retired_.end());
+  retired_.clear();
+  return worked;
+}
+
+// A shared worker cannot wait for one of its links.
+bool Worker::Holding() const {
+  return !shared_ && !endpoints_.empty() && endpoints_.begin()->second->Holding();
+}
+
+bool Worker::Progress(Nanos now) {
+  int calls = 0;
+  received_ = 0;
+  while (calls < kCallsPerTurn && received_ < Backend::kTurnBytes && !Holding() && ProgressOnce()) calls++;
+  if (calls > 0) backoff_ = 0;
+  if (calls > 0 || last_work_ == 0) last_work_ = now;
+  return calls > 0;
+}
+
+void Worker::Drain() {
+  for (int calls = 0; calls < kDrainCalls && ProgressOnce();) calls++;
+  Wake();
+}
+
+UcxHub::Armed Worker::Arm(Nanos now) {
+  last_work_ = now;
+  // The engine's timer for the hold covers this worker.
+  if (Holding()) return {};
+  for (int attempt = 0; attempt < kArmAttempts; attempt++) {
+    if (ucx.ucp_worker_arm(handle()) == UCS_OK) {
+      set_.poller.Change(event_fd_, kEvents, this);
+      armed_ = true;
+      return {};
+    }
+    if (Progress(now)) return {true};
+  }
+  backoff_ = std::clamp(2 * backoff_, kFirstBackoff, kLongestBackoff);
+  return {false, backoff_};
+}
+
+}  // namespace ringlane
+
+#endif
