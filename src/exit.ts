@@ -2,8 +2,8 @@
 import { performance } from 'node:perf_hooks';
 import { warn } from './base/diagnostics.js';
 import { messageOf, RinglaneError } from './base/errors.js';
-import type { Network } from './connect/network.js';
-import type { Link } from './link/link.js';
+import type { Link } from './connection/connection.js';
+import type { Network } from './connection/setup/network.js';
 
 /** How long exit waits for all the goodbyes to be acknowledged. The data before them has been already. */
 const GOODBYE_MS = 250;

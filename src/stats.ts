@@ -1,9 +1,9 @@
-import type { PoolStats } from './call/pool.js';
-import type { Network } from './connect/network.js';
-import type { Engine } from './engine/engine.js';
+import type { Network } from './connection/setup/network.js';
+import { addTraffic, linkStats, type Traffic } from './connection/stats.js';
+import type { Driver } from './driver/driver.js';
 import type { GroupStats } from './group/group.js';
-import { addTraffic, linkStats, type Traffic } from './link/stats.js';
-import type { PeerStats } from './peer/peer.js';
+import type { PeerStats } from './peer.js';
+import type { PoolStats } from './rpc/pool.js';
 
 /** One progress thread's counters. Its traffic includes that of closed peers. */
 export interface ThreadStats extends Traffic {
@@ -34,7 +34,7 @@ export interface Stats extends Traffic {
   pools: Record<string, PoolStats>;
 }
 
-export function threadStats(network: Network, engine: Engine): ThreadStats {
+export function threadStats(network: Network, engine: Driver): ThreadStats {
   const links = [...network.links].filter((link) => link.engine === engine).map(linkStats);
   return {
     ...addTraffic([network.pastTraffic[engine.index], ...links]),

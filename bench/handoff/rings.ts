@@ -1,6 +1,6 @@
 // ringlane's own handoff, with assist off so that every descriptor crosses to the progress thread.
 import { resolveOptions } from '../../src/base/options.js';
-import { Engine } from '../../src/engine/engine.js';
+import { Driver } from '../../src/driver/driver.js';
 import { Command } from '../../src/ring/layout.js';
 import { DESCRIPTOR_WORDS, type Start } from './queue.js';
 
@@ -8,7 +8,7 @@ export const start: Start = async (onEcho) => {
   const fail = (error: unknown): never => {
     throw error;
   };
-  const engine = new Engine(0, resolveOptions({ assist: false }), fail);
+  const engine = new Driver(0, resolveOptions({ assist: false }), fail);
   await engine.start(undefined);
   engine.hold(1);
   let echoes: number[] = [];

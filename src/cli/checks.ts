@@ -3,11 +3,11 @@ import { randomBytes } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { messageOf } from '../base/errors.js';
 import { resolveOptions } from '../base/options.js';
-import { freeShmBytes, SPARE_SHM_BYTES } from '../connect/host.js';
-import { loadUcx, transportsFor, type Ucx } from '../connect/ucx.js';
-import { detectLauncher } from '../group/launcher.js';
+import { detectLauncher } from '../group/bootstrap/launcher.js';
 import { createRuntime } from '../index.js';
 import { addon, addonPath } from '../ring/addon.js';
+import { freeShmBytes, SPARE_SHM_BYTES } from '../transport/setup/host.js';
+import { loadUcx, transportsFor, type Ucx } from '../transport/setup/ucx.js';
 import { startEcho } from './echo.js';
 
 export interface Finding {

@@ -1,15 +1,15 @@
 import { checkInteger, checkOptions, checkSignal, checkTag } from '../base/arguments.js';
 import { type Data, toBytes, viewBytes } from '../base/bytes.js';
 import { invalidArgument } from '../base/errors.js';
-import type { Algorithm } from '../collective/choice.js';
-import { allgather, alltoall, barrier, broadcast, gather, scatter } from '../collective/movement.js';
-import type { Program } from '../collective/program.js';
-import { allreduce, reduce } from '../collective/reduction.js';
-import { type LinkStats, linkStats } from '../link/stats.js';
-import { ANY } from '../match/queues.js';
-import { type NumericArray, type Operation, readOperands } from './arrays.js';
-import { type CollectiveOptions, runBounded } from './bounds.js';
-import type { Session } from './session.js';
+import { type LinkStats, linkStats } from '../connection/stats.js';
+import { ANY } from '../messaging/queues.js';
+import type { Algorithm } from './collective/choice.js';
+import { allgather, alltoall, barrier, broadcast, gather, scatter } from './collective/movement.js';
+import { type NumericArray, type Operation, readOperands } from './collective/operands.js';
+import type { Program } from './collective/program.js';
+import { allreduce, reduce } from './collective/reduction.js';
+import type { Communicator } from './communicator/communicator.js';
+import { type CollectiveOptions, runWithDeadline } from './communicator/deadline.js';
 
 /** A message from a rank. */
 export interface GroupMessage {
@@ -56,21 +56,21 @@ export class Group implements AsyncDisposable {
   readonly rank: number;
   /** How many ranks there are. */
   readonly size: number;
-  readonly #session: Session;
+  readonly #communicator: Communicator;
 
   /** @internal */
-  constructor(session: Session) {
-    this.#session = session;
-    this.rank = session.plan.rank;
-    this.size = session.plan.size;
+  constructor(communicator: Communicator) {
+    this.#communicator = communicator;
+    this.rank = communicator.plan.rank;
+    this.size = communicator.plan.size;
   }
 
   /** Resolves when `data` may be reused. A rank can send to itself. */
   async send(to: number, data: Data, options?: { tag?: number; signal?: AbortSignal }): Promise<void> {
     const { tag = 0, signal } = checkOptions(options, ['tag', 'signal']);
     checkSignal(signal);
-    if (this.#session.refusal) throw this.#session.refusal;
-    await this.#session.post.send(this.#checkRank('to', to), toBytes(data), checkTag(tag), signal);
+    if (this.#communicator.refusal) throw this.#communicator.refusal;
+    await this.#communicator.post.send(this.#checkRank('to', to), toBytes(data), checkTag(tag), signal);
   }
 
   /** Resolves to the oldest message that matches. Without `from` or `tag`, any does. */
@@ -82,7 +82,7 @@ export class Group implements AsyncDisposable {
   }): Promise<GroupMessage> {
     const { from, tag, into, signal } = checkOptions(options, ['from', 'tag', 'into', 'signal']);
     checkSignal(signal);
-    return await this.#session.post.mailbox.receive(
+    return await this.#communicator.post.mailbox.receive(
       from === undefined ? ANY : this.#checkRank('from', from),
       tag === undefined ? ANY : checkTag(tag),
       into === undefined ? undefined : viewBytes('into', into),
@@ -93,7 +93,7 @@ export class Group implements AsyncDisposable {
 
   /** Resolves once every rank has called it. */
   async barrier(options?: CollectiveOptions): Promise<void> {
-    await this.#run('barrier()', barrier(this.#session.sequencer), checkOptions(options, COMMON));
+    await this.#run('barrier()', barrier(this.#communicator.sequencer), checkOptions(options, COMMON));
   }
 
   /** Resolves to every rank's data, in rank order. Sizes may differ. */
@@ -102,7 +102,7 @@ export class Group implements AsyncDisposable {
     const algorithm = checkAlgorithm(given.algorithm);
     return await this.#run(
       `allgather(${algorithm})`,
-      allgather(this.#session.sequencer, toBytes(data), algorithm),
+      allgather(this.#communicator.sequencer, toBytes(data), algorithm),
       given,
     );
   }
@@ -112,7 +112,12 @@ export class Group implements AsyncDisposable {
     const given = checkOptions(options, [...COMMON, 'root', 'algorithm']);
     const root = this.#checkRank('root', given.root ?? 0);
     const algorithm = checkAlgorithm(given.algorithm);
-    const program = broadcast(this.#session.sequencer, root === this.rank ? toBytes(data) : undefined, root, algorithm);
+    const program = broadcast(
+      this.#communicator.sequencer,
+      root === this.rank ? toBytes(data) : undefined,
+      root,
+      algorithm,
+    );
     return await this.#run(`broadcast(root ${root}, ${algorithm})`, program, given);
   }
 
@@ -120,21 +125,25 @@ export class Group implements AsyncDisposable {
   async gather(data: Data, options?: Rooted): Promise<Buffer[] | undefined> {
     const given = checkOptions(options, [...COMMON, 'root']);
     const root = this.#checkRank('root', given.root ?? 0);
-    return await this.#run(`gather(root ${root})`, gather(this.#session.sequencer, toBytes(data), root), given);
+    return await this.#run(`gather(root ${root})`, gather(this.#communicator.sequencer, toBytes(data), root), given);
   }
 
   /** The root gives one part for each rank, and each resolves to its own. */
   async scatter(parts: readonly Data[] | undefined, options?: Rooted): Promise<Buffer> {
     const given = checkOptions(options, [...COMMON, 'root']);
     const root = this.#checkRank('root', given.root ?? 0);
-    const program = scatter(this.#session.sequencer, root === this.rank ? this.#checkParts(parts) : undefined, root);
+    const program = scatter(
+      this.#communicator.sequencer,
+      root === this.rank ? this.#checkParts(parts) : undefined,
+      root,
+    );
     return await this.#run(`scatter(root ${root})`, program, given);
   }
 
   /** Sends `parts[r]` to rank r, and resolves to what each rank sent to this one. */
   async alltoall(parts: readonly Data[], options?: CollectiveOptions): Promise<Buffer[]> {
     const given = checkOptions(options, COMMON);
-    return await this.#run('alltoall()', alltoall(this.#session.sequencer, this.#checkParts(parts)), given);
+    return await this.#run('alltoall()', alltoall(this.#communicator.sequencer, this.#checkParts(parts)), given);
   }
 
   /** Combines all ranks' arrays, element by element. Every rank gets the same bits. `into` may be the input. */
@@ -142,7 +151,7 @@ export class Group implements AsyncDisposable {
     const given = checkOptions(options, [...COMMON, 'into', 'algorithm']);
     const operands = readOperands(array, op, given.into, checkAlgorithm(given.algorithm));
     const output = operands.output();
-    const program = allreduce(this.#session.sequencer, operands, output.bytes);
+    const program = allreduce(this.#communicator.sequencer, operands, output.bytes);
     await this.#run(`allreduce(${operands.description}, ${operands.algorithm})`, program, given);
     return output.array;
   }
@@ -157,15 +166,15 @@ export class Group implements AsyncDisposable {
     const root = this.#checkRank('root', given.root ?? 0);
     const operands = readOperands(array, op, given.into, checkAlgorithm(given.algorithm));
     const output = root === this.rank ? operands.output() : undefined;
-    const program = reduce(this.#session.sequencer, operands, output?.bytes, root);
+    const program = reduce(this.#communicator.sequencer, operands, output?.bytes, root);
     await this.#run(`reduce(${operands.description}, root ${root}, ${operands.algorithm})`, program, given);
     return output?.array;
   }
 
   /** This group's entry in {@link Runtime.stats}. */
   stats(): GroupStats {
-    const { mesh, relayed, sequencer } = this.#session;
-    const pairs = [...mesh.pairs].sort(([a], [b]) => a - b);
+    const { router, relayed, sequencer } = this.#communicator;
+    const pairs = [...router.pairs].sort(([a], [b]) => a - b);
     return {
       rank: this.rank,
       size: this.size,
@@ -180,7 +189,7 @@ export class Group implements AsyncDisposable {
 
   /** Finishes this rank's operations, and waits for all ranks to close. It runs by itself on a natural exit. */
   close(): Promise<void> {
-    return this.#session.close();
+    return this.#communicator.close();
   }
 
   /** The same as {@link close}. */
@@ -200,6 +209,6 @@ export class Group implements AsyncDisposable {
   }
 
   #run<T>(signature: string, program: Program<T>, options: CollectiveOptions): Promise<T> {
-    return runBounded(this.#session, signature, program, options);
+    return runWithDeadline(this.#communicator, signature, program, options);
   }
 }

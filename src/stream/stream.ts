@@ -2,10 +2,10 @@ import { Duplex } from 'node:stream';
 import { compact } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
-import { done } from '../engine/pump.js';
-import { Channel, MESSAGE_OVERHEAD, Violation } from '../link/frames.js';
-import type { Link } from '../link/link.js';
-import type { Ticket } from '../link/sender.js';
+import type { Link } from '../connection/connection.js';
+import type { Ticket } from '../connection/sender.js';
+import { done } from '../driver/pump.js';
+import { Channel, MESSAGE_OVERHEAD, Violation } from '../transport/frames.js';
 
 export interface StreamHost {
   readonly link: Link;

@@ -2,9 +2,9 @@ import { EMPTY } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import { Waiters } from '../base/waiters.js';
-import { Channel, Violation } from '../link/frames.js';
-import type { Link, Service } from '../link/link.js';
-import type { Consumer } from '../link/receiver.js';
+import type { Link, Service } from '../connection/connection.js';
+import type { Consumer } from '../connection/receiver.js';
+import { Channel, Violation } from '../transport/frames.js';
 import { Stream, type StreamHost } from './stream.js';
 
 /** How many streams each end may have open on one link. With the first window, it bounds what is unaccepted. */

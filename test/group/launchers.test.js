@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
-import { detectLauncher } from '../../dist/src/group/launcher.js';
+import { detectLauncher } from '../../dist/src/group/bootstrap/launcher.js';
 import { assert, assertPattern, MiB, pattern, range, until } from '../support/kit.js';
 import { makeHosts, partition } from '../support/network.js';
 import { ROOT } from '../support/processes.js';

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { loadUcx } from '../../dist/src/connect/ucx.js';
 import { addonPath } from '../../dist/src/ring/addon.js';
+import { loadUcx } from '../../dist/src/transport/setup/ucx.js';
 import { assert, assertPattern, createRuntime, echo, isPending, MiB, pattern, rejects } from '../support/kit.js';
 import { run, SANITIZED, test } from '../support/suite.js';
 

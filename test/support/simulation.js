@@ -1,5 +1,5 @@
 // Real collective state machines on a pretend network, which delays, reorders and duplicates their messages.
-import { Sequencer } from '../../dist/src/collective/sequencer.js';
+import { Sequencer } from '../../dist/src/group/collective/sequencer.js';
 import { range, seeded } from './kit.js';
 
 export class Simulation {

@@ -1,9 +1,9 @@
 import fc from 'fast-check';
-import { allgather, alltoall, barrier, broadcast, gather, scatter } from '../../dist/src/collective/movement.js';
-import { allreduce, reduce } from '../../dist/src/collective/reduction.js';
-import { branchOf } from '../../dist/src/collective/tree.js';
-import { readOperands } from '../../dist/src/group/arrays.js';
-import { Pair } from '../../dist/src/group/pair.js';
+import { allgather, alltoall, barrier, broadcast, gather, scatter } from '../../dist/src/group/collective/movement.js';
+import { readOperands } from '../../dist/src/group/collective/operands.js';
+import { allreduce, reduce } from '../../dist/src/group/collective/reduction.js';
+import { branchOf } from '../../dist/src/group/collective/tree.js';
+import { Pair } from '../../dist/src/group/router/route.js';
 import { assert, KiB, MiB, pattern, range, rejects } from '../support/kit.js';
 import { Simulation } from '../support/simulation.js';
 import { run, test } from '../support/suite.js';

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
-import { Violation } from '../../dist/src/link/frames.js';
-import { Goodbye } from '../../dist/src/link/goodbye.js';
-import { FrameParser } from '../../dist/src/link/parser.js';
-import { Window } from '../../dist/src/link/window.js';
+import { Goodbye } from '../../dist/src/connection/goodbye.js';
+import { Window } from '../../dist/src/connection/window.js';
+import { Violation } from '../../dist/src/transport/frames.js';
+import { FrameParser } from '../../dist/src/transport/parser.js';
 import { assert, pattern, until } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 import { frame } from '../support/wire.js';

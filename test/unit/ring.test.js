@@ -1,9 +1,9 @@
 import fc from 'fast-check';
-import { loadUcx, settingsFor } from '../../dist/src/connect/ucx.js';
 import { addon } from '../../dist/src/ring/addon.js';
 import { Idle, IdlePolicy } from '../../dist/src/ring/idle.js';
 import { RingReader } from '../../dist/src/ring/reader.js';
 import { RingWriter } from '../../dist/src/ring/writer.js';
+import { loadUcx, settingsFor } from '../../dist/src/transport/setup/ucx.js';
 import { assert, assertPattern, pattern, range } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 

@@ -1,0 +1,82 @@
+import { once } from 'node:events';
+import { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { watchAbort } from '../../base/abort.js';
+import { type Address, formatAddress } from '../../base/address.js';
+import { trace } from '../../base/diagnostics.js';
+import { messageOf, RinglaneError } from '../../base/errors.js';
+import { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
+import { type Adopt, establish } from './establish.js';
+import type { Network } from './network.js';
+
+export interface DialOptions {
+  readonly secret: string | undefined;
+  readonly signal?: AbortSignal | undefined;
+  readonly retry?: boolean | undefined;
+}
+
+const FIRST_PAUSE_MS = 20;
+const LONGEST_PAUSE_MS = 1000;
+
+async function dialOnce<T>(
+  network: Network,
+  address: Address,
+  secret: string | undefined,
+  signal: AbortSignal,
+  adopt: Adopt<T>,
+): Promise<T> {
+  const { connectTimeout } = network.settings;
+  const socket = new Socket();
+  const handshake = new HandshakeSocket(socket);
+  const attempt = new AbortController();
+  const abort = (reason: unknown): void => {
+    attempt.abort(reason);
+    handshake.abort(reason);
+  };
+  const late = (): void =>
+    abort(new RinglaneError('ERR_CONNECT', `no answer within ${connectTimeout} ms (connectTimeout)`));
+  const timer = setTimeout(late, connectTimeout);
+  const unwatch = watchAbort(signal, abort);
+  try {
+    await once(socket.connect({ ...address, autoSelectFamily: true }), 'connect', { signal: attempt.signal });
+    // With nobody listening, the kernel may give a local dialler the very port that it is dialling.
+    if (socket.localPort === socket.remotePort && socket.localAddress === socket.remoteAddress) {
+      throw new Error('nothing is listening');
+    }
+    return await establish(network, handshake, { role: 'dialler', secret }, adopt);
+  } catch (error) {
+    socket.destroy();
+    signal.throwIfAborted();
+    const cause: unknown = attempt.signal.reason ?? error;
+    const problem = cause instanceof AggregateError ? cause.errors.map(messageOf).join('; ') : messageOf(cause);
+    const code = cause instanceof RinglaneError ? cause.code : 'ERR_CONNECT';
+    throw new RinglaneError(code, `cannot connect to ${formatAddress(address)}: ${problem}`, { cause });
+  } finally {
+    clearTimeout(timer);
+    unwatch();
+  }
+}
+
+/** Only ERR_CONNECT is retried: a wrong secret or version does not heal. */
+export async function dial<T>(network: Network, address: Address, options: DialOptions, adopt: Adopt<T>): Promise<T> {
+  const either = new AbortController();
+  const unwatch = [network.signal, options.signal].map((signal) => {
+    if (signal?.aborted) either.abort(signal.reason);
+    return signal && watchAbort(signal, (reason) => either.abort(reason));
+  });
+  const { signal } = either;
+  try {
+    for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
+      signal.throwIfAborted();
+      try {
+        return await dialOnce(network, address, options.secret, signal, adopt);
+      } catch (error) {
+        if (!options.retry || signal.aborted || (error as RinglaneError).code !== 'ERR_CONNECT') throw error;
+        trace('retrying: %s', messageOf(error));
+      }
+      await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal }).catch(() => {});
+    }
+  } finally {
+    for (const stop of unwatch) stop?.();
+  }
+}

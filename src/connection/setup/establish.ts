@@ -1,0 +1,179 @@
+// From a connected socket to a link: the handshake, the choice of transport, and the handover to the engine.
+import { formatAddress } from '../../base/address.js';
+import { trace } from '../../base/diagnostics.js';
+import { messageOf, RinglaneError } from '../../base/errors.js';
+import type { Driver } from '../../driver/driver.js';
+import { addon } from '../../ring/addon.js';
+import { Command } from '../../ring/layout.js';
+import { PIECE_BYTES as CHANNEL_PIECE_BYTES, CHANNELS, INLINE_BYTES } from '../../transport/frames.js';
+import { Wire } from '../../transport/link.js';
+import { type Role, shakeHands } from '../../transport/setup/handshake.js';
+import type { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
+import { deviceWith, unmapped } from '../../transport/setup/host.js';
+import { type Offer, obstacleTo, ROUTES, type Route, transportOf } from '../../transport/setup/offer.js';
+import { PIECE_BYTES, settingsFor, type Ucx } from '../../transport/setup/ucx.js';
+import { Wireup } from '../../transport/setup/wireup.js';
+import { Link, type PeerInfo } from '../connection.js';
+import type { Network, Reservation } from './network.js';
+
+/** Takes a new link before any of its data is read. */
+export type Adopt<T> = (link: Link) => T;
+
+interface Terms {
+  readonly role: Role;
+  readonly secret: string | undefined;
+  /** Why the listener will refuse the dialler, once that has proved itself. */
+  readonly refusal?: string | undefined;
+}
+
+const PROBE_TIMEOUT_MS = 3000;
+const BEATS_PER_TIMEOUT = 4;
+/** Beyond the windows: control frames, and the engine's own bookkeeping. */
+const SLACK_BYTES = 16 << 20;
+
+class Establishment {
+  private reservation: Reservation | undefined;
+  private wireup: Wireup | undefined;
+  private readonly passedOver: PeerInfo['passedOver'] = [];
+  private readonly localIp: string;
+  private readonly localAddress: string;
+  private readonly remoteAddress: string;
+
+  constructor(
+    private readonly network: Network,
+    private readonly handshake: HandshakeSocket,
+  ) {
+    const { localAddress = '', localPort = 0, remoteAddress = '', remotePort = 0 } = handshake.socket;
+    this.localIp = unmapped(localAddress);
+    this.localAddress = formatAddress({ host: this.localIp, port: localPort });
+    this.remoteAddress = formatAddress({ host: unmapped(remoteAddress), port: remotePort });
+  }
+
+  async run<T>({ role, secret, refusal }: Terms, adopt: Adopt<T>): Promise<T> {
+    const makeOffer = (): Offer => {
+      if (refusal) throw new RinglaneError('ERR_CONNECT', refusal);
+      // A malformed UCX address aborts the process, so only those who could do that anyway may send one.
+      const trusted = secret !== undefined || addon().peerUid(this.handshake.fd) === process.geteuid?.();
+      this.reservation = this.network.reserve(trusted);
+      return this.reservation.offer;
+    };
+    try {
+      const { mine, theirs } = await shakeHands(this.handshake, { role, secret, makeOffer });
+      trace('%s shook hands as %s; it offers %j', this.remoteAddress, role, theirs);
+      const route = await this.chooseRoute(mine, theirs);
+      await this.handshake.flushed();
+      return adopt(this.attach(route, theirs));
+    } catch (error) {
+      trace('%s failed: %s', this.remoteAddress, messageOf(error));
+      this.cancelWireup();
+      this.reservation?.release();
+      await this.handshake.flushed();
+      throw error;
+    }
+  }
+
+  private get engine(): Driver {
+    return (this.reservation as Reservation).engine;
+  }
+
+  /** Far more than an honest peer can have in the engine while this thread is busy. */
+  private get inboundLimit(): number {
+    const { window, maxMessageSize } = this.network.settings;
+    return 1.25 * CHANNELS.length * (window + Math.max(maxMessageSize, CHANNEL_PIECE_BYTES)) + SLACK_BYTES;
+  }
+
+  /** Returns undefined for plain TCP. */
+  private async chooseRoute(mine: Offer, theirs: Offer): Promise<Route | undefined> {
+    for (const route of ROUTES) {
+      const reason = obstacleTo(route, mine, theirs) || (await this.tryRoute(route, theirs));
+      if (route === 'shm' && reason) this.reservation?.releaseShm();
+      if (!reason) return route;
+      if (this.passedOver.at(-1)?.reason !== reason || route === 'rdma') {
+        this.passedOver.push({ transport: transportOf(route), reason });
+      }
+    }
+    if (mine.transport !== 'ucx' && theirs.transport !== 'ucx') return undefined;
+    const reasons = this.passedOver.map(({ transport, reason }) => `${transport}: ${reason}`).join('; ');
+    const who = mine.transport === 'ucx' ? 'this end' : 'the peer';
+    throw new RinglaneError(
+      'ERR_UCX_UNAVAILABLE',
+      `${who} has transport 'ucx', but no UCX transport works (${reasons})`,
+    );
+  }
+
+  private async tryRoute(route: Route, theirs: Offer): Promise<string> {
+    if (route === 'tcp') {
+      // Routes can let UCX reach one way only, and the request that then arrives would crash a shared worker.
+      const problem = await this.wireUp(route, '');
+      if (problem) return problem;
+      this.cancelWireup();
+    }
+    return this.wireUp(route, route === 'shm' ? '' : theirs.engine);
+  }
+
+  private async wireUp(route: Route, remote: string): Promise<string> {
+    const { settings, ucx } = this.network;
+    const wireup = new Wireup(this.engine, this.handshake);
+    this.wireup = wireup;
+    const device = route === 'tcp' ? deviceWith(this.localIp) : undefined;
+    const problem = await wireup.run({
+      settings: settingsFor(route, ucx as Ucx, settings.ucx, device),
+      remote,
+      pieceBytes: PIECE_BYTES[route],
+      inboundLimit: this.inboundLimit,
+      probeTimeoutMs: Math.min(PROBE_TIMEOUT_MS, settings.connectTimeout / 3),
+    });
+    if (problem) this.cancelWireup();
+    return problem;
+  }
+
+  private cancelWireup(): void {
+    this.wireup?.cancel();
+    this.wireup = undefined;
+  }
+
+  private attach(route: Route | undefined, theirs: Offer): Link {
+    const { engine, wireup } = this;
+    const { settings } = this.network;
+    if (wireup?.problem) throw new RinglaneError('ERR_CONNECT', wireup.problem);
+    const { fd, unread } = this.handshake.surrender();
+    const copy = addon().duplicate(fd);
+    this.handshake.socket.destroy();
+
+    const id = wireup?.id ?? engine.newId();
+    const link = new Link(
+      new Wire(engine, id),
+      {
+        transport: route ? transportOf(route) : 'tcp',
+        lanes: wireup?.lanes ?? [],
+        passedOver: this.passedOver.filter(({ transport }) => !route || transport !== transportOf(route)),
+        localAddress: this.localAddress,
+        remoteAddress: this.remoteAddress,
+        maxMessageSize: Math.min(settings.maxMessageSize, theirs.maxMessageSize),
+        remoteWindow: theirs.window,
+      },
+      settings,
+    );
+    trace('%s uses %j', this.remoteAddress, link.info);
+    engine.ports.set(id, link);
+    this.reservation?.fill(link);
+    link.attachment = unread;
+    engine.command(Command.Attach, id, {
+      address: addon().addressOf(unread),
+      length: unread.length,
+      socket: copy,
+      overUcx: Number(wireup !== undefined),
+      beatMs: theirs.peerTimeout / BEATS_PER_TIMEOUT,
+      timeoutMs: settings.peerTimeout,
+      inboundLimit: this.inboundLimit,
+      outboundLimit: CHANNELS.length * (theirs.window + 2 * INLINE_BYTES) + SLACK_BYTES,
+    });
+    engine.commit(1);
+    return link;
+  }
+}
+
+/** The caller sets the deadline, and destroys the socket on failure. */
+export function establish<T>(network: Network, handshake: HandshakeSocket, terms: Terms, adopt: Adopt<T>): Promise<T> {
+  return new Establishment(network, handshake).run(terms, adopt);
+}

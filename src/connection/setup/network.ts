@@ -1,0 +1,135 @@
+import { randomBytes } from 'node:crypto';
+import { trace } from '../../base/diagnostics.js';
+import { messageOf, RinglaneError } from '../../base/errors.js';
+import type { Settings } from '../../base/options.js';
+import { Driver } from '../../driver/driver.js';
+import { hostIdentity, shmShortage } from '../../transport/setup/host.js';
+import type { Offer, Route } from '../../transport/setup/offer.js';
+import { loadUcx, transportsFor, type Ucx } from '../../transport/setup/ucx.js';
+import type { Link } from '../connection.js';
+import { addTraffic, linkStats, type Traffic } from '../stats.js';
+
+/** A place for one link, counted against `maxPeers` and `maxShmPeers` from the handshake to the link's end. */
+export interface Reservation {
+  readonly engine: Driver;
+  readonly offer: Offer;
+  releaseShm(): void;
+  release(): void;
+  fill(link: Link): void;
+}
+
+/** What all the connections of one runtime share: its engines, UCX, and its limits. */
+export class Network {
+  readonly engines: Driver[] = [];
+  readonly links = new Set<Link>();
+  /** For each engine, the totals of its links that have ended. */
+  readonly pastTraffic: Traffic[];
+  readonly ucx: Ucx | undefined;
+  /** Why there is no `ucx`. */
+  readonly ucxProblem: string = "transport is 'tcp'";
+  private readonly id = randomBytes(12).toString('hex');
+  private readonly closing = new AbortController();
+  private reserved = 0;
+  private shmReserved = 0;
+
+  constructor(readonly settings: Settings) {
+    this.pastTraffic = Array.from({ length: settings.threads }, () => addTraffic([]));
+    try {
+      if (settings.transport !== 'tcp') this.ucx = loadUcx(settings.ucx);
+    } catch (error) {
+      if (settings.transport === 'ucx' || (error as RinglaneError).code !== 'ERR_UCX_UNAVAILABLE') throw error;
+      this.ucxProblem = (error as RinglaneError).message;
+    }
+    trace('UCX: %j', this.ucx ?? this.ucxProblem);
+  }
+
+  /** Aborts when the runtime stops taking connections. Its reason says why. */
+  get signal(): AbortSignal {
+    return this.closing.signal;
+  }
+
+  async start(onFailure: (error: RinglaneError) => void): Promise<void> {
+    const { threads, cpus } = this.settings;
+    try {
+      while (this.engines.length < threads)
+        this.engines.push(new Driver(this.engines.length, this.settings, onFailure));
+      const starts = await Promise.allSettled(this.engines.map((engine, i) => engine.start(cpus?.[i % cpus.length])));
+      for (const start of starts) if (start.status === 'rejected') throw start.reason;
+    } catch (cause) {
+      const error =
+        cause instanceof RinglaneError
+          ? cause
+          : new RinglaneError('ERR_RUNTIME_FAILED', `an engine did not start: ${messageOf(cause)}`, { cause });
+      this.stop(error);
+      throw error;
+    }
+  }
+
+  refuseConnections(reason: RinglaneError): void {
+    this.closing.abort(reason);
+  }
+
+  /** Ends the engines, and with them every link that is left. */
+  stop(reason: RinglaneError): void {
+    this.refuseConnections(reason);
+    for (const engine of this.engines) engine.stop(reason);
+  }
+
+  /** `trusted` says whether the other end may be offered UCX. */
+  reserve(trusted: boolean): Reservation {
+    const { maxPeers, transport, window, maxMessageSize, peerTimeout } = this.settings;
+    if (this.reserved >= maxPeers)
+      throw new RinglaneError('ERR_CONNECT', `the runtime has ${maxPeers} peers (maxPeers)`);
+    const engine = this.engines.reduce((best, other) => (other.reserved < best.reserved ? other : best));
+    const obstacle = (route: Route): string => this.obstacleTo(route, trusted);
+    const obstacles = { shm: obstacle('shm'), rdma: obstacle('rdma'), tcp: obstacle('tcp') };
+    let shm = obstacles.shm === '';
+    this.reserved++;
+    engine.reserved++;
+    if (shm) this.shmReserved++;
+
+    const releaseShm = (): void => {
+      if (shm) this.shmReserved--;
+      shm = false;
+    };
+    const release = (): void => {
+      releaseShm();
+      this.reserved--;
+      engine.reserved--;
+    };
+    return {
+      engine,
+      offer: {
+        ...{ transport, window, maxMessageSize, peerTimeout, obstacles },
+        engine: `${this.id}_${engine.index}`,
+        host: hostIdentity(),
+        ucxVersion: this.ucx?.version ?? '',
+      },
+      releaseShm,
+      release,
+      fill: (link: Link): void => {
+        this.links.add(link);
+        const onEnded = (): void => {
+          this.links.delete(link);
+          this.pastTraffic[engine.index] = addTraffic([this.pastTraffic[engine.index], linkStats(link)]);
+          release();
+        };
+        link.services.push({ onEnded });
+      },
+    };
+  }
+
+  private obstacleTo(route: Route, trusted: boolean): string {
+    const { ucx, settings } = this;
+    if (!ucx) return this.ucxProblem;
+    if (!trusted) return 'UCX is offered only with a secret, or to the same user on the same host';
+    if (route === 'tcp' && settings.transport !== 'ucx') return "UCX's own TCP is used only under transport 'ucx'";
+    if (transportsFor(route, ucx).length === 0) {
+      return route === 'rdma' ? 'UCX finds no RDMA device' : `UCX's settings allow no ${route} transport`;
+    }
+    if (route !== 'shm') return '';
+    if (this.shmReserved >= settings.maxShmPeers)
+      return `the runtime has ${settings.maxShmPeers} such peers (maxShmPeers)`;
+    return shmShortage();
+  }
+}

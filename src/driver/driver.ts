@@ -1,0 +1,196 @@
+import { performance } from 'node:perf_hooks';
+import type { Worker } from 'node:worker_threads';
+import { messageOf, RinglaneError } from '../base/errors.js';
+import type { Settings } from '../base/options.js';
+import { addon } from '../ring/addon.js';
+import { Idle, IdlePolicy } from '../ring/idle.js';
+import { COMMAND_FIELDS, Completion, type FieldsOf } from '../ring/layout.js';
+import type { RingReader } from '../ring/reader.js';
+import { Handoff } from './handoff.js';
+import { heat, type Pumped } from './pump.js';
+import { type Task, Tasks } from './tasks.js';
+import { startThread } from './thread.js';
+
+/** What receives one link's completions. It must not run user code: see Tasks. */
+export interface Port {
+  onCompletion(record: RingReader): void;
+  /** The engine has stopped. */
+  end(reason: RinglaneError): void;
+}
+
+/** How much is taken in before it is delivered. Small batches die young, which the collector likes. */
+const INGEST_BYTES = 64 * 1024;
+
+/** One engine and its progress thread, as the application sees them. */
+export class Driver implements Pumped {
+  readonly handoff: Handoff;
+  readonly ports = new Map<number, Port>();
+  readonly sliceMs: number;
+  /** True while ports are being called. */
+  ingesting = false;
+  /** How many links live here, or are about to. */
+  reserved = 0;
+  private readonly tasks = new Tasks();
+  // A reply tends to follow a send sooner than a request follows a reply, so the two waits adapt apart.
+  private readonly afterSend: IdlePolicy;
+  private readonly afterReceive: IdlePolicy;
+  private policy: IdlePolicy;
+  private thread: Worker | undefined;
+  private hot = false;
+  private sent = false;
+  private worked = false;
+  private holds = 0;
+  private keptAlive = false;
+  private stopped = false;
+  private lastId = 0;
+
+  constructor(
+    readonly index: number,
+    private readonly settings: Settings,
+    private readonly onFailure: (error: RinglaneError) => void,
+  ) {
+    this.sliceMs = settings.spinMicros / 1000;
+    this.afterSend = new IdlePolicy(this.sliceMs);
+    this.afterReceive = this.policy = new IdlePolicy(this.sliceMs);
+    this.handoff = new Handoff(settings, (): void => {
+      if (this.hot) return;
+      this.handoff.counts.applicationWakeups++;
+      this.heat(true);
+    });
+  }
+
+  async start(cpu: number | undefined): Promise<void> {
+    const { memory, native } = this.handoff;
+    this.thread = await startThread({ memory, engineId: native.id, spinMicros: this.settings.spinMicros, cpu });
+    this.thread.on('error', (error) => this.fail(error));
+  }
+
+  /** Drops every link at once. What had arrived is still taken in. */
+  stop(reason: RinglaneError): void {
+    if (this.stopped) return;
+    this.stopped = true;
+    this.handoff.native.close();
+    while (this.handoff.reader.refresh()) this.ingest();
+    for (const port of [...this.ports.values()]) port.end(reason);
+  }
+
+  /** Returns a new link id. Ids come round again only after 2^31 links, so stale completions find no port. */
+  newId(): number {
+    do this.lastId = (this.lastId % 0x7fffffff) + 1;
+    while (this.ports.has(this.lastId));
+    return this.lastId;
+  }
+
+  /** Appends a command. Nothing is published until `commit`. */
+  command<C extends keyof typeof COMMAND_FIELDS>(kind: C, link: number, fields: FieldsOf<C>): void {
+    const names: readonly (keyof FieldsOf<C>)[] = COMMAND_FIELDS[kind];
+    const at = this.handoff.append(kind, link, 8 * names.length) >> 3;
+    for (let i = 0; i < names.length; i++) this.handoff.writer.numbers[at + i] = fields[names[i]];
+  }
+
+  /** See Handoff.commit. */
+  commit(bytes: number): void {
+    this.sent = true;
+    if (!this.hot) this.heat(false);
+    this.handoff.commit(bytes);
+  }
+
+  defer(task: Task): void {
+    this.tasks.push(task);
+    if (!this.hot) this.heat(false);
+  }
+
+  /** Counts the reasons to keep the process alive. */
+  readonly hold = (change: number): void => {
+    this.holds += change;
+    if (!this.hot) this.syncKeepAlive();
+  };
+
+  /** Takes in what has arrived, now. No user code runs. */
+  catchUp(): void {
+    if (!this.hot) this.heat(false);
+    this.poll();
+  }
+
+  /** Blocks until `isDone`, or returns false after `timeoutMs`. No user code runs. */
+  block(isDone: () => boolean, timeoutMs: number): boolean {
+    let deadline = Number.NaN;
+    while (!isDone()) {
+      this.catchUp();
+      if (isDone()) break;
+      const now = performance.now();
+      if (Number.isNaN(deadline)) deadline = now + timeoutMs;
+      if (now >= deadline && !this.handoff.reader.behind) return false;
+      const next = this.adapt(now);
+      if (next === Idle.Yield) addon().yieldCpu();
+      if (next !== Idle.Sleep) continue;
+      if (this.handoff.ended) this.fail();
+      else this.handoff.wait(deadline - now);
+    }
+    return true;
+  }
+
+  poll(): boolean {
+    const stepped = this.handoff.advance();
+    const ingested = this.handoff.reader.refresh();
+    if (ingested) this.ingest();
+    this.worked ||= stepped || ingested;
+    return ingested;
+  }
+
+  runTasks(): boolean {
+    const ran = this.tasks.run();
+    this.worked ||= ran;
+    return ran;
+  }
+
+  tend(now: number): number {
+    const next = this.adapt(now);
+    if (next !== Idle.Sleep) return next;
+    if (this.handoff.ended) this.fail();
+    if (this.tasks.pending || !this.handoff.rest()) return Idle.Poll;
+    this.hot = false;
+    this.syncKeepAlive();
+    return Idle.Sleep;
+  }
+
+  private adapt(now: number): number {
+    if (!this.sent && !this.worked) return this.policy.idle(now);
+    this.policy.worked(now);
+    this.policy = this.sent ? this.afterSend : this.afterReceive;
+    this.sent = this.worked = false;
+    return Idle.Poll;
+  }
+
+  private ingest(): void {
+    const { reader } = this.handoff;
+    this.ingesting = true;
+    for (let budget = INGEST_BYTES; budget > 0 && reader.next(); budget -= reader.end - reader.start) {
+      this.ports.get(reader.link)?.onCompletion(reader);
+      // The reader of a large message gets the chance to name a buffer for the next one.
+      if (reader.kind === Completion.Arrived) break;
+    }
+    this.ingesting = false;
+    this.handoff.release();
+  }
+
+  private heat(fromLoop: boolean): void {
+    this.hot = true;
+    this.handoff.markAwake();
+    heat(this, fromLoop);
+  }
+
+  private syncKeepAlive(): void {
+    if (this.keptAlive === this.holds > 0) return;
+    this.keptAlive = this.holds > 0;
+    this.handoff.native.keepAlive(this.keptAlive);
+  }
+
+  private fail(cause?: unknown): void {
+    if (this.stopped) return;
+    const why = cause === undefined ? '' : ` (${messageOf(cause)})`;
+    this.onFailure(
+      new RinglaneError('ERR_RUNTIME_FAILED', `a progress thread died${why}; create a new runtime`, { cause }),
+    );
+  }
+}

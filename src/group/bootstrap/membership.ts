@@ -1,0 +1,157 @@
+import { RinglaneError } from '../../base/errors.js';
+import { Waiters } from '../../base/waiters.js';
+import type { Network } from '../../connection/setup/network.js';
+import { Violation } from '../../transport/frames.js';
+import { branchOf } from '../collective/tree.js';
+import type { Envelope, Line } from '../router/control.js';
+import type { Entry, Router } from '../router/router.js';
+import { Bootstrap } from './bootstrap.js';
+import type { Plan } from './plan.js';
+import { type Application, listRanks, Roster } from './roster.js';
+
+export interface MembershipOwner {
+  fail(error: RinglaneError): void;
+  /** A rank has left, after this many collectives. */
+  onLeft(rank: number, collectives: number): void;
+}
+
+/** How long a rank that is out of time waits for rank 0 to say who is missing. */
+const VERDICT_MS = 1000;
+
+/** Joining and leaving, which both go through rank 0. */
+export class Membership {
+  state: 'joining' | 'member' | 'leaving' | 'released' = 'joining';
+  private readonly bootstrap: Bootstrap;
+  private readonly roster: Roster | undefined;
+  private readonly waiters = new Waiters<void>();
+  private root: Line | undefined;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly network: Network,
+    private readonly plan: Plan,
+    private readonly router: Router,
+    private readonly owner: MembershipOwner,
+  ) {
+    this.bootstrap = new Bootstrap(network, plan, router);
+    if (plan.rank === 0) this.roster = new Roster(plan, router, this.entry(''));
+  }
+
+  async join(): Promise<void> {
+    const { rank, size, direct, treeWidth } = this.plan;
+    const { maxPeers } = this.network.settings;
+    if (size === 1) {
+      this.router.table = [this.entry('')];
+      this.state = 'member';
+      return;
+    }
+    if (rank === 0 && size - 1 > maxPeers) {
+      throw new RinglaneError('ERR_INVALID_OPTION', `rank 0 needs ${size - 1} peers, and maxPeers is ${maxPeers}`);
+    }
+    this.startClock();
+    if (rank === 0) {
+      await this.bootstrap.host();
+    } else {
+      const { line, address } = await this.bootstrap.attend();
+      this.root = line;
+      this.router.connect(0, line);
+      if (line.link.refusal) throw this.lostRoot(line.link.refusal);
+      line.tell('hello', rank, 0, { size, direct, treeWidth, entry: this.entry(address) } satisfies Application);
+    }
+    if (this.state === 'joining') await this.waiters.wait(this.router.signal);
+    if (direct === 'early') await this.wireNeighbours();
+    clearTimeout(this.timer);
+  }
+
+  /** `ready` resolves to the number of collectives, once this rank's own work is done and has arrived. */
+  async leave(ready: Promise<number>): Promise<void> {
+    this.startClock();
+    const collectives = await ready;
+    this.router.signal.throwIfAborted();
+    this.state = 'leaving';
+    const released = this.waiters.wait(this.router.signal);
+    if (this.root) this.root.tell('leave', this.plan.rank, 0, collectives);
+    else this.onLeave(0, collectives);
+    await released;
+  }
+
+  stop(): void {
+    clearTimeout(this.timer);
+    this.bootstrap.close();
+  }
+
+  onMessage(line: Line, [kind, from, , detail]: Envelope, data: Buffer): void {
+    const { roster } = this;
+    if (roster && kind === 'hello') this.onHello(roster, line, from, detail);
+    else if (roster?.has(line) && kind === 'late') this.onLate();
+    else if (roster?.has(line) && kind === 'leave') this.onLeave(from, Number(detail));
+    else if (line !== this.root) throw new Violation(`sent '${kind}' out of turn`);
+    else if (kind === 'table') this.onTable(JSON.parse(data.toString()));
+    else if (kind === 'left') this.owner.onLeft(...(detail as [number, number]));
+    else if (kind === 'released') this.advance('released');
+    else throw new Violation(`sent '${kind}' out of turn`);
+  }
+
+  onStrangerGone(line: Line): void {
+    this.roster?.forget(line);
+  }
+
+  private onHello(roster: Roster, line: Line, rank: number, application: unknown): void {
+    const refusal = roster.admit(line, rank, application);
+    // A group that has formed is not brought down by a latecomer.
+    if (refusal && roster.complete) line.fail(0, refusal);
+    else if (refusal) this.owner.fail(refusal);
+    else if (roster.complete) this.onTable(this.router.table);
+  }
+
+  private onTable(table: readonly Entry[]): void {
+    this.router.table = table;
+    this.bootstrap.withdraw();
+    this.advance('member');
+  }
+
+  private onLeave(rank: number, collectives: number): void {
+    this.owner.onLeft(rank, collectives);
+    if (!this.router.signal.aborted && this.roster?.leave(rank, collectives)) this.advance('released');
+  }
+
+  private advance(state: 'member' | 'released'): void {
+    this.state = state;
+    this.waiters.resolveAll();
+  }
+
+  private wireNeighbours(): Promise<void> {
+    const { rank, size, treeWidth } = this.plan;
+    const { parent = rank, children } = branchOf(this.plan, treeWidth);
+    const neighbours = [parent, ...children, (rank + 1) % size, (rank + size - 1) % size];
+    void this.router.wire(neighbours.filter((other) => other !== rank)).then(() => this.waiters.resolveAll());
+    return this.waiters.wait(this.router.signal);
+  }
+
+  private startClock(): void {
+    this.timer = setTimeout(() => {
+      this.root?.tell('late', this.plan.rank, 0, null);
+      this.timer = setTimeout(() => this.onLate(), this.root ? VERDICT_MS : 0);
+    }, this.plan.timeout);
+  }
+
+  private onLate(): void {
+    if (this.state === 'released') return;
+    const ranks = this.roster?.missing() ?? [0];
+    const doing = this.state === 'joining' ? 'join' : 'leave';
+    const why = this.bootstrap.obstacle && ` (${this.bootstrap.obstacle})`;
+    const problem = `${listRanks(ranks)} did not ${doing} the group within ${this.plan.timeout} ms${why}`;
+    this.owner.fail(new RinglaneError('ERR_TIMEOUT', problem, { ranks }));
+  }
+
+  private lostRoot(cause: RinglaneError): RinglaneError {
+    return new RinglaneError('ERR_PEER_LOST', `rank 0 went away while this rank joined: ${cause.message}`, {
+      cause,
+      ranks: [0],
+    });
+  }
+
+  private entry(address: string): Entry {
+    return [address, this.network.settings.window, this.network.settings.maxMessageSize];
+  }
+}

@@ -1,0 +1,43 @@
+// The file through which ranks that share a directory find rank 0.
+import { randomUUID } from 'node:crypto';
+import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { type Address, parseAddress } from '../../base/address.js';
+import { messageOf, RinglaneError } from '../../base/errors.js';
+
+/** Replaces any stale file in one step. Returns the function that removes it. */
+export function publish(file: string, address: string, secret: string): () => void {
+  const draft = `${file}.${randomUUID()}`;
+  try {
+    mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
+    writeFileSync(draft, JSON.stringify({ address, secret }), { mode: 0o600, flag: 'wx' });
+    renameSync(draft, file);
+  } catch (cause) {
+    throw new RinglaneError(
+      'ERR_LISTEN',
+      `rank 0 cannot write ${file} (${messageOf(cause)}); set RINGLANE_RENDEZVOUS_DIR or RINGLANE_ROOT`,
+      { cause },
+    );
+  }
+  return (): void => rmSync(file, { force: true });
+}
+
+/** Throws if the file is missing, malformed, or could have been written by another user. */
+export async function look(file: string): Promise<{ address: Address; secret: string }> {
+  const handle = await open(file);
+  try {
+    const { uid, mode } = await handle.stat();
+    if (uid !== process.geteuid?.() || mode & 0o022) throw new Error(`${file} is not private to this user`);
+    const content = await handle.readFile('utf8');
+    try {
+      const { address, secret } = JSON.parse(content);
+      return { address: parseAddress(address), secret: String(secret) };
+    } catch {
+      // The parser's own message would quote the file, and so the secret.
+      throw new Error(`${file} is malformed`);
+    }
+  } finally {
+    await handle.close();
+  }
+}

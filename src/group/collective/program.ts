@@ -1,0 +1,78 @@
+// An algorithm is a generator: it sends through its Place, and yields whenever it needs the next message from a rank.
+// It knows nothing of sockets, so the tests and the simulation run the same code as a real group.
+import { Buffer } from 'node:buffer';
+import { copy, slice } from '../../base/bytes.js';
+
+/** Large data moves in segments, so that one hop can forward the first while the last is still arriving. */
+export const SEGMENT_BYTES = 256 * 1024;
+
+export interface Want {
+  readonly from: number;
+  /** The length that the message must have, if that is known. */
+  readonly length?: number;
+  /** The algorithm is done with the message by its next `yield`. */
+  readonly transient?: boolean;
+}
+
+export type Program<T> = Generator<Want, T, Buffer>;
+
+/** One rank's place in a group. */
+export interface Place {
+  readonly rank: number;
+  readonly size: number;
+  /** The most children that a rank has in a tree. */
+  readonly width: number;
+  /** Whether ranks have links of their own to each other, rather than only to rank 0. */
+  readonly direct: boolean;
+  /** `data` must not change until its receiver has it, or the collective settles. */
+  send(to: number, data: Uint8Array): void;
+}
+
+/** Sets `out` to `left` combined with `right`, element by element. `out` may be `left`. */
+export type Combine = (out: Uint8Array, left: Uint8Array, right: Uint8Array) => void;
+
+/** The segments of `bytes`, as views. An empty one has none. */
+export function segments(bytes: Uint8Array): Buffer[] {
+  const views: Buffer[] = [];
+  for (let at = 0; at < bytes.length; at += SEGMENT_BYTES) {
+    views.push(slice(bytes, at, Math.min(at + SEGMENT_BYTES, bytes.length)));
+  }
+  return views;
+}
+
+export function sendAll(place: Place, to: number, bytes: Uint8Array): void {
+  for (const segment of segments(bytes)) place.send(to, segment);
+}
+
+/** Fills `into` from a rank, and passes each segment on as it comes. */
+export function* receiveAll(
+  place: Place,
+  from: number,
+  into: Uint8Array,
+  onward: readonly number[] = [],
+): Program<void> {
+  for (const segment of segments(into)) {
+    copy(segment, 0, yield { from, length: segment.length, transient: true });
+    for (const to of onward) place.send(to, segment);
+  }
+}
+
+export function encodeLength(length: number): Buffer {
+  const bytes = Buffer.allocUnsafe(8);
+  bytes.writeDoubleLE(length);
+  return bytes;
+}
+
+/** For data whose length the receiver does not know. */
+export function sendSized(place: Place, to: number, bytes: Uint8Array): void {
+  place.send(to, encodeLength(bytes.length));
+  sendAll(place, to, bytes);
+}
+
+export function* receiveSized(place: Place, from: number): Program<Buffer> {
+  const length = (yield { from, length: 8 }).readDoubleLE();
+  if (length > 0 && length <= SEGMENT_BYTES) return yield { from, length };
+  const bytes = Buffer.allocUnsafeSlow(length);
+  yield* receiveAll(place, from, bytes);
+  return bytes;
+}

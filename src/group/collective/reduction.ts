@@ -1,0 +1,51 @@
+import { Buffer } from 'node:buffer';
+import { copy, EMPTY } from '../../base/bytes.js';
+import { type Algorithm, INLINE_BYTES, usesRing } from './choice.js';
+import { barrier } from './movement.js';
+import type { Combine, Place, Program } from './program.js';
+import { ringAllreduce } from './ring.js';
+import { branchOf, fence, treeBroadcast, treeReduce } from './tree.js';
+
+export interface Reduction {
+  readonly input: Uint8Array;
+  readonly elementBytes: number;
+  readonly combine: Combine;
+  readonly algorithm: Algorithm;
+}
+
+function fitsInFence({ input, algorithm }: Reduction): boolean {
+  return algorithm !== 'ring' && input.length <= INLINE_BYTES;
+}
+
+function reduceInFence(place: Place, { input, combine }: Reduction): Program<Buffer> {
+  return fence(place, input, ([own, ...others]) => {
+    const partial = Buffer.from(own);
+    for (const other of others) combine(partial, partial, other);
+    return partial;
+  });
+}
+
+/** `out` is the input's own memory, or apart from it. */
+export function* allreduce(place: Place, reduction: Reduction, out: Buffer): Program<void> {
+  const { input, elementBytes, combine, algorithm } = reduction;
+  if (fitsInFence(reduction)) return copy(out, 0, yield* reduceInFence(place, reduction));
+  yield* barrier(place);
+  if (usesRing(place, algorithm, input.length)) return yield* ringAllreduce(place, input, out, elementBytes, combine);
+  const branch = branchOf(place, place.width);
+  yield* treeReduce(place, branch, input, out, combine);
+  yield* treeBroadcast(place, branch, out);
+}
+
+/** `out` is given at the root only. */
+export function* reduce(place: Place, reduction: Reduction, out: Buffer | undefined, root: number): Program<void> {
+  const { input, combine, algorithm } = reduction;
+  if (fitsInFence(reduction)) {
+    const result = yield* reduceInFence(place, reduction);
+    if (out) copy(out, 0, result);
+    return;
+  }
+  yield* barrier(place);
+  const branch = branchOf(place, usesRing(place, algorithm, input.length) ? 1 : place.width, root);
+  const partials = out ?? (branch.children.length > 0 ? Buffer.allocUnsafeSlow(input.length) : EMPTY);
+  yield* treeReduce(place, branch, input, partials, combine);
+}

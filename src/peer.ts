@@ -1,0 +1,225 @@
+import type { Duplex } from 'node:stream';
+import { checkFunction, checkOptions, checkSignal, checkTag, checkTimeout } from './base/arguments.js';
+import { type Data, toBytes, viewBytes } from './base/bytes.js';
+import { channels } from './base/diagnostics.js';
+import type { RinglaneError } from './base/errors.js';
+import type { Link, PeerInfo, Transport } from './connection/connection.js';
+import { type LinkStats, linkStats } from './connection/stats.js';
+import { Inbox, type MessageHandler } from './messaging/inbox.js';
+import { Outbox } from './messaging/outbox.js';
+import { ANY, keyOf } from './messaging/queues.js';
+import { asMessage, iterate, type Message, receiveSync } from './messaging/reading.js';
+import { Callee } from './rpc/callee.js';
+import { Caller, type CallOptions } from './rpc/caller.js';
+import type { Handlers } from './rpc/handlers.js';
+import { Streams } from './stream/streams.js';
+
+/** Options of {@link Peer.send}. */
+export interface SendOptions {
+  /** An integer from 0 (the default) to 2^32 - 1. */
+  tag?: number;
+  /** An aborted send is sent whole or not at all. */
+  signal?: AbortSignal;
+}
+
+/** Options of {@link Peer.recv}. */
+export interface RecvOptions {
+  /** Without it, any tag matches. */
+  tag?: number;
+  /** Where to put the message. If it is too small, the receive fails and the message stays. */
+  into?: ArrayBufferView;
+  /** An aborted receive loses no message. */
+  signal?: AbortSignal;
+}
+
+/** The options of a blocking call: `timeout`, in milliseconds, takes the place of `signal`. */
+export type Blocking<T> = Omit<T, 'signal'> & { timeout?: number };
+
+/** One peer's counters. */
+export interface PeerStats extends LinkStats {
+  /** Calls made to the peer that have no answer yet. */
+  callsPending: number;
+  /** Calls from the peer that are in a handler, and that wait for one. */
+  callsRunning: number;
+  callsWaiting: number;
+  streams: number;
+}
+
+const SEND_KEYS = ['tag', 'signal'] as const;
+const RECV_KEYS = ['tag', 'into', 'signal'] as const;
+const SEND_SYNC_KEYS = ['tag', 'timeout'] as const;
+const RECV_SYNC_KEYS = ['tag', 'into', 'timeout'] as const;
+
+/** A connection to another runtime. Messages arrive whole, once, and in the order of the send calls. */
+export class Peer implements AsyncIterable<Message>, AsyncDisposable {
+  /** Resolves, never rejects: to `undefined` after a clean close, or else to the error. */
+  readonly closed: Promise<RinglaneError | undefined>;
+  readonly #link: Link;
+  readonly #inbox: Inbox;
+  readonly #outbox: Outbox;
+  readonly #caller: Caller;
+  readonly #callee: Callee;
+  readonly #streams: Streams;
+
+  /** @internal */
+  constructor(link: Link, handlers: Handlers, window: number) {
+    this.#link = link;
+    this.#inbox = new Inbox(link, window);
+    this.#outbox = new Outbox(link);
+    this.#caller = new Caller(link, this);
+    this.#callee = new Callee(link, this, handlers);
+    this.#streams = new Streams(link, window);
+    this.closed = new Promise((resolve) => {
+      // As a task, so that handlers get their last messages first.
+      const run = (): void => {
+        resolve(link.failure);
+        if (channels.peerClose.hasSubscribers) channels.peerClose.publish({ peer: this, error: link.failure });
+      };
+      link.services.push({ onEnded: () => link.engine.defer({ run }) });
+    });
+  }
+
+  /** How data travels to this peer. */
+  get transport(): Transport {
+    return this.#link.info.transport;
+  }
+
+  /** The transport, UCX's lanes, why a faster transport was passed over, and the agreed limits. */
+  info(): PeerInfo {
+    return structuredClone(this.#link.info);
+  }
+
+  /** This peer's entry in {@link Runtime.stats}. */
+  stats(): PeerStats {
+    return {
+      ...linkStats(this.#link),
+      callsPending: this.#caller.size,
+      callsRunning: this.#callee.running,
+      callsWaiting: this.#callee.waiting,
+      streams: this.#streams.size,
+    };
+  }
+
+  /** Resolves when `data` may be reused, which is not yet delivery. Waits while the peer's window is full. */
+  send(data: Data, options?: SendOptions): Promise<void> {
+    try {
+      const { tag = 0, signal } = checkOptions(options, SEND_KEYS);
+      checkSignal(signal);
+      return this.#outbox.send(toBytes(data), checkTag(tag), signal);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** Returns true if `data` was copied and queued, and false if this peer is backed up or closed. */
+  trySend(data: Data, tag: number = 0): boolean {
+    return this.#outbox.trySend(toBytes(data), checkTag(tag));
+  }
+
+  /** Like {@link send}, but blocks the thread. `ERR_TIMEOUT` means that nothing was sent. */
+  sendSync(data: Data, options?: Blocking<SendOptions>): void {
+    const { tag = 0, timeout } = checkOptions(options, SEND_SYNC_KEYS);
+    this.#outbox.sendSync(toBytes(data), checkTag(tag), checkTimeout(timeout));
+  }
+
+  /** Resolves when one more message would be accepted. Rejects once the peer is closed. */
+  async drain(options?: { signal?: AbortSignal }): Promise<void> {
+    const { signal } = checkOptions(options, ['signal']);
+    checkSignal(signal);
+    return this.#outbox.drain(signal);
+  }
+
+  /** Resolves to the oldest message that matches. */
+  recv(options?: RecvOptions): Promise<Message> {
+    try {
+      const { tag, into, signal } = checkOptions(options, RECV_KEYS);
+      checkSignal(signal);
+      const unrouted = tag === undefined && into === undefined && this.#inbox.takeUnrouted(asMessage);
+      if (unrouted) return unrouted;
+      const target = into === undefined ? undefined : viewBytes('into', into);
+      const promise = this.#inbox.mailbox.receive(
+        ANY,
+        tag === undefined ? ANY : checkTag(tag),
+        target,
+        signal,
+        asMessage,
+      );
+      if (tag !== undefined) this.#inbox.checkBlockage();
+      return promise;
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** Like {@link recv}, but blocks the thread. No handler on it runs meanwhile. */
+  recvSync(options?: Blocking<RecvOptions>): Message {
+    const { tag, into, timeout } = checkOptions(options, RECV_SYNC_KEYS);
+    const key = keyOf(ANY, tag === undefined ? ANY : checkTag(tag));
+    const target = into === undefined ? undefined : viewBytes('into', into);
+    return receiveSync(this.#link, this.#inbox, key, target, checkTimeout(timeout));
+  }
+
+  /**
+   * Calls `handler` for each message with this tag, or without `tag` for all that nothing else takes. It gets the
+   * backlog too, after this returns. There is no backpressure. Returns the function that removes it.
+   */
+  onMessage(handler: MessageHandler, options?: { tag?: number }): () => void {
+    const { tag } = checkOptions(options, ['tag']);
+    checkFunction('handler', handler);
+    return this.#inbox.subscribe(tag === undefined ? ANY : checkTag(tag), handler);
+  }
+
+  /** Yields messages until a clean close, and throws if the peer is lost. Leaving the loop closes nothing. */
+  [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
+    return iterate(this.#link, this.#inbox);
+  }
+
+  /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
+  call(method: string, data?: Data, options?: CallOptions): Promise<Buffer> {
+    try {
+      return this.#caller.call(method, data, options);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** Opens a stream, which the peer gets from {@link acceptStream}. One that is cut short emits `'error'`. */
+  openStream(): Duplex {
+    return this.#streams.open();
+  }
+
+  /** Resolves to the oldest stream that the peer has opened and this end has not accepted. */
+  async acceptStream(options?: { signal?: AbortSignal }): Promise<Duplex> {
+    const { signal } = checkOptions(options, ['signal']);
+    checkSignal(signal);
+    return this.#streams.accept(signal);
+  }
+
+  /** Resolves once everything sent so far has reached the other process. */
+  flush(): Promise<void> {
+    return this.#link.flush();
+  }
+
+  /**
+   * Refuses new work, lets running calls and streams finish, flushes, and says goodbye. It rejects if a message may
+   * not have arrived; after `closeTimeout`, with `ERR_TIMEOUT`.
+   */
+  close(): Promise<void> {
+    return this.#link.close();
+  }
+
+  /** Drops the connection now. What is pending rejects with `ERR_CLOSED`. */
+  destroy(): void {
+    this.#link.destroy();
+  }
+
+  /** The same as {@link close}. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** @internal Whether a message or a stream is waiting to be read. */
+  get hasUnread(): boolean {
+    return this.#inbox.unread > 0 || this.#streams.unaccepted > 0;
+  }
+}

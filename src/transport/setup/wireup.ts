@@ -1,0 +1,116 @@
+import { Buffer } from 'node:buffer';
+import { messageOf } from '../../base/errors.js';
+import type { Driver, Port } from '../../driver/driver.js';
+import { addon } from '../../ring/addon.js';
+import { Command, Completion } from '../../ring/layout.js';
+import type { RingReader } from '../../ring/reader.js';
+import { type HandshakeSocket, protocolError } from './handshake-socket.js';
+
+/** Holds a worker's address or an endpoint's description. */
+const REPLY_BYTES = 32 * 1024;
+
+export interface WireupPlan {
+  readonly settings: string;
+  /** The peer's engine if the link may share a worker, or else ''. */
+  readonly remote: string;
+  readonly pieceBytes: number;
+  readonly inboundLimit: number;
+  readonly probeTimeoutMs: number;
+}
+
+/** One attempt to bring up UCX for a link. It succeeds only once a probe has crossed each way. */
+export class Wireup implements Port {
+  readonly id: number;
+  lanes: string[] = [];
+  /** Why UCX failed at this end, or ''. */
+  problem = '';
+  private readonly buffer = Buffer.allocUnsafeSlow(REPLY_BYTES);
+  private reply: Buffer | undefined;
+  private probed = false;
+  private wake: (() => void) | undefined;
+
+  constructor(
+    private readonly engine: Driver,
+    private readonly handshake: HandshakeSocket,
+  ) {
+    this.id = engine.newId();
+    engine.ports.set(this.id, this);
+    if (engine.handoff.ended) this.problem = 'the runtime has stopped';
+  }
+
+  /** Returns why it failed, or ''. Both ends take the same steps, and stop at the same one. */
+  async run(plan: WireupPlan): Promise<string> {
+    const request = Buffer.from(`${plan.remote}\n${plan.settings}`);
+    this.engine.command(Command.OpenUcx, this.id, { ...this.lend(request), ...plan });
+    const mine = await this.answer();
+    const opened = await this.agree({ address: mine?.toString('base64'), link: this.id });
+    if (typeof opened === 'string') return opened;
+    const address = Buffer.from(typeof opened.address === 'string' ? opened.address : '', 'base64');
+    const link = Number(opened.link);
+    if (address.length === 0 || address.length > REPLY_BYTES || link >>> 0 !== link) {
+      throw protocolError('it sent no UCX address');
+    }
+
+    this.engine.command(Command.ConnectUcx, this.id, { ...this.lend(address), remoteLink: link });
+    const description = String((await this.answer()) ?? '');
+    this.lanes = [
+      ...new Set(Array.from(description.matchAll(/lane\[\d+\]: +\d+:(\S+?)(?:\.\d+)? /g), (match) => match[1])),
+    ];
+    const connected = await this.agree({});
+    if (typeof connected === 'string') return connected;
+
+    const timer = setTimeout(() => {
+      this.engine.catchUp();
+      if (!this.probed) this.end(`the peer's probe did not arrive within ${plan.probeTimeoutMs} ms`);
+    }, plan.probeTimeoutMs);
+    await this.until(() => this.probed);
+    clearTimeout(timer);
+    const probed = await this.agree({});
+    return typeof probed === 'string' ? probed : '';
+  }
+
+  /** Drops the engine's link. */
+  cancel(): void {
+    this.engine.ports.delete(this.id);
+    this.engine.command(Command.Close, this.id, {});
+    this.engine.commit(1);
+  }
+
+  end(problem: unknown): void {
+    this.problem ||= messageOf(problem);
+    this.wake?.();
+  }
+
+  onCompletion(record: RingReader): void {
+    if (record.kind === Completion.Reply) this.reply = this.buffer.subarray(0, record.number(0));
+    if (record.kind === Completion.Probed) this.probed = true;
+    if (record.kind === Completion.Ended) this.end(record.bytes.toString('utf8', record.start + 8, record.end));
+    this.wake?.();
+  }
+
+  /** Returns the peer's message, or the problems that the two ends have had. */
+  private async agree(message: object): Promise<Record<string, unknown> | string> {
+    const { problem } = this;
+    const theirs = await this.handshake.exchange({ ...message, problem });
+    const other = typeof theirs.problem === 'string' && theirs.problem !== problem ? theirs.problem : '';
+    return [problem && `here, ${problem}`, other && `at the peer, ${other}`].filter(Boolean).join('; ') || theirs;
+  }
+
+  /** Puts a command's input where the engine will leave its answer. */
+  private lend(input: Buffer): { address: number; length: number; capacity: number } {
+    return { address: addon().addressOf(this.buffer), length: input.copy(this.buffer), capacity: REPLY_BYTES };
+  }
+
+  private async answer(): Promise<Buffer | undefined> {
+    this.reply = undefined;
+    this.engine.commit(1);
+    await this.until(() => this.reply !== undefined);
+    return this.reply;
+  }
+
+  private async until(isDone: () => boolean): Promise<void> {
+    this.engine.hold(1);
+    while (!isDone() && !this.problem) await new Promise<void>((resolve) => (this.wake = resolve));
+    this.engine.hold(-1);
+  }
+}
