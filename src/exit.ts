@@ -2,7 +2,7 @@
 import { performance } from 'node:perf_hooks';
 import { warn } from './base/diagnostics.js';
 import { messageOf, RinglaneError } from './base/errors.js';
-import type { Link } from './connection/connection.js';
+import type { Connection } from './connection/connection.js';
 import type { Network } from './connection/setup/network.js';
 
 /** How long exit waits for all the goodbyes to be acknowledged. The data before them has been already. */
@@ -12,17 +12,17 @@ const GOODBYE_MS = 250;
 const open = new Map<Network, () => boolean>();
 let ranOutOfWork = false;
 
-async function drain(link: Link, closeTimeout: number): Promise<void> {
+async function drain(connection: Connection, closeTimeout: number): Promise<void> {
   const late = new RinglaneError('ERR_TIMEOUT', `it took no more data within ${closeTimeout} ms (closeTimeout)`);
-  const timer = setTimeout(() => link.destroy(late), closeTimeout);
+  const timer = setTimeout(() => connection.destroy(late), closeTimeout);
   try {
-    await link.flush();
+    await connection.flush();
   } catch (error) {
-    // If the peer has said goodbye, only the end of the link tells what it got.
-    await link.close().catch(() => {});
-    if (!link.failure && link.flushes.unconfirmed === 0) return;
-    const why = messageOf(link.failure ?? error);
-    warn('RINGLANE_DATA_LOST', `data sent to ${link.info.remoteAddress} may have been lost at exit: ${why}`);
+    // If the peer has said goodbye, only the end of the connection tells what it got.
+    await connection.close().catch(() => {});
+    if (!connection.failure && !connection.acknowledgements.lost) return;
+    const why = messageOf(connection.failure ?? error);
+    warn('RINGLANE_DATA_LOST', `data sent to ${connection.terms.remoteAddress} may have been lost at exit: ${why}`);
   } finally {
     clearTimeout(timer);
   }
@@ -36,10 +36,10 @@ function beforeExit(): void {
       ranOutOfWork = false;
       continue;
     }
-    for (const link of network.links) {
-      if (!link.flushes.dirty) continue;
+    for (const connection of network.connections) {
+      if (!connection.acknowledgements.dirty) continue;
       ranOutOfWork = false;
-      void drain(link, network.settings.closeTimeout);
+      void drain(connection, network.settings.closeTimeout);
     }
   }
   // Node calls this again only if the event loop turns again, and the work above may finish without it.
@@ -49,10 +49,10 @@ function beforeExit(): void {
 /** Tells peers that this was an end and not a death. After process.exit() or a crash, they find the peer lost. */
 function atExit(): void {
   if (!ranOutOfWork) return;
-  const links = [...open.keys()].flatMap((network) => [...network.links]);
+  const connections = [...open.keys()].flatMap((network) => [...network.connections]);
   const deadline = performance.now() + GOODBYE_MS;
-  for (const link of links) link.leave();
-  for (const link of links) link.awaitGoodbye(deadline - performance.now());
+  for (const connection of connections) connection.leave();
+  for (const connection of connections) connection.awaitGoodbye(deadline - performance.now());
 }
 
 export function watchExit(network: Network, leaveGroups: () => boolean): void {

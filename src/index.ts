@@ -1,8 +1,9 @@
 export type { Data } from './base/bytes.js';
 export { type ErrorCode, RinglaneError } from './base/errors.js';
 export type { RuntimeOptions } from './base/options.js';
-export type { PeerInfo, Transport } from './connection/connection.js';
 export type { LinkStats, Traffic } from './connection/stats.js';
+export type { PeerInfo } from './connection/terms.js';
+export type { CallEvent, HandlerEndEvent, HandlerStartEvent, PeerCloseEvent, PeerOpenEvent } from './events.js';
 export type { JoinOptions } from './group/bootstrap/plan.js';
 export type { Algorithm } from './group/collective/choice.js';
 export type { NumericArray, Operation } from './group/collective/operands.js';
@@ -18,3 +19,4 @@ export type { HandleOptions } from './rpc/handlers.js';
 export type { ModuleHandler, PoolStats } from './rpc/pool.js';
 export { type CallContext, type CallHandler, type ConnectOptions, createRuntime, type Runtime } from './runtime.js';
 export type { Stats, ThreadStats } from './stats.js';
+export type { TransportName as Transport } from './transport/setup/offer.js';

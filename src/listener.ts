@@ -1,34 +1,42 @@
 import type { Address } from './base/address.js';
-import { checkOptions, checkSignal } from './base/arguments.js';
+import { checkNoOptions, checkOptions, checkSignal } from './base/arguments.js';
+import { warn } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { List, type Node } from './base/list.js';
 import { Waiters } from './base/waiters.js';
-import type { Link } from './connection/connection.js';
 import type { Network } from './connection/setup/network.js';
 import { Server } from './connection/setup/server.js';
+import { type DirectConnection, sum } from './connection/stats.js';
 import type { Peer } from './peer.js';
+import type { Handlers } from './rpc/handlers.js';
 
-/** A server that only handles calls never accepts, so only this many peers that left nothing to read are kept. */
+/** How many peers that have gone are kept for a server that may never accept them, and how much that they left unread. */
 const MOST_DEPARTED = 128;
+const MOST_DEPARTED_BYTES = 16 << 20;
 
 /** Where other runtimes connect. Failed handshakes and health probes never show here. */
 export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
   readonly #server: Server;
+  readonly #handlers: Handlers;
   readonly #ready = new List<Peer>();
-  readonly #departed = new List<Node<Peer>>();
+  /** Those in `ready` that have gone and may be forgotten, oldest first, with how much each left unread. */
+  readonly #departed = new Map<Node<Peer>, number>();
   readonly #accepts = new Waiters<Peer>();
+  #everAccepted = false;
+  #warned = false;
   #error: RinglaneError | undefined;
 
   /** @internal */
-  constructor(network: Network, adopt: (link: Link) => Peer) {
+  constructor(network: Network, handlers: Handlers, adopt: (connection: DirectConnection) => Peer) {
     const { secret, maxPeers } = network.settings;
+    this.#handlers = handlers;
     this.#server = new Server(network, secret, {
-      // Peers that have left keep their unread messages here, so they still count.
+      // Peers that have gone keep their unread messages here, so they still count.
       refusal: () =>
         this.#ready.size - this.#departed.size >= maxPeers
           ? `${maxPeers} peers wait to be accepted (maxPeers)`
           : undefined,
-      onLink: (link) => this.#onPeer(adopt(link)),
+      onConnection: (connection) => this.#onPeer(adopt(connection)),
       onClosed: (reason) => this.#onClosed(reason),
     });
   }
@@ -42,6 +50,9 @@ export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
   async accept(options?: { signal?: AbortSignal }): Promise<Peer> {
     const { signal } = checkOptions(options, ['signal']);
     checkSignal(signal);
+    if (!this.#everAccepted) for (const [node, unread] of this.#departed) if (unread > 0) this.#departed.delete(node);
+    this.#everAccepted = true;
+    if (this.#ready.head) this.#departed.delete(this.#ready.head);
     const peer = this.#ready.shift();
     if (peer) return peer;
     if (this.#error) throw this.#error;
@@ -58,7 +69,8 @@ export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
   }
 
   /** Stops listening, and leaves its peers open. */
-  async close(): Promise<void> {
+  async close(...none: []): Promise<void> {
+    checkNoOptions('close', none);
     this.#server.close();
   }
 
@@ -81,10 +93,28 @@ export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
   #onPeer(peer: Peer): void {
     if (this.#accepts.resolveOne(peer)) return;
     const node = this.#ready.push(peer);
-    void peer.closed.then(() => {
-      if (peer.hasUnread || !this.#ready.has(node)) return;
-      this.#departed.push(node);
-      if (this.#departed.size > MOST_DEPARTED) this.#ready.remove(this.#departed.shift() as Node<Peer>);
-    });
+    void peer.closed.then(() => this.#ready.has(node) && this.#onDeparted(node));
+  }
+
+  /** What a peer left unread is kept for good, unless this server has handlers and has never accepted anyone. */
+  #onDeparted(node: Node<Peer>): void {
+    const departed = this.#departed;
+    const { unreadCost } = node.value;
+    if (unreadCost > 0 && (this.#everAccepted || this.#handlers.size === 0)) return;
+    departed.set(node, unreadCost);
+    for (const [oldest, unread] of departed) {
+      if (oldest === node || (departed.size <= MOST_DEPARTED && sum(departed.values(), Number) <= MOST_DEPARTED_BYTES))
+        return;
+      departed.delete(oldest);
+      this.#ready.remove(oldest);
+      if (unread > 0) this.#warnOfLoss();
+    }
+  }
+
+  #warnOfLoss(): void {
+    if (this.#warned) return;
+    this.#warned = true;
+    const problem = `nothing accepts peers on ${this.address}, so the messages and streams of those that have gone are dropped`;
+    warn('RINGLANE_DATA_LOST', `${problem}; call accept() to read them`);
   }
 }

@@ -1,18 +1,27 @@
 import type { Duplex } from 'node:stream';
-import { checkFunction, checkOptions, checkSignal, checkTag, checkTimeout } from './base/arguments.js';
+import {
+  checkFunction,
+  checkNoOptions,
+  checkOptions,
+  checkSignal,
+  checkTag,
+  checkTimeout,
+  withoutOptions,
+} from './base/arguments.js';
 import { type Data, toBytes, viewBytes } from './base/bytes.js';
 import { channels } from './base/diagnostics.js';
 import type { RinglaneError } from './base/errors.js';
-import type { Link, PeerInfo, Transport } from './connection/connection.js';
-import { type LinkStats, linkStats } from './connection/stats.js';
+import { type DirectConnection, type LinkStats, linkStats } from './connection/stats.js';
+import type { PeerInfo } from './connection/terms.js';
 import { Inbox, type MessageHandler } from './messaging/inbox.js';
+import { ANY, keyOf } from './messaging/keys.js';
 import { Outbox } from './messaging/outbox.js';
-import { ANY, keyOf } from './messaging/queues.js';
 import { asMessage, iterate, type Message, receiveSync } from './messaging/reading.js';
 import { Callee } from './rpc/callee.js';
 import { Caller, type CallOptions } from './rpc/caller.js';
 import type { Handlers } from './rpc/handlers.js';
 import { Streams } from './stream/streams.js';
+import type { TransportName } from './transport/setup/offer.js';
 
 /** Options of {@link Peer.send}. */
 export interface SendOptions {
@@ -54,7 +63,7 @@ const RECV_SYNC_KEYS = ['tag', 'into', 'timeout'] as const;
 export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   /** Resolves, never rejects: to `undefined` after a clean close, or else to the error. */
   readonly closed: Promise<RinglaneError | undefined>;
-  readonly #link: Link;
+  readonly #connection: DirectConnection;
   readonly #inbox: Inbox;
   readonly #outbox: Outbox;
   readonly #caller: Caller;
@@ -62,37 +71,37 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   readonly #streams: Streams;
 
   /** @internal */
-  constructor(link: Link, handlers: Handlers, window: number) {
-    this.#link = link;
-    this.#inbox = new Inbox(link, window);
-    this.#outbox = new Outbox(link);
-    this.#caller = new Caller(link, this);
-    this.#callee = new Callee(link, this, handlers);
-    this.#streams = new Streams(link, window);
+  constructor(connection: DirectConnection, handlers: Handlers) {
+    this.#connection = connection;
+    this.#inbox = new Inbox(connection);
+    this.#outbox = new Outbox(connection);
+    this.#caller = new Caller(connection, this);
+    this.#callee = new Callee(connection, this, handlers);
+    this.#streams = new Streams(connection);
     this.closed = new Promise((resolve) => {
       // As a task, so that handlers get their last messages first.
       const run = (): void => {
-        resolve(link.failure);
-        if (channels.peerClose.hasSubscribers) channels.peerClose.publish({ peer: this, error: link.failure });
+        resolve(connection.failure);
+        if (channels.peerClose.hasSubscribers) channels.peerClose.publish({ peer: this, error: connection.failure });
       };
-      link.services.push({ onEnded: () => link.engine.defer({ run }) });
+      connection.observers.push({ onEnded: () => connection.scheduler.defer({ run }) });
     });
   }
 
   /** How data travels to this peer. */
-  get transport(): Transport {
-    return this.#link.info.transport;
+  get transport(): TransportName {
+    return this.#connection.terms.info.transport;
   }
 
   /** The transport, UCX's lanes, why a faster transport was passed over, and the agreed limits. */
   info(): PeerInfo {
-    return structuredClone(this.#link.info);
+    return structuredClone(this.#connection.terms.info);
   }
 
   /** This peer's entry in {@link Runtime.stats}. */
   stats(): PeerStats {
     return {
-      ...linkStats(this.#link),
+      ...linkStats(this.#connection),
       callsPending: this.#caller.size,
       callsRunning: this.#callee.running,
       callsWaiting: this.#callee.waiting,
@@ -156,7 +165,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     const { tag, into, timeout } = checkOptions(options, RECV_SYNC_KEYS);
     const key = keyOf(ANY, tag === undefined ? ANY : checkTag(tag));
     const target = into === undefined ? undefined : viewBytes('into', into);
-    return receiveSync(this.#link, this.#inbox, key, target, checkTimeout(timeout));
+    return receiveSync(this.#connection, this.#inbox, key, target, checkTimeout(timeout));
   }
 
   /**
@@ -171,7 +180,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Yields messages until a clean close, and throws if the peer is lost. Leaving the loop closes nothing. */
   [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
-    return iterate(this.#link, this.#inbox);
+    return iterate(this.#connection, this.#inbox);
   }
 
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
@@ -184,7 +193,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Opens a stream, which the peer gets from {@link acceptStream}. One that is cut short emits `'error'`. */
-  openStream(): Duplex {
+  openStream(...none: []): Duplex {
+    checkNoOptions('openStream', none);
     return this.#streams.open();
   }
 
@@ -195,22 +205,25 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     return this.#streams.accept(signal);
   }
 
-  /** Resolves once everything sent so far has reached the other process. */
-  flush(): Promise<void> {
-    return this.#link.flush();
+  /** Resolves once every message, call and stream's byte written so far has reached the other process. */
+  async flush(options?: { signal?: AbortSignal }): Promise<void> {
+    const { signal } = checkOptions(options, ['signal']);
+    checkSignal(signal);
+    await this.#connection.flush(signal);
   }
 
   /**
-   * Refuses new work, lets running calls and streams finish, flushes, and says goodbye. It rejects if a message may
+   * Refuses new work, lets running calls and streams finish, flushes, and says goodbye. It rejects if anything may
    * not have arrived; after `closeTimeout`, with `ERR_TIMEOUT`.
    */
-  close(): Promise<void> {
-    return this.#link.close();
+  close(...none: []): Promise<void> {
+    return withoutOptions('close', none, () => this.#connection.close());
   }
 
   /** Drops the connection now. What is pending rejects with `ERR_CLOSED`. */
-  destroy(): void {
-    this.#link.destroy();
+  destroy(...none: []): void {
+    checkNoOptions('destroy', none);
+    this.#connection.destroy();
   }
 
   /** The same as {@link close}. */
@@ -218,8 +231,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     return this.close();
   }
 
-  /** @internal Whether a message or a stream is waiting to be read. */
-  get hasUnread(): boolean {
-    return this.#inbox.unread > 0 || this.#streams.unaccepted > 0;
+  /** @internal Roughly the bytes of the messages and streams that wait to be read. It is 0 only if there are none. */
+  get unreadCost(): number {
+    return this.#inbox.unreadCost + this.#streams.unacceptedCost;
   }
 }

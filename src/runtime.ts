@@ -1,14 +1,13 @@
 import { Buffer } from 'node:buffer';
 import { parseAddress } from './base/address.js';
-import { checkInteger, checkOptions, checkSignal } from './base/arguments.js';
+import { checkInteger, checkNoOptions, checkOptions, checkSignal, withoutOptions } from './base/arguments.js';
 import type { Data } from './base/bytes.js';
 import { channels } from './base/diagnostics.js';
 import { invalidArgument, RinglaneError } from './base/errors.js';
 import { type RuntimeOptions, resolveOptions } from './base/options.js';
-import type { Link } from './connection/connection.js';
 import { dial } from './connection/setup/dial.js';
 import { Network } from './connection/setup/network.js';
-import { addTraffic } from './connection/stats.js';
+import { addTraffic, type DirectConnection } from './connection/stats.js';
 import { unwatchExit, watchExit } from './exit.js';
 import type { JoinOptions } from './group/bootstrap/plan.js';
 import type { Group } from './group/group.js';
@@ -28,10 +27,10 @@ export type CallContext = Context<Peer>;
 // biome-ignore lint/suspicious/noConfusingVoidType: a handler without a return statement must fit.
 export type CallHandler = (data: Buffer, context: CallContext) => Data | void | Promise<Data | void>;
 
-/** Options of {@link Runtime.connect}. */
+/** Options of {@connection Runtime.connect}. */
 export interface ConnectOptions {
   signal?: AbortSignal;
-  /** Resolves the name again and backs off, until it connects or `signal` aborts. */
+  /** Resolves the name again and backs off, until it connects or `signal` aborts. The last failure is then the `cause`. */
   retry?: boolean;
 }
 
@@ -40,7 +39,7 @@ export class Runtime implements AsyncDisposable {
   readonly #network: Network;
   readonly #handlers = new Handlers();
   readonly #groups: Groups;
-  readonly #peers = new Map<Link, Peer>();
+  readonly #peers = new Map<DirectConnection, Peer>();
   #closing: Promise<void> | undefined;
 
   private constructor(options: RuntimeOptions) {
@@ -59,10 +58,11 @@ export class Runtime implements AsyncDisposable {
   }
 
   /** Listens on `host:port` or `[IPv6]:port`. Port 0 takes a free one. Beyond loopback, it needs a `secret`. */
-  async listen(address: string = '127.0.0.1:0'): Promise<Listener> {
+  async listen(address: string = '127.0.0.1:0', ...none: []): Promise<Listener> {
+    checkNoOptions('listen', none);
     const parsed = parseAddress(address);
     this.#network.signal.throwIfAborted();
-    return new Listener(this.#network, (link) => this.#adopt(link)).start(parsed);
+    return new Listener(this.#network, this.#handlers, (connection) => this.#adopt(connection)).start(parsed);
   }
 
   /** Resolves once the transport is settled. A peer never reconnects by itself. */
@@ -73,14 +73,14 @@ export class Runtime implements AsyncDisposable {
     if (typeof retry !== 'boolean') throw invalidArgument('retry', retry, 'true or false');
     checkSignal(signal);
     const { secret } = this.#network.settings;
-    return dial(this.#network, parsed, { secret, signal, retry }, (link) => this.#adopt(link));
+    return dial(this.#network, parsed, { secret, signal, retry }, (connection) => this.#adopt(connection));
   }
 
   /** Answers every peer's calls of `method`: with a function on this thread, or with a module in a thread pool. */
   handle(method: string, handler: CallHandler | ModuleHandler, options?: HandleOptions): void {
     this.#network.signal.throwIfAborted();
     this.#handlers.add(method, handler, options);
-    if (this.#handlers.size === 1) for (const link of this.#peers.keys()) link.engine.hold(1);
+    if (this.#handlers.size === 1) for (const connection of this.#peers.keys()) connection.scheduler.hold(1);
   }
 
   /** Joins a job of several processes. Under a launcher it needs no options. */
@@ -89,13 +89,14 @@ export class Runtime implements AsyncDisposable {
   }
 
   /** Zeroed memory in a SharedArrayBuffer. Large sends from it, and receives posted `into` it, skip a copy. */
-  alloc(bytes: number): Buffer {
+  alloc(bytes: number, ...none: []): Buffer {
+    checkNoOptions('alloc', none);
     return Buffer.from(new SharedArrayBuffer(checkInteger('bytes', bytes, 0, 2 ** 32)));
   }
 
   /** Counters for each thread, peer, group and pool. */
   stats(): Stats {
-    const threads = this.#network.engines.map((engine) => threadStats(this.#network, engine));
+    const threads = this.#network.drivers.map((driver) => threadStats(this.#network, driver));
     return {
       ...addTraffic(threads),
       threads,
@@ -106,17 +107,17 @@ export class Runtime implements AsyncDisposable {
   }
 
   /** Closes every listener, group and peer, and then ends the threads. It rejects if any of those did. */
-  close(): Promise<void> {
-    this.#closing ??= this.#close();
-    return this.#closing;
+  close(...none: []): Promise<void> {
+    return withoutOptions('close', none, () => (this.#closing ??= this.#close()));
   }
 
   /** Drops everything now. What is pending rejects with `ERR_CLOSED`. */
-  destroy(): void {
+  destroy(...none: []): void {
+    checkNoOptions('destroy', none);
     this.#stop(new RinglaneError('ERR_CLOSED', 'the runtime was destroyed'));
   }
 
-  /** The same as {@link close}. */
+  /** The same as {@connection close}. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }
@@ -139,16 +140,16 @@ export class Runtime implements AsyncDisposable {
     void this.#handlers.destroy();
   }
 
-  #adopt(link: Link): Peer {
-    const peer = new Peer(link, this.#handlers, this.#network.settings.window);
-    this.#peers.set(link, peer);
+  #adopt(connection: DirectConnection): Peer {
+    const peer = new Peer(connection, this.#handlers);
+    this.#peers.set(connection, peer);
     // A handler with an open peer keeps the process alive.
-    if (this.#handlers.size > 0) link.engine.hold(1);
+    if (this.#handlers.size > 0) connection.scheduler.hold(1);
     const onEnded = (): void => {
-      this.#peers.delete(link);
-      if (this.#handlers.size > 0) link.engine.hold(-1);
+      this.#peers.delete(connection);
+      if (this.#handlers.size > 0) connection.scheduler.hold(-1);
     };
-    link.services.push({ onEnded });
+    connection.observers.push({ onEnded });
     if (channels.peerOpen.hasSubscribers) channels.peerOpen.publish({ peer });
     return peer;
   }

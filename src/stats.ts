@@ -34,12 +34,12 @@ export interface Stats extends Traffic {
   pools: Record<string, PoolStats>;
 }
 
-export function threadStats(network: Network, engine: Driver): ThreadStats {
-  const links = [...network.links].filter((link) => link.engine === engine).map(linkStats);
+export function threadStats(network: Network, driver: Driver): ThreadStats {
+  const open = [...network.connections].filter(({ scheduler }) => scheduler === driver).map(linkStats);
   return {
-    ...addTraffic([network.pastTraffic[engine.index], ...links]),
-    peers: links.length,
-    ...engine.handoff.counts,
-    progressWakeups: engine.handoff.progressWakeups,
+    ...addTraffic([network.pastTraffic[driver.index], ...open]),
+    peers: open.length,
+    ...driver.handoff.counts,
+    progressWakeups: driver.handoff.progressWakeups,
   };
 }

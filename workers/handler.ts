@@ -2,7 +2,7 @@
 import { Buffer } from 'node:buffer';
 import { fileURLToPath } from 'node:url';
 import { move, transferableSymbol, valueSymbol, workerData } from 'piscina';
-import { clone, isShared, toBytes } from '../src/base/bytes.js';
+import { clone, toBytes } from '../src/base/bytes.js';
 import { messageOf } from '../src/base/errors.js';
 
 export interface HandlerSource {
@@ -40,8 +40,8 @@ async function load({ url, name }: HandlerSource): Promise<Handler> {
 }
 
 function send(answer: Uint8Array, input: ArrayBufferLike): unknown {
-  if (isShared(answer)) return { data: answer };
-  // The module may keep any other memory, as a cache for example, and moving it would empty that.
+  // The module may keep any other memory: moving it would empty a cache, and sharing it would let the next call
+  // overwrite this answer.
   const data = answer.buffer === input ? answer : clone(answer);
   return move({ [transferableSymbol]: [data.buffer], [valueSymbol]: { data } } as never);
 }

@@ -24,7 +24,7 @@ export const start: Start = async (onEcho) => {
     onCompletion(record): void {
       if (echoes.push(record.view.getInt32(record.start, true)) === 1) engine.defer(deliver);
     },
-    end: fail,
+    onStopped: fail,
   });
   const { handoff } = engine;
   return {

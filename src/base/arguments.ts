@@ -20,6 +20,24 @@ export function checkOptions<T extends object>(options: T | undefined, known: re
   return options;
 }
 
+/** For a method that has none. It may be an event's listener, so anything but an options object passes. */
+export function checkNoOptions(method: string, [given]: readonly unknown[]): void {
+  const plain =
+    typeof given === 'object' && given !== null && !Object.getPrototypeOf(Object.getPrototypeOf(given) ?? given);
+  const [key] = plain ? Object.keys(given) : [];
+  if (key) throw new RinglaneError('ERR_INVALID_ARGUMENT', `unknown option '${key}'; ${method} has no options`);
+}
+
+/** The same for a method that rejects and never throws. Its promise is `start`'s own, which callers may share. */
+export function withoutOptions(method: string, given: readonly unknown[], start: () => Promise<void>): Promise<void> {
+  try {
+    checkNoOptions(method, given);
+  } catch (error) {
+    return Promise.reject(error);
+  }
+  return start();
+}
+
 export function checkInteger(name: string, value: unknown, least: number, most: number): number {
   if (Number.isInteger(value) && (value as number) >= least && (value as number) <= most) return value as number;
   throw invalidArgument(name, value, `an integer from ${least} to ${most}`);

@@ -44,6 +44,10 @@ export class List<T> {
     return node?.value;
   }
 
+  *[Symbol.iterator](): Generator<T> {
+    for (let node = this.head; node; node = node.next) yield node.value;
+  }
+
   /** Removes each entry as it yields it. */
   *drain(): Generator<T> {
     while (this.head) yield this.shift() as T;

@@ -1,84 +1,96 @@
-import type { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
-import { Command } from '../ring/layout.js';
-import { Channel, Violation } from '../transport/frames.js';
-import type { Wire } from '../transport/link.js';
-import type { Done, Sender } from './sender.js';
+import { Violation } from '../transport/frames.js';
+import type { Channel } from './channel.js';
+import type { Output } from './output.js';
+import { type Done, ignore } from './sender.js';
 
-interface Flush {
-  /** How many messages were ahead of it: on the Messages channel, and on all. */
-  readonly messages: number;
-  readonly total: number;
-  readonly done: Done;
-}
-
-/** Knows what has reached the peer. Its engine acknowledges each flush, without its application. */
-export class Flushes {
-  private readonly pending = new List<Flush>();
+/**
+ * Answers "has all of it arrived?" for every channel of a connection. What a user has written is either unsent, or has
+ * a serial, and the peer confirms serials in order.
+ */
+export class Acknowledgements {
+  /** The channels that have data which is not yet with the transport. */
+  readonly unsent = new Set<Channel>();
+  /** Whether something that a close must answer for is not known to have arrived. It is final once the end has come. */
+  lost = false;
+  /** Set when this end begins to close. From then on, every loss counts. */
+  closing = false;
+  private readonly marks = new List<{ readonly serial: number; readonly done: Done }>();
   private acknowledged = 0;
-  private confirmedMessages = 0;
-  private confirmedTotal = 0;
+  private confirmed = 0;
+  /** The serial of the latest End. Its channel may have been forgotten since. */
+  private lastEnd = 0;
 
-  constructor(
-    private readonly wire: Wire,
-    private readonly senders: readonly Sender[],
-  ) {}
+  constructor(private readonly output: Output) {}
 
-  /** How many accepted messages are not known to have arrived. */
-  get unconfirmed(): number {
-    const { messages, dropped } = this.senders[Channel.Messages];
-    return messages + dropped - this.confirmedMessages;
-  }
-
-  /** Whether anything, on any channel, is not known to have arrived. */
+  /** Whether anything is not known to have arrived. */
   get dirty(): boolean {
-    return this.total() > this.confirmedTotal || this.senders.some((sender) => sender.queued > 0);
+    return this.output.serial > this.confirmed || this.unsent.size > 0;
   }
 
-  /** Goes behind everything that has been sent or queued. */
-  flush(done: Done): void {
-    let waiting = this.senders.length;
-    let failure: unknown;
-    for (const sender of this.senders) {
-      sender.afterQueued((error) => {
-        failure ??= error;
-        if (--waiting > 0) return;
-        if (failure) done(failure);
-        else this.mark(false, done);
-      });
-    }
+  /** How many sends wait now. */
+  get queued(): number {
+    return [...this.unsent].reduce((sum, { sender }) => sum + sender.queued, 0);
   }
 
-  /** Goes behind everything that has been handed to the engine. */
+  /** Calls `done` once all that has been written so far has arrived, or cannot. Returns the function that cancels this. */
+  flush(done: Done): () => void {
+    const channels = [...this.unsent];
+    let waiting = channels.length + 1;
+    const onSent = (error?: unknown): void => {
+      if (waiting <= 0) return;
+      waiting = error ? 0 : waiting - 1;
+      if (error) done(error);
+      else if (waiting === 0) this.mark(false, done);
+    };
+    const cancels = channels.map(({ upstream, sender }) => (upstream ?? sender).afterQueued(onSent));
+    onSent();
+    return (): void => {
+      waiting = 0;
+      for (const cancel of cancels) cancel();
+    };
+  }
+
+  /** Like `flush`, for what is with the transport already. */
   mark(goodbye: boolean, done: Done): void {
-    this.pending.push({ messages: this.senders[Channel.Messages].messages, total: this.total(), done });
-    this.wire.engine.command(Command.Flush, this.wire.id, { goodbye: Number(goodbye) });
-    this.wire.engine.commit(1);
+    this.marks.push({ serial: this.output.serial, done });
+    this.output.transport.mark(goodbye);
+  }
+
+  /** A finished stream is confirmed at once, so that the peer's death, much later, is not taken for its loss. */
+  onEndSent({ sender, endReceived }: Channel): void {
+    this.output.serial++;
+    // Ending a direction that carried nothing, after the other has ended, is only housekeeping.
+    if (sender.lastSerial === 0 && endReceived) return;
+    this.lastEnd = this.output.serial;
+    this.mark(false, ignore);
   }
 
   onAcknowledged(count: number): void {
     while (this.acknowledged !== count) {
-      const flush = this.pending.shift();
-      if (!flush) throw new Violation('acknowledged what was never sent');
+      const mark = this.marks.shift();
+      if (!mark) throw new Violation('acknowledged what was never sent');
       this.acknowledged = (this.acknowledged + 1) >>> 0;
-      this.confirm(flush.messages);
-      this.confirmedTotal = flush.total;
-      flush.done();
+      this.confirm(mark.serial);
+      mark.done();
     }
   }
 
-  /** The peer has this many of our messages. */
-  confirm(messages: number): void {
-    if (messages > this.confirmedMessages) this.confirmedMessages = messages;
+  confirm(serial: number): void {
+    this.confirmed = Math.max(this.confirmed, serial);
   }
 
-  onEnded(error: RinglaneError, clean: boolean): void {
-    for (const flush of this.pending.drain()) {
-      flush.done(clean && flush.messages <= this.confirmedMessages ? undefined : error);
+  /** Call before a channel's unsent data is dropped. `reported` says that its writer is about to be told. */
+  onDropping(channel: Channel, reported: boolean = channel.traits.reportsLoss === true): void {
+    this.lost ||= channel.unsent && (this.closing || !reported);
+  }
+
+  /** `channels` are those that were open. A peer that ends cleanly waits for no reply, so none is then owed. */
+  onEnded(channels: Iterable<Channel>, clean: boolean, error: unknown): void {
+    this.lost ||= this.lastEnd > this.confirmed;
+    for (const { traits, sender } of channels) {
+      this.lost ||= sender.lastSerial > this.confirmed && (!traits.reportsLoss || (this.closing && !clean));
     }
-  }
-
-  private total(): number {
-    return this.senders.reduce((sum, sender) => sum + sender.messages, 0);
+    for (const mark of this.marks.drain()) mark.done(clean && mark.serial <= this.confirmed ? undefined : error);
   }
 }

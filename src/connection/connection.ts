@@ -1,89 +1,65 @@
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import type { Settings } from '../base/options.js';
-import type { Driver, Port } from '../driver/driver.js';
-import { BulkEnd, Command, Completion, Ending } from '../ring/layout.js';
-import type { RingReader } from '../ring/reader.js';
-import { CHANNELS, Channel, Frame, PIECE_BYTES, Violation } from '../transport/frames.js';
-import type { Wire } from '../transport/link.js';
-import { FrameParser, type FrameSink } from '../transport/parser.js';
-import { Flushes } from './acknowledgements.js';
+import { operation } from '../base/operation.js';
+import { Frame, Violation } from '../transport/frames.js';
+import type { Scheduler, Transport, TransportSink } from '../transport/transport.js';
+import type { Acknowledgements } from './acknowledgements.js';
+import type { Channel } from './channel.js';
 import { Goodbye } from './goodbye.js';
-import { Receiver } from './receiver.js';
-import { Sender } from './sender.js';
+import type { Kind } from './kinds.js';
+import { Multiplexer, type MultiplexerOwner, numberIn } from './multiplexer.js';
+import { CONNECTION } from './output.js';
+import { type Terms, tooLarge } from './terms.js';
 
-/** How a peer's data travels. */
-export type Transport = 'ucx-shm' | 'ucx-net' | 'tcp';
-
-/** What the handshake settled. */
-export interface PeerInfo {
-  transport: Transport;
-  /** UCX's transports and devices, such as `posix/memory`. Empty over TCP. */
-  lanes: string[];
-  /** Why each faster transport was not used. */
-  passedOver: { transport: Transport; reason: string }[];
-  localAddress: string;
-  remoteAddress: string;
-  /** The smaller of both ends' limits. */
-  maxMessageSize: number;
-  /** How much unread data this end may have at the other. */
-  remoteWindow: number;
-}
-
-/** What is built on a link. These must not run user code. */
-export interface Service {
-  /** `link.refusal` has been set. */
+/** Follows a connection's life. These must not run user code. */
+export interface Observer {
+  /** `connection.refusal` has been set. */
   onRefusing?(): void;
   onEnded?(error: RinglaneError): void;
 }
 
-/** One connection: its channels, and how it ends. */
-export class Link implements Port, FrameSink {
-  readonly engine: Driver;
-  readonly senders: readonly Sender[];
-  readonly receivers: readonly Receiver[];
-  readonly flushes: Flushes;
-  readonly services: Service[] = [];
-  /** Why new work is refused, once either end has begun to close or the link has failed. */
-  refusal: RinglaneError | undefined;
+/** Channels to one other process, over any transport, and how they all end. */
+export class Connection<T extends Terms = Terms> implements TransportSink, MultiplexerOwner {
+  readonly scheduler: Scheduler;
+  readonly multiplexer: Multiplexer;
+  readonly acknowledgements: Acknowledgements;
+  readonly observers: Observer[] = [];
+  /** Why new work is refused, once either end has begun to close or the connection has failed. */
+  refusal: RinglaneError | undefined = undefined;
   /** Set at the end, unless that was a clean close. */
-  failure: RinglaneError | undefined;
+  failure: RinglaneError | undefined = undefined;
   ended = false;
-  /** When the frames now being parsed arrived, in milliseconds of `process.hrtime`. */
-  arrival = 0.5;
-  /** Memory that the engine reads while it attaches the socket. */
-  attachment: Uint8Array | undefined;
-  private readonly parser = new FrameParser(this);
   private readonly goodbye: Goodbye;
-  private closing: Promise<void> | undefined;
+  private closing: Promise<void> | undefined = undefined;
   private running = 0;
 
   constructor(
-    private readonly wire: Wire,
-    readonly info: PeerInfo,
-    private readonly settings: Settings,
+    readonly transport: Transport,
+    readonly terms: T,
   ) {
-    this.engine = wire.engine;
-    this.senders = CHANNELS.map((channel) => new Sender(wire, channel, info.remoteWindow));
-    this.receivers = CHANNELS.map((channel) => {
-      const maxSize = Math.max(info.maxMessageSize, channel >= Channel.Streams ? PIECE_BYTES : 0);
-      return new Receiver(wire, channel, settings.window, maxSize);
-    });
-    this.flushes = new Flushes(wire, this.senders);
-    this.goodbye = new Goodbye({
-      drained: (peerIsDone) =>
-        peerIsDone
-          ? this.senders[Channel.Messages].queued === 0
-          : this.running === 0 && this.senders.every((sender) => sender.queued === 0),
+    this.scheduler = transport.scheduler;
+    this.multiplexer = new Multiplexer(transport, terms, this);
+    this.acknowledgements = this.multiplexer.acknowledgements;
+    this.goodbye = new Goodbye(this.scheduler, {
+      drained: (peerIsDone) => this.drained(peerIsDone),
       say: () => this.sayGoodbye(),
-      disconnect: () => this.disconnect(),
+      disconnect: () => transport.disconnect(),
     });
-    for (const sender of this.senders) sender.onIdle = (): void => this.goodbye.check();
+    transport.start(this);
   }
 
   /** Why a new call or stream is refused. Messages are still welcome at a peer that is only closing. */
   get workRefusal(): RinglaneError | undefined {
     return this.refusal ?? (this.goodbye.peerIsClosing ? this.peerClosed() : undefined);
+  }
+
+  open(channel: Channel): Channel {
+    return this.multiplexer.open(channel);
+  }
+
+  /** `onChannel` gets the channels of this kind that the peer opens. It sets a consumer, and calls `accept` in time. */
+  serve(kind: Kind, onChannel: (channel: Channel) => void): void {
+    this.multiplexer.services.set(kind, onChannel);
   }
 
   /** Counts the calls and streams that a close waits for. */
@@ -93,42 +69,30 @@ export class Link implements Port, FrameSink {
   }
 
   checkSize(size: number): void {
-    if (size > this.info.maxMessageSize) throw this.tooLarge(size);
+    if (size > this.terms.maxMessageSize) throw tooLarge(size, this.terms);
   }
 
-  flush(): Promise<void> {
-    if (this.ended) return Promise.reject(this.refusal);
-    this.engine.hold(1);
-    return new Promise((resolve, reject) => {
-      this.flushes.flush((error) => {
-        this.engine.hold(-1);
-        if (error) reject(error);
-        else resolve();
-      });
-    });
+  flush(signal?: AbortSignal): Promise<void> {
+    if (this.ended || this.acknowledgements.lost) return Promise.reject(this.ended ? this.refusal : this.loss());
+    return operation(this.scheduler.hold, signal, (done) => this.acknowledgements.flush(done));
   }
 
-  /** Resolves only if every accepted message is known to have arrived, or the user had destroyed the link. */
+  /** Resolves only if all that was written is known to have arrived, or the user had destroyed the connection. */
   close(): Promise<void> {
     this.closing ??= new Promise((resolve, reject) => {
       if (this.failure?.code === 'ERR_CLOSED') return resolve();
       const settle = (): void => {
         const cutShort = this.failure?.code === 'ERR_TIMEOUT' || this.failure?.code === 'ERR_CLOSED';
-        if (cutShort || this.flushes.unconfirmed > 0) reject(this.failure ?? this.peerClosed());
+        if (cutShort || this.acknowledgements.lost) reject(this.loss());
         else resolve();
       };
       if (this.ended) return settle();
-      const timer = setTimeout(() => this.onCloseTimeout(), this.settings.closeTimeout);
-      this.services.push({
-        onEnded(): void {
-          clearTimeout(timer);
-          settle();
-        },
-      });
+      this.acknowledgements.closing = true;
+      const cancel = this.scheduler.after(this.terms.closeTimeout, () => this.onCloseTimeout());
+      this.observers.push({ onEnded: cancel }, { onEnded: settle });
       if (this.goodbye.said) return;
-      this.wire.note(Frame.Closing, 0, 0, 0);
-      this.engine.commit(0);
-      this.refuse(new RinglaneError('ERR_CLOSED', `the connection to ${this.info.remoteAddress} was closed here`));
+      this.multiplexer.output.note(CONNECTION, Frame.Closing, 0, 0, false);
+      this.refuse(new RinglaneError('ERR_CLOSED', `the connection to ${this.terms.remoteAddress} was closed here`));
       this.goodbye.begin();
     });
     return this.closing;
@@ -140,160 +104,126 @@ export class Link implements Port, FrameSink {
   }
 
   awaitGoodbye(timeoutMs: number): void {
-    this.engine.block(() => this.ended || this.goodbye.clean, timeoutMs);
+    this.scheduler.block(() => this.ended || this.goodbye.clean, timeoutMs);
   }
 
-  /** Ends the link before it returns. What had arrived can still be read. */
+  /** Ends the connection before it returns. What had arrived can still be read. */
   destroy(error?: RinglaneError): void {
     if (this.ended) return;
     this.failure ??=
-      error ?? new RinglaneError('ERR_CLOSED', `the connection to ${this.info.remoteAddress} was destroyed`);
-    this.disconnect();
-    if (this.engine.ingesting) this.engine.handoff.settle();
-    else this.engine.block(() => this.ended, Infinity);
-    this.end(undefined);
+      error ?? new RinglaneError('ERR_CLOSED', `the connection to ${this.terms.remoteAddress} was destroyed`);
+    this.multiplexer.output.open = false;
+    this.transport.abort();
+    this.end();
   }
 
-  /** Call once the engine has dropped the link. */
-  end(failure: RinglaneError | undefined): void {
-    if (this.ended) return;
-    this.ended = true;
-    this.failure ??= failure;
-    this.engine.ports.delete(this.wire.id);
-    this.goodbye.onEnded();
-    const undelivered = this.failure ?? this.peerClosed();
-    trace('%s ended: %s', this.info.remoteAddress, this.failure?.message ?? 'closed cleanly');
-    this.refuse(this.failure ?? this.refusal ?? undelivered);
-    for (const receiver of this.receivers) receiver.close();
-    for (const sender of this.senders) sender.stop(undelivered);
-    this.wire.reclaim();
-    this.flushes.onEnded(undelivered, !this.failure);
-    for (const service of this.services.splice(0)) service.onEnded?.(this.refusal as RinglaneError);
+  loss(): RinglaneError {
+    return this.failure ?? this.peerClosed();
   }
 
-  onCompletion(record: RingReader): void {
-    try {
-      this.dispatch(record);
-    } catch (cause) {
-      const { remoteAddress } = this.info;
+  onDrained(): void {
+    this.goodbye.check();
+  }
+
+  onFrame(frame: Frame, tag: number, payload: Buffer): void {
+    if (frame === Frame.Message) this.multiplexer.onMessage(payload, tag);
+    else if (frame === Frame.Taken) this.multiplexer.output.grant(numberIn(payload));
+    else if (frame === Frame.Closing) this.goodbye.peerIsClosing = true;
+    else if (frame === Frame.Farewell) this.acknowledgements.confirm(numberIn(payload));
+    else this.multiplexer.onFrame(frame, tag, payload);
+  }
+
+  onChunk(slot: number, offset: number, bytes: Uint8Array): void {
+    this.multiplexer.input.onChunk(slot, offset, bytes);
+  }
+
+  onArrived(slot: number, total: number, whole: boolean): void {
+    this.multiplexer.input.onArrived(slot, total, whole);
+  }
+
+  onAcknowledged(count: number): void {
+    this.acknowledgements.onAcknowledged(count);
+  }
+
+  onGoodbye(): void {
+    this.goodbye.onHeard();
+  }
+
+  onDisconnected(why: string): void {
+    if (!this.goodbye.clean) {
+      this.failure ??= new RinglaneError('ERR_PEER_LOST', `lost the peer at ${this.terms.remoteAddress}: ${why}`);
+    }
+    this.end();
+  }
+
+  onError(cause: unknown): void {
+    const { remoteAddress } = this.terms;
+    const problem = messageOf(cause);
+    if (cause instanceof RinglaneError) this.destroy(cause);
+    else if (cause instanceof Violation) {
+      this.destroy(new RinglaneError('ERR_PROTOCOL', `dropped the peer at ${remoteAddress}: it ${problem}`));
+    } else {
       this.destroy(
-        cause instanceof Violation
-          ? this.violated(`it ${cause.message}`)
-          : new RinglaneError('ERR_PEER_LOST', `could not receive from ${remoteAddress}: ${messageOf(cause)}`, {
-              cause,
-            }),
+        new RinglaneError('ERR_PEER_LOST', `could not receive from ${remoteAddress}: ${problem}`, { cause }),
       );
     }
   }
 
-  onFrame(type: number, tag: number, payload: Buffer): void {
-    const kind = type >> 4;
-    const channel = type & 15;
-    if (channel >= CHANNELS.length) throw new Violation(`used channel ${channel}`);
-    if (kind === Frame.Message) this.receivers[channel].onMessage(payload, tag);
-    else if (kind === Frame.Head && channel !== Channel.Messages) this.receivers[channel].head = payload.toString();
-    else this.onNote(kind, channel, tag, payload.length === 8 ? payload.readDoubleLE(0) : -1);
+  private end(): void {
+    if (this.ended) return;
+    const { multiplexer, acknowledgements } = this;
+    const undelivered = this.loss();
+    this.ended = true;
+    multiplexer.output.open = false;
+    this.goodbye.onEnded();
+    trace('%s ended: %s', this.terms.remoteAddress, this.failure?.message ?? 'closed cleanly');
+    this.stopSending(undelivered);
+    acknowledgements.onEnded(multiplexer.channels.values(), !this.failure, undelivered);
+    this.refuse(this.failure ?? this.refusal ?? undelivered);
+    multiplexer.close(this.refusal as RinglaneError);
+    for (const observer of this.observers.splice(0)) observer.onEnded?.(this.refusal as RinglaneError);
   }
 
-  private dispatch(record: RingReader): void {
-    switch (record.kind) {
-      case Completion.Data:
-        this.arrival = record.number(0);
-        this.parser.parse(record, record.start + 8, record.end);
-        break;
-      case Completion.Chunk:
-        this.receivers[record.number(0)].onChunk(
-          record.number(1),
-          record.bytes.subarray(record.start + 16, record.end),
-        );
-        break;
-      case Completion.Arrived:
-        this.receivers[record.number(0)].onArrived(record.number(1), record.number(2) === BulkEnd.Last);
-        break;
-      case Completion.Sent:
-        this.wire.onSent(record.number(0));
-        break;
-      case Completion.Acked:
-        this.flushes.onAcknowledged(record.number(0));
-        break;
-      case Completion.Goodbye:
-        this.goodbye.onHeard();
-        break;
-      case Completion.Reply:
-        this.attachment = undefined;
-        break;
-      case Completion.Ended:
-        this.onEnded(record.number(0), record.bytes.toString('utf8', record.start + 8, record.end));
-    }
-  }
-
-  private onNote(kind: number, channel: number, tag: number, value: number): void {
-    if (!Number.isSafeInteger(value) || value < 0) throw new Violation('sent a malformed frame');
-    if (kind === Frame.Begin) this.receivers[channel].onBegin(value, tag);
-    else if (kind === Frame.Credit) this.senders[channel].grant(value);
-    else if (kind === Frame.Signal) this.receivers[channel].consumer.signal?.(tag, value);
-    else if (kind === Frame.Closing) this.goodbye.peerIsClosing = true;
-    else if (kind === Frame.Farewell) this.flushes.confirm(value);
-    else throw new Violation(`sent a frame of kind ${kind}`);
-  }
-
-  private onEnded(ending: number, detail: string): void {
-    const { remoteAddress } = this.info;
-    const why =
-      ending === Ending.Silent
-        ? `it was silent for ${this.settings.peerTimeout} ms (peerTimeout)`
-        : `it went away without a goodbye (${detail})`;
-    if (ending === Ending.Protocol) this.end(this.violated(detail));
-    else if (this.goodbye.clean || this.failure) this.end(undefined);
-    else this.end(new RinglaneError('ERR_PEER_LOST', `lost the peer at ${remoteAddress}: ${why}`));
+  private drained(peerIsDone: boolean): boolean {
+    const { unsent } = this.acknowledgements;
+    if (peerIsDone) return ![...unsent].some(({ traits }) => traits.outlastsGoodbye);
+    return this.running === 0 && unsent.size === 0;
   }
 
   private sayGoodbye(): void {
-    const error = this.refusal ?? this.peerClosed();
-    this.refuse(error);
-    for (const sender of this.senders) sender.stop(error);
-    this.wire.note(Frame.Farewell, 0, 0, this.receivers[Channel.Messages].messages);
-    this.flushes.mark(true, () => this.ended || this.goodbye.onAcknowledged());
+    const error = this.peerClosed();
+    this.stopSending(error);
+    this.refuse(this.refusal ?? error);
+    this.multiplexer.output.note(CONNECTION, Frame.Farewell, 0, this.multiplexer.input.serial);
+    this.acknowledgements.mark(true, () => this.ended || this.goodbye.onAcknowledged());
+  }
+
+  private stopSending(error: RinglaneError): void {
+    for (const channel of this.acknowledgements.unsent) this.acknowledgements.onDropping(channel);
+    this.multiplexer.stopSending(error);
   }
 
   private onCloseTimeout(): void {
     // This thread may have been too busy to notice the answer.
-    this.engine.catchUp();
+    this.scheduler.catchUp();
     if (this.goodbye.giveUpWaiting()) return;
-    const queued = this.senders.reduce((sum, sender) => sum + sender.queued, 0);
+    const { remoteAddress, closeTimeout } = this.terms;
     this.destroy(
       new RinglaneError(
         'ERR_TIMEOUT',
-        `closing ${this.info.remoteAddress} took over ${this.settings.closeTimeout} ms (closeTimeout), with ` +
-          `${queued} sends waiting for it to read and ${this.running} calls or streams running; data may be lost`,
+        `closing ${remoteAddress} took over ${closeTimeout} ms (closeTimeout), with ${this.acknowledgements.queued} ` +
+          `sends waiting for it to read and ${this.running} calls or streams running; data may be lost`,
       ),
     );
-  }
-
-  private disconnect(): void {
-    this.engine.command(Command.Close, this.wire.id, {});
-    this.engine.commit(1);
   }
 
   private refuse(error: RinglaneError): void {
     const first = !this.refusal;
     this.refusal = error;
-    if (first) for (const service of this.services) service.onRefusing?.();
-  }
-
-  private tooLarge(size: number): RinglaneError {
-    const end = this.settings.maxMessageSize === this.info.maxMessageSize ? 'this end' : 'the peer';
-    return new RinglaneError(
-      'ERR_MESSAGE_TOO_LARGE',
-      `the message has ${size} bytes, and maxMessageSize at ${end} is ${this.info.maxMessageSize}; raise it, or use a stream`,
-    );
+    if (first) for (const observer of this.observers) observer.onRefusing?.();
   }
 
   private peerClosed(): RinglaneError {
-    return new RinglaneError('ERR_PEER_CLOSED', `the peer at ${this.info.remoteAddress} closed the connection`);
-  }
-
-  private violated(what: string): RinglaneError {
-    return new RinglaneError('ERR_PROTOCOL', `dropped the peer at ${this.info.remoteAddress}: ${what}`);
+    return new RinglaneError('ERR_PEER_CLOSED', `the peer at ${this.terms.remoteAddress} closed the connection`);
   }
 }

@@ -1,3 +1,5 @@
+import type { Scheduler } from '../transport/transport.js';
+
 /** How long to wait for the goodbye of a peer that has not said that it is closing. Its JavaScript may be busy. */
 const GRACE_MS = 250;
 
@@ -23,9 +25,12 @@ export class Goodbye {
   peerIsClosing = false;
   private heard = false;
   private state: State = 'open';
-  private grace: NodeJS.Timeout | undefined;
+  private cancelGrace: (() => void) | undefined;
 
-  constructor(private readonly actions: GoodbyeActions) {}
+  constructor(
+    private readonly timers: Pick<Scheduler, 'after'>,
+    private readonly actions: GoodbyeActions,
+  ) {}
 
   get said(): boolean {
     return this.state !== 'open' && this.state !== 'draining';
@@ -62,7 +67,7 @@ export class Goodbye {
   onAcknowledged(): void {
     this.state = 'acknowledged';
     if (this.heard) this.finish();
-    else this.grace = setTimeout(() => this.peerIsClosing || this.finish(), GRACE_MS);
+    else this.cancelGrace = this.timers.after(GRACE_MS, () => this.peerIsClosing || this.finish());
   }
 
   /** Stops waiting for the peer, if it has all our data. Returns whether it has. */
@@ -72,7 +77,7 @@ export class Goodbye {
   }
 
   onEnded(): void {
-    clearTimeout(this.grace);
+    this.cancelGrace?.();
     this.state = 'over';
   }
 

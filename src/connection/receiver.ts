@@ -1,115 +1,141 @@
-import { clone, copy, slice } from '../base/bytes.js';
-import { largeBuffer } from '../memory/large-buffer.js';
-import { Frame, INLINE_BYTES, MESSAGE_OVERHEAD, Violation } from '../transport/frames.js';
-import type { Wire } from '../transport/link.js';
+import { clone } from '../base/bytes.js';
+import type { RinglaneError } from '../base/errors.js';
+import { Frame, Violation } from '../transport/frames.js';
+import type { Channel } from './channel.js';
+import { MESSAGE_OVERHEAD, MOST_PULLS } from './kinds.js';
 import { Window } from './window.js';
 
-/** What takes a channel's messages. These must not run user code, and may throw a Violation. */
+/** What takes a channel's messages. None of these may run user code, and all may throw a Violation. */
 export interface Consumer {
   /** The consumer owes the receiver's window `free(cost)`. */
-  receive(data: Buffer, tag: number, head: string, cost: number): void;
+  onMessage(data: Buffer, tag: number, head: string, cost: number): void;
   /** May name shared memory for a large message, which it can have back through `evacuate`. */
-  place?(size: number, tag: number, head: string): Uint8Array | undefined;
+  place?(size: number, tag: number): Uint8Array | undefined;
   /** The message that it placed will not come. */
-  abandoned?(): void;
-  signal?(tag: number, value: number): void;
+  onAbandoned?(): void;
+  onSignal?(tag: number): void;
+  /** A message that it pulled. It costs nothing, and is ahead of its turn until `onDue` is above its order. */
+  onPulled?(data: Buffer, tag: number, order: number): void;
+  onDue?(order: number): void;
+  /** The other end will send no more. */
+  onEnd?(): void;
+  /** The channel is over without having ended. `reason` is set if the other end reset it. */
+  onCut?(error: RinglaneError, reason: string | undefined): void;
 }
 
-interface Transfer {
-  data: Buffer;
-  readonly tag: number;
-  readonly cost: number;
-}
-
-const NOBODY: Consumer = {
-  receive(): void {
-    throw new Violation('used a channel that this link does not have');
+export const NO_CONSUMER: Consumer = {
+  onMessage(): void {
+    throw new Violation('sent a message against the direction of a channel');
   },
 };
 
-/** The receiving side of one channel: its window, and the large message that is under way. */
-export class Receiver {
-  consumer: Consumer = NOBODY;
-  head = '';
-  messages = 0;
-  bytes = 0;
-  readonly window: Window;
-  private transfer: Transfer | undefined;
-  private transfers = 0;
-  private open = true;
+/** A large message that is on its way. */
+export interface Transfer {
+  readonly slot: number;
+  readonly size: number;
+  readonly tag: number;
+  /** Both are undefined if its channel is over, and its bytes are dropped. */
+  readonly receiver: Receiver | undefined;
+  data: Buffer | undefined;
+}
 
-  constructor(
-    private readonly wire: Wire,
-    private readonly channel: number,
-    window: number,
-    private readonly maxSize: number,
-  ) {
-    this.window = new Window(window, (credit, awaited) => {
-      if (!this.open) return;
-      wire.note(Frame.Credit, channel, 0, credit);
-      wire.engine.commit(Number(awaited));
-    });
+/** The receiving side of one channel: its window, and the tags that it pulls past that. */
+export class Receiver {
+  head = '';
+  window!: Window;
+  transfer: Transfer | undefined = undefined;
+  /** The order of the message that is arriving, if it was pulled, and else 0. */
+  private order = 0;
+  private maxSize = 0;
+  private pulls: Set<number> | undefined = undefined;
+  /** An answer may cross the withdrawal of its pull, so any pull that was ever made permits one. */
+  private permits = 0;
+
+  constructor(private readonly channel: Channel) {}
+
+  start(window: number, maxSize: number): void {
+    this.maxSize = maxSize;
+    this.window = new Window(window, (credit, awaited) => this.channel.note(Frame.Credit, 0, credit, awaited));
+  }
+
+  /** Asks for the sender's messages with this tag, one at a time, whatever waits before them; or stops asking. */
+  pull(tag: number, wanted: boolean): void {
+    this.pulls ??= new Set();
+    if (this.pulls.has(tag) === wanted || (wanted && this.pulls.size === MOST_PULLS)) return;
+    if (wanted) this.pulls.add(tag);
+    else this.pulls.delete(tag);
+    this.permits += Number(wanted);
+    this.channel.note(Frame.Pull, tag, Number(wanted));
+  }
+
+  stopPulling(): void {
+    for (const tag of this.pulls ?? []) this.pull(tag, false);
+  }
+
+  /** Moves the message that is on its way out of the memory that the consumer named. */
+  evacuate(): void {
+    const { transfer } = this;
+    const transport = this.channel.multiplexer?.output.transport;
+    if (!transfer?.data || !transport) return;
+    transport.target(transfer.slot, undefined);
+    transfer.data = clone(transfer.data);
+    transport.target(transfer.slot, transfer.data);
+  }
+
+  onPulled(order: number): void {
+    if (this.permits-- <= 0 || order === 0 || this.transfer) throw new Violation('sent a message that nobody pulled');
+    this.order = order;
   }
 
   onMessage(data: Buffer, tag: number): void {
-    const cost = this.admit(data.length);
-    this.messages++;
-    this.consumer.receive(data, tag, this.head, cost);
+    this.admit(data.length);
+    this.deliver(data, tag);
   }
 
-  onBegin(size: number, tag: number): void {
-    if (!Number.isInteger(size) || size <= INLINE_BYTES) throw new Violation(`announced a message of ${size} bytes`);
-    const cost = this.admit(size);
-    const place = this.consumer.place?.(size, tag, this.head);
-    this.transfer = { data: place ? slice(place, 0, size) : largeBuffer(size), tag, cost };
-    this.wire.target(this.channel, this.transfers, this.transfer.data);
+  /** Returns the consumer's memory for a large message, if it has some. */
+  onBegin(size: number, tag: number): Uint8Array | undefined {
+    this.admit(size);
+    return this.order === 0 ? this.channel.consumer.place?.(size, tag) : undefined;
   }
 
-  onChunk(offset: number, bytes: Uint8Array): void {
-    if (!this.transfer || offset + bytes.length > this.transfer.data.length) {
-      throw new Violation('sent more of a message than it announced');
-    }
-    copy(this.transfer.data, offset, bytes);
-  }
-
-  onArrived(total: number, whole: boolean): void {
-    const { transfer } = this;
-    if (!transfer || (whole && total !== transfer.data.length)) {
-      throw new Violation('sent a message of another size than it announced');
-    }
-    // The engine may not have seen the target yet. It then ignores it, because the sequence has moved on.
+  onArrived({ data, size, tag }: Transfer, whole: boolean): void {
     this.transfer = undefined;
-    this.transfers = (this.transfers + 1) >>> 0;
-    if (whole) {
-      this.messages++;
-      this.consumer.receive(transfer.data, transfer.tag, this.head, transfer.cost);
+    if (whole && !this.channel.over) {
+      this.deliver(data as Buffer, tag);
+    } else if (this.order > 0) {
+      this.pullNext(tag);
     } else {
-      this.consumer.abandoned?.();
-      this.window.free(transfer.cost);
+      this.channel.consumer.onAbandoned?.();
+      this.window.free(this.costOf(size));
     }
   }
 
-  /** Moves the message that is under way out of the memory that the consumer named. */
-  evacuate(): void {
-    if (!this.transfer) return;
-    this.wire.target(this.channel, this.transfers, undefined);
-    this.wire.engine.handoff.settle();
-    this.transfer.data = clone(this.transfer.data);
-    this.wire.target(this.channel, this.transfers, this.transfer.data);
+  private admit(size: number): void {
+    if (this.transfer || this.channel.endReceived || size > this.maxSize) throw this.refusal(size);
+    if (this.order === 0) this.window.charge(this.costOf(size));
   }
 
-  /** Call once the engine has dropped the link. */
-  close(): void {
-    this.open = false;
-    this.transfer = undefined;
+  private deliver(data: Buffer, tag: number): void {
+    if (this.order === 0) {
+      this.channel.consumer.onMessage(data, tag, this.head, this.costOf(data.length));
+    } else {
+      this.channel.consumer.onPulled?.(data, tag, this.order);
+      this.pullNext(tag);
+    }
   }
 
-  private admit(size: number): number {
-    if (this.transfer) throw new Violation('began a message inside another');
-    if (size > this.maxSize) throw new Violation(`sent a message of ${size} bytes, above the limit of ${this.maxSize}`);
-    const cost = size + this.head.length + MESSAGE_OVERHEAD;
-    this.bytes += size;
-    this.window.charge(cost);
-    return cost;
+  private pullNext(tag: number): void {
+    this.order = 0;
+    if (this.pulls?.delete(tag)) this.pull(tag, true);
+  }
+
+  private costOf(size: number): number {
+    return size + this.head.length + MESSAGE_OVERHEAD;
+  }
+
+  private refusal(size: number): Violation {
+    if (size > this.maxSize)
+      return new Violation(`sent a message of ${size} bytes, above the limit of ${this.maxSize}`);
+    return new Violation(this.transfer ? 'began a message inside another' : 'sent a message after its end');
   }
 }

@@ -1,108 +1,99 @@
 import { Buffer } from 'node:buffer';
-import { clone, copy, isShared, resized } from '../base/bytes.js';
-import type { RinglaneError } from '../base/errors.js';
-import { List, type Node } from '../base/list.js';
-import { BLOCK_BYTES, MOST_BLOCKS, returnBlock, takeBlock } from '../memory/staging.js';
-import { addon } from '../ring/addon.js';
+import { clone, copy, EMPTY, isShared, resized } from '../base/bytes.js';
+import { BLOCK_BYTES } from '../memory/staging.js';
 import { BulkEnd } from '../ring/layout.js';
-import { Frame, frameType, INLINE_BYTES, MESSAGE_OVERHEAD } from '../transport/frames.js';
-import type { Wire } from '../transport/link.js';
+import { Frame, INLINE_BYTES } from '../transport/frames.js';
+import type { Channel, Queue } from './channel.js';
+import { MESSAGE_OVERHEAD } from './kinds.js';
+import type { Output } from './output.js';
+import { type Send, SendQueue } from './send-queue.js';
 
 /** Called once `data` may be reused, or with the reason why it was not sent. It must not run user code. */
 export type Done = (error?: unknown) => void;
 
-export interface Outgoing {
-  readonly data: Uint8Array;
-  readonly tag: number;
-  /** A function is called when the message's turn comes. */
-  readonly head: string | (() => string);
-  /** The engine may read `data` where it lies. Such a send cannot be withdrawn once it has begun. */
-  readonly lend: boolean;
-  readonly done: Done;
+/** What a sender may do with the memory of a message that cannot leave at once. */
+export const enum Memory {
+  /** Read it on this thread until `done`. The send can be withdrawn until its last byte has been read. */
+  Read = 0,
+  /** Let the transport read it where it lies. It must not move or shrink, and a send that has begun is final. */
+  Lend = 1,
+  /** Copy whatever is left before `send` returns, because nobody waits for `done`. */
+  Copy = 2,
 }
 
-interface Job extends Outgoing {
-  readonly size: number;
-  /** How much has been staged, or -1 before it has begun. */
-  offset: number;
+/** Shared memory cannot move or shrink, so a large send that nobody will withdraw can lend it. */
+export function memoryFor(data: Uint8Array, abortable: boolean): Memory {
+  return !abortable && data.length > INLINE_BYTES && isShared(data) ? Memory.Lend : Memory.Read;
 }
 
-/** A function in the queue is called when everything before it has been submitted. */
-export type Ticket = Node<Job | Done>;
-
-function ignore(): void {}
-
-/** Whether a send that nobody can withdraw should lend this memory. Shared memory cannot move or shrink. */
-export function canLend(data: Uint8Array): boolean {
-  return data.length > INLINE_BYTES && isShared(data);
-}
+export function ignore(): void {}
 
 /** The sending side of one channel: its order and its credit. */
-export class Sender {
-  /** Whole messages handed to the engine. */
-  messages = 0;
-  bytes = 0;
-  stalls = 0;
-  /** Messages that were accepted, and still queued when the channel stopped. */
-  dropped = 0;
-  /** Called when the queue is empty after work on it, or after credit has come. */
-  onIdle: () => void = ignore;
-  private readonly queue = new List<Job | Done>();
+export class Sender implements Queue {
+  credit = 0;
+  /** The serial of the latest message that the peer is owed: see Acknowledgements. */
+  lastSerial = 0;
+  /** Called when it has become ready. */
+  onReady: () => void = ignore;
+  private readonly queue = new SendQueue();
+  private output!: Output;
+  private id = -1;
   private head = '';
-  private blocks = 0;
-  private stopped: RinglaneError | undefined;
+  private advancing = false;
+  /** Whether the next send waits for a slot or a block. */
+  private blocked = false;
+  private stopped: { error: unknown } | undefined = undefined;
 
-  constructor(
-    private readonly wire: Wire,
-    private readonly channel: number,
-    private credit: number,
-  ) {}
+  constructor(private readonly channel: Channel) {}
 
   get queued(): number {
     return this.queue.size;
   }
 
-  /** Whether a message would leave at once. */
+  /** Whether a small message would leave at once. */
   get ready(): boolean {
-    return this.credit > 0 && this.queue.size === 0;
+    return this.credit > 0 && this.queue.size === 0 && this.output.credit > 0;
+  }
+
+  start(output: Output, credit: number): void {
+    this.output = output;
+    this.id = this.channel.id;
+    this.grant(credit);
   }
 
   /** The fast path. Returns false, having done nothing, unless the message is small and can leave at once. */
   sendNow(data: Uint8Array, tag: number, head: string): boolean {
     if (data.length > INLINE_BYTES || !this.ready) return false;
+    this.credit -= data.length + head.length + MESSAGE_OVERHEAD;
     this.writeInline(data, tag, head);
     return true;
   }
 
-  /** Sends a large message without keeping `data`. The channel must be ready. */
-  sendCopy(data: Uint8Array, tag: number): void {
-    const fits = data.length <= (MOST_BLOCKS - this.blocks) * BLOCK_BYTES;
-    this.send({ data: fits ? data : clone(data), tag, head: '', lend: !fits, done: ignore });
+  /** `done` may be called before this returns. A `head` that is a function is called when the message's turn comes. */
+  send(data: Uint8Array, tag: number, head: Send['head'], memory: Memory, done: Done): Send {
+    const send = this.queue.add(data, tag, head, memory === Memory.Lend, done);
+    this.onQueued();
+    if (memory === Memory.Copy && send.node) {
+      send.data = clone(data);
+      send.lend = true;
+      this.advance();
+    }
+    return send;
   }
 
-  /** `done` may be called before this returns. */
-  send({ data, tag, head, lend, done }: Outgoing): Ticket {
-    if (this.credit <= 0 && this.queue.size === 0) this.stalls++;
-    return this.enqueue({ data, tag, head, lend, done, size: data.length, offset: -1 });
+  afterQueued(done: Done): () => void {
+    const marker = this.queue.add(undefined, 0, '', false, done);
+    this.onQueued();
+    return (): void => void this.withdraw(marker);
   }
 
-  afterQueued(done: Done): void {
-    this.enqueue(done);
-  }
-
-  /** Takes back a message that has not wholly left. The peer discards any part that has. */
-  withdraw(ticket: Ticket): boolean {
-    const job = ticket.value as Job;
-    if (job.offset === job.size) return false;
-    this.abandon(ticket);
+  /** Takes back a message that has not wholly left, without calling its `done`. The peer discards any part that has. */
+  withdraw(send: Send): boolean {
+    if (!send.node) return false;
+    this.abandon(send);
     this.advance();
+    this.output?.resume();
     return true;
-  }
-
-  signal(tag: number, value: number): void {
-    if (this.stopped) return;
-    this.wire.note(Frame.Signal, this.channel, tag, value);
-    this.wire.engine.commit(1);
   }
 
   grant(credit: number): void {
@@ -110,117 +101,159 @@ export class Sender {
     this.advance();
   }
 
-  /** Fails what is queued, and everything from now on. */
-  stop(error: RinglaneError): void {
-    this.stopped ??= error;
+  /** The peer has begun, or has ceased, to wait for this tag behind a full window. */
+  onPull(tag: number, wanted: boolean): void {
+    this.queue.pull(tag, wanted);
+    this.advance();
+  }
+
+  /** Ends what is queued, and everything from now on, with `error`. */
+  stop(error: unknown): void {
+    this.stopped ??= { error };
     this.credit = -Infinity;
-    for (let ticket = this.queue.head; ticket; ticket = this.queue.head) {
-      const job = ticket.value;
-      if (typeof job === 'function') {
-        this.queue.remove(ticket);
-        job(error);
-      } else {
-        this.dropped++;
-        this.abandon(ticket);
-        job.done(error);
-      }
+    for (let send = this.queue.next; send; send = this.queue.next) {
+      this.abandon(send);
+      send.done(this.stopped.error);
     }
+    this.output?.waiting.delete(this);
+    this.output?.resume();
+    this.channel.review();
   }
 
-  private enqueue(job: Job | Done): Ticket {
-    const ticket = this.queue.push(job);
-    if (this.stopped) this.stop(this.stopped);
-    else if (this.queue.size === 1) this.advance();
-    return ticket;
+  /** Sends what can be sent. */
+  advance(): void {
+    const { output } = this;
+    if (this.id >= 0 && output.open && !this.advancing && !this.stopped) {
+      this.advancing = true;
+      this.blocked = false;
+      try {
+        do this.declareDue();
+        while (this.queue.next && this.step(this.queue.next));
+      } finally {
+        this.advancing = false;
+      }
+      if (!this.stopped && (this.blocked || output.credit <= 0)) output.waiting.add(this);
+      else output.waiting.delete(this);
+      if (this.ready) this.onReady();
+    }
+    this.channel.review();
   }
 
-  private advance(): void {
-    for (let ticket = this.queue.head; ticket; ticket = this.queue.head) {
-      const job = ticket.value;
-      if (typeof job === 'function') {
-        this.queue.remove(ticket);
-        job();
-      } else if (job.offset < 0 && this.credit <= 0) {
-        return;
-      } else if (job.data.length !== job.size) {
-        this.abandon(ticket);
-        job.done(resized('data'));
-      } else if (this.write(job)) {
-        job.offset = job.size;
-        this.queue.remove(ticket);
-        if (!job.lend || job.size <= INLINE_BYTES) job.done();
-      } else {
-        return;
-      }
+  private onQueued(): void {
+    if (this.stopped) this.stop(undefined);
+    else this.advance();
+  }
+
+  /** Returns false if the send must wait. */
+  private step(send: Send): boolean {
+    const { output } = this;
+    if (!send.data) return this.finish(send);
+    if (send.data.length !== send.size) {
+      this.abandon(send);
+      send.done(resized('data'));
+      output.resume();
+      return true;
     }
-    this.onIdle();
+    if (send.slot < 0) {
+      if ((this.credit <= 0 && !send.pulled) || output.credit <= 0) return this.stall(send);
+      if (send.size > INLINE_BYTES && output.freeSlots.length === 0) return this.wait();
+      output.waiting.delete(this);
+      const head = typeof send.head === 'string' ? send.head : send.head();
+      if (send.pulled) this.channel.note(Frame.Pulled, 0, send.order);
+      else this.credit -= send.size + head.length + MESSAGE_OVERHEAD;
+      if (send.size <= INLINE_BYTES) {
+        this.writeInline(send.data, send.tag, head);
+        return this.finish(send);
+      }
+      this.count(send.size, head);
+      send.slot = output.begin(this.id, send.tag, send.size);
+    }
+    return this.writeLarge(send, send.data) || this.wait();
   }
 
   /** Returns false if the rest must wait for blocks to come back. */
-  private write(job: Job): boolean {
-    if (job.offset < 0) {
-      const head = typeof job.head === 'string' ? job.head : job.head();
-      if (job.size <= INLINE_BYTES) {
-        this.writeInline(job.data, job.tag, head);
-        return true;
-      }
-      this.begin(job.size, head);
-      this.wire.note(Frame.Begin, this.channel, job.tag, job.size);
-      job.offset = 0;
+  private writeLarge(send: Send, data: Uint8Array): boolean {
+    const { output } = this;
+    const { transport } = output;
+    if (send.lend) {
+      const done = (sent: boolean): void => send.done(sent ? undefined : this.channel.multiplexer?.loss());
+      transport.bulk(send.slot, data.subarray(send.offset), BulkEnd.Last, done);
+      transport.commit(send.size);
     }
-    if (job.lend) {
-      const done = (sent: boolean): void => job.done(sent ? undefined : this.stopped);
-      this.wire.bulk(addon().addressOf(job.data), job.size, this.channel, BulkEnd.Last, done);
-      this.wire.engine.commit(job.size);
-    } else {
-      while (job.offset < job.size) {
-        if (this.blocks === MOST_BLOCKS) return false;
-        this.stage(job);
-      }
+    while (!send.lend && send.offset < send.size) {
+      if (output.freeBlocks === 0) return false;
+      output.waiting.delete(this);
+      const block = output.takeBlock();
+      const part = data.subarray(send.offset, send.offset + BLOCK_BYTES);
+      copy(block, 0, part);
+      send.offset += part.length;
+      const end = send.offset < send.size ? BulkEnd.More : BulkEnd.Last;
+      transport.bulk(send.slot, block.subarray(0, part.length), end, () => output.returnBlock(block));
+      transport.commit(part.length);
     }
-    this.messages++;
+    this.onWritten();
+    output.freeSlots.push(send.slot);
+    if (send.lend) this.queue.remove(send);
+    else this.finish(send);
+    if (output.freeSlots.length === 1) output.resume();
     return true;
   }
 
-  private stage(job: Job): void {
-    const block = takeBlock();
-    const part = job.data.subarray(job.offset, job.offset + BLOCK_BYTES);
-    const { length } = part;
-    copy(block.bytes, 0, part);
-    job.offset += length;
-    this.blocks++;
-    this.wire.bulk(block.address, length, this.channel, job.offset < job.size ? BulkEnd.More : BulkEnd.Last, () => {
-      returnBlock(block);
-      if (this.blocks-- === MOST_BLOCKS) this.advance();
-    });
-    this.wire.engine.commit(length);
-  }
-
   private writeInline(data: Uint8Array, tag: number, head: string): void {
-    this.begin(data.length, head);
-    this.wire.frame(frameType(Frame.Message, this.channel), tag, data);
-    this.messages++;
-    this.wire.engine.commit(data.length + 16);
+    this.count(data.length, head);
+    this.output.frame(this.id, Frame.Message, tag, data);
+    this.onWritten();
+    this.output.transport.commit(data.length + 16);
   }
 
-  private begin(size: number, head: string): void {
-    this.credit -= size + head.length + MESSAGE_OVERHEAD;
-    this.bytes += size;
+  private count(size: number, head: string): void {
+    this.output.charge(size);
+    this.output.bytes += size;
     if (head !== this.head) this.changeHead(head);
   }
 
-  private changeHead(head: string): void {
-    this.head = head;
-    this.wire.frame(frameType(Frame.Head, this.channel), 0, Buffer.from(head));
+  private onWritten(): void {
+    this.output.messages++;
+    this.lastSerial = ++this.output.serial;
   }
 
-  private abandon(ticket: Ticket): void {
-    const job = ticket.value as Job;
-    const begun = job.offset >= 0;
-    job.offset = job.size;
-    this.queue.remove(ticket);
-    if (!begun) return;
-    this.wire.bulk(0, 0, this.channel, BulkEnd.Abandoned, ignore);
-    this.wire.engine.commit(1);
+  private changeHead(head: string): void {
+    const bytes = Buffer.from(head);
+    this.head = head;
+    this.output.charge(bytes.length);
+    this.output.frame(this.id, Frame.Head, 0, bytes);
+  }
+
+  /** Tells the peer when messages that it pulled are no longer ahead of their turn. */
+  private declareDue(): void {
+    const order = this.queue.takeDue();
+    if (order > 0) this.channel.note(Frame.Due, 0, order);
+  }
+
+  private finish(send: Send): true {
+    this.queue.remove(send);
+    send.done();
+    return true;
+  }
+
+  private stall(send: Send): false {
+    if (!send.stalled) this.output.stalls++;
+    send.stalled = true;
+    return false;
+  }
+
+  private wait(): false {
+    this.blocked = true;
+    return false;
+  }
+
+  private abandon(send: Send): void {
+    this.queue.remove(send);
+    // The pull that it would have answered still stands, unless the peer saw it begin and asks again.
+    if (send.pulled && send.slot < 0 && !this.stopped) this.queue.pull(send.tag, true);
+    if (send.slot < 0 || !this.output.open) return;
+    this.output.transport.bulk(send.slot, EMPTY, BulkEnd.Abandoned, ignore);
+    this.output.transport.commit(1);
+    this.output.freeSlots.push(send.slot);
   }
 }

@@ -1,5 +1,10 @@
-import { Channel } from '../transport/frames.js';
-import type { Link, Transport } from './connection.js';
+import type { TransportName } from '../transport/setup/offer.js';
+import type { Connection } from './connection.js';
+import { Kind } from './kinds.js';
+import type { PeerInfo, Terms } from './terms.js';
+
+/** A connection of this runtime's own, as opposed to one that rank 0 relays. */
+export type DirectConnection = Connection<Terms & { readonly info: PeerInfo }>;
 
 /** Messages and bytes include those of calls, streams and collectives. */
 export interface Traffic {
@@ -14,7 +19,7 @@ export interface Traffic {
 /** One connection's counters. */
 export interface LinkStats extends Traffic {
   remoteAddress: string;
-  transport: Transport;
+  transport: TransportName;
   /** The index of its progress thread. */
   thread: number;
   /** Sends that are waiting now. */
@@ -39,17 +44,18 @@ export function addTraffic(parts: readonly Traffic[]): Traffic {
   };
 }
 
-export function linkStats({ info, engine, senders, receivers }: Link): LinkStats {
+export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: DirectConnection): LinkStats {
+  const { output, input, channels } = multiplexer;
   return {
-    remoteAddress: info.remoteAddress,
-    transport: info.transport,
-    thread: engine.index,
-    messagesSent: sum(senders, (sender) => sender.messages),
-    messagesReceived: sum(receivers, (receiver) => receiver.messages),
-    bytesSent: sum(senders, (sender) => sender.bytes),
-    bytesReceived: sum(receivers, (receiver) => receiver.bytes),
-    windowStalls: sum(senders, (sender) => sender.stalls),
-    queuedSends: sum(senders, (sender) => sender.queued),
-    unreadBytes: receivers[Channel.Messages].window.unread,
+    remoteAddress: terms.remoteAddress,
+    transport: terms.info.transport,
+    thread: scheduler.index,
+    messagesSent: output.messages,
+    messagesReceived: input.messages,
+    bytesSent: output.bytes,
+    bytesReceived: input.bytes,
+    windowStalls: output.stalls,
+    queuedSends: acknowledgements.queued,
+    unreadBytes: sum(channels.values(), ({ kind, receiver }) => (kind === Kind.Messages ? receiver.window.unread : 0)),
   };
 }

@@ -7,7 +7,7 @@ export class Window {
   private freed = 0;
 
   constructor(
-    private readonly size: number,
+    public size: number,
     private readonly grant: (credit: number, awaited: boolean) => void,
   ) {}
 
@@ -30,6 +30,13 @@ export class Window {
   free(cost: number): void {
     this.freed += cost;
     if (this.freed * 4 >= this.size || this.charged >= this.size) this.settle();
+  }
+
+  widen(size: number): void {
+    if (size <= this.size) return;
+    this.grant(size - this.size, true);
+    this.size = size;
+    if (this.charged >= size) this.settle();
   }
 
   private settle(): void {

@@ -15,7 +15,7 @@ import { startThread } from './thread.js';
 export interface Port {
   onCompletion(record: RingReader): void;
   /** The engine has stopped. */
-  end(reason: RinglaneError): void;
+  onStopped(reason: RinglaneError): void;
 }
 
 /** How much is taken in before it is delivered. Small batches die young, which the collector likes. */
@@ -71,7 +71,7 @@ export class Driver implements Pumped {
     this.stopped = true;
     this.handoff.native.close();
     while (this.handoff.reader.refresh()) this.ingest();
-    for (const port of [...this.ports.values()]) port.end(reason);
+    for (const port of [...this.ports.values()]) port.onStopped(reason);
   }
 
   /** Returns a new link id. Ids come round again only after 2^31 links, so stale completions find no port. */
@@ -98,6 +98,11 @@ export class Driver implements Pumped {
   defer(task: Task): void {
     this.tasks.push(task);
     if (!this.hot) this.heat(false);
+  }
+
+  after(milliseconds: number, action: () => void): () => void {
+    const timer = setTimeout(action, milliseconds);
+    return (): void => clearTimeout(timer);
   }
 
   /** Counts the reasons to keep the process alive. */
@@ -131,6 +136,7 @@ export class Driver implements Pumped {
   }
 
   poll(): boolean {
+    if (this.stopped) return false;
     const stepped = this.handoff.advance();
     const ingested = this.handoff.reader.refresh();
     if (ingested) this.ingest();
@@ -148,10 +154,16 @@ export class Driver implements Pumped {
     const next = this.adapt(now);
     if (next !== Idle.Sleep) return next;
     if (this.handoff.ended) this.fail();
-    if (this.tasks.pending || !this.handoff.rest()) return Idle.Poll;
+    if (this.tasks.pending || !(this.stopped || this.handoff.rest())) return Idle.Poll;
     this.hot = false;
     this.syncKeepAlive();
     return Idle.Sleep;
+  }
+
+  fail(cause?: unknown, what: string = 'a progress thread died'): void {
+    if (this.stopped) return;
+    const why = cause === undefined ? '' : ` (${messageOf(cause)})`;
+    this.onFailure(new RinglaneError('ERR_RUNTIME_FAILED', `${what}${why}; create a new runtime`, { cause }));
   }
 
   private adapt(now: number): number {
@@ -165,12 +177,15 @@ export class Driver implements Pumped {
   private ingest(): void {
     const { reader } = this.handoff;
     this.ingesting = true;
-    for (let budget = INGEST_BYTES; budget > 0 && reader.next(); budget -= reader.end - reader.start) {
-      this.ports.get(reader.link)?.onCompletion(reader);
-      // The reader of a large message gets the chance to name a buffer for the next one.
-      if (reader.kind === Completion.Arrived) break;
+    try {
+      for (let budget = INGEST_BYTES; budget > 0 && reader.next(); budget -= reader.end - reader.start) {
+        this.ports.get(reader.link)?.onCompletion(reader);
+        // The reader of a large message gets the chance to name a buffer for the next one.
+        if (reader.kind === Completion.Arrived) break;
+      }
+    } finally {
+      this.ingesting = false;
     }
-    this.ingesting = false;
     this.handoff.release();
   }
 
@@ -184,13 +199,5 @@ export class Driver implements Pumped {
     if (this.keptAlive === this.holds > 0) return;
     this.keptAlive = this.holds > 0;
     this.handoff.native.keepAlive(this.keptAlive);
-  }
-
-  private fail(cause?: unknown): void {
-    if (this.stopped) return;
-    const why = cause === undefined ? '' : ` (${messageOf(cause)})`;
-    this.onFailure(
-      new RinglaneError('ERR_RUNTIME_FAILED', `a progress thread died${why}; create a new runtime`, { cause }),
-    );
   }
 }

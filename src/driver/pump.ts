@@ -15,6 +15,8 @@ export interface Pumped {
   runTasks(): boolean;
   /** Returns an Idle value. Sleep means that it has gone to sleep, and will call `heat` when it wakes. */
   tend(now: number): number;
+  /** One of the above threw. It must reject what is pending, and then be able to sleep. */
+  fail(cause: unknown, what: string): void;
 }
 
 /** How long a loop of operations that complete at once may run before it lets the event loop turn. */
@@ -25,6 +27,8 @@ const FAST_MS = 0.002;
 
 const RESOLVED: Promise<void> = Promise.resolve();
 const hot: Pumped[] = [];
+/** The one that is being pumped. */
+let current: Pumped | undefined;
 let scheduled = false;
 let sliceStart = Number.NaN;
 let breathStart = Number.NaN;
@@ -42,11 +46,24 @@ function turnFromLoop(): void {
   turn();
 }
 
+/** An exception fails the runtime that raised it, and the pump goes on for the others. */
 function turn(): void {
+  try {
+    spin();
+  } catch (error) {
+    setImmediate(turnFromLoop);
+    current?.fail(error, 'moving its messages failed');
+  } finally {
+    current = undefined;
+  }
+}
+
+function spin(): void {
   for (;;) {
     let delivered = false;
     for (let i = 0; i < hot.length; i++) {
-      const ingested = hot[i].poll();
+      current = hot[i];
+      const ingested = current.poll();
       delivered = hot[i].runTasks() || ingested || delivered;
     }
     const now = performance.now();
@@ -54,7 +71,8 @@ function turn(): void {
     let next: number = Idle.Sleep;
     let sliceMs = Infinity;
     for (let i = hot.length - 1; i >= 0; i--) {
-      const wish = hot[i].tend(now);
+      current = hot[i];
+      const wish = current.tend(now);
       next = Math.min(next, wish);
       if (wish === Idle.Sleep) hot.splice(i, 1);
       else sliceMs = Math.min(sliceMs, hot[i].sliceMs);

@@ -1,5 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { List } from '../base/list.js';
+import { outOfBreath } from './pump.js';
 
 /** Work that may run user code. It takes each item off its queue first, so that it can go on after a throw. */
 export interface Task {
@@ -8,6 +9,24 @@ export interface Task {
 
 function rethrow(error: unknown): never {
   throw error;
+}
+
+const RESOLVED: Promise<void> = Promise.resolve();
+let paused = false;
+const interrupted = new Set<Tasks>();
+
+/** Holds back this thread's tasks until the promises that are already settled have had their reactions. */
+export function pauseTasks(): void {
+  paused = true;
+  void RESOLVED.then(resume);
+}
+
+function resume(): void {
+  const due = [...interrupted];
+  paused = false;
+  interrupted.clear();
+  // Otherwise the pump's next turn runs them.
+  if (!outOfBreath()) for (const tasks of due) tasks.run();
 }
 
 /**
@@ -34,7 +53,7 @@ export class Tasks {
   }
 
   private runQueued(): void {
-    for (let left = this.queue.size; left > 0; left--) {
+    for (let left = this.queue.size; left > 0 && !paused; left--) {
       const task = this.queue.shift() as Task;
       try {
         task.run();
@@ -44,5 +63,6 @@ export class Tasks {
         return;
       }
     }
+    if (paused) interrupted.add(this);
   }
 }

@@ -1,8 +1,8 @@
-import { checkInteger, checkOptions, checkSignal, checkTag } from '../base/arguments.js';
+import { checkInteger, checkOptions, checkSignal, checkTag, withoutOptions } from '../base/arguments.js';
 import { type Data, toBytes, viewBytes } from '../base/bytes.js';
 import { invalidArgument } from '../base/errors.js';
 import { type LinkStats, linkStats } from '../connection/stats.js';
-import { ANY } from '../messaging/queues.js';
+import { ANY } from '../messaging/keys.js';
 import type { Algorithm } from './collective/choice.js';
 import { allgather, alltoall, barrier, broadcast, gather, scatter } from './collective/movement.js';
 import { type NumericArray, type Operation, readOperands } from './collective/operands.js';
@@ -69,8 +69,15 @@ export class Group implements AsyncDisposable {
   async send(to: number, data: Data, options?: { tag?: number; signal?: AbortSignal }): Promise<void> {
     const { tag = 0, signal } = checkOptions(options, ['tag', 'signal']);
     checkSignal(signal);
-    if (this.#communicator.refusal) throw this.#communicator.refusal;
-    await this.#communicator.post.send(this.#checkRank('to', to), toBytes(data), checkTag(tag), signal);
+    const communicator = this.#communicator;
+    if (communicator.refusal) throw communicator.refusal;
+    try {
+      await communicator.messages.send(this.#checkRank('to', to), toBytes(data), checkTag(tag), signal);
+    } catch (error) {
+      // A connection's own error does not say which rank is at fault, and the group's does.
+      const aborted = signal?.aborted && error === signal.reason;
+      throw communicator.over && !aborted ? communicator.refusal : error;
+    }
   }
 
   /** Resolves to the oldest message that matches. Without `from` or `tag`, any does. */
@@ -82,7 +89,7 @@ export class Group implements AsyncDisposable {
   }): Promise<GroupMessage> {
     const { from, tag, into, signal } = checkOptions(options, ['from', 'tag', 'into', 'signal']);
     checkSignal(signal);
-    return await this.#communicator.post.mailbox.receive(
+    return await this.#communicator.messages.mailbox.receive(
       from === undefined ? ANY : this.#checkRank('from', from),
       tag === undefined ? ANY : checkTag(tag),
       into === undefined ? undefined : viewBytes('into', into),
@@ -173,23 +180,24 @@ export class Group implements AsyncDisposable {
 
   /** This group's entry in {@link Runtime.stats}. */
   stats(): GroupStats {
-    const { router, relayed, sequencer } = this.#communicator;
-    const pairs = [...router.pairs].sort(([a], [b]) => a - b);
+    const { router, sequencer } = this.#communicator;
+    const links = [...router.controls].flatMap(({ rank, connection }) =>
+      rank === undefined ? [] : { rank, ...linkStats(connection) },
+    );
+    const relayedRanks = [...router.routes].flatMap(([rank, { state }]) => (state.is === 'relayed' ? rank : []));
     return {
       rank: this.rank,
       size: this.size,
-      links: pairs.flatMap(([rank, { state }]) =>
-        state.is === 'connected' ? { rank, ...linkStats(state.line.link) } : [],
-      ),
-      relayedRanks: pairs.flatMap(([rank, { state }]) => (state.is === 'relayed' ? rank : [])),
-      relayedMessages: relayed,
+      links: links.sort((a, b) => a.rank - b.rank),
+      relayedRanks: relayedRanks.sort((a, b) => a - b),
+      relayedMessages: router.relayed,
       collectives: sequencer.finished,
     };
   }
 
   /** Finishes this rank's operations, and waits for all ranks to close. It runs by itself on a natural exit. */
-  close(): Promise<void> {
-    return this.#communicator.close();
+  close(...none: []): Promise<void> {
+    return withoutOptions('close', none, () => this.#communicator.close());
   }
 
   /** The same as {@link close}. */

@@ -1,11 +1,14 @@
 import { compact } from '../base/bytes.js';
 import type { Node } from '../base/list.js';
-import { ANY, keyOf, Queues } from './queues.js';
+import { Queues } from '../base/queues.js';
+import { keysOf } from './keys.js';
 
 /** Whoever gets a message's cost back once it has been read. */
 export interface Creditor {
   free(cost: number): void;
 }
+
+export const NO_CREDITOR: Creditor = { free(): void {} };
 
 /** A run of waiting messages that are views of one buffer. */
 interface Pin {
@@ -27,11 +30,6 @@ export interface Unread {
   /** Its place in the queue of each of its keys, once it has been indexed. */
   nodes: Node<Unread>[] | undefined;
   removed: boolean;
-}
-
-/** Every key but 0 under which a reader may ask for a message. */
-export function keysOf(from: number, tag: number): number[] {
-  return from === ANY ? [tag + 1] : [tag + 1, keyOf(from, ANY), keyOf(from, tag)];
 }
 
 /** Unread messages, in order of arrival. They are indexed only when a reader asks for a sender or a tag. */
@@ -57,7 +55,7 @@ export class Backlog {
     return this.index.first(key);
   }
 
-  add(arrived: Buffer, from: number, tag: number, creditor: Creditor, cost: number): void {
+  add(arrived: Buffer, from: number, tag: number, creditor: Creditor, cost: number): Unread {
     const data = this.pinnedBytes > this.mostPinnedBytes ? compact(arrived) : arrived;
     const memory = data.buffer;
     if (this.pin?.memory !== memory) {
@@ -83,6 +81,7 @@ export class Backlog {
     this.last = message;
     this.firstUnindexed ??= message;
     this.size++;
+    return message;
   }
 
   remove(message: Unread): void {

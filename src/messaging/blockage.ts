@@ -1,30 +1,33 @@
 import { warn } from '../base/diagnostics.js';
-import type { Link } from '../connection/connection.js';
-import { Channel } from '../transport/frames.js';
-import type { Mailbox } from './mailbox.js';
+import type { Connection } from '../connection/connection.js';
+import type { Source } from './source.js';
 
 const PATIENCE_MS = 1000;
 
-/** Warns, once for each peer, of a receive that waits behind a window full of other tags. */
+/**
+ * Warns, once for each peer, of a receive that waits behind a window full of other tags. Its message would have been
+ * pulled had it been sent, so the sender is probably waiting for room before it sends any more.
+ */
 export class Blockage {
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly link: Link,
-    private readonly mailbox: Mailbox,
+    private readonly connection: Connection,
+    private readonly source: Source,
   ) {}
 
   watch(): void {
     if (this.timer) return;
-    const receiver = this.link.receivers[Channel.Messages];
-    const { messages } = receiver;
+    const { source, connection } = this;
+    const { input } = connection.multiplexer;
+    const { messages } = input;
     const check = (): void => {
-      const blocked = receiver.window.full && this.mailbox.waiting > 0;
-      if (blocked && receiver.messages === messages) {
+      const blocked = source.full && source.mailbox.waiting > 0;
+      if (blocked && input.messages === messages) {
         warn(
           'RINGLANE_WINDOW_FULL',
-          `a recv from ${this.link.info.remoteAddress} cannot finish: the window is full of ` +
-            `${this.mailbox.backlog.size} unread messages with other tags. Read them, or raise the window option.`,
+          `a recv from ${connection.terms.remoteAddress} may never finish: the window is full of ` +
+            `${source.mailbox.backlog.size} unread messages with other tags. Read them, or raise the window option.`,
         );
         return;
       }

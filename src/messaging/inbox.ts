@@ -1,14 +1,15 @@
 import { EMPTY } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
-import type { Link, Service } from '../connection/connection.js';
-import type { Consumer, Receiver } from '../connection/receiver.js';
+import type { Connection, Observer } from '../connection/connection.js';
+import { Kind, MESSAGE_OVERHEAD } from '../connection/kinds.js';
 import { doneWith, outOfBreath } from '../driver/pump.js';
 import type { Task } from '../driver/tasks.js';
-import { Channel, MESSAGE_OVERHEAD } from '../transport/frames.js';
+import { Violation } from '../transport/frames.js';
 import type { Unread } from './backlog.js';
 import { Blockage } from './blockage.js';
-import { Mailbox, type Reader, type Shape } from './mailbox.js';
-import { ANY } from './queues.js';
+import { ANY, keyOf } from './keys.js';
+import { Mailbox, type Shape } from './mailbox.js';
+import { Source } from './source.js';
 
 /** Takes one message. A throw is an uncaught exception. */
 export type MessageHandler = (data: Buffer, tag: number) => void;
@@ -16,14 +17,12 @@ export type MessageHandler = (data: Buffer, tag: number) => void;
 const MESSAGES_PER_CLOCK_CHECK = 64;
 
 /** Gives each of a peer's messages to one reader: a receive, else its tag's handler, else the untagged handler. */
-export class Inbox implements Consumer, Service, Task {
-  readonly mailbox: Mailbox;
-  private readonly receiver: Receiver;
+export class Inbox extends Source implements Observer, Task {
   private readonly blockage: Blockage;
   private readonly handlers = new Map<number, MessageHandler>();
   private untagged: MessageHandler | undefined;
   /** What has arrived and has not been routed, from `routed` to `arrived`. It is all younger than the backlog. */
-  private readonly fresh: Buffer[] = [];
+  private readonly batch: Buffer[] = [];
   private readonly tags: number[] = [];
   private routed = 0;
   private arrived = 0;
@@ -31,22 +30,18 @@ export class Inbox implements Consumer, Service, Task {
   private lingered = 0;
   /** The oldest message in the backlog that a handler may want. */
   private cursor: Unread | undefined;
-  private direct: Reader | undefined;
   private deferred = false;
 
-  constructor(
-    private readonly link: Link,
-    window: number,
-  ) {
-    this.receiver = link.receivers[Channel.Messages];
-    this.receiver.consumer = this;
-    this.mailbox = new Mailbox(window, link.engine.hold);
-    this.blockage = new Blockage(link, this.mailbox);
-    link.services.push(this);
+  constructor(private readonly connection: Connection) {
+    super(new Mailbox(connection.terms.window, connection.scheduler.hold), ANY);
+    this.blockage = new Blockage(connection, this);
+    connection.serve(Kind.Messages, (channel) => this.attach(channel));
+    connection.observers.push(this);
   }
 
-  get unread(): number {
-    return this.mailbox.backlog.size + this.arrived - this.routed;
+  /** What the messages that have not been read cost. Each costs something. */
+  get unreadCost(): number {
+    return this.mailbox.backlog.size + this.arrived - this.routed > 0 ? (this.receiver?.window.unread ?? 0) + 1 : 0;
   }
 
   subscribe(tag: number, handler: MessageHandler): () => void {
@@ -58,7 +53,7 @@ export class Inbox implements Consumer, Service, Task {
       );
     }
     this.setHandler(tag, handler);
-    this.rewind();
+    this.onKept();
     let active = true;
     return (): void => {
       if (active) this.setHandler(tag, undefined);
@@ -70,58 +65,46 @@ export class Inbox implements Consumer, Service, Task {
   takeUnrouted<T>(shape: Shape<T>): Promise<T> | undefined {
     if (this.routed === this.arrived || !this.unclaimed) return undefined;
     const tag = this.tags[this.routed];
-    const data = this.takeFresh();
+    const data = this.takeNext();
     this.markRead(data);
     return doneWith(shape(data, tag, ANY));
   }
 
   /** Call when a receive has begun to wait. */
   checkBlockage(): void {
-    if (this.receiver.window.full) this.blockage.watch();
+    if (this.full) this.blockage.watch();
   }
 
-  receive(data: Buffer, tag: number): void {
-    this.fresh[this.arrived] = data;
+  override onMessage(data: Buffer, tag: number, head: string): void {
+    if (head !== '') throw new Violation('sent a message with a head');
+    this.batch[this.arrived] = data;
     this.tags[this.arrived++] = tag;
     if (this.direct) {
       // Now, because the bytes are in the reader's memory, and it could be aborted before the task runs.
       this.direct = undefined;
-      this.routeQuietly();
+      this.settle();
     } else if (!this.deferred) {
       this.defer();
     }
   }
 
-  place(size: number, tag: number): Uint8Array | undefined {
-    if (this.mailbox.waiting === 0) return undefined;
-    this.routeQuietly();
-    this.direct = this.mailbox.directReader(size, ANY, tag);
-    if (this.direct) this.direct.evacuate = (): void => this.receiver.evacuate();
-    return this.direct?.into;
-  }
-
-  abandoned(): void {
-    if (this.direct) this.direct.evacuate = undefined;
-    this.direct = undefined;
-  }
-
   /** Routes what has arrived without calling handlers. Their messages wait in the backlog. */
-  routeQuietly(): void {
+  override settle(): void {
     let handled = false;
     while (this.routed < this.arrived) {
       const tag = this.tags[this.routed];
-      const data = this.takeFresh();
+      const data = this.takeNext();
       if (this.offer(data, tag)) continue;
-      this.store(data, tag);
+      this.keep(data, tag);
       handled ||= this.handlerFor(tag) !== undefined;
     }
-    if (handled) this.rewind();
+    if (handled) this.onKept();
   }
 
   run(): void {
     this.deferred = false;
     for (let count = 1; this.cursor || this.routed < this.arrived; count++) {
-      if (count % MESSAGES_PER_CLOCK_CHECK === 0 && !this.link.ended && outOfBreath()) {
+      if (count % MESSAGES_PER_CLOCK_CHECK === 0 && !this.connection.ended && outOfBreath()) {
         this.defer();
         break;
       }
@@ -133,16 +116,39 @@ export class Inbox implements Consumer, Service, Task {
         this.defer();
         break;
       } else {
-        this.route(this.tags[this.routed], this.takeFresh());
+        this.route(this.tags[this.routed], this.takeNext());
       }
     }
-    if (this.routed * 2 > this.arrived) this.shiftFresh();
+    if (this.routed * 2 > this.arrived) this.shiftBatch();
+    if (!this.deferred && (this.pulling || this.mailbox.early.size > 0)) this.pullForHandlers();
   }
 
   onEnded(error: RinglaneError): void {
-    this.routeQuietly();
+    this.settle();
     this.mailbox.close(error);
-    this.link.engine.hold(-this.handlers.size);
+    this.connection.scheduler.hold(-this.handlers.size);
+  }
+
+  protected override onKept(): void {
+    if (this.handlers.size === 0) return;
+    this.cursor = this.mailbox.backlog.oldest(0);
+    if (!this.deferred) this.defer();
+  }
+
+  /** A tag's handler waits like a receive does. All that arrived in order has been routed. */
+  private pullForHandlers(): void {
+    const { early } = this.mailbox;
+    for (const [tag, handler] of this.handlers) {
+      if (tag === ANY) continue;
+      const message = early.oldest(keyOf(ANY, tag));
+      if (message) {
+        early.remove(message);
+        this.defer();
+        handler(message.data, tag);
+        return;
+      }
+      if (this.pulling) this.pull(tag, true);
+    }
   }
 
   private get unclaimed(): boolean {
@@ -156,7 +162,7 @@ export class Inbox implements Consumer, Service, Task {
       this.markRead(data);
       handler(data, tag);
     } else {
-      this.store(data, tag);
+      this.keep(data, tag);
     }
   }
 
@@ -180,11 +186,11 @@ export class Inbox implements Consumer, Service, Task {
   }
 
   private markRead(data: Buffer): void {
-    this.receiver.window.free(data.length + MESSAGE_OVERHEAD);
+    this.free(data.length + MESSAGE_OVERHEAD);
   }
 
-  private store(data: Buffer, tag: number): void {
-    this.mailbox.backlog.add(data, ANY, tag, this.receiver.window, data.length + MESSAGE_OVERHEAD);
+  private keep(data: Buffer, tag: number): void {
+    this.store(data, tag, data.length + MESSAGE_OVERHEAD);
     if (this.mailbox.waiting > 0) this.checkBlockage();
   }
 
@@ -196,24 +202,19 @@ export class Inbox implements Consumer, Service, Task {
     if (handler) this.handlers.set(tag, handler);
     else this.handlers.delete(tag);
     if (tag === ANY) this.untagged = handler;
-    if (!this.link.ended) this.link.engine.hold(handler ? 1 : -1);
+    if (!this.connection.ended) this.connection.scheduler.hold(handler ? 1 : -1);
   }
 
-  private rewind(): void {
-    this.cursor = this.mailbox.backlog.oldest(0);
-    if (this.cursor && !this.deferred) this.defer();
-  }
-
-  private takeFresh(): Buffer {
-    const data = this.fresh[this.routed];
-    this.fresh[this.routed] = EMPTY;
+  private takeNext(): Buffer {
+    const data = this.batch[this.routed];
+    this.batch[this.routed] = EMPTY;
     if (++this.routed === this.arrived) this.routed = this.arrived = this.lingered = 0;
     return data;
   }
 
   /** For a handler that never quite catches up. */
-  private shiftFresh(): void {
-    this.fresh.splice(0, this.routed);
+  private shiftBatch(): void {
+    this.batch.splice(0, this.routed);
     this.tags.splice(0, this.routed);
     this.arrived -= this.routed;
     this.lingered -= this.routed;
@@ -222,6 +223,6 @@ export class Inbox implements Consumer, Service, Task {
 
   private defer(): void {
     this.deferred = true;
-    this.link.engine.defer(this);
+    this.connection.scheduler.defer(this);
   }
 }

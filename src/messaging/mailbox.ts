@@ -2,16 +2,17 @@ import { watchAbort } from '../base/abort.js';
 import { copy, isShared, resized, slice } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
+import { Queues } from '../base/queues.js';
 import { doneWith } from '../driver/pump.js';
-import { Backlog, keysOf } from './backlog.js';
-import { ANY, keyOf, Queues } from './queues.js';
+import { Backlog } from './backlog.js';
+import { ANY, keyOf, keysOf, taggedKeys, tagOf } from './keys.js';
 
 /** Makes what a receive resolves to. */
 export type Shape<T> = (data: Buffer, tag: number, from: number) => T;
 
 /** A receive that waits for a message. */
-export class Reader<T = unknown> {
-  node: Node<Reader> | undefined = undefined;
+export class Receive<T = unknown> {
+  node: Node<Receive> | undefined = undefined;
   order = 0;
   unwatch: (() => void) | undefined = undefined;
   /** Set while a large message is going straight into `into`. It moves that message elsewhere. */
@@ -46,11 +47,20 @@ export class Reader<T = unknown> {
   }
 }
 
+/** A sender whose window is full, and which must therefore be told what receives wait for. */
+export interface Puller {
+  readonly from: number;
+  pull(tag: number, wanted: boolean): void;
+}
+
 /** Matches messages with receives, by sender and tag: the oldest of each goes first. It runs no user code. */
 export class Mailbox {
   readonly backlog: Backlog;
+  /** Pulled messages that have passed others which are still to come. Only a receive for their tag may have them. */
+  readonly early = new Backlog(0);
+  readonly pullers = new Set<Puller>();
   waiting = 0;
-  private readonly readers = new Queues<Reader>();
+  private readonly receives = new Queues<Receive>();
   private posted = 0;
   private error: unknown;
 
@@ -77,75 +87,104 @@ export class Mailbox {
     }
     let waits = false;
     const promise = new Promise<T>((resolve, reject) => {
-      const reader = new Reader(key, into, shape, resolve, reject) as Reader;
-      waits = this.post(reader);
-      if (waits && signal) reader.unwatch = watchAbort(signal, (reason) => this.cancel(reader, reason));
+      const receive = new Receive(key, into, shape, resolve, reject) as Receive;
+      waits = this.post(receive);
+      if (waits && signal) receive.unwatch = watchAbort(signal, (reason) => this.cancel(receive, reason));
     });
     return waits ? promise : promise.then(doneWith);
   }
 
-  /** Settles a reader now if it can, and else returns true and keeps it waiting. */
-  post(reader: Reader): boolean {
-    const message = this.backlog.oldest(reader.key);
+  /** Settles a receive now if it can, and else returns true and keeps it waiting. */
+  post(receive: Receive): boolean {
+    const { key } = receive;
+    const held = this.early.size > 0 && tagOf(key) !== ANY && !this.backlog.oldest(key) ? this.early : this.backlog;
+    const message = held.oldest(key);
     if (message) {
-      if (reader.take(message.data, message.tag, message.from)) this.backlog.remove(message);
+      if (receive.take(message.data, message.tag, message.from)) held.remove(message);
     } else if (this.error) {
-      reader.reject(this.error);
+      receive.reject(this.error);
     } else {
-      reader.order = this.posted++;
-      reader.node = this.readers.push(reader.key, reader);
+      receive.order = this.posted++;
+      receive.node = this.receives.push(receive.key, receive);
       this.waiting++;
       this.hold(1);
+      if (this.pullers.size > 0) this.tellPullers(key, this.pullers);
     }
-    return reader.node !== undefined;
+    return receive.node !== undefined;
   }
 
-  cancel(reader: Reader, error: unknown): void {
-    if (!reader.node) return;
-    this.remove(reader);
-    reader.evacuate?.();
-    reader.evacuate = undefined;
-    reader.reject(error);
+  cancel(receive: Receive, error: unknown): void {
+    if (!receive.node) return;
+    this.remove(receive);
+    receive.evacuate?.();
+    receive.evacuate = undefined;
+    receive.reject(error);
   }
 
-  /** Gives a message to the oldest reader that takes it. Returns false if none does. */
+  /** Gives a message to the oldest receive that takes it. Returns false if none does. */
   offer(data: Buffer, from: number, tag: number): boolean {
-    for (let reader = this.match(from, tag); reader; reader = this.match(from, tag)) {
-      this.remove(reader);
-      if (reader.take(data, tag, from)) return true;
+    for (let receive = this.match(from, tag); receive; receive = this.match(from, tag)) {
+      this.remove(receive);
+      if (receive.take(data, tag, from)) return true;
     }
     return false;
   }
 
-  /** The reader of the next such message, if its memory can take the bytes directly. */
-  directReader(size: number, from: number, tag: number): Reader | undefined {
-    const reader = this.match(from, tag);
+  /** The same for a message that is ahead of its turn. */
+  offerEarly(data: Buffer, from: number, tag: number): boolean {
+    const keys = taggedKeys(from, tag);
+    for (let receive = this.oldestOf(keys); receive; receive = this.oldestOf(keys)) {
+      this.remove(receive);
+      if (receive.take(data, tag, from)) return true;
+    }
+    return false;
+  }
+
+  addPuller(puller: Puller): void {
+    this.pullers.add(puller);
+    for (const { key } of this.receives.firsts()) this.tellPullers(key, [puller]);
+  }
+
+  /** The receive of the next such message, if its memory can take the bytes directly. */
+  directReceive(size: number, from: number, tag: number): Receive | undefined {
+    const receive = this.match(from, tag);
     // One that takes any sender might be settled by another while the bytes arrive.
-    const exclusive = from === ANY || (reader !== undefined && reader.key >= keyOf(0, ANY));
-    return exclusive && reader?.into && size <= reader.capacity && isShared(reader.into) ? reader : undefined;
+    const exclusive = from === ANY || (receive !== undefined && receive.key >= keyOf(0, ANY));
+    return exclusive && receive?.into && size <= receive.capacity && isShared(receive.into) ? receive : undefined;
   }
 
   /** Rejects the waiting receives, and later ones that find no message. */
   close(error: unknown): void {
     this.error ??= error;
-    while (this.waiting > 0) for (const reader of this.readers.firsts()) this.cancel(reader, error);
+    while (this.waiting > 0) for (const receive of this.receives.firsts()) this.cancel(receive, error);
   }
 
-  private match(from: number, tag: number): Reader | undefined {
-    if (this.waiting === this.readers.wildcard.size) return this.readers.wildcard.first;
-    let oldest = this.readers.wildcard.first;
-    for (const key of keysOf(from, tag)) {
-      const reader = this.readers.first(key);
-      if (reader && (!oldest || reader.order < oldest.order)) oldest = reader;
+  private match(from: number, tag: number): Receive | undefined {
+    if (this.waiting === this.receives.zero.size) return this.receives.zero.first;
+    return this.oldestOf(keysOf(from, tag), this.receives.zero.first);
+  }
+
+  private oldestOf(keys: number[], candidate?: Receive): Receive | undefined {
+    let oldest = candidate;
+    for (const key of keys) {
+      const receive = this.receives.first(key);
+      if (receive && (!oldest || receive.order < oldest.order)) oldest = receive;
     }
     return oldest;
   }
 
-  private remove(reader: Reader): void {
-    this.readers.remove(reader.key, reader.node as Node<Reader>);
-    reader.node = undefined;
-    reader.unwatch?.();
+  private remove(receive: Receive): void {
+    this.receives.remove(receive.key, receive.node as Node<Receive>);
+    receive.node = undefined;
+    receive.unwatch?.();
     this.waiting--;
     this.hold(-1);
+    if (this.pullers.size > 0) this.tellPullers(receive.key, this.pullers);
+  }
+
+  private tellPullers(key: number, pullers: Iterable<Puller>): void {
+    const tag = tagOf(key);
+    if (tag === ANY) return;
+    for (const puller of pullers) puller.pull(tag, this.oldestOf(taggedKeys(puller.from, tag)) !== undefined);
   }
 }

@@ -1,10 +1,9 @@
 // The ways to read a peer's messages that are built on its mailbox.
 import { RinglaneError } from '../base/errors.js';
-import type { Link } from '../connection/connection.js';
+import type { Connection } from '../connection/connection.js';
 import { doneWith } from '../driver/pump.js';
-import { Channel } from '../transport/frames.js';
 import type { Inbox } from './inbox.js';
-import { Reader } from './mailbox.js';
+import { Receive } from './mailbox.js';
 
 /** A received message. The receiver owns `data` for good. */
 export interface Message {
@@ -24,26 +23,30 @@ function asIteration(data: Buffer, tag: number): Iteration {
   return { value: { data, tag }, done: false };
 }
 
-export function receiveSync(link: Link, inbox: Inbox, key: number, into: Buffer | undefined, timeout: number): Message {
+export function receiveSync(
+  connection: Connection,
+  inbox: Inbox,
+  key: number,
+  into: Buffer | undefined,
+  timeout: number,
+): Message {
   let message: Message | undefined;
   let failure: unknown;
-  const reader = new Reader(
+  const receive = new Receive(
     key,
     into,
     asMessage,
     (value) => (message = value),
     (error) => (failure = error),
-  ) as Reader;
+  ) as Receive;
   const isDone = (): boolean => {
-    inbox.routeQuietly();
-    return reader.node === undefined;
+    inbox.settle();
+    return receive.node === undefined;
   };
-  if (inbox.mailbox.post(reader) && !link.engine.block(isDone, timeout)) {
-    const why = link.receivers[Channel.Messages].window.full
-      ? '; the window is full of unread messages with other tags'
-      : '';
+  if (inbox.mailbox.post(receive) && !connection.scheduler.block(isDone, timeout)) {
+    const why = inbox.full ? '; the window is full of unread messages with other tags' : '';
     inbox.mailbox.cancel(
-      reader,
+      receive,
       new RinglaneError('ERR_TIMEOUT', `recvSync got no message within ${timeout} ms${why}`),
     );
   }
@@ -51,9 +54,9 @@ export function receiveSync(link: Link, inbox: Inbox, key: number, into: Buffer 
   throw failure;
 }
 
-export function iterate(link: Link, inbox: Inbox): AsyncIterableIterator<Message> {
+export function iterate(connection: Connection, inbox: Inbox): AsyncIterableIterator<Message> {
   const { mailbox } = inbox;
-  let readers: Reader[] = [];
+  let receives: Receive[] = [];
   return {
     next(): Promise<Iteration> {
       const unrouted = inbox.takeUnrouted(asIteration);
@@ -64,15 +67,15 @@ export function iterate(link: Link, inbox: Inbox): AsyncIterableIterator<Message
         return doneWith(asIteration(message.data, message.tag));
       }
       return new Promise((resolve, reject) => {
-        const end = (error: unknown): void => (error && link.failure ? reject(error) : resolve(FINISHED));
-        const reader = new Reader(0, undefined, asIteration, resolve, end) as Reader;
-        if (!readers.at(-1)?.node) readers = [];
-        if (mailbox.post(reader)) readers.push(reader);
+        const end = (error: unknown): void => (error && connection.failure ? reject(error) : resolve(FINISHED));
+        const receive = new Receive(0, undefined, asIteration, resolve, end) as Receive;
+        if (!receives.at(-1)?.node) receives = [];
+        if (mailbox.post(receive)) receives.push(receive);
       });
     },
     // Readable.from leaves while a `next` is waiting, which must not swallow a message.
     async return(): Promise<Iteration> {
-      for (const reader of readers) mailbox.cancel(reader, undefined);
+      for (const receive of receives) mailbox.cancel(receive, undefined);
       return FINISHED;
     },
     [Symbol.asyncIterator](): AsyncIterableIterator<Message> {

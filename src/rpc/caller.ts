@@ -4,11 +4,13 @@ import { checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
 import { type Data, EMPTY, toBytes } from '../base/bytes.js';
 import { channels } from '../base/diagnostics.js';
 import { RinglaneError } from '../base/errors.js';
-import type { Link, Service } from '../connection/connection.js';
+import { Channel } from '../connection/channel.js';
+import type { Connection } from '../connection/connection.js';
+import { Kind } from '../connection/kinds.js';
 import type { Consumer } from '../connection/receiver.js';
-import { canLend, type Sender, type Ticket } from '../connection/sender.js';
-import { Channel } from '../transport/frames.js';
-import { checkMeta, checkMethod, type Meta, parseError, requestHead } from './envelope.js';
+import type { Send } from '../connection/send-queue.js';
+import { memoryFor } from '../connection/sender.js';
+import { checkMeta, checkMethod, type Meta, methodLabel, parseError, requestHead } from './envelope.js';
 
 /** Options of {@link Peer.call}. */
 export interface CallOptions {
@@ -23,117 +25,44 @@ export interface CallOptions {
 interface Pending {
   readonly resolve: (answer: Buffer) => void;
   readonly reject: (error: unknown) => void;
-  ticket: Ticket | undefined;
-  timer: NodeJS.Timeout | undefined;
+  send: Send | undefined;
+  cancelTimer: (() => void) | undefined;
   unwatch: (() => void) | undefined;
 }
 
 const CALL_KEYS = ['signal', 'timeout', 'meta'] as const;
 
-/** The calls that this end makes on one link. A request's tag is its id, and so is its reply's. */
-export class Caller implements Consumer, Service {
-  private readonly pending = new Map<number, Pending>();
-  private readonly sender: Sender;
-  private lastId = 0;
-  // Calls in a row are mostly alike, and then they share a head, which is sent only once.
-  private lastMethod: string | undefined;
-  private lastTimeout = Infinity;
-  private lastHead = '';
+/** The calls that this end makes on one connection. */
+export class Caller {
+  /** How many have no answer yet. */
+  size = 0;
+  readonly stubs = new Map<string, Stub>();
 
   constructor(
-    private readonly link: Link,
+    readonly connection: Connection,
     private readonly peer: object,
-  ) {
-    this.sender = link.senders[Channel.Requests];
-    link.receivers[Channel.Replies].consumer = this;
-    link.services.push(this);
-  }
-
-  get size(): number {
-    return this.pending.size;
-  }
+  ) {}
 
   call(method: string, data: Data | undefined, options: CallOptions | undefined): Promise<Buffer> {
     const given = checkOptions(options, CALL_KEYS);
-    const { signal } = given;
     const timeout = checkTimeout(given.timeout);
     const meta = given.meta === undefined ? undefined : checkMeta(given.meta);
-    const head = this.headFor(method, timeout, meta);
     const bytes = data === undefined ? EMPTY : toBytes(data);
-    checkSignal(signal);
-    const refusal = this.link.workRefusal;
+    const stub = this.stubs.get(method);
+    if (!stub) checkMethod(method);
+    checkSignal(given.signal);
+    const refusal = this.connection.workRefusal;
     if (refusal) throw refusal;
-    this.link.checkSize(bytes.length);
-
-    do this.lastId = (this.lastId + 1) & 0x3fffffff;
-    while (this.pending.has(this.lastId));
-    const id = this.lastId;
-    // The request goes first, so that the bookkeeping overlaps its journey.
-    const sent = this.sender.sendNow(bytes, id, head);
-    const promise = new Promise<Buffer>((resolve, reject) => {
-      const call: Pending = { resolve, reject, ticket: undefined, timer: undefined, unwatch: undefined };
-      this.pending.set(id, call);
-      this.link.engine.hold(1);
-      this.link.countRunning(1);
-      if (signal) call.unwatch = watchAbort(signal, (reason) => this.cancel(id, reason));
-      if (timeout !== Infinity) call.timer = setTimeout(() => this.expire(id, method, timeout), timeout);
-      if (sent) return;
-      const deadline = performance.now() + timeout;
-      call.ticket = this.sender.send({
-        data: bytes,
-        tag: id,
-        head: () => requestHead(method, deadline - performance.now(), meta),
-        lend: !signal && timeout === Infinity && canLend(bytes),
-        done: (error) => error && this.take(id)?.reject(error),
-      });
-    });
+    this.connection.checkSize(bytes.length);
+    const promise = (stub ?? new Stub(this, method)).call(bytes, timeout, meta, given.signal);
     if (channels.callStart.hasSubscribers || channels.callEnd.hasSubscribers) this.publish(method, meta, promise);
     return promise;
   }
 
-  receive(data: Buffer, id: number, head: string, cost: number): void {
-    const error = head === '' ? undefined : parseError(head);
-    this.link.receivers[Channel.Replies].window.free(cost);
-    if (error) this.take(id)?.reject(error);
-    else this.take(id)?.resolve(data);
-  }
-
-  onEnded(error: RinglaneError): void {
-    for (const id of [...this.pending.keys()]) this.take(id)?.reject(error);
-  }
-
-  private headFor(method: string, timeout: number, meta: Meta | undefined): string {
-    if (method === this.lastMethod && this.lastHead && timeout === this.lastTimeout && !meta) return this.lastHead;
-    checkMethod(method);
-    const head = requestHead(method, timeout, meta);
-    this.lastMethod = meta ? undefined : method;
-    this.lastTimeout = timeout;
-    this.lastHead = meta ? '' : head;
-    return head;
-  }
-
-  private expire(id: number, method: string, timeout: number): void {
-    // The answer may have come in time while this thread was busy.
-    this.link.engine.catchUp();
-    this.cancel(id, new RinglaneError('ERR_TIMEOUT', `the call of '${method}' got no answer within ${timeout} ms`));
-  }
-
-  private cancel(id: number, reason: unknown): void {
-    const call = this.pending.get(id);
-    if (!call) return;
-    if (!call.ticket || !this.sender.withdraw(call.ticket)) this.sender.signal(id, 0);
-    this.take(id)?.reject(reason);
-  }
-
-  private take(id: number): Pending | undefined {
-    const call = this.pending.get(id);
-    if (!call) return undefined;
-    this.pending.delete(id);
-    if (call.timer) clearTimeout(call.timer);
-    call.unwatch?.();
-    this.link.engine.hold(-1);
-    this.link.countRunning(-1);
-    return call;
+  count(change: number): void {
+    this.size += change;
+    this.connection.scheduler.hold(change);
+    this.connection.countRunning(change);
   }
 
   private publish(method: string, meta: Meta | undefined, answer: Promise<Buffer>): void {
@@ -143,5 +72,101 @@ export class Caller implements Consumer, Service {
       () => channels.callEnd.publish(event),
       (error: unknown) => channels.callEnd.publish(Object.assign(event, { error })),
     );
+  }
+}
+
+/** One method's calls, on a channel of their own. A request's tag is its id, and so is its reply's. */
+class Stub implements Consumer {
+  private readonly channel: Channel;
+  private readonly pending = new Map<number, Pending>();
+  private lastId = 0;
+  // Calls in a row are mostly alike, and then they share a head, which is sent only once.
+  private lastTimeout = Infinity;
+  private lastHead = '';
+
+  constructor(
+    private readonly caller: Caller,
+    private readonly method: string,
+  ) {
+    this.channel = new Channel(Kind.Calls, methodLabel(method));
+    this.channel.consumer = this;
+    caller.stubs.set(method, this);
+    caller.connection.open(this.channel);
+  }
+
+  call(data: Uint8Array, timeout: number, meta: Meta | undefined, signal: AbortSignal | undefined): Promise<Buffer> {
+    const { sender } = this.channel;
+    do this.lastId = (this.lastId + 1) & 0x3fffffff;
+    while (this.pending.has(this.lastId));
+    const id = this.lastId;
+    // The request goes first, so that the bookkeeping overlaps its journey.
+    const sent = sender.sendNow(data, id, meta ? requestHead(timeout, meta) : this.headFor(timeout));
+    return new Promise<Buffer>((resolve, reject) => {
+      const call: Pending = { resolve, reject, send: undefined, cancelTimer: undefined, unwatch: undefined };
+      this.pending.set(id, call);
+      this.caller.count(1);
+      if (signal) call.unwatch = watchAbort(signal, (reason) => this.cancel(id, reason));
+      if (timeout !== Infinity) {
+        call.cancelTimer = this.caller.connection.scheduler.after(timeout, () => this.expire(id, timeout));
+      }
+      if (sent) return;
+      const deadline = performance.now() + timeout;
+      const head = (): string => requestHead(deadline - performance.now(), meta);
+      const memory = memoryFor(data, signal !== undefined || timeout !== Infinity);
+      call.send = sender.send(data, id, head, memory, (error) => error && this.take(id)?.reject(error));
+    });
+  }
+
+  onMessage(data: Buffer, id: number, head: string, cost: number): void {
+    const error = head === '' ? undefined : parseError(head);
+    this.channel.receiver.window.free(cost);
+    if (error) this.take(id)?.reject(error);
+    else this.take(id)?.resolve(data);
+  }
+
+  onCut(error: RinglaneError): void {
+    this.caller.stubs.delete(this.method);
+    for (const id of [...this.pending.keys()]) this.take(id)?.reject(error);
+  }
+
+  private headFor(timeout: number): string {
+    if (timeout !== this.lastTimeout) this.lastHead = requestHead(timeout, undefined);
+    this.lastTimeout = timeout;
+    return this.lastHead;
+  }
+
+  private expire(id: number, timeout: number): void {
+    // The answer may have come in time while this thread was busy.
+    this.caller.connection.scheduler.catchUp();
+    const problem = `the call of '${this.method}' got no answer within ${timeout} ms`;
+    this.cancel(id, new RinglaneError('ERR_TIMEOUT', problem));
+  }
+
+  private cancel(id: number, reason: unknown): void {
+    const call = this.pending.get(id);
+    if (!call) return;
+    if (!call.send || !this.channel.sender.withdraw(call.send)) this.channel.signal(id);
+    this.take(id)?.reject(reason);
+  }
+
+  private take(id: number): Pending | undefined {
+    const call = this.pending.get(id);
+    if (!call) return undefined;
+    this.pending.delete(id);
+    call.cancelTimer?.();
+    call.unwatch?.();
+    if (this.pending.size === 0) this.onIdle();
+    this.caller.count(-1);
+    return call;
+  }
+
+  private onIdle(): void {
+    const { channel } = this;
+    // Each request has been answered or given up, so the peer is owed none of them.
+    if (!this.caller.connection.ended) channel.sender.lastSerial = 0;
+    // The peer accepts only the channels of methods that it has. Those of other names must not pile up.
+    if (channel.accepted || channel.over) return;
+    this.caller.stubs.delete(this.method);
+    channel.reset();
   }
 }

@@ -1,13 +1,12 @@
-// The heads of requests and replies.
+// The labels of methods' channels, and the heads of requests and replies.
 import { Buffer } from 'node:buffer';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
-import { parseHead } from '../transport/frames.js';
+import { parseFields } from '../transport/frames.js';
 
 /** Strings that travel with a call, such as a trace id. */
 export type Meta = Readonly<Record<string, string>>;
 
 export interface Request {
-  readonly method: string;
   /** Milliseconds from its arrival, or null. */
   readonly timeout: number | null;
   readonly meta: Meta;
@@ -41,20 +40,28 @@ export function checkMeta(meta: unknown): Meta {
   return { ...meta };
 }
 
-export function requestHead(method: string, timeout: number, meta: Meta | undefined): string {
-  return JSON.stringify([method, timeout === Infinity ? null : timeout, meta ?? {}]);
+export function methodLabel(method: string): string {
+  return JSON.stringify([method]);
+}
+
+export function parseMethod(label: string): string {
+  return parseFields<[string]>(
+    label,
+    ([method]) => typeof method === 'string' && method.length <= MOST_METHOD_BYTES,
+  )[0];
+}
+
+/** A request with neither has an empty head. */
+export function requestHead(timeout: number, meta: Meta | undefined): string {
+  return timeout === Infinity && !meta ? '' : JSON.stringify([timeout === Infinity ? null : timeout, meta ?? {}]);
 }
 
 export function parseRequest(head: string): Request {
-  const [method, timeout, meta] = parseHead<[string, number | null, Meta]>(
-    head,
-    ([method, timeout, meta]) =>
-      typeof method === 'string' &&
-      method.length <= MOST_METHOD_BYTES &&
-      (timeout === null || (typeof timeout === 'number' && timeout < 2 ** 31)) &&
-      isMeta(meta),
+  const [timeout, meta] = parseFields<[number | null, Meta]>(
+    head || '[null,{}]',
+    ([timeout, meta]) => (timeout === null || (typeof timeout === 'number' && timeout < 2 ** 31)) && isMeta(meta),
   );
-  return { method, timeout, meta: Object.freeze(meta) };
+  return { timeout, meta: Object.freeze(meta) };
 }
 
 /** A reply that succeeded has an empty head. */
@@ -65,7 +72,7 @@ export function errorHead(code: (typeof REPLY_CODES)[number], thrown: unknown): 
 }
 
 export function parseError(head: string): RinglaneError {
-  const [code, message, remoteCode] = parseHead<[(typeof REPLY_CODES)[number], string, string | number | null]>(
+  const [code, message, remoteCode] = parseFields<[(typeof REPLY_CODES)[number], string, string | number | null]>(
     head,
     ([code, message, remoteCode]) =>
       REPLY_CODES.some((known) => known === code) &&

@@ -2,235 +2,237 @@ import { Duplex } from 'node:stream';
 import { compact } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
-import type { Link } from '../connection/connection.js';
-import type { Ticket } from '../connection/sender.js';
-import { done } from '../driver/pump.js';
-import { Channel, MESSAGE_OVERHEAD, Violation } from '../transport/frames.js';
+import type { Channel } from '../connection/channel.js';
+import type { Connection } from '../connection/connection.js';
+import { STREAM_WINDOW } from '../connection/kinds.js';
+import type { Consumer } from '../connection/receiver.js';
+import type { Task } from '../driver/tasks.js';
+import { type Callback, Writer } from './writer.js';
 
 export interface StreamHost {
-  readonly link: Link;
-  readonly window: number;
-  tell(id: number, head: 'end' | 'reset', done?: (error?: unknown) => void): void;
-  /** Returns false if the stream was not open. */
-  remove(stream: Stream): boolean;
+  readonly connection: Connection;
+  readonly running: number[];
+  readonly idle: Map<StreamState, Duplex>;
+  /** The channels of streams that the application has let go of, and the peer has not ended. */
+  readonly orphans: Set<Channel>;
 }
 
-type Callback = (error?: Error | null) => void;
+const MOST_IDLE = 1024;
+const MOST_ORPHANS = 16_384;
 
-/** What may be sent before the other end first reads. After that, the stream has the runtime's whole window. */
-const FIRST_WINDOW = 64 * 1024;
-/** Streams take turns in pieces of this size. */
-const PIECE_BYTES = 256 * 1024;
+const collected = new FinalizationRegistry<StreamState>((state) => state.onCollected());
 
-/** One stream. Its `on...` methods run no user code: they note what happened, and `#advance` acts on it later. */
+/** What the application holds. */
 export class Stream extends Duplex {
-  readonly #host: StreamHost;
-  readonly #task = { run: (): void => this.#advance() };
-  #deferred = false;
-  #accepted: boolean;
-  /** What it now adds to the link's running count, and to the engine's holds. */
-  #running = false;
-  #holding = false;
-  /** Why nothing more can pass: a reset, or the end of the link. */
-  #cut: RinglaneError | undefined;
+  readonly #state: StreamState;
 
-  readonly #arrived = new List<Buffer>();
-  /** How much more the other end may send, and how much has been read since it was last told. */
-  #allowance = FIRST_WINDOW;
-  #consumed = 0;
-  #everRead = false;
-  #wantsData = false;
-  #endArrived = false;
-  #endPushed = false;
-
-  #credit = FIRST_WINDOW;
-  #write: { rest: Buffer; callback: Callback } | undefined;
-  /** Set while a piece is queued on the channel. */
-  #ticket: Ticket | undefined;
-  #everWrote = false;
-  #endSent = false;
-
-  constructor(
-    host: StreamHost,
-    readonly id: number,
-  ) {
-    super({ highWaterMark: FIRST_WINDOW });
-    this.#host = host;
-    this.#accepted = id % 2 === 0;
-    this.on('newListener', (event) => event === 'error' && this.#cut && this.#defer());
-  }
-
-  accepted(): this {
-    this.#accepted = true;
-    this.review();
-    return this;
-  }
-
-  onData(data: Buffer): void {
-    if (this.#allowance <= 0 || this.#endArrived) throw new Violation("ignored a stream's window or its end");
-    this.#allowance -= data.length + MESSAGE_OVERHEAD;
-    this.#arrived.push(this.#wantsData && this.readableFlowing ? data : compact(data));
-    if (this.#wantsData) this.#defer();
-  }
-
-  onEnd(): void {
-    this.#endArrived = true;
-    this.#defer();
-  }
-
-  onCredit(credit: number): void {
-    this.#credit += credit;
-    if (this.#write) this.#defer();
-  }
-
-  onReset(): void {
-    const { remoteAddress } = this.#host.link.info;
-    this.onCut(new RinglaneError('ERR_PEER_CLOSED', `the peer at ${remoteAddress} destroyed or refused the stream`));
-  }
-
-  onCut(error: RinglaneError): void {
-    this.#cut ??= error;
-    this.#host.remove(this);
-    this.review();
-    this.#defer();
-  }
-
-  /** Brings the link's and the engine's counts up to date. */
-  review(): void {
-    const { link } = this.#host;
-    const open = !this.#cut && !this.destroyed;
-    // A close does not wait for a stream that nobody has accepted, or for an answer that nobody reads.
-    const running = open && this.#accepted && (!this.#endSent || (this.#everRead && !this.#endArrived));
-    const holding = open && (this.#write !== undefined || (this.#wantsData && !this.#endArrived));
-    const [holds, runs] = [Number(holding) - Number(this.#holding), Number(running) - Number(this.#running)];
-    this.#holding = holding;
-    this.#running = running;
-    if (holds !== 0) link.engine.hold(holds);
-    if (runs !== 0) link.countRunning(runs);
+  constructor(state: StreamState) {
+    super({ highWaterMark: STREAM_WINDOW });
+    this.#state = state;
+    state.adopt(this);
   }
 
   override _read(): void {
-    if (!this.#everRead) this.#grant(Math.max(0, this.#host.window - FIRST_WINDOW));
-    this.#everRead = this.#wantsData = true;
-    if (this.#arrived.size > 0 || this.#endArrived || this.#cut) this.#defer();
-    this.review();
+    this.#state.read();
   }
 
   override _write(chunk: Buffer, _encoding: string, callback: Callback): void {
-    this.#everWrote = true;
-    this.#write = { rest: chunk, callback };
-    this.#send();
-    this.review();
+    this.#state.writer.write(this, chunk, callback);
   }
 
   override _final(callback: Callback): void {
-    if (this.#cut) {
-      callback(this.#everWrote || !this.#endArrived ? this.#cut : null);
-      return;
-    }
-    // Its data has all been submitted, so the link's close or flush covers the rest.
-    this.#host.tell(this.id, 'end');
-    this.#endSent = true;
-    if (this.#endArrived) this.#host.remove(this);
-    this.review();
-    callback();
+    this.#state.end(this, callback);
   }
 
   override _destroy(error: Error | null, callback: Callback): void {
-    if (this.#ticket) this.#host.link.senders[Channel.Streams].withdraw(this.#ticket);
-    if (this.#host.remove(this)) {
-      // `for await` destroys a stream that it has read to the end. With nothing written, that cuts nothing short.
-      const whole = this.readableEnded && !this.#everWrote && (!error || error.name === 'AbortError');
-      this.#host.tell(this.id, whole ? 'end' : 'reset');
-    }
-    this.review();
-    this.#finishWrite(error ?? new RinglaneError('ERR_CLOSED', 'the stream was destroyed'));
+    this.#state.destroy(this, error);
     callback(error);
   }
+}
 
-  #advance(): void {
-    this.#deferred = false;
-    while (this.#wantsData && this.#arrived.size > 0 && !this.destroyed) {
-      const data = this.#arrived.shift() as Buffer;
-      this.#consumed += data.length + MESSAGE_OVERHEAD;
-      this.#wantsData = false;
-      if (this.push(data)) this.#wantsData = true;
-    }
-    if (this.destroyed) return;
-    if (
-      this.#consumed * 4 >= Math.max(this.#host.window, FIRST_WINDOW) ||
-      (this.#consumed > 0 && this.#allowance <= 0)
-    ) {
-      this.#grant(this.#consumed);
-      this.#consumed = 0;
-    }
-    if (this.#endArrived && this.#endSent) this.#host.remove(this);
-    if (this.#endArrived && this.#arrived.size === 0 && !this.#endPushed) {
-      this.#endPushed = true;
-      this.push(null);
-    }
-    this.#send();
+/**
+ * What the connection holds of a stream. Its `on...` methods run no user code: they note what happened, and `run` acts.
+ *
+ * A stream that is piped one way leaves its other direction open, and nobody can tell whether that will be used. So
+ * once one direction is done and neither end has touched the other, it stops running: it counts against no limit, no
+ * close waits for it, and it is held only weakly. Using the other direction makes it run again.
+ */
+export class StreamState implements Consumer, Task {
+  readonly writer: Writer;
+  private stream: WeakRef<Duplex> | undefined = undefined;
+  /** Set while it is running. */
+  private pinned: Duplex | undefined = undefined;
+  private holding = false;
+  private deferred = false;
+  /** Keeps it alive from `defer` to `run`. */
+  private due: Duplex | undefined = undefined;
+  private readonly arrived = new List<{ data: Buffer; cost: number }>();
+  private everRead = false;
+  private peerReads = false;
+  private wantsData = false;
+  private endPushed = false;
+  /** Why nothing more can pass: a reset, or the end of the connection. */
+  private cut: RinglaneError | undefined = undefined;
+
+  constructor(
+    private readonly host: StreamHost,
+    readonly channel: Channel,
+    private readonly openedHere: boolean,
+  ) {
+    this.writer = new Writer(channel, () => this.review());
+    channel.consumer = this;
+  }
+
+  adopt(stream: Duplex): void {
+    this.stream = new WeakRef(stream);
+    collected.register(stream, this, this);
+    stream.on('newListener', (event) => event === 'error' && this.cut && this.defer());
     this.review();
-    // An error waits until the application has had the chance to listen for it.
-    const used = this.#everRead || this.#everWrote || this.listenerCount('error') > 0;
-    if (this.#cut && used) this.#onCutShort(this.#cut);
   }
 
-  #onCutShort(error: RinglaneError): void {
-    const clean = !this.#host.link.failure;
-    if (!this.#endArrived) {
-      // One who only wrote, and has finished, hears of it only on reading if a clean close lost nothing, or if it has
-      // stopped listening, as `pipeline` does: a peer's later death must not become an uncaught exception.
-      const unconcerned = (clean && this.#host.link.ended) || this.listenerCount('error') === 0;
-      if (this.#everRead || !this.#endSent || !unconcerned) this.destroy(error);
-    } else if (!this.#endSent) {
+  read(): void {
+    const { channel } = this;
+    if (!this.everRead && !channel.over) channel.whenOpen(() => this.announceReading());
+    this.everRead = this.wantsData = true;
+    if (this.arrived.size > 0 || channel.endReceived || this.cut) this.defer();
+    this.review();
+  }
+
+  end(stream: Duplex, callback: Callback): void {
+    // Ending a direction that carried nothing loses nothing, if the other is whole.
+    const finish: Callback = (error) => callback(this.writer.everWrote || !this.channel.endReceived ? error : null);
+    if (this.cut) finish(this.cut);
+    else this.writer.end(stream, finish);
+  }
+
+  destroy(stream: Duplex, error: Error | null): void {
+    // `for await` destroys a stream that it has read to the end. With nothing written, that cuts nothing short.
+    const whole = stream.readableEnded && !this.writer.everWrote && (!error || error.name === 'AbortError');
+    collected.unregister(this);
+    this.writer.stop(error ?? new RinglaneError('ERR_CLOSED', 'the stream was destroyed'), false);
+    if (whole) this.channel.end();
+    else this.channel.reset();
+    this.stream = undefined;
+    this.review();
+  }
+
+  onMessage(data: Buffer, _tag: number, _head: string, cost: number): void {
+    if (this.host.orphans.has(this.channel)) {
+      // Nobody can read it, and the writer must not wait for ever.
+      if (this.channel.receiver.window.full) this.abandon(this.channel);
+      return;
+    }
+    this.arrived.push({ data: this.wantsData && this.pinned?.readableFlowing ? data : compact(data), cost });
+    if (this.wantsData) this.defer();
+  }
+
+  /** The other end has begun to read. */
+  onSignal(): void {
+    this.peerReads = true;
+    this.review();
+  }
+
+  onEnd(): void {
+    this.host.orphans.delete(this.channel);
+    this.defer();
+  }
+
+  onCut(error: RinglaneError): void {
+    this.cut ??= error;
+    this.host.orphans.delete(this.channel);
+    this.writer.stop(error, true);
+    this.defer();
+  }
+
+  /** The application can no longer use the direction that was left open. */
+  onCollected(): void {
+    const { channel } = this;
+    const { orphans } = this.host;
+    if (channel.over) return;
+    if (!channel.endSent) channel.end();
+    else if (channel.receiver.window.full) channel.reset();
+    else if (orphans.add(channel).size > MOST_ORPHANS) this.abandon(orphans.values().next().value as Channel);
+    for (const _ of this.arrived.drain());
+  }
+
+  run(): void {
+    const stream = this.due ?? this.stream?.deref();
+    this.due = undefined;
+    this.deferred = false;
+    if (!stream) return;
+    while (this.wantsData && this.arrived.size > 0 && !stream.destroyed) {
+      const { data, cost } = this.arrived.shift() as { data: Buffer; cost: number };
+      this.channel.receiver.window.free(cost);
+      this.wantsData = false;
+      if (stream.push(data)) this.wantsData = true;
+    }
+    if (stream.destroyed) return;
+    if (this.channel.endReceived && this.arrived.size === 0 && !this.endPushed) {
+      this.endPushed = true;
+      stream.push(null);
+    }
+    this.review();
+    if (this.cut) this.reportCut(stream, this.cut);
+  }
+
+  private reportCut(stream: Duplex, error: RinglaneError): void {
+    const { connection } = this.host;
+    const { endSent, endReceived } = this.channel;
+    const { everWrote } = this.writer;
+    const listening = (): boolean => stream.listenerCount('error') > 0;
+    if (!endReceived) {
+      // An error must not be an uncaught exception for an application that has yet to touch the stream, or that has
+      // finished writing and stopped listening, as `pipeline` does. Reading brings it out.
+      const awaited = endSent ? listening() && (connection.failure || !connection.ended) : everWrote || listening();
+      if (this.everRead || awaited) stream.destroy(error);
+    } else if (!endSent && !stream.writableFinished) {
       // What arrived whole can still be read.
-      const finish = (): unknown => this.destroy(clean && !this.#everWrote ? undefined : error);
-      if (this.readableEnded) finish();
-      else this.once('end', finish);
+      const finish = (): unknown =>
+        stream.destroy(everWrote || (connection.failure && listening()) ? error : undefined);
+      if (stream.readableEnded) finish();
+      else stream.once('end', finish);
     }
   }
 
-  #send(): void {
-    const sender = this.#host.link.senders[Channel.Streams];
-    while (this.#write && !this.#ticket) {
-      const write = this.#write;
-      if (this.#cut || write.rest.length === 0) {
-        this.#finishWrite(this.#cut);
-        return;
-      }
-      if (this.#credit <= 0) return;
-      const data = write.rest.subarray(0, Math.min(PIECE_BYTES, this.#credit));
-      write.rest = write.rest.subarray(data.length);
-      this.#credit -= data.length + MESSAGE_OVERHEAD;
-      if (sender.sendNow(data, this.id, '')) continue;
-      let queued = true;
-      const sent = (error?: unknown): void => {
-        queued = false;
-        if (error) this.#cut ??= error as RinglaneError;
-        if (this.#ticket) this.#defer();
-        this.#ticket = undefined;
-      };
-      const ticket = sender.send({ data, tag: this.id, head: '', lend: false, done: sent });
-      if (queued) this.#ticket = ticket;
-    }
+  private announceReading(): void {
+    this.channel.receiver.window.widen(this.host.connection.terms.window);
+    this.channel.signal(0);
   }
 
-  #finishWrite(error: Error | undefined): void {
-    const callback = this.#write?.callback;
-    this.#write = undefined;
-    // A writer that is never told to wait would starve the event loop.
-    if (callback) void done().then(() => callback(error));
+  private abandon(orphan: Channel): void {
+    this.host.orphans.delete(orphan);
+    orphan.reset();
   }
 
-  #grant(credit: number): void {
-    this.#allowance += credit;
-    if (credit > 0 && !this.#cut && !this.#endArrived) this.#host.link.senders[Channel.Streams].signal(this.id, credit);
+  /** Brings the connection's counts up to date. */
+  private review(): void {
+    const { connection, running } = this.host;
+    const { endSent, endReceived, over } = this.channel;
+    const open = this.stream !== undefined && !this.cut && !over;
+    const writing = !endSent && (this.writer.everWrote || this.peerReads || !endReceived);
+    const pinned =
+      open && (writing || (this.everRead && !endReceived)) ? (this.pinned ?? this.stream?.deref()) : undefined;
+    const holding = open && (this.writer.queued > 0 || (this.wantsData && !endReceived));
+    const [holds, runs] = [Number(holding) - Number(this.holding), Number(!!pinned) - Number(!!this.pinned)];
+    this.holding = holding;
+    this.keepIdle(open && !pinned ? (this.pinned ?? this.stream?.deref()) : undefined);
+    this.pinned = pinned;
+    running[Number(this.openedHere)] += runs;
+    if (holds !== 0) connection.scheduler.hold(holds);
+    if (runs !== 0) connection.countRunning(runs);
   }
 
-  #defer(): void {
-    if (this.#deferred) return;
-    this.#deferred = true;
-    this.#host.link.engine.defer(this.#task);
+  /** The latest idle streams are held all the same, so that whoever only listens for 'close' still hears it. */
+  private keepIdle(stream: Duplex | undefined): void {
+    const { idle } = this.host;
+    if (!stream) idle.delete(this);
+    else if (idle.set(this, stream).size > MOST_IDLE) idle.delete(idle.keys().next().value as StreamState);
+  }
+
+  private defer(): void {
+    if (this.deferred) return;
+    this.deferred = true;
+    this.due = this.pinned ?? this.stream?.deref();
+    this.host.connection.scheduler.defer(this);
   }
 }

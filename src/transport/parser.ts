@@ -3,10 +3,7 @@ import { markAsUntransferable } from 'node:worker_threads';
 import { BufferView, copy } from '../base/bytes.js';
 import { padded } from '../ring/layout.js';
 import { FRAME_HEADER_BYTES, INLINE_BYTES, Violation } from './frames.js';
-
-export interface FrameSink {
-  onFrame(type: number, tag: number, payload: Buffer): void;
-}
+import type { TransportSink } from './transport.js';
 
 /** Bytes to parse, with two ways to read them. */
 export interface Source {
@@ -48,7 +45,7 @@ export class FrameParser {
   /** How much of that frame, header included, has. */
   private filled = 0;
 
-  constructor(private readonly sink: FrameSink) {}
+  constructor(private readonly sink: Pick<TransportSink, 'onFrame'>) {}
 
   parse({ bytes, view }: Source, from: number, end: number): void {
     const start = this.filled > 0 ? this.fillPartial(bytes, from, end) : from;

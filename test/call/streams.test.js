@@ -83,9 +83,12 @@ testEachMode('a stalled stream holds up no other stream and no message, and goes
   const stalled = peer.openStream().end(pattern(8 * MiB));
   assertPattern(await buffer(peer.openStream().end(pattern(2 * MiB, 1))), 2 * MiB, 1);
   await peer.send('x');
-  await peer.flush();
-  assert.ok(await isPending(once(stalled, 'finish')));
+  await rejects(peer.call('anything'), 'ERR_NO_HANDLER');
+  const flushed = peer.flush();
+  assert.ok((await isPending(once(stalled, 'finish'))) && (await isPending(flushed, 0)));
+  assert.ok(peer.stats().windowStalls > 0);
   assertPattern(await buffer(stalled), 8 * MiB);
+  await flushed;
 });
 
 testEachMode("a stream that is cut short emits 'error', never 'end'", async (t) => {

@@ -2,7 +2,21 @@ import { createServer } from 'node:net';
 import fc from 'fast-check';
 import { assert, echo, isPending, KiB, MiB, once, range, rejects, until } from '../support/kit.js';
 import { run, SOAK, test, testEachMode } from '../support/suite.js';
-import { Frame, frame, frames, hello, message, number, OFFER, Packet, packet, Raw, word } from '../support/wire.js';
+import {
+  Frame,
+  frame,
+  frames,
+  hello,
+  Kind,
+  message,
+  number,
+  OFFER,
+  open,
+  Packet,
+  packet,
+  Raw,
+  word,
+} from '../support/wire.js';
 
 async function assertServes(peer) {
   await peer.send('still here');
@@ -46,7 +60,7 @@ test('a replay, HTTP, silence, a huge length and another version are each droppe
     'GET / HTTP/1.1\r\n\r\n',
     '',
     Buffer.concat([hello('s'), word(2 ** 31)]),
-    hello('s', 2),
+    hello('s', 1),
   ];
   const strangers = attempts.map((bytes) => {
     const raw = new Raw(t, listener.address);
@@ -56,12 +70,14 @@ test('a replay, HTTP, silence, a huge length and another version are each droppe
   await assertServes(peer);
   await Promise.all(strangers.map(({ closed }) => closed));
   assert.match(String(strangers[0].received), /the secrets differ/);
+  // So that a dialler of version 1 can name both versions.
+  assert.deepEqual(strangers[4].received.subarray(0, 12), hello('s').subarray(0, 12));
   assert.deepEqual([strangers[1].received.length, await isPending(listener.accept())], [0, true]);
 });
 
 test('a dialler names what is wrong with a server that is not its match', async (t) => {
   const runtime = await t.runtime({ connectTimeout: 500 });
-  await rejects(runtime.connect(await impostor(t, hello('', 2))), 'ERR_PROTOCOL', /version 2.*version 1/);
+  await rejects(runtime.connect(await impostor(t, hello('', 1))), 'ERR_PROTOCOL', /version 1.*version 2; upgrade/);
   await rejects(
     runtime.connect(await impostor(t, 'HTTP/1.1 400 Bad Request\r\n\r\n')),
     'ERR_PROTOCOL',
@@ -81,7 +97,8 @@ test('connections that say nothing do not lock others out', async (t) => {
 });
 
 const PROBE = Buffer.alloc(0);
-const begin = (size) => frames(frame(Frame.Begin, 0, number(size)));
+const MESSAGES = open(2, Kind.Messages);
+const begin = (size, slot = 0) => frames(MESSAGES, frame(Frame.Begin, 0, number(size, slot)));
 const LIES = {
   'malformed packet': [
     packet(99, PROBE),
@@ -89,17 +106,28 @@ const LIES = {
     packet(Packet.Bulk, PROBE, { slot: 9 }),
   ],
   'a frame of 16777215 bytes': [frames(frame(Frame.Message, 0, '', 0xffffff))],
-  'ignored its window': [frames(...range(100).map(() => frame(Frame.Message, 0, Buffer.alloc(KiB))))],
-  'above the limit': [begin(2 ** 40)],
-  'malformed frame': [begin(Number.NaN), frames(frame(Frame.Credit, 0, 'odd'))],
+  'a frame of kind 99': [frames(frame(99, 0))],
+  'ignored its window': [frames(MESSAGES, ...range(100).map(() => frame(Frame.Message, 0, Buffer.alloc(KiB))))],
+  'above the limit': [begin(2 ** 40), frames(open(2, Kind.Stream), frame(Frame.Begin, 0, number(MiB, 0)))],
+  'malformed frame': [begin(Number.NaN), frames(frame(Frame.Taken, 0, 'odd'))],
+  'slot 8': [begin(70_000, 8)],
   'than it announced': [
     packet(Packet.Bulk, Buffer.alloc(8), { end: 1 }),
     Buffer.concat([begin(70_000), packet(Packet.Bulk, Buffer.alloc(70_001))]),
     Buffer.concat([begin(70_000), packet(Packet.Bulk, Buffer.alloc(10), { end: 1 })]),
   ],
   'acknowledged what was never sent': [packet(Packet.Ack, PROBE, { length: 5 })],
-  'not JSON': [frames(frame(Frame.Head | 1, 0, '{'), frame(Frame.Message | 1, 1, ''))],
-  channel: [frames(frame(Frame.Message | 4, 0, '')), frames(frame(Frame.Message | 9, 0, ''))],
+  'not JSON': [frames(open(2, Kind.Calls, '["m"]'), frame(Frame.Head, 0, '{'), frame(Frame.Message, 1))],
+  'a bad id': [frames(open(1, Kind.Stream)), frames(MESSAGES, MESSAGES)],
+  'a second channel': [
+    frames(MESSAGES, open(4, Kind.Messages)),
+    frames(...[2, 4].map((id) => open(id, Kind.Calls, '["m"]'))),
+  ],
+  'channels without end': [frames(...range(1025).map((index) => open(2 * index, Kind.Stream)))],
+  'never opened': [frames(frame(Frame.Accept, Kind.Stream, number(0)))],
+  'nobody pulled': [frames(open(2, Kind.Stream), frame(Frame.Pulled, 0, number(1)))],
+  'after its end': [frames(open(2, Kind.Stream), frame(Frame.End, 0, number(0)), frame(Frame.Message, 0))],
+  'against the direction': [frames(frame(Frame.Select, 3), frame(Frame.Message, 0))],
 };
 
 for (const assist of [true, false]) {
@@ -137,8 +165,17 @@ test('fuzzed handshakes get no peer in, and break nothing', async (t) => {
     await raw.closed;
   });
   await fc.assert(property, { seed: 9, numRuns });
-  for (const key of ['transport', 'window', 'maxMessageSize', 'peerTimeout', 'obstacles', 'engine', 'host']) {
-    for (const value of [null, -1, [], undefined]) {
+  for (const key of [
+    'transport',
+    'window',
+    'maxMessageSize',
+    'peerTimeout',
+    'obstacles',
+    'engine',
+    'host',
+    'capabilities',
+  ]) {
+    for (const value of [null, -1, key === 'capabilities' ? 'pull' : [], undefined]) {
       assert.match(
         (await new Raw(t, listener.address).shakeHands('s', { ...OFFER, [key]: value })).refusal,
         /malformed offer/,
@@ -149,43 +186,14 @@ test('fuzzed handshakes get no peer in, and break nothing', async (t) => {
   await assertServes(peer);
 });
 
-test('fuzzed packets and frames end their own link only', async (t) => {
-  const { listener, peer, runtime } = await t.pair(echo, { here: { window: 64 * KiB, maxMessageSize: MiB } });
-  runtime.handle('m', (data) => data);
-  const heads = fc.constantFrom(
-    '',
-    'open',
-    'end',
-    'reset',
-    '["m",null,{}]',
-    '["m",-5,{}]',
-    '["ERR_REMOTE","x",null]',
-    '[]',
-  );
-  const type = (kinds) => fc.tuple(kinds, fc.nat(3)).map(([kind, channel]) => (kind << 4) | channel);
-  const oneFrame = fc.oneof(
-    fc.tuple(type(fc.constant(0)), fc.nat(4), bytes),
-    fc.tuple(fc.constantFrom(0x11, 0x12, 0x13), fc.constant(0), heads),
-    fc.tuple(type(fc.integer({ min: 2, max: 6 })), fc.nat(4), fc.constantFrom(0, 1, 65537, 2 ** 52).map(number)),
-  );
-  const onePacket = fc.oneof(
-    { weight: 8, arbitrary: fc.array(oneFrame).map((list) => frames(...list.map((each) => frame(...each)))) },
-    fc
-      .tuple(fc.nat(7), fc.constantFrom(0, 8, 65537), fc.nat(5), fc.nat(2))
-      .map(([kind, length, slot, end]) => packet(kind, Buffer.alloc(length), { slot, end })),
-    bytes,
-  );
-  const property = fc.asyncProperty(fc.array(onePacket), async (packets) => {
-    const raw = new Raw(t, listener.address);
-    await raw.shakeHands();
-    const fuzzed = await listener.accept();
-    raw.socket.end(Buffer.concat(packets));
-    const error = await fuzzed.closed;
-    assert.ok([undefined, 'ERR_PROTOCOL', 'ERR_PEER_LOST'].includes(error?.code) && !error?.cause, error?.cause?.stack);
-  });
-  await fc.assert(property, { seed: 10, numRuns });
-  await until(() => runtime.stats().peers.length === 1);
-  await assertServes(peer);
+test("a later version's capabilities, offer fields and kinds of channel are passed over", async (t) => {
+  const listener = await (await t.runtime()).listen();
+  const raw = new Raw(t, listener.address);
+  await raw.shakeHands('', { ...OFFER, capabilities: ['teleport', 'pull'], colour: 'blue' });
+  const peer = await listener.accept();
+  raw.socket.write(frames(open(4, 77), frame(Frame.Message, 0, 'dropped'), MESSAGES, frame(Frame.Message, 0, 'kept')));
+  assert.deepEqual([String((await peer.recv()).data), peer.info().capabilities], ['kept', ['pull']]);
+  await until(() => raw.received.includes(frame(Frame.Reset, 0)));
 });
 
 test('with the defaults, a process listens on nothing but its address', async (t) => {

@@ -19,7 +19,7 @@ export class Simulation {
         // The data is read as late as a real link might read it.
         this.#events.push(() => {
           const bytes = Buffer.from(data);
-          const deliver = () => this.ranks[to].receive(rank, tag, signature, Buffer.from(bytes));
+          const deliver = () => this.ranks[to].receive(rank, tag, signature, Buffer.from(bytes), () => {});
           this.#events.push(deliver, done);
           if (this.random() < duplicates) this.#events.push(deliver);
         });

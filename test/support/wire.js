@@ -4,7 +4,12 @@ import { connect } from 'node:net';
 import { once } from './kit.js';
 
 export const Packet = { Data: 1, Bulk: 2, Flush: 3, Goodbye: 4, Ack: 5, Beat: 6, Probe: 7 };
-export const Frame = { Message: 0x00, Head: 0x10, Begin: 0x20, Credit: 0x30, Signal: 0x40 };
+export const Frame = Object.fromEntries(
+  'Message Head Open Reset Begin Accept Credit Signal End Pull Pulled Due Select Taken Closing Farewell'
+    .split(' ')
+    .map((name, kind) => [name, kind]),
+);
+export const Kind = { Messages: 0, Calls: 1, Stream: 2, Control: 3, Collective: 4, Tunnel: 5 };
 
 export function word(value) {
   const bytes = Buffer.alloc(4);
@@ -12,17 +17,18 @@ export function word(value) {
   return bytes;
 }
 
-export function number(value) {
-  return Buffer.from(Float64Array.of(value).buffer);
+export function number(...values) {
+  return Buffer.from(Float64Array.from(values).buffer);
 }
 
-export function frame(type, tag, payload, length = payload.length) {
-  return Buffer.concat([
-    word((type << 24) | length),
-    word(tag),
-    Buffer.from(payload),
-    Buffer.alloc(-payload.length & 7),
-  ]);
+export function frame(kind, tag, payload = '', length = Buffer.byteLength(payload)) {
+  const padding = Buffer.alloc(-Buffer.byteLength(payload) & 7);
+  return Buffer.concat([word((kind << 24) | length), word(tag), Buffer.from(payload), padding]);
+}
+
+/** Opens a channel, and leaves it selected. A dialler's ids are even. */
+export function open(id, kind, label = '') {
+  return Buffer.concat([frame(Frame.Select, id), frame(Frame.Open, kind, label)]);
 }
 
 export function packet(kind, body, { length = body.length, slot = 0, end = 0 } = {}) {
@@ -40,7 +46,7 @@ export function message(object) {
 
 export const NONCE = 'n'.repeat(32);
 
-export function hello(secret, version = 1) {
+export function hello(secret, version = 2) {
   return Buffer.concat([Buffer.from('RINGLANE'), word(version), message({ nonce: NONCE, secret: Boolean(secret) })]);
 }
 
@@ -53,6 +59,7 @@ export const OFFER = {
   engine: 'e',
   host: 'h',
   ucxVersion: '',
+  capabilities: ['pull'],
 };
 
 /** A plain socket to one of the test's own listeners. */

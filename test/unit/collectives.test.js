@@ -3,7 +3,7 @@ import { allgather, alltoall, barrier, broadcast, gather, scatter } from '../../
 import { readOperands } from '../../dist/src/group/collective/operands.js';
 import { allreduce, reduce } from '../../dist/src/group/collective/reduction.js';
 import { branchOf } from '../../dist/src/group/collective/tree.js';
-import { Pair } from '../../dist/src/group/router/route.js';
+import { Route } from '../../dist/src/group/router/route.js';
 import { assert, KiB, MiB, pattern, range, rejects } from '../support/kit.js';
 import { Simulation } from '../support/simulation.js';
 import { run, test } from '../support/suite.js';
@@ -92,7 +92,7 @@ test('ranks that disagree get a mismatch, and a message from an unexpected rank 
   const error = await rejects(new Simulation({ size: 8, width: 2 }).run(calls), 'ERR_COLLECTIVE_MISMATCH', /other/);
   assert.ok(error.ranks.includes(6));
   const simulation = new Simulation({ size: 8, width: 2 });
-  simulation.ranks[0].receive(7, 0, 'barrier', Buffer.alloc(0));
+  simulation.ranks[0].receive(7, 0, 'barrier', Buffer.alloc(0), () => {});
   await rejects(
     simulation.run((place) => [['barrier', barrier(place)]]),
     'ERR_PROTOCOL',
@@ -148,25 +148,26 @@ test('each kernel agrees with JavaScript, for every type and operation', () => {
   }
 });
 
-test("when both ranks dial at once, the lower one's link survives and sends keep their order", () => {
+test("when both ranks dial at once, the lower one's connection survives", () => {
   const log = [];
-  const [lower, higher] = [true, false].map((isLower) => new Pair(isLower, { dial: () => log.push('dial') }));
-  for (const pair of [lower, higher, lower]) pair.open();
+  const [lower, higher] = [true, false].map((isLower) => new Route(isLower, { dial: () => log.push('dial') }));
+  for (const route of [lower, higher, lower]) route.dial();
   assert.deepEqual([lower.accepts(), higher.accepts()], [false, true]);
-  higher.whenSettled(() => higher.whenSettled(() => log.push('third')) && log.push('first'));
-  higher.whenSettled(() => log.push('second'));
+  higher.whenSettled((connection) => log.push(connection));
   higher.connect('theirs');
   higher.connect('ours');
-  assert.deepEqual([log, higher.state.line], [['dial', 'dial', 'first', 'second', 'third'], 'theirs']);
+  higher.whenSettled((connection) => log.push(connection));
+  assert.deepEqual(log, ['dial', 'dial', 'theirs', 'theirs']);
 });
 
-test('a pair whose dial fails takes the relay for good', () => {
+test('a route whose dial fails takes the relay for good', () => {
   const log = [];
-  const pair = new Pair(true, { dial() {}, announceRelay: () => log.push('announce') });
-  pair.whenSettled(() => log.push(pair.state.is));
-  pair.open();
-  pair.onDialFailed();
-  assert.deepEqual([log, pair.accepts()], [['announce', 'relayed'], false]);
+  const route = new Route(true, { dial() {}, tunnel: () => 'tunnel' });
+  route.whenSettled((connection) => log.push(route.state.is, connection));
+  route.dial();
+  route.relay();
+  route.connect('late');
+  assert.deepEqual([log, route.accepts(), route.connection], [['relayed', 'tunnel'], false, 'tunnel']);
 });
 
 run();

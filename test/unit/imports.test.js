@@ -4,28 +4,41 @@ import { assert } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
-const LINK = ['base', 'ring', 'engine', 'link'];
+const TRANSPORT = ['base', 'ring', 'driver', 'transport'];
+const CONNECTION = [...TRANSPORT, 'memory', 'connection'];
 
 /** What each folder may import, beside itself. docs/architecture.md says what they hold. */
 const MAY_USE = {
   base: [],
   ring: ['base'],
   workers: ['base', 'ring'],
-  engine: ['base', 'ring', 'workers'],
-  link: LINK,
-  connect: LINK,
-  match: LINK,
-  call: [...LINK, 'workers'],
-  stream: LINK,
-  peer: [...LINK, 'connect', 'match', 'call', 'stream'],
-  collective: ['base', 'ring'],
-  group: [...LINK, 'connect', 'match', 'collective'],
-  src: [...LINK, 'connect', 'call', 'peer', 'collective', 'group'],
+  memory: ['ring'],
+  driver: ['base', 'ring', 'workers'],
+  transport: TRANSPORT,
+  connection: CONNECTION,
+  messaging: CONNECTION,
+  rpc: [...CONNECTION, 'workers'],
+  stream: CONNECTION,
+  'group/collective': ['base', 'ring'],
+  'group/router': CONNECTION,
+  'group/bootstrap': [...CONNECTION, 'group/collective', 'group/router'],
+  'group/communicator': [...CONNECTION, 'messaging', 'group/collective', 'group/router', 'group/bootstrap'],
+  group: [...CONNECTION, 'messaging', 'group/collective', 'group/bootstrap', 'group/communicator'],
+  src: [
+    ...CONNECTION,
+    'messaging',
+    'rpc',
+    'stream',
+    'group',
+    'group/collective',
+    'group/bootstrap',
+    'group/communicator',
+  ],
   // Beyond the public interface: the parsing of options, and the facts that `doctor` reports.
-  cli: ['src', 'base', 'ring', 'connect', 'group'],
+  cli: ['src', 'base', 'ring', 'transport', 'group/bootstrap'],
 };
 
-const folderOf = (path) => dirname(path).split('/').at(-1);
+const folderOf = (path) => dirname(path).replace(/^src\/|\/setup$/g, '');
 const files = ['src', 'workers'].flatMap((top) =>
   readdirSync(join(ROOT, top), { recursive: true }).flatMap((file) => (file.endsWith('.ts') ? join(top, file) : [])),
 );
@@ -50,7 +63,7 @@ test('every export of the package has a doc comment', () => {
   const exported = Array.from(index.matchAll(/\{([^}]+)\} from '(.+)\.js'/g)).flatMap(([, names, path]) =>
     names
       .split(',')
-      .map((name) => [name.replace('type ', '').trim(), readFileSync(join(ROOT, 'src', `${path}.ts`), 'utf8')]),
+      .map((name) => [name.replace(/type | as .*/g, '').trim(), readFileSync(join(ROOT, 'src', `${path}.ts`), 'utf8')]),
   );
   assert.ok(exported.length > 20);
   const documented = ([name, source]) => new RegExp(`\\*/\n(//.*\n)?export \\w+ ${name}\\b`).test(source);

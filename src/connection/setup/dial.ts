@@ -1,10 +1,9 @@
 import { once } from 'node:events';
 import { Socket } from 'node:net';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { watchAbort } from '../../base/abort.js';
 import { type Address, formatAddress } from '../../base/address.js';
-import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
+import { retry } from '../../base/retry.js';
 import { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
 import { type Adopt, establish } from './establish.js';
 import type { Network } from './network.js';
@@ -15,8 +14,8 @@ export interface DialOptions {
   readonly retry?: boolean | undefined;
 }
 
-const FIRST_PAUSE_MS = 20;
-const LONGEST_PAUSE_MS = 1000;
+/** Node drops a connection without a word when it has no descriptor for it. */
+const SILENT_DROP = ' before it said a word, as a listener does that is out of file descriptors (ulimit -n)';
 
 async function dialOnce<T>(
   network: Network,
@@ -50,7 +49,8 @@ async function dialOnce<T>(
     const cause: unknown = attempt.signal.reason ?? error;
     const problem = cause instanceof AggregateError ? cause.errors.map(messageOf).join('; ') : messageOf(cause);
     const code = cause instanceof RinglaneError ? cause.code : 'ERR_CONNECT';
-    throw new RinglaneError(code, `cannot connect to ${formatAddress(address)}: ${problem}`, { cause });
+    const hint = !handshake.heard && /hung up|ECONNRESET|EPIPE/.test(problem) ? SILENT_DROP : '';
+    throw new RinglaneError(code, `cannot connect to ${formatAddress(address)}: ${problem}${hint}`, { cause });
   } finally {
     clearTimeout(timer);
     unwatch();
@@ -65,17 +65,17 @@ export async function dial<T>(network: Network, address: Address, options: DialO
     return signal && watchAbort(signal, (reason) => either.abort(reason));
   });
   const { signal } = either;
+  let last: RinglaneError | undefined;
+  const mayHeal = (error: RinglaneError): boolean => {
+    last = error;
+    return options.retry === true && error.code === 'ERR_CONNECT';
+  };
   try {
-    for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
-      signal.throwIfAborted();
-      try {
-        return await dialOnce(network, address, options.secret, signal, adopt);
-      } catch (error) {
-        if (!options.retry || signal.aborted || (error as RinglaneError).code !== 'ERR_CONNECT') throw error;
-        trace('retrying: %s', messageOf(error));
-      }
-      await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal }).catch(() => {});
-    }
+    return await retry(signal, () => dialOnce(network, address, options.secret, signal, adopt), mayHeal);
+  } catch (error) {
+    // Callers compare the error with the signal's reason, so the platform's bare one is given a cause and not wrapped.
+    if (last && error instanceof DOMException && !('cause' in error)) Reflect.set(error, 'cause', last);
+    throw error;
   } finally {
     for (const stop of unwatch) stop?.();
   }

@@ -1,25 +1,34 @@
-// From a connected socket to a link: the handshake, the choice of transport, and the handover to the engine.
+// From a connected socket to a connection: the handshake, the choice of transport, and the handover to the engine.
+import { closeSync } from 'node:fs';
 import { formatAddress } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import type { Driver } from '../../driver/driver.js';
 import { addon } from '../../ring/addon.js';
-import { Command } from '../../ring/layout.js';
-import { PIECE_BYTES as CHANNEL_PIECE_BYTES, CHANNELS, INLINE_BYTES } from '../../transport/frames.js';
-import { Wire } from '../../transport/link.js';
+import { Link } from '../../transport/link.js';
 import { type Role, shakeHands } from '../../transport/setup/handshake.js';
 import type { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
 import { deviceWith, unmapped } from '../../transport/setup/host.js';
-import { type Offer, obstacleTo, ROUTES, type Route, transportOf } from '../../transport/setup/offer.js';
+import {
+  type Offer,
+  obstacleTo,
+  ROUTES,
+  type Route,
+  sharedCapabilities,
+  transportOf,
+} from '../../transport/setup/offer.js';
 import { PIECE_BYTES, settingsFor, type Ucx } from '../../transport/setup/ucx.js';
 import { Wireup } from '../../transport/setup/wireup.js';
-import { Link, type PeerInfo } from '../connection.js';
+import { Connection } from '../connection.js';
+import { CONTROL_BYTES, SHARES, shareOf } from '../kinds.js';
+import type { DirectConnection } from '../stats.js';
+import type { PeerInfo } from '../terms.js';
 import type { Network, Reservation } from './network.js';
 
-/** Takes a new link before any of its data is read. */
-export type Adopt<T> = (link: Link) => T;
+/** Takes a new connection before any of its data is read. */
+export type Adopt<T> = (connection: DirectConnection) => T;
 
-interface Terms {
+interface Side {
   readonly role: Role;
   readonly secret: string | undefined;
   /** Why the listener will refuse the dialler, once that has proved itself. */
@@ -34,6 +43,8 @@ const SLACK_BYTES = 16 << 20;
 class Establishment {
   private reservation: Reservation | undefined;
   private wireup: Wireup | undefined;
+  /** The engine's own descriptor of the socket, until it is handed over. */
+  private socket = -1;
   private readonly passedOver: PeerInfo['passedOver'] = [];
   private readonly localIp: string;
   private readonly localAddress: string;
@@ -49,9 +60,10 @@ class Establishment {
     this.remoteAddress = formatAddress({ host: unmapped(remoteAddress), port: remotePort });
   }
 
-  async run<T>({ role, secret, refusal }: Terms, adopt: Adopt<T>): Promise<T> {
+  async run<T>({ role, secret, refusal }: Side, adopt: Adopt<T>): Promise<T> {
     const makeOffer = (): Offer => {
       if (refusal) throw new RinglaneError('ERR_CONNECT', refusal);
+      this.duplicateSocket();
       // A malformed UCX address aborts the process, so only those who could do that anyway may send one.
       const trusted = secret !== undefined || addon().peerUid(this.handshake.fd) === process.geteuid?.();
       this.reservation = this.network.reserve(trusted);
@@ -62,24 +74,35 @@ class Establishment {
       trace('%s shook hands as %s; it offers %j', this.remoteAddress, role, theirs);
       const route = await this.chooseRoute(mine, theirs);
       await this.handshake.flushed();
-      return adopt(this.attach(route, theirs));
+      return adopt(this.attach(role, route, theirs));
     } catch (error) {
       trace('%s failed: %s', this.remoteAddress, messageOf(error));
       this.cancelWireup();
       this.reservation?.release();
+      if (this.socket >= 0) closeSync(this.socket);
       await this.handshake.flushed();
       throw error;
     }
   }
 
-  private get engine(): Driver {
-    return (this.reservation as Reservation).engine;
+  private get driver(): Driver {
+    return (this.reservation as Reservation).driver;
   }
 
   /** Far more than an honest peer can have in the engine while this thread is busy. */
   private get inboundLimit(): number {
     const { window, maxMessageSize } = this.network.settings;
-    return 1.25 * CHANNELS.length * (window + Math.max(maxMessageSize, CHANNEL_PIECE_BYTES)) + SLACK_BYTES;
+    return 1.25 * (SHARES + 1) * (shareOf(window) + Math.max(maxMessageSize, CONTROL_BYTES)) + SLACK_BYTES;
+  }
+
+  /** Before this end makes its offer, so that a lack of descriptors is a refusal and not a lost peer. */
+  private duplicateSocket(): void {
+    try {
+      this.socket = addon().duplicate(this.handshake.fd);
+    } catch (cause) {
+      const problem = `the process has no file descriptors to spare; raise ulimit -n (${messageOf(cause)})`;
+      throw new RinglaneError('ERR_CONNECT', this.handshake.fd < 0 ? 'the socket was closed' : problem, { cause });
+    }
   }
 
   /** Returns undefined for plain TCP. */
@@ -113,7 +136,7 @@ class Establishment {
 
   private async wireUp(route: Route, remote: string): Promise<string> {
     const { settings, ucx } = this.network;
-    const wireup = new Wireup(this.engine, this.handshake);
+    const wireup = new Wireup(this.driver, this.handshake);
     this.wireup = wireup;
     const device = route === 'tcp' ? deviceWith(this.localIp) : undefined;
     const problem = await wireup.run({
@@ -132,48 +155,46 @@ class Establishment {
     this.wireup = undefined;
   }
 
-  private attach(route: Route | undefined, theirs: Offer): Link {
-    const { engine, wireup } = this;
-    const { settings } = this.network;
+  private attach(role: Role, route: Route | undefined, theirs: Offer): DirectConnection {
+    const { driver, wireup } = this;
+    const { window, closeTimeout, maxMessageSize, peerTimeout } = this.network.settings;
     if (wireup?.problem) throw new RinglaneError('ERR_CONNECT', wireup.problem);
-    const { fd, unread } = this.handshake.surrender();
-    const copy = addon().duplicate(fd);
-    this.handshake.socket.destroy();
-
-    const id = wireup?.id ?? engine.newId();
-    const link = new Link(
-      new Wire(engine, id),
-      {
-        transport: route ? transportOf(route) : 'tcp',
-        lanes: wireup?.lanes ?? [],
-        passedOver: this.passedOver.filter(({ transport }) => !route || transport !== transportOf(route)),
-        localAddress: this.localAddress,
-        remoteAddress: this.remoteAddress,
-        maxMessageSize: Math.min(settings.maxMessageSize, theirs.maxMessageSize),
-        remoteWindow: theirs.window,
-      },
-      settings,
-    );
-    trace('%s uses %j', this.remoteAddress, link.info);
-    engine.ports.set(id, link);
-    this.reservation?.fill(link);
-    link.attachment = unread;
-    engine.command(Command.Attach, id, {
-      address: addon().addressOf(unread),
-      length: unread.length,
-      socket: copy,
+    const unread = this.handshake.surrender();
+    const info: PeerInfo = {
+      transport: route ? transportOf(route) : 'tcp',
+      lanes: wireup?.lanes ?? [],
+      passedOver: this.passedOver.filter(({ transport }) => !route || transport !== transportOf(route)),
+      localAddress: this.localAddress,
+      remoteAddress: this.remoteAddress,
+      maxMessageSize: Math.min(maxMessageSize, theirs.maxMessageSize),
+      remoteWindow: theirs.window,
+      capabilities: sharedCapabilities(theirs.capabilities),
+    };
+    trace('%s uses %j', this.remoteAddress, info);
+    const settings = {
+      socket: this.socket,
       overUcx: Number(wireup !== undefined),
       beatMs: theirs.peerTimeout / BEATS_PER_TIMEOUT,
-      timeoutMs: settings.peerTimeout,
+      timeoutMs: peerTimeout,
       inboundLimit: this.inboundLimit,
-      outboundLimit: CHANNELS.length * (theirs.window + 2 * INLINE_BYTES) + SLACK_BYTES,
+      outboundLimit: 1.25 * SHARES * shareOf(theirs.window) + SLACK_BYTES,
+    };
+    this.socket = -1;
+    const link = new Link(driver, wireup?.id ?? driver.newId(), settings, unread);
+    const connection = new Connection(link, {
+      ...info,
+      info,
+      window,
+      closeTimeout,
+      ownLimit: maxMessageSize,
+      dialled: role === 'dialler',
     });
-    engine.commit(1);
-    return link;
+    this.reservation?.fill(connection);
+    return connection;
   }
 }
 
 /** The caller sets the deadline, and destroys the socket on failure. */
-export function establish<T>(network: Network, handshake: HandshakeSocket, terms: Terms, adopt: Adopt<T>): Promise<T> {
-  return new Establishment(network, handshake).run(terms, adopt);
+export function establish<T>(network: Network, handshake: HandshakeSocket, side: Side, adopt: Adopt<T>): Promise<T> {
+  return new Establishment(network, handshake).run(side, adopt);
 }

@@ -4,25 +4,24 @@ import { messageOf, RinglaneError } from '../../base/errors.js';
 import type { Settings } from '../../base/options.js';
 import { Driver } from '../../driver/driver.js';
 import { hostIdentity, shmShortage } from '../../transport/setup/host.js';
-import type { Offer, Route } from '../../transport/setup/offer.js';
+import { CAPABILITIES, type Offer, type Route } from '../../transport/setup/offer.js';
 import { loadUcx, transportsFor, type Ucx } from '../../transport/setup/ucx.js';
-import type { Link } from '../connection.js';
-import { addTraffic, linkStats, type Traffic } from '../stats.js';
+import { addTraffic, type DirectConnection, linkStats, type Traffic } from '../stats.js';
 
-/** A place for one link, counted against `maxPeers` and `maxShmPeers` from the handshake to the link's end. */
+/** A place for one connection, counted against `maxPeers` and `maxShmPeers` from the handshake to the connection's end. */
 export interface Reservation {
-  readonly engine: Driver;
+  readonly driver: Driver;
   readonly offer: Offer;
   releaseShm(): void;
   release(): void;
-  fill(link: Link): void;
+  fill(connection: DirectConnection): void;
 }
 
 /** What all the connections of one runtime share: its engines, UCX, and its limits. */
 export class Network {
-  readonly engines: Driver[] = [];
-  readonly links = new Set<Link>();
-  /** For each engine, the totals of its links that have ended. */
+  readonly drivers: Driver[] = [];
+  readonly connections = new Set<DirectConnection>();
+  /** For each engine, the totals of its connections that have ended. */
   readonly pastTraffic: Traffic[];
   readonly ucx: Ucx | undefined;
   /** Why there is no `ucx`. */
@@ -51,9 +50,9 @@ export class Network {
   async start(onFailure: (error: RinglaneError) => void): Promise<void> {
     const { threads, cpus } = this.settings;
     try {
-      while (this.engines.length < threads)
-        this.engines.push(new Driver(this.engines.length, this.settings, onFailure));
-      const starts = await Promise.allSettled(this.engines.map((engine, i) => engine.start(cpus?.[i % cpus.length])));
+      while (this.drivers.length < threads)
+        this.drivers.push(new Driver(this.drivers.length, this.settings, onFailure));
+      const starts = await Promise.allSettled(this.drivers.map((driver, i) => driver.start(cpus?.[i % cpus.length])));
       for (const start of starts) if (start.status === 'rejected') throw start.reason;
     } catch (cause) {
       const error =
@@ -69,10 +68,10 @@ export class Network {
     this.closing.abort(reason);
   }
 
-  /** Ends the engines, and with them every link that is left. */
+  /** Ends the engines, and with them every connection that is left. */
   stop(reason: RinglaneError): void {
     this.refuseConnections(reason);
-    for (const engine of this.engines) engine.stop(reason);
+    for (const driver of this.drivers) driver.stop(reason);
   }
 
   /** `trusted` says whether the other end may be offered UCX. */
@@ -80,12 +79,12 @@ export class Network {
     const { maxPeers, transport, window, maxMessageSize, peerTimeout } = this.settings;
     if (this.reserved >= maxPeers)
       throw new RinglaneError('ERR_CONNECT', `the runtime has ${maxPeers} peers (maxPeers)`);
-    const engine = this.engines.reduce((best, other) => (other.reserved < best.reserved ? other : best));
+    const driver = this.drivers.reduce((best, other) => (other.reserved < best.reserved ? other : best));
     const obstacle = (route: Route): string => this.obstacleTo(route, trusted);
     const obstacles = { shm: obstacle('shm'), rdma: obstacle('rdma'), tcp: obstacle('tcp') };
     let shm = obstacles.shm === '';
     this.reserved++;
-    engine.reserved++;
+    driver.reserved++;
     if (shm) this.shmReserved++;
 
     const releaseShm = (): void => {
@@ -95,26 +94,27 @@ export class Network {
     const release = (): void => {
       releaseShm();
       this.reserved--;
-      engine.reserved--;
+      driver.reserved--;
     };
     return {
-      engine,
+      driver,
       offer: {
         ...{ transport, window, maxMessageSize, peerTimeout, obstacles },
-        engine: `${this.id}_${engine.index}`,
+        engine: `${this.id}_${driver.index}`,
         host: hostIdentity(),
+        capabilities: CAPABILITIES,
         ucxVersion: this.ucx?.version ?? '',
       },
       releaseShm,
       release,
-      fill: (link: Link): void => {
-        this.links.add(link);
+      fill: (connection: DirectConnection): void => {
+        this.connections.add(connection);
         const onEnded = (): void => {
-          this.links.delete(link);
-          this.pastTraffic[engine.index] = addTraffic([this.pastTraffic[engine.index], linkStats(link)]);
+          this.connections.delete(connection);
+          this.pastTraffic[driver.index] = addTraffic([this.pastTraffic[driver.index], linkStats(connection)]);
           release();
         };
-        link.services.push({ onEnded });
+        connection.observers.push({ onEnded });
       },
     };
   }

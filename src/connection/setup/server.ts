@@ -7,7 +7,7 @@ import { type Address, formatAddress, isLoopback } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
-import type { Link } from '../connection.js';
+import type { DirectConnection } from '../stats.js';
 import { establish } from './establish.js';
 import type { Network } from './network.js';
 
@@ -18,12 +18,12 @@ const BACKLOG = 4096;
 export interface ServerOwner {
   /** If it returns a reason, the next connection is refused with it. */
   refusal?(): string | undefined;
-  onLink(link: Link): void;
+  onConnection(connection: DirectConnection): void;
   /** `reason` is set if the whole runtime is closing. */
   onClosed?(reason: RinglaneError | undefined): void;
 }
 
-/** A listening socket, whose connections become links if their handshakes succeed. */
+/** A listening socket, whose connections become connections if their handshakes succeed. */
 export class Server {
   address = '';
   private readonly socket: NetServer = createServer((socket) => void this.admit(socket));
@@ -85,7 +85,7 @@ export class Server {
         this.network,
         handshake,
         { role: 'listener', secret: this.secret, refusal: this.owner.refusal?.() },
-        (link) => this.owner.onLink(link),
+        (connection) => this.owner.onConnection(connection),
       );
     } catch {
       // The dialler has been told why, and so has the trace.

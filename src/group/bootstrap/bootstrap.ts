@@ -2,20 +2,17 @@
 import { randomBytes } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
 import { hostname } from 'node:os';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { isLoopback, parseAddress } from '../../base/address.js';
-import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
+import { retry } from '../../base/retry.js';
 import { dial } from '../../connection/setup/dial.js';
 import type { Network } from '../../connection/setup/network.js';
 import { Server } from '../../connection/setup/server.js';
-import type { Line } from '../router/control.js';
+import type { Control } from '../router/control.js';
 import type { Router } from '../router/router.js';
 import type { Plan } from './plan.js';
 import { look, publish } from './rendezvous.js';
 
-const FIRST_PAUSE_MS = 10;
-const LONGEST_PAUSE_MS = 500;
 const LOOPBACK = '127.0.0.1';
 
 /** The address of the host's name, unless other hosts could not use it. */
@@ -56,23 +53,23 @@ export class Bootstrap {
     this.unpublish = publish(file, await this.listen(address ?? LOOPBACK, 0), this.router.secret);
   }
 
-  /** Another rank's part. Returns its line to rank 0, and its own address. */
-  async attend(): Promise<{ line: Line; address: string }> {
+  /** Another rank's part. Returns its connection to rank 0, and its own address. */
+  async attend(): Promise<{ control: Control; address: string }> {
     const { root, file, host, direct } = this.plan;
     const { router } = this;
-    const reach = async (): Promise<Line> => {
+    const reach = async (): Promise<Control> => {
       const { address, secret } = root ? { address: root, secret: router.secret } : await look(file);
       router.secret = secret;
-      return dial(this.network, address, { secret, signal: router.signal }, (link) => router.adopt(link));
+      return dial(this.network, address, { secret, signal: router.signal }, (connection) => router.adopt(connection));
     };
     // A stale file leads nowhere, or to a stranger, until rank 0 replaces it.
-    const line = await this.retry(reach, ({ code }) =>
+    const control = await this.retry(reach, ({ code }) =>
       root ? code === 'ERR_CONNECT' : code !== 'ERR_UCX_UNAVAILABLE',
     );
-    if (!direct) return { line, address: '' };
-    const local = parseAddress(line.link.info.localAddress).host;
+    if (!direct) return { control, address: '' };
+    const local = parseAddress(control.connection.terms.info.localAddress).host;
     return {
-      line,
+      control,
       address: await this.listen(host ?? (isLoopback(local) ? local : ((await publicAddress()) ?? local)), 0),
     };
   }
@@ -89,7 +86,9 @@ export class Bootstrap {
   }
 
   private async listen(host: string, port: number): Promise<string> {
-    const server = new Server(this.network, this.router.secret, { onLink: (link) => void this.router.adopt(link) });
+    const server = new Server(this.network, this.router.secret, {
+      onConnection: (connection) => void this.router.adopt(connection),
+    });
     await server.listen({ host, port });
     server.unref();
     this.server = server;
@@ -99,18 +98,11 @@ export class Bootstrap {
   }
 
   private async retry<T>(attempt: () => Promise<T>, mayHeal: (error: RinglaneError) => boolean): Promise<T> {
-    const { signal } = this.router;
-    for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(1.5 * pause, LONGEST_PAUSE_MS)) {
-      try {
-        const result = await attempt();
-        this.obstacle = '';
-        return result;
-      } catch (error) {
-        if (signal.aborted || this.network.signal.aborted || !mayHeal(error as RinglaneError)) throw error;
-        this.obstacle = messageOf(error);
-        trace('rank %d will try again: %s', this.plan.rank, this.obstacle);
-      }
-      await sleep(pause, undefined, { signal });
-    }
+    const result = await retry(this.router.signal, attempt, (error) => {
+      this.obstacle = messageOf(error);
+      return !this.network.signal.aborted && mayHeal(error);
+    });
+    this.obstacle = '';
+    return result;
   }
 }

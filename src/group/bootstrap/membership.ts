@@ -1,10 +1,11 @@
 import { RinglaneError } from '../../base/errors.js';
 import { Waiters } from '../../base/waiters.js';
 import type { Network } from '../../connection/setup/network.js';
-import { Violation } from '../../transport/frames.js';
+import { parseFields, Violation } from '../../transport/frames.js';
 import { branchOf } from '../collective/tree.js';
-import type { Envelope, Line } from '../router/control.js';
-import type { Entry, Router } from '../router/router.js';
+import type { Control, Envelope } from '../router/control.js';
+import { type Entry, entryOf, isEntry } from '../router/entry.js';
+import type { Router } from '../router/router.js';
 import { Bootstrap } from './bootstrap.js';
 import type { Plan } from './plan.js';
 import { type Application, listRanks, Roster } from './roster.js';
@@ -24,7 +25,7 @@ export class Membership {
   private readonly bootstrap: Bootstrap;
   private readonly roster: Roster | undefined;
   private readonly waiters = new Waiters<void>();
-  private root: Line | undefined;
+  private root: Control | undefined;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -52,11 +53,11 @@ export class Membership {
     if (rank === 0) {
       await this.bootstrap.host();
     } else {
-      const { line, address } = await this.bootstrap.attend();
-      this.root = line;
-      this.router.connect(0, line);
-      if (line.link.refusal) throw this.lostRoot(line.link.refusal);
-      line.tell('hello', rank, 0, { size, direct, treeWidth, entry: this.entry(address) } satisfies Application);
+      const { control, address } = await this.bootstrap.attend();
+      this.root = control;
+      this.router.connect(0, control);
+      if (control.connection.refusal) throw this.lostRoot(control.connection.refusal);
+      control.tell(['hello', rank, 0, { size, direct, treeWidth, entry: this.entry(address) } satisfies Application]);
     }
     if (this.state === 'joining') await this.waiters.wait(this.router.signal);
     if (direct === 'early') await this.wireNeighbours();
@@ -70,7 +71,7 @@ export class Membership {
     this.router.signal.throwIfAborted();
     this.state = 'leaving';
     const released = this.waiters.wait(this.router.signal);
-    if (this.root) this.root.tell('leave', this.plan.rank, 0, collectives);
+    if (this.root) this.root.tell(['leave', this.plan.rank, 0, collectives]);
     else this.onLeave(0, collectives);
     await released;
   }
@@ -80,26 +81,27 @@ export class Membership {
     this.bootstrap.close();
   }
 
-  onMessage(line: Line, [kind, from, , detail]: Envelope, data: Buffer): void {
+  onMessage(control: Control, [verb, from, , detail]: Envelope, data: Buffer): void {
     const { roster } = this;
-    if (roster && kind === 'hello') this.onHello(roster, line, from, detail);
-    else if (roster?.has(line) && kind === 'late') this.onLate();
-    else if (roster?.has(line) && kind === 'leave') this.onLeave(from, Number(detail));
-    else if (line !== this.root) throw new Violation(`sent '${kind}' out of turn`);
-    else if (kind === 'table') this.onTable(JSON.parse(data.toString()));
-    else if (kind === 'left') this.owner.onLeft(...(detail as [number, number]));
-    else if (kind === 'released') this.advance('released');
-    else throw new Violation(`sent '${kind}' out of turn`);
+    const isTable = (entries: unknown[]): boolean => entries.length === this.plan.size && entries.every(isEntry);
+    if (roster && verb === 'hello') this.onHello(roster, control, from, detail);
+    else if (roster?.has(control) && verb === 'late') this.onLate();
+    else if (roster?.has(control) && verb === 'leave') this.onLeave(from, Number(detail));
+    else if (control !== this.root) throw new Violation(`sent '${verb}' out of turn`);
+    else if (verb === 'table') this.onTable(parseFields(data.toString(), isTable));
+    else if (verb === 'left' && Array.isArray(detail)) this.owner.onLeft(...(detail as [number, number]));
+    else if (verb === 'released') this.advance('released');
+    else throw new Violation(`sent '${verb}' out of turn`);
   }
 
-  onStrangerGone(line: Line): void {
-    this.roster?.forget(line);
+  onStrangerGone(control: Control): void {
+    this.roster?.forget(control);
   }
 
-  private onHello(roster: Roster, line: Line, rank: number, application: unknown): void {
-    const refusal = roster.admit(line, rank, application);
+  private onHello(roster: Roster, control: Control, rank: number, application: unknown): void {
+    const refusal = roster.admit(control, rank, application);
     // A group that has formed is not brought down by a latecomer.
-    if (refusal && roster.complete) line.fail(0, refusal);
+    if (refusal && roster.complete) control.fail(refusal);
     else if (refusal) this.owner.fail(refusal);
     else if (roster.complete) this.onTable(this.router.table);
   }
@@ -130,7 +132,7 @@ export class Membership {
 
   private startClock(): void {
     this.timer = setTimeout(() => {
-      this.root?.tell('late', this.plan.rank, 0, null);
+      this.root?.tell(['late', this.plan.rank, 0, null]);
       this.timer = setTimeout(() => this.onLate(), this.root ? VERDICT_MS : 0);
     }, this.plan.timeout);
   }
@@ -152,6 +154,6 @@ export class Membership {
   }
 
   private entry(address: string): Entry {
-    return [address, this.network.settings.window, this.network.settings.maxMessageSize];
+    return entryOf(address, this.network.settings);
   }
 }

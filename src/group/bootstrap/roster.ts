@@ -1,9 +1,9 @@
 import { Buffer } from 'node:buffer';
 import { RinglaneError, show } from '../../base/errors.js';
-import { OPTION_KINDS } from '../../base/options.js';
 import { Violation } from '../../transport/frames.js';
-import { headOf, ignore, type Line } from '../router/control.js';
-import type { Entry, Router } from '../router/router.js';
+import type { Control } from '../router/control.js';
+import { type Entry, isEntry } from '../router/entry.js';
+import type { Router } from '../router/router.js';
 import type { Plan } from './plan.js';
 
 /** What a rank tells rank 0 when it joins. */
@@ -18,21 +18,11 @@ export function listRanks(ranks: readonly number[]): string {
   return `${ranks.length === 1 ? 'rank' : 'ranks'} ${shown}${ranks.length > 32 ? ` and ${ranks.length - 32} more` : ''}`;
 }
 
-function isEntry(entry: unknown): entry is Entry {
-  const [address, window, maxMessageSize] = Array.isArray(entry) ? entry : [];
-  return (
-    typeof address === 'string' &&
-    address.length < 64 &&
-    OPTION_KINDS.window.check(window) === Number(window) &&
-    OPTION_KINDS.maxMessageSize.check(maxMessageSize) === Number(maxMessageSize)
-  );
-}
-
 /** Rank 0's record of who has joined and who has left. */
 export class Roster {
   complete = false;
-  private readonly present = new Map<number, { line: Line; entry: Entry }>();
-  private readonly ranks = new Map<Line, number>();
+  private readonly present = new Map<number, { control: Control; entry: Entry }>();
+  private readonly ranks = new Map<Control, number>();
   private readonly left = new Set<number>();
 
   constructor(
@@ -42,9 +32,9 @@ export class Roster {
   ) {}
 
   /** Returns why the rank cannot join, if it cannot. */
-  admit(line: Line, rank: number, detail: unknown): RinglaneError | undefined {
+  admit(control: Control, rank: number, detail: unknown): RinglaneError | undefined {
     const application = detail as Application | null;
-    if (!isEntry(application?.entry) || this.ranks.has(line)) throw new Violation('sent a malformed hello');
+    if (!isEntry(application?.entry) || this.ranks.has(control)) throw new Violation('sent a malformed hello');
     const refusal = (problem: string): RinglaneError =>
       new RinglaneError('ERR_INVALID_OPTION', problem, { ranks: [rank] });
     const differs = AGREED.find((name) => application[name] !== this.plan[name]);
@@ -54,22 +44,23 @@ export class Roster {
       );
     }
     if (rank < 1 || rank >= this.plan.size) throw new Violation(`claimed rank ${rank}`);
-    const other = this.present.get(rank)?.line.link.info.remoteAddress;
-    if (other) return refusal(`two processes claim rank ${rank}: at ${other} and at ${line.link.info.remoteAddress}`);
-    this.present.set(rank, { line, entry: application.entry });
-    this.ranks.set(line, rank);
+    const other = this.present.get(rank)?.control.connection.terms.remoteAddress;
+    if (other)
+      return refusal(`two processes claim rank ${rank}: at ${other} and at ${control.connection.terms.remoteAddress}`);
+    this.present.set(rank, { control, entry: application.entry });
+    this.ranks.set(control, rank);
     if (this.present.size === this.plan.size - 1) this.form();
     return undefined;
   }
 
   /** A rank that goes before the group has formed may come again. */
-  forget(line: Line): void {
-    if (!this.complete) this.present.delete(this.ranks.get(line) ?? -1);
-    this.ranks.delete(line);
+  forget(control: Control): void {
+    if (!this.complete) this.present.delete(this.ranks.get(control) ?? -1);
+    this.ranks.delete(control);
   }
 
-  has(line: Line): boolean {
-    return this.ranks.has(line);
+  has(control: Control): boolean {
+    return this.ranks.has(control);
   }
 
   /** Who has not joined, or after that, who has not left. */
@@ -81,9 +72,10 @@ export class Roster {
   /** Returns true once all have left. The first to leave is announced, since no collective can finish after that. */
   leave(rank: number, collectives: number): boolean {
     this.left.add(rank);
-    if (this.left.size === 1) for (const [to, { line }] of this.present) line.tell('left', 0, to, [rank, collectives]);
+    if (this.left.size === 1)
+      for (const [to, { control }] of this.present) control.tell(['left', 0, to, [rank, collectives]]);
     if (this.left.size < this.plan.size) return false;
-    for (const [to, { line }] of this.present) line.tell('released', 0, to, null);
+    for (const [to, { control }] of this.present) control.tell(['released', 0, to, null]);
     return true;
   }
 
@@ -91,9 +83,9 @@ export class Roster {
     this.complete = true;
     this.router.table = Array.from({ length: this.plan.size }, (_, rank) => this.present.get(rank)?.entry ?? this.own);
     const data = Buffer.from(JSON.stringify(this.router.table));
-    for (const [rank, { line }] of this.present) {
-      this.router.connect(rank, line);
-      line.sender.send({ data, tag: 0, head: headOf('table', 0, rank, null), lend: true, done: ignore });
+    for (const [rank, { control }] of this.present) {
+      this.router.connect(rank, control);
+      control.tell(['table', 0, rank, null], data);
     }
   }
 }

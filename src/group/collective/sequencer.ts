@@ -23,6 +23,7 @@ interface Arrival {
   readonly from: number;
   readonly signature: string;
   readonly data: Buffer;
+  readonly onTaken: () => void;
 }
 
 type State =
@@ -91,12 +92,15 @@ export class Sequencer implements Place {
     return size <= SEGMENT_BYTES ? (this.spare.pop() ?? Buffer.allocUnsafeSlow(SEGMENT_BYTES)) : undefined;
   }
 
-  /** A later collective's message is kept, and a duplicate is dropped. */
-  receive(from: number, tag: number, signature: string, data: Buffer): void {
+  /** A later collective's message is kept, and a duplicate is dropped. `onTaken` is called when it is held no more. */
+  receive(from: number, tag: number, signature: string, data: Buffer, onTaken: () => void): void {
     const ahead = (Math.floor(tag / STEPS) - (this.finished % NUMBERS) + NUMBERS) % NUMBERS;
     const past = ahead >= NUMBERS / 2 || (ahead === 0 && tag % STEPS < (this.taken.get(from) ?? 0));
-    if (past || this.state.is === 'stopped') return;
-    this.arrivals.set(tag * this.size + from, { from, signature, data });
+    if (past || this.state.is === 'stopped') {
+      onTaken();
+      return;
+    }
+    this.arrivals.set(tag * this.size + from, { from, signature, data, onTaken });
     if (this.state.is === 'receiving' && this.state.want.from === from) this.advance();
   }
 
@@ -175,6 +179,7 @@ export class Sequencer implements Place {
     if (length !== undefined && arrival.data.length !== length) throw this.refusal(from, signature);
     this.arrivals.delete(key);
     this.taken.set(from, step + 1);
+    arrival.onTaken();
     return arrival.data;
   }
 

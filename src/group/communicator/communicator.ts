@@ -1,27 +1,29 @@
 import { trace } from '../../base/diagnostics.js';
 import { RinglaneError } from '../../base/errors.js';
+import type { Channel } from '../../connection/channel.js';
+import { Kind } from '../../connection/kinds.js';
+import { Memory } from '../../connection/sender.js';
 import type { Network } from '../../connection/setup/network.js';
 import { Violation } from '../../transport/frames.js';
 import { Membership, type MembershipOwner } from '../bootstrap/membership.js';
 import type { Plan } from '../bootstrap/plan.js';
 import type { Program } from '../collective/program.js';
 import { type Messenger, Sequencer } from '../collective/sequencer.js';
-import { type Envelope, headOf, ignore, type Line, type LineOwner, parseFailure } from '../router/control.js';
-import { Router } from '../router/router.js';
-import { Post } from './point-to-point.js';
+import type { Control, Envelope } from '../router/control.js';
+import { Router, type RouterOwner } from '../router/router.js';
+import { PointToPoint } from './point-to-point.js';
 
-/** One rank's share of a group: it hands each message to its part, relays at rank 0, and ends them all together. */
-export class Communicator implements LineOwner, MembershipOwner, Messenger {
+/** One rank's share of a group: it hands each channel and control message to its part, and ends them all together. */
+export class Communicator implements RouterOwner, MembershipOwner, Messenger {
   readonly router: Router;
-  readonly post: Post;
+  readonly messages: PointToPoint;
   readonly sequencer: Sequencer;
   readonly membership: Membership;
   /** Why new operations are refused. */
   refusal: RinglaneError | undefined;
-  /** Messages that rank 0 has passed on. */
-  relayed = 0;
   private readonly hold: (change: number) => void;
-  private readonly heads = new Map<number, { signature: string; head: string }>();
+  /** Each rank may open one channel of each kind. These are the pairs, as `kind * size + rank`. */
+  private readonly opened = new Set<number>();
   private firstToLeave: { rank: number; collectives: number } | undefined;
   private lastCollective: Promise<unknown> | undefined;
   private closing: Promise<void> | undefined;
@@ -32,9 +34,9 @@ export class Communicator implements LineOwner, MembershipOwner, Messenger {
     private readonly onOver: () => void,
   ) {
     const { rank, size, direct, treeWidth } = plan;
-    this.hold = network.engines[0].hold;
+    this.hold = network.drivers[0].hold;
     this.router = new Router(network, plan, this);
-    this.post = new Post(rank, this.router, network.settings, this.hold);
+    this.messages = new PointToPoint(rank, this.router, network.settings, this.hold);
     // With links only to rank 0, the tree is flat.
     this.sequencer = new Sequencer({ rank, size, width: direct ? treeWidth : size, direct: direct !== false }, this);
     this.membership = new Membership(network, plan, this.router, this);
@@ -60,23 +62,21 @@ export class Communicator implements LineOwner, MembershipOwner, Messenger {
     return this.closing;
   }
 
-  /** Tells every rank that this one has a line to, and those tell theirs. `local` is what operations here get. */
+  /** Tells every rank that this one has a connection to, and those tell theirs. `local` is what operations here get. */
   fail(error: RinglaneError, local: RinglaneError = error): void {
     if (this.over) return;
     trace('rank %d fails its group: %s', this.plan.rank, error.message);
     this.stop(local);
-    for (const line of this.router.lines) line.fail(this.plan.rank, error);
+    for (const control of this.router.controls) control.fail(error);
   }
 
   send(to: number, tag: number, signature: string, data: Uint8Array, done: () => void): void {
-    let cached = this.heads.get(to);
-    if (cached?.signature !== signature) {
-      cached = { signature, head: headOf('step', this.plan.rank, to, signature) };
-      this.heads.set(to, cached);
-    }
-    this.router.send(to, cached.head, tag, data, (error) =>
-      error ? this.onSendFailed(error as RinglaneError, to) : done(),
-    );
+    const sender = this.router.senderTo(to, Kind.Collective);
+    if (sender.sendNow(data, tag, signature)) done();
+    else
+      sender.send(data, tag, signature, Memory.Read, (error) =>
+        error ? this.onSendFailed(error as RinglaneError) : done(),
+      );
   }
 
   onLeft(rank: number, collectives: number): void {
@@ -84,69 +84,59 @@ export class Communicator implements LineOwner, MembershipOwner, Messenger {
     this.checkLeavers();
   }
 
-  place(line: Line, [kind, from, to]: Envelope, tag: number, size: number): Uint8Array | undefined {
-    if (to !== this.plan.rank || line.rank === undefined || this.over) return undefined;
-    if (kind === 'step') return this.sequencer.buffer(size);
-    return kind === 'data' ? this.post.place(line, from, tag, size) : undefined;
-  }
-
-  onMessage(line: Line, envelope: Envelope, tag: number, data: Buffer): void {
-    const [kind, from, to, detail] = envelope;
-    const { rank, size } = this.plan;
-    if (this.over) return;
-    if (line.rank === undefined) {
-      this.onStranger(line, envelope, data);
+  onChannel(from: number, channel: Channel): void {
+    const key = channel.kind * this.plan.size + from;
+    if (this.opened.has(key)) throw new Violation('opened a second channel of one kind');
+    this.opened.add(key);
+    if (channel.kind === Kind.Messages) {
+      this.messages.attach(from, channel);
       return;
     }
-    // Only the relay speaks for others.
-    if ((from !== line.rank && line.rank !== 0) || from < 0 || from >= size || to >= size) {
-      throw new Violation(`sent a message from rank ${from} to rank ${to}`);
-    }
-    if (kind === 'fail') this.fail(parseFailure(detail));
-    else if (to !== rank) this.relay(line, to, tag, data);
-    else if (kind === 'step') this.sequencer.receive(from, tag, String(detail), data);
-    else if (kind === 'data') this.post.onData(from, tag, data);
-    else if (kind === 'credit') this.post.onCredit(from, Number(detail));
-    else if (kind === 'relay') this.router.pair(from).relay();
-    else this.membership.onMessage(line, envelope, data);
+    const { sequencer } = this;
+    const { window } = channel.receiver;
+    channel.consumer = {
+      // Credit goes back only when the collective takes a message, so a slow rank holds at most a window from each.
+      onMessage: (data, tag, signature, cost) => sequencer.receive(from, tag, signature, data, () => window.free(cost)),
+      place: (size) => sequencer.buffer(size),
+    };
+    channel.accept();
   }
 
-  onEnded(line: Line, cause: RinglaneError): void {
-    this.router.lines.delete(line);
-    if (line.rank === undefined) {
-      this.membership.onStrangerGone(line);
-    } else if (line.link.failure || line.rank === 0 || this.membership.state !== 'leaving') {
-      // Another rank may be released, and close its lines, before the word reaches this one.
-      if (this.membership.state !== 'released') this.lose(line.rank, cause);
-    }
-  }
-
-  private onStranger(line: Line, envelope: Envelope, data: Buffer): void {
-    const [kind, from, to, detail] = envelope;
+  onControl(control: Control, envelope: Envelope, data: Buffer): void {
+    const [verb, from, to] = envelope;
     const { rank, size } = this.plan;
-    if (rank === 0 && kind === 'fail') void line.close();
-    else if (rank === 0) this.membership.onMessage(line, envelope, data);
-    else if (kind === 'fail') this.fail(parseFailure(detail));
+    if (this.over) return;
+    if (control.rank !== undefined && from !== control.rank) throw new Violation(`spoke for rank ${from}`);
+    if (control.rank !== undefined || rank === 0) this.membership.onMessage(control, envelope, data);
     else if (to !== rank || from === rank || from < 1 || from >= size) throw new Violation('is not in this group');
-    else if (kind === 'hello') this.router.onHello(line, from);
-    else if (kind === 'welcome') this.router.connect(from, line);
-    else void line.close();
+    else if (verb === 'hello') this.router.onHello(control, from);
+    else if (verb === 'welcome') this.router.connect(from, control);
+    else void control.close();
   }
 
-  private relay(line: Line, to: number, tag: number, data: Buffer): void {
-    if (this.plan.rank !== 0 || to < 0) throw new Violation(`sent a message for rank ${to}`);
-    this.relayed++;
-    this.router.lineTo(to).sender.send({ data, tag, head: line.head, lend: true, done: ignore });
+  onFailure(control: Control, error: RinglaneError): void {
+    // A rank that gives up before the group has formed may come again.
+    if (this.plan.rank === 0 && control.rank === undefined) void control.close();
+    else this.fail(error);
   }
 
-  private onSendFailed(error: RinglaneError, to: number): void {
-    if (error.code === 'ERR_INVALID_ARGUMENT')
-      this.fail(new RinglaneError(error.code, error.message, { ranks: [this.plan.rank] }));
-    else if (!this.over) this.lose(this.router.lineTo(to).rank ?? to, error);
+  onEnded(control: Control, cause: RinglaneError): void {
+    this.router.controls.delete(control);
+    if (control.rank === undefined) {
+      this.membership.onStrangerGone(control);
+    } else if (control.connection.failure || control.rank === 0 || this.membership.state !== 'leaving') {
+      // Another rank may be released, and close its connections, before the word reaches this one.
+      if (this.membership.state !== 'released') this.lose(control.rank, cause);
+    }
   }
 
-  private lose(rank: number, cause: RinglaneError): void {
+  lose(rank: number, cause: RinglaneError): void {
     this.fail(new RinglaneError('ERR_PEER_LOST', `rank ${rank} was lost: ${cause.message}`, { cause, ranks: [rank] }));
+  }
+
+  /** Any other cause ends the connection, and that names the rank. */
+  private onSendFailed({ code, message }: RinglaneError): void {
+    if (code === 'ERR_INVALID_ARGUMENT') this.fail(new RinglaneError(code, message, { ranks: [this.plan.rank] }));
   }
 
   private checkLeavers(): void {
@@ -161,12 +151,12 @@ export class Communicator implements LineOwner, MembershipOwner, Messenger {
     this.refusal = closed;
     await this.membership.leave(this.finishWork());
     this.stop(closed);
-    await Promise.all(Array.from(this.router.lines, (line) => line.close()));
+    await Promise.all(Array.from(this.router.controls, (control) => control.close()));
   }
 
   private async finishWork(): Promise<number> {
-    await Promise.all([this.lastCollective, this.post.drained()]);
-    await Promise.allSettled(Array.from(this.router.lines, (line) => line.link.flush()));
+    await this.lastCollective;
+    await this.router.flush();
     return this.sequencer.started;
   }
 
@@ -175,7 +165,7 @@ export class Communicator implements LineOwner, MembershipOwner, Messenger {
     this.router.stop(error);
     this.membership.stop();
     this.sequencer.stop(error);
-    this.post.stop(error);
+    this.messages.mailbox.close(error);
     this.onOver();
   }
 }

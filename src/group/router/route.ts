@@ -1,81 +1,56 @@
-import { List, type Node } from '../../base/list.js';
-
-type State<L> =
+type State<C> =
   | { readonly is: 'new' }
   /** Our dial is under way, or was refused in favour of the other rank's. */
   | { readonly is: 'dialling' }
-  | { readonly is: 'connected'; readonly line: L }
-  | { readonly is: 'relayed' };
+  | { readonly is: 'direct' | 'relayed'; readonly connection: C };
 
-export interface PairActions {
+export interface RouteActions<C> {
   dial(): void;
-  /** Tells the other rank, through the relay, that this end has given up on a link. */
-  announceRelay(): void;
+  /** Opens a tunnel through rank 0, which also tells the other rank that this end has given up on a direct one. */
+  tunnel(): C;
 }
 
-/** The wire-up between this rank and one other. The path is chosen once, so order holds. */
-export class Pair<L> {
-  state: State<L> = { is: 'new' };
-  private readonly waiting = new List<() => void>();
+/** How this rank reaches one other. The path is chosen once, so order holds. */
+export class Route<C> {
+  state: State<C> = { is: 'new' };
+  private readonly waiting: ((connection: C) => void)[] = [];
 
-  /** When both dial at once, the lower rank's link survives. */
+  /** When both dial at once, the lower rank's connection survives. */
   constructor(
     private readonly isLower: boolean,
-    private readonly actions: PairActions,
+    private readonly actions: RouteActions<C>,
   ) {}
 
-  get settled(): boolean {
-    return this.state.is === 'connected' || this.state.is === 'relayed';
+  get connection(): C | undefined {
+    return 'connection' in this.state ? this.state.connection : undefined;
   }
 
-  /** Whether a send can go at once without passing one that waits. */
-  get ready(): boolean {
-    return this.settled && this.waiting.size === 0;
+  whenSettled(then: (connection: C) => void): void {
+    if (this.connection) then(this.connection);
+    else this.waiting.push(then);
   }
 
-  /** Calls `then` once there is a path, in the order of these calls. */
-  whenSettled(then: () => void): Node<() => void> {
-    const node = this.waiting.push(then);
-    if (this.settled && this.waiting.size === 1) this.release();
-    return node;
-  }
-
-  open(): void {
+  dial(): void {
     if (this.state.is !== 'new') return;
     this.state = { is: 'dialling' };
     this.actions.dial();
   }
 
-  /** Whether to take a link that the other rank has dialled. If so, call `connect`. */
+  /** Whether to take a connection that the other rank has dialled. If so, call `connect`. */
   accepts(): boolean {
     return this.state.is === 'new' || (this.state.is === 'dialling' && !this.isLower);
   }
 
-  connect(line: L): void {
-    this.settle({ is: 'connected', line });
+  connect(connection: C): void {
+    if (!this.connection) this.settle('direct', connection);
   }
 
-  onDialFailed(): void {
-    if (this.settled) return;
-    this.actions.announceRelay();
-    this.relay();
+  relay(tunnel: () => C = this.actions.tunnel): void {
+    if (!this.connection) this.settle('relayed', tunnel());
   }
 
-  relay(): void {
-    this.settle({ is: 'relayed' });
-  }
-
-  private settle(state: State<L>): void {
-    if (this.settled) return;
-    this.state = state;
-    this.release();
-  }
-
-  private release(): void {
-    // Each stays queued while it runs, so that what it sends in turn goes behind the rest.
-    for (let node = this.waiting.head; node; node = this.waiting.head) {
-      node.value();
-      this.waiting.remove(node);
-    }
+  private settle(is: 'direct' | 'relayed', connection: C): void {
+    this.state = { is, connection };
+    for (const then of this.waiting.splice(0)) then(connection);
   }
 }

@@ -1,30 +1,54 @@
 import { parseAddress } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
-import { messageOf } from '../../base/errors.js';
-import type { Link } from '../../connection/connection.js';
-import type { Done } from '../../connection/sender.js';
+import { messageOf, type RinglaneError } from '../../base/errors.js';
+import { Channel } from '../../connection/channel.js';
+import { Connection } from '../../connection/connection.js';
+import { Kind } from '../../connection/kinds.js';
+import type { Sender } from '../../connection/sender.js';
 import { dial } from '../../connection/setup/dial.js';
 import type { Network } from '../../connection/setup/network.js';
-import type { Plan } from '../bootstrap/plan.js';
-import { Line, type LineOwner } from './control.js';
-import { Pair } from './route.js';
+import type { DirectConnection } from '../../connection/stats.js';
+import { parseFields, Violation } from '../../transport/frames.js';
+import { sharedCapabilities } from '../../transport/setup/offer.js';
+import { Control, type ControlOwner } from './control.js';
+import { type Entry, entryOf, isEntry } from './entry.js';
+import { Route } from './route.js';
+import { relay, Tunnel } from './tunnel.js';
 
-/** What every rank learns of every other at join. */
-export type Entry = readonly [address: string, window: number, maxMessageSize: number];
+export interface RouterOwner extends ControlOwner {
+  /** A rank has opened its channel for messages, or for collectives. */
+  onChannel(from: number, channel: Channel): void;
+  lose(rank: number, cause: RinglaneError): void;
+}
 
-/** This rank's paths to the others: a line of their own, or the one to rank 0, which relays. */
+interface Position {
+  readonly rank: number;
+  readonly size: number;
+  readonly direct: unknown;
+}
+
+const DATA_KINDS = [Kind.Messages, Kind.Collective] as const;
+
+/** This rank's connections to the others: direct, or tunnelled through rank 0. */
 export class Router {
-  /** Every open line, also those that are not yet, or will not be, part of the group. */
-  readonly lines = new Set<Line>();
-  readonly pairs = new Map<number, Pair<Line>>();
+  /** One for every direct connection, also those that are not yet, or will not be, part of the group. */
+  readonly controls = new Set<Control>();
+  readonly routes = new Map<number, Route<Connection>>();
   table: readonly Entry[] = [];
   secret: string | undefined;
+  /** Messages that this rank has passed on, if it is rank 0. */
+  relayed = 0;
+  /** The channels that this rank sends on, by `2 * rank`, plus 1 for collectives. */
+  private readonly channels = new Map<number, Channel>();
+  private readonly tunnels = new Map<number, Tunnel>();
+  /** At rank 0: the directions that it relays, as `from * size + to`. */
+  private readonly relays = new Set<number>();
   private readonly dials = new AbortController();
 
   constructor(
     private readonly network: Network,
-    private readonly plan: Plan,
-    private readonly owner: LineOwner,
+    private readonly position: Position,
+    private readonly owner: RouterOwner,
   ) {
     this.secret = network.settings.secret;
   }
@@ -33,81 +57,138 @@ export class Router {
     return this.dials.signal;
   }
 
-  /** Ends the dials that are under way. */
-  stop(reason: unknown): void {
+  /** Ends the dials, sends and tunnels that are under way. */
+  stop(reason: RinglaneError): void {
     this.dials.abort(reason);
+    for (const { sender } of this.channels.values()) sender.stop(reason);
+    for (const { state } of this.routes.values()) if (state.is === 'relayed') state.connection.destroy(reason);
   }
 
-  adopt(link: Link): Line {
-    const line = new Line(link, this.owner);
-    this.lines.add(line);
-    return line;
+  adopt(connection: DirectConnection): Control {
+    const control = new Control(connection, this.owner);
+    this.controls.add(control);
+    return control;
   }
 
-  pair(rank: number): Pair<Line> {
-    let pair = this.pairs.get(rank);
-    if (pair) return pair;
-    pair = new Pair(this.plan.rank < rank, {
+  route(rank: number): Route<Connection> {
+    let route = this.routes.get(rank);
+    if (route) return route;
+    route = new Route(this.position.rank < rank, {
       dial: () => void this.dial(rank),
-      announceRelay: () => this.lineTo(0).tell('relay', this.plan.rank, rank, null),
+      tunnel: () => this.openTunnel(rank, this.table[rank]),
     });
-    this.pairs.set(rank, pair);
-    if (!this.plan.direct && rank !== 0 && this.plan.rank !== 0) pair.relay();
-    return pair;
+    this.routes.set(rank, route);
+    return route;
   }
 
-  connect(rank: number, line: Line): void {
-    line.rank = rank;
-    this.pair(rank).connect(line);
+  /** Makes a connection part of the group. Until then, the channels that its peer opens are refused. */
+  connect(rank: number, control: Control): void {
+    const { connection } = control;
+    control.rank = rank;
+    this.serve(rank, connection);
+    if (rank === 0 || this.position.rank === 0)
+      connection.serve(Kind.Tunnel, (channel) => this.onTunnel(rank, channel));
+    this.route(rank).connect(connection);
   }
 
-  /** The pair must be settled. */
-  lineTo(rank: number): Line {
-    const { state } = this.pair(rank);
-    if (state.is === 'connected') return state.line;
-    if (rank === 0) throw new Error('there is no link to rank 0');
-    return this.lineTo(0);
+  /** The first use opens a route, and sends wait in order meanwhile. */
+  senderTo(rank: number, kind: (typeof DATA_KINDS)[number]): Sender {
+    const key = 2 * rank + Number(kind === Kind.Collective);
+    const known = this.channels.get(key);
+    if (known) return known.sender;
+    const channel = new Channel(kind);
+    const route = this.route(rank);
+    this.channels.set(key, channel);
+    route.whenSettled((connection) => connection.open(channel));
+    if (this.position.direct) route.dial();
+    else route.relay();
+    return channel.sender;
   }
 
-  /** The first send dials, and sends wait in order meanwhile. */
-  send(to: number, head: string, tag: number, data: Uint8Array, done: Done): void {
-    const pair = this.pair(to);
-    if (pair.ready) {
-      this.lineTo(to).send(head, tag, data, done);
-    } else {
-      pair.whenSettled(() => this.signal.aborted || this.lineTo(to).send(head, tag, data, done));
-      pair.open();
-    }
-  }
-
-  /** Resolves once there is a path to each of these ranks, which must all ask for this one too. */
+  /** Resolves once there is a route to each of these ranks, which must all ask for this one too. */
   async wire(ranks: readonly number[]): Promise<void> {
-    const settled = ranks.map((rank) => new Promise<void>((resolve) => this.pair(rank).whenSettled(resolve)));
-    for (const rank of ranks) if (rank > this.plan.rank) this.pair(rank).open();
+    const settled = ranks.map((rank) => new Promise((resolve) => this.route(rank).whenSettled(resolve)));
+    for (const rank of ranks) if (rank > this.position.rank) this.route(rank).dial();
     await Promise.all(settled);
   }
 
-  onHello(line: Line, from: number): void {
-    if (this.pair(from).accepts()) {
-      line.tell('welcome', this.plan.rank, from, null);
-      this.connect(from, line);
+  /** Resolves once all that this rank has sent has reached its destination, or has failed. */
+  async flush(): Promise<void> {
+    await Promise.all(
+      Array.from(this.channels.values(), ({ sender }) => new Promise((sent) => sender.afterQueued(sent))),
+    );
+    await Promise.allSettled(Array.from(this.routes.values(), ({ connection }) => connection?.flush()));
+  }
+
+  onHello(control: Control, from: number): void {
+    const accepted = this.route(from).accepts();
+    control.tell([accepted ? 'welcome' : 'refuse', this.position.rank, from, null]);
+    if (accepted) this.connect(from, control);
+  }
+
+  private serve(rank: number, connection: Connection): void {
+    for (const kind of DATA_KINDS) connection.serve(kind, (channel) => this.owner.onChannel(rank, channel));
+  }
+
+  private openTunnel(rank: number, [, remoteWindow, limit, capabilities]: Entry): Connection {
+    const { settings } = this.network;
+    const label = JSON.stringify([this.position.rank, rank, entryOf('', settings)]);
+    const tunnel = new Tunnel(this.route(0).connection as Connection, label);
+    const connection = new Connection(tunnel, {
+      remoteAddress: `rank ${rank}`,
+      dialled: this.position.rank < rank,
+      window: settings.window,
+      remoteWindow,
+      ownLimit: settings.maxMessageSize,
+      maxMessageSize: Math.min(settings.maxMessageSize, limit),
+      closeTimeout: settings.closeTimeout,
+      capabilities: sharedCapabilities(capabilities),
+    });
+    this.tunnels.set(rank, tunnel);
+    this.serve(rank, connection);
+    connection.observers.push({ onEnded: (error) => this.owner.lose(rank, error) });
+    return connection;
+  }
+
+  /** The opener's entry comes along, because a tunnel can overtake a large table. */
+  private onTunnel(via: number, channel: Channel): void {
+    const { rank, size } = this.position;
+    const isOther = (each: unknown): boolean => Number.isInteger(each) && Number(each) > 0 && Number(each) < size;
+    const [from, to, entry] = parseFields<[number, number, Entry]>(
+      channel.label,
+      ([from, to, entry]) => isOther(from) && isOther(to) && from !== to && isEntry(entry),
+    );
+    if ((rank === 0 ? from !== via : to !== rank) || this.relays.has(from * size + to)) {
+      throw new Violation(`opened a tunnel from rank ${from} to rank ${to}`);
+    }
+    const destination = rank === 0 && this.route(to).connection;
+    if (destination) {
+      this.relays.add(from * size + to);
+      relay(channel, destination, () => this.relayed++);
+      return;
+    }
+    if (!this.signal.aborted) this.route(from).relay(() => this.openTunnel(from, entry));
+    const tunnel = this.tunnels.get(from);
+    if (tunnel) {
+      tunnel.attach(channel);
     } else {
-      line.tell('refuse', this.plan.rank, from, null);
+      channel.accept();
+      channel.reset();
     }
   }
 
   private async dial(rank: number): Promise<void> {
     const failed = (error: unknown): void => {
-      if (this.signal.aborted || this.pair(rank).settled) return;
-      trace('rank %d will reach rank %d through the relay: %s', this.plan.rank, rank, messageOf(error));
-      this.pair(rank).onDialFailed();
+      if (this.signal.aborted || this.route(rank).connection) return;
+      trace('rank %d will reach rank %d through the relay: %s', this.position.rank, rank, messageOf(error));
+      this.route(rank).relay();
     };
     try {
       const options = { secret: this.secret, signal: this.signal };
-      await dial(this.network, parseAddress(this.table[rank][0]), options, (link) => {
-        this.adopt(link).tell('hello', this.plan.rank, rank, null);
-        // After a refusal this end closes the line, and waits for the other rank's.
-        link.services.push({ onEnded: (error) => error.code === 'ERR_CLOSED' || failed(error) });
+      await dial(this.network, parseAddress(this.table[rank][0]), options, (connection) => {
+        this.adopt(connection).tell(['hello', this.position.rank, rank, null]);
+        // After a refusal this end closes the connection, and waits for the other rank's.
+        connection.observers.push({ onEnded: (error) => error.code === 'ERR_CLOSED' || failed(error) });
       });
     } catch (error) {
       failed(error);

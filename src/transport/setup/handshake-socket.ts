@@ -2,7 +2,7 @@ import { Buffer } from 'node:buffer';
 import type { Socket } from 'node:net';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 
-export const PROTOCOL_VERSION = 1;
+export const PROTOCOL_VERSION = 2;
 
 const MAGIC = Buffer.from('RINGLANE');
 /** Bounds what a stranger can make this process hold or parse. */
@@ -16,6 +16,8 @@ export function protocolError(problem: string): RinglaneError {
 export class HandshakeSocket {
   private unread: Buffer = Buffer.alloc(0);
   private failure: unknown;
+  /** Set once the other end has said anything. */
+  heard = false;
   private wake: (() => void) | undefined;
   private written: Promise<void> = Promise.resolve();
 
@@ -69,10 +71,12 @@ export class HandshakeSocket {
     return this.written;
   }
 
-  /** Returns the socket's descriptor, for use before the next `await`, and what was read beyond the handshake. */
-  surrender(): { fd: number; unread: Buffer } {
+  /** Closes Node's descriptor of the socket, and returns what was read beyond the handshake. */
+  surrender(): Buffer {
     if (this.failure) throw this.failure;
-    return { fd: this.fd, unread: Buffer.concat([this.unread, this.socket.read() ?? Buffer.alloc(0)]) };
+    const unread = Buffer.concat([this.unread, this.socket.read() ?? Buffer.alloc(0)]);
+    this.socket.destroy();
+    return unread;
   }
 
   /** -1 once the socket is closed. */
@@ -90,6 +94,7 @@ export class HandshakeSocket {
     while (this.unread.length < length) {
       if (this.failure) throw this.failure;
       const chunk: Buffer | null = this.socket.read();
+      this.heard ||= chunk !== null;
       if (chunk) this.unread = Buffer.concat([this.unread, chunk]);
       else if (this.socket.readableEnded) throw new RinglaneError('ERR_CONNECT', 'it hung up during the handshake');
       else await new Promise<void>((resolve) => (this.wake = resolve));

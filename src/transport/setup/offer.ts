@@ -1,12 +1,17 @@
 import { OPTION_KINDS, type Settings } from '../../base/options.js';
-import type { Transport } from '../../connection/connection.js';
 import { parseObject, protocolError } from './handshake-socket.js';
+
+/** How a peer's data travels. */
+export type TransportName = 'ucx-shm' | 'ucx-net' | 'tcp';
+
+/** The optional parts of the protocol that this version has. A connection uses those that both ends name. */
+export const CAPABILITIES: readonly string[] = ['pull'];
 
 /** The ways to use UCX, fastest first. */
 export const ROUTES = ['shm', 'rdma', 'tcp'] as const;
 export type Route = (typeof ROUTES)[number];
 
-export function transportOf(route: Route): Transport {
+export function transportOf(route: Route): TransportName {
   return route === 'shm' ? 'ucx-shm' : 'ucx-net';
 }
 
@@ -17,16 +22,23 @@ export interface Offer extends Pick<Settings, 'transport' | 'window' | 'maxMessa
   /** Equal at two ends that can share memory through UCX. */
   host: string;
   ucxVersion: string;
+  capabilities: readonly string[];
   /** For each route, why this end cannot use it, or '' if it can. */
   obstacles: Record<Route, string>;
 }
 
+export function sharedCapabilities(theirs: readonly unknown[]): string[] {
+  return CAPABILITIES.filter((name) => theirs.includes(name));
+}
+
+/** Fields and capabilities that it does not know are ignored, so that a later version can add some. */
 export function parseOffer(text: unknown): Offer {
   const offer = parseObject(text) as unknown as Offer;
   const texts = [offer.engine, offer.host, offer.ucxVersion, ...ROUTES.map((route) => offer.obstacles?.[route])];
   const limits = ['transport', 'window', 'maxMessageSize', 'peerTimeout'] as const;
   if (
     texts.some((value) => typeof value !== 'string' || value.length > 2000) ||
+    !Array.isArray(offer.capabilities) ||
     !/^\w+$/.test(offer.engine) ||
     limits.some((name) => offer[name] === undefined || OPTION_KINDS[name].check(offer[name]) !== offer[name])
   ) {

@@ -30,18 +30,18 @@ export class Wireup implements Port {
   private wake: (() => void) | undefined;
 
   constructor(
-    private readonly engine: Driver,
+    private readonly driver: Driver,
     private readonly handshake: HandshakeSocket,
   ) {
-    this.id = engine.newId();
-    engine.ports.set(this.id, this);
-    if (engine.handoff.ended) this.problem = 'the runtime has stopped';
+    this.id = driver.newId();
+    driver.ports.set(this.id, this);
+    if (driver.handoff.ended) this.problem = 'the runtime has stopped';
   }
 
   /** Returns why it failed, or ''. Both ends take the same steps, and stop at the same one. */
   async run(plan: WireupPlan): Promise<string> {
     const request = Buffer.from(`${plan.remote}\n${plan.settings}`);
-    this.engine.command(Command.OpenUcx, this.id, { ...this.lend(request), ...plan });
+    this.driver.command(Command.OpenUcx, this.id, { ...this.lend(request), ...plan });
     const mine = await this.answer();
     const opened = await this.agree({ address: mine?.toString('base64'), link: this.id });
     if (typeof opened === 'string') return opened;
@@ -51,7 +51,7 @@ export class Wireup implements Port {
       throw protocolError('it sent no UCX address');
     }
 
-    this.engine.command(Command.ConnectUcx, this.id, { ...this.lend(address), remoteLink: link });
+    this.driver.command(Command.ConnectUcx, this.id, { ...this.lend(address), remoteLink: link });
     const description = String((await this.answer()) ?? '');
     this.lanes = [
       ...new Set(Array.from(description.matchAll(/lane\[\d+\]: +\d+:(\S+?)(?:\.\d+)? /g), (match) => match[1])),
@@ -60,10 +60,13 @@ export class Wireup implements Port {
     if (typeof connected === 'string') return connected;
 
     const timer = setTimeout(() => {
-      this.engine.catchUp();
-      if (!this.probed) this.end(`the peer's probe did not arrive within ${plan.probeTimeoutMs} ms`);
+      this.driver.catchUp();
+      if (!this.probed) this.onStopped(`the peer's probe did not arrive within ${plan.probeTimeoutMs} ms`);
     }, plan.probeTimeoutMs);
-    await this.until(() => this.probed);
+    // A handshake that is aborted meanwhile does not wait for the probe.
+    const { socket } = this.handshake;
+    socket.once('close', () => this.wake?.());
+    await this.until(() => this.probed || socket.destroyed);
     clearTimeout(timer);
     const probed = await this.agree({});
     return typeof probed === 'string' ? probed : '';
@@ -71,12 +74,12 @@ export class Wireup implements Port {
 
   /** Drops the engine's link. */
   cancel(): void {
-    this.engine.ports.delete(this.id);
-    this.engine.command(Command.Close, this.id, {});
-    this.engine.commit(1);
+    this.driver.ports.delete(this.id);
+    this.driver.command(Command.Close, this.id, {});
+    this.driver.commit(1);
   }
 
-  end(problem: unknown): void {
+  onStopped(problem: unknown): void {
     this.problem ||= messageOf(problem);
     this.wake?.();
   }
@@ -84,7 +87,7 @@ export class Wireup implements Port {
   onCompletion(record: RingReader): void {
     if (record.kind === Completion.Reply) this.reply = this.buffer.subarray(0, record.number(0));
     if (record.kind === Completion.Probed) this.probed = true;
-    if (record.kind === Completion.Ended) this.end(record.bytes.toString('utf8', record.start + 8, record.end));
+    if (record.kind === Completion.Ended) this.onStopped(record.bytes.toString('utf8', record.start + 8, record.end));
     this.wake?.();
   }
 
@@ -103,14 +106,14 @@ export class Wireup implements Port {
 
   private async answer(): Promise<Buffer | undefined> {
     this.reply = undefined;
-    this.engine.commit(1);
+    this.driver.commit(1);
     await this.until(() => this.reply !== undefined);
     return this.reply;
   }
 
   private async until(isDone: () => boolean): Promise<void> {
-    this.engine.hold(1);
+    this.driver.hold(1);
     while (!isDone() && !this.problem) await new Promise<void>((resolve) => (this.wake = resolve));
-    this.engine.hold(-1);
+    this.driver.hold(-1);
   }
 }

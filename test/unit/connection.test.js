@@ -3,7 +3,7 @@ import { Goodbye } from '../../dist/src/connection/goodbye.js';
 import { Window } from '../../dist/src/connection/window.js';
 import { Violation } from '../../dist/src/transport/frames.js';
 import { FrameParser } from '../../dist/src/transport/parser.js';
-import { assert, pattern, until } from '../support/kit.js';
+import { assert, pattern } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 import { frame } from '../support/wire.js';
 
@@ -74,13 +74,13 @@ test('a sender that keeps to its credit never breaks a window, and has credit ag
 });
 
 function goodbyeWith(state) {
-  const log = [];
+  const [log, timers] = [[], []];
   const actions = {
     drained: () => state.drained,
     say: () => log.push('say'),
     disconnect: () => log.push('disconnect'),
   };
-  return { log, goodbye: new Goodbye(actions) };
+  return { log, timers, goodbye: new Goodbye({ after: (_, action) => void timers.push(action) }, actions) };
 }
 
 test('a goodbye waits for the drain, and the end waits for its answer and for the other goodbye, in any order', () => {
@@ -101,12 +101,13 @@ test('a goodbye waits for the drain, and the end waits for its answer and for th
   }
 });
 
-test('an acknowledged goodbye does not wait for ever for a peer that says nothing', async () => {
-  const { log, goodbye } = goodbyeWith({ drained: true });
+test('an acknowledged goodbye does not wait for ever for a peer that says nothing', () => {
+  const { log, timers, goodbye } = goodbyeWith({ drained: true });
   goodbye.begin();
   assert.equal(goodbye.giveUpWaiting(), false);
   goodbye.onAcknowledged();
-  await until(() => log.length === 2);
+  assert.deepEqual(log, ['say']);
+  timers[0]();
   assert.deepEqual(log, ['say', 'disconnect']);
 });
 

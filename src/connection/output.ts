@@ -1,0 +1,98 @@
+import { EMPTY } from '../base/bytes.js';
+import { MOST_BLOCKS, returnBlock, takeBlock } from '../memory/staging.js';
+import { SLOTS } from '../ring/layout.js';
+import { Frame } from '../transport/frames.js';
+import type { Transport } from '../transport/transport.js';
+import { MESSAGE_OVERHEAD, SHARES } from './kinds.js';
+
+/** In place of a channel's id, for a frame about the connection. */
+export const CONNECTION = -1;
+
+const numbers = new Float64Array(2);
+const oneNumber = new Uint8Array(numbers.buffer, 0, 8);
+const twoNumbers = new Uint8Array(numbers.buffer);
+
+/** What the senders of one connection share: its transport, its window, and its slots and blocks for large messages. */
+export class Output {
+  /** How many messages and Ends have been handed to the transport. Each takes the next number as its serial. */
+  serial = 0;
+  messages = 0;
+  bytes = 0;
+  stalls = 0;
+  credit: number;
+  readonly freeSlots: number[] = Array.from({ length: SLOTS }, (_, slot) => slot);
+  freeBlocks = MOST_BLOCKS;
+  /** The senders that wait for one of those three, in the order in which they get their turns. */
+  readonly waiting = new Set<{ advance(): void }>();
+  open = true;
+  private selected = CONNECTION;
+  private rounds = 0;
+
+  /** `share` is that of the peer's window. */
+  constructor(
+    readonly transport: Transport,
+    private readonly share: number,
+  ) {
+    this.credit = SHARES * share;
+  }
+
+  frame(channel: number, frame: Frame, tag: number, payload: Uint8Array): void {
+    if (channel !== this.selected) this.select(channel);
+    this.transport.frame(frame, tag, payload);
+  }
+
+  /** Writes and commits a frame that carries one number. */
+  note(channel: number, frame: Frame, tag: number, value: number, urgent: boolean = true): void {
+    if (!this.open) return;
+    numbers[0] = value;
+    this.frame(channel, frame, tag, oneNumber);
+    this.transport.commit(Number(urgent));
+  }
+
+  /** Announces a large message, and returns its slot. One must be free. */
+  begin(channel: number, tag: number, size: number): number {
+    const slot = this.freeSlots.pop() as number;
+    numbers[0] = size;
+    numbers[1] = slot;
+    this.frame(channel, Frame.Begin, tag, twoNumbers);
+    return slot;
+  }
+
+  /** Takes a message or a head from the connection's window. */
+  charge(size: number): void {
+    this.credit -= Math.min(size + MESSAGE_OVERHEAD, this.share);
+  }
+
+  grant(credit: number): void {
+    this.credit += credit;
+    this.resume();
+  }
+
+  takeBlock(): Buffer {
+    this.freeBlocks--;
+    return takeBlock();
+  }
+
+  returnBlock(block: Buffer): void {
+    returnBlock(block);
+    this.freeBlocks++;
+    this.resume();
+  }
+
+  /** Gives each waiting sender a turn. One that gets anywhere goes to the back. */
+  resume(): void {
+    // A sender that frees a slot in its turn asks for another round, and does not start one inside this.
+    if (this.waiting.size === 0 || this.rounds++ > 0) return;
+    while (this.rounds > 0) {
+      this.rounds = 1;
+      for (const sender of [...this.waiting]) sender.advance();
+      this.rounds--;
+    }
+  }
+
+  private select(channel: number): void {
+    if (channel === CONNECTION) return;
+    this.selected = channel;
+    this.transport.frame(Frame.Select, channel, EMPTY);
+  }
+}

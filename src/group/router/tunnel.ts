@@ -1,0 +1,122 @@
+// Two ranks that cannot reach each other run an ordinary connection through rank 0, so everything above is the same.
+import { compact, EMPTY } from '../../base/bytes.js';
+import { Channel } from '../../connection/channel.js';
+import type { Connection } from '../../connection/connection.js';
+import { Kind, PIECE_BYTES } from '../../connection/kinds.js';
+import type { Consumer } from '../../connection/receiver.js';
+import { ignore, Memory } from '../../connection/sender.js';
+import { BulkEnd, SLOTS } from '../../ring/layout.js';
+import { Frame, Violation } from '../../transport/frames.js';
+import type { Scheduler, Transport, TransportSink } from '../../transport/transport.js';
+
+/** The head of a tunnel's message is a frame's kind in digits, or one of these. The first three are by BulkEnd. */
+const BULK_HEADS = ['more', 'last', 'abandoned'];
+const MARK = 'mark';
+const ACK = 'ack';
+
+/**
+ * A transport over two channels to rank 0, one each way. It never ends by itself: rank 0 sees every loss, and fails the
+ * group with the right name. Nor does it need a goodbye, since ranks flush before they leave.
+ */
+export class Tunnel implements Transport, Consumer {
+  readonly scheduler: Scheduler;
+  /** Groups make no calls, whose deadlines need it. */
+  readonly arrival = 0;
+  private readonly outgoing: Channel;
+  private incoming: Channel | undefined;
+  private sink: TransportSink | undefined;
+  private readonly offsets: number[] = Array(SLOTS).fill(0);
+  private marks = 0;
+
+  constructor(root: Connection, label: string) {
+    this.scheduler = root.scheduler;
+    this.outgoing = root.open(new Channel(Kind.Tunnel, label));
+  }
+
+  attach(channel: Channel): void {
+    if (this.incoming) throw new Violation('opened a second tunnel from one rank');
+    this.incoming = channel;
+    channel.consumer = this;
+    channel.accept();
+  }
+
+  start(sink: TransportSink): void {
+    this.sink = sink;
+  }
+
+  frame(kind: number, tag: number, payload: Uint8Array): void {
+    this.outgoing.sender.send(payload, tag, String(kind), Memory.Copy, ignore);
+  }
+
+  bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
+    const { sender } = this.outgoing;
+    let rest = bytes;
+    for (; rest.length > PIECE_BYTES; rest = rest.subarray(PIECE_BYTES)) {
+      sender.send(rest.subarray(0, PIECE_BYTES), slot, BULK_HEADS[BulkEnd.More], Memory.Read, ignore);
+    }
+    sender.send(rest, slot, BULK_HEADS[end], Memory.Read, (error) => this.scheduler.defer({ run: () => done(!error) }));
+  }
+
+  mark(): void {
+    this.outgoing.sender.send(EMPTY, 0, MARK, Memory.Read, ignore);
+  }
+
+  // Each frame has been committed on its channel already, and large messages always come as chunks.
+  commit(): void {}
+  hurry(): void {}
+  settle(): void {}
+  target(): void {}
+
+  disconnect(): void {
+    this.abort();
+  }
+
+  abort(): void {
+    this.sink = undefined;
+    this.outgoing.sender.stop(new Error('the tunnel has ended'));
+  }
+
+  onMessage(data: Buffer, tag: number, head: string, cost: number): void {
+    const { sink } = this;
+    this.incoming?.receiver.window.free(cost);
+    try {
+      if (sink) this.deliver(sink, data, tag, head);
+    } catch (cause) {
+      sink?.onError(cause);
+    }
+  }
+
+  private deliver(sink: TransportSink, data: Buffer, tag: number, head: string): void {
+    const end = BULK_HEADS.indexOf(head);
+    if (end >= 0) {
+      sink.onChunk(tag, this.offsets[tag], data);
+      const total = this.offsets[tag] + data.length;
+      this.offsets[tag] = end === BulkEnd.More ? total : 0;
+      if (end !== BulkEnd.More) sink.onArrived(tag, total, end === BulkEnd.Last);
+    } else if (head === MARK) {
+      this.marks = (this.marks + 1) >>> 0;
+      this.outgoing.sender.send(EMPTY, this.marks, ACK, Memory.Read, ignore);
+    } else if (head === ACK) {
+      sink.onAcknowledged(tag);
+    } else {
+      sink.onFrame(Number(head), tag, data);
+    }
+  }
+}
+
+/**
+ * Rank 0's part: passes one direction of a tunnel on to its destination. A message's credit goes back only when it has
+ * left again, so rank 0 holds at most a window of it. `onRelayed` is told of each message that the tunnel carries.
+ */
+export function relay(incoming: Channel, destination: Connection, onRelayed: () => void): void {
+  const { sender } = destination.open(new Channel(Kind.Tunnel, incoming.label));
+  incoming.consumer = {
+    onMessage(data: Buffer, tag: number, head: string, cost: number): void {
+      if (Number(head) === Frame.Message || Number(head) === Frame.Begin) onRelayed();
+      sender.send(sender.ready ? data : compact(data), tag, head, Memory.Lend, () =>
+        incoming.receiver.window.free(cost),
+      );
+    },
+  };
+  incoming.accept();
+}

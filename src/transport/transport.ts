@@ -1,0 +1,63 @@
+// What a connection needs from whatever carries it. Link implements this over an engine, a group's Tunnel over
+// other channels, and the tests in memory.
+import type { Task } from '../driver/tasks.js';
+import type { BulkEnd } from '../ring/layout.js';
+
+/** The thread that a connection lives on. */
+export interface Scheduler {
+  /** Which of the runtime's progress threads serves it. */
+  readonly index: number;
+  /** Counts the reasons to keep the process alive. */
+  readonly hold: (change: number) => void;
+  /** Runs a task that may call user code, once no transport is delivering. */
+  defer(task: Task): void;
+  /** Calls `action` after a delay. Returns the function that cancels it. */
+  after(milliseconds: number, action: () => void): () => void;
+  /** Takes in what has arrived, now. No user code runs. */
+  catchUp(): void;
+  /** Blocks until `isDone`, or returns false after `timeoutMs`. No user code runs. */
+  block(isDone: () => boolean, timeoutMs: number): boolean;
+}
+
+/** Gets what the other end wrote, in the same order. None of these runs user code. */
+export interface TransportSink {
+  /** The sink may keep `payload`. */
+  onFrame(kind: number, tag: number, payload: Buffer): void;
+  /** Bytes of a large message that did not go straight to their target. They are valid only during the call. */
+  onChunk(slot: number, offset: number, bytes: Uint8Array): void;
+  /** A large message has ended, after `total` bytes. */
+  onArrived(slot: number, total: number, whole: boolean): void;
+  /** How many of this end's marks have reached the other process in all, modulo 2^32. */
+  onAcknowledged(count: number): void;
+  onGoodbye(): void;
+  /** The transport has ended. `why` matters only if no goodbye came first. */
+  onDisconnected(why: string): void;
+  /** The transport has failed, or one of the calls above threw. */
+  onError(cause: unknown): void;
+}
+
+/** An ordered, reliable path to one other process. It never calls its sink or a `done` from inside these methods. */
+export interface Transport {
+  readonly scheduler: Scheduler;
+  /** When the frames now being delivered arrived, in milliseconds of `process.hrtime`. */
+  readonly arrival: number;
+  start(sink: TransportSink): void;
+  /** Copies a frame. */
+  frame(kind: number, tag: number, payload: Uint8Array): void;
+  /** Sends part of a large message, and borrows `bytes` until it calls `done`. They must not move or shrink. */
+  bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void;
+  /** Lets go of what has been written, which is about `bytes` long. 0 says that it can wait. */
+  commit(bytes: number): void;
+  /** Makes the next commit leave at once, and not with a batch. */
+  hurry(): void;
+  /** Returns once all that is committed has been acted on, and needs nothing more from this thread. */
+  settle(): void;
+  /** Offers memory for the large message that is arriving in a slot, or takes it back before it returns. */
+  target(slot: number, memory: Uint8Array | undefined): void;
+  /** Asks the other process to acknowledge all that came before, whether or not its JavaScript is running. */
+  mark(goodbye: boolean): void;
+  /** Ends soon, and then calls `onDisconnected`. */
+  disconnect(): void;
+  /** Ends before it returns, with all borrowed memory given back. What had arrived may still be delivered meanwhile. */
+  abort(): void;
+}

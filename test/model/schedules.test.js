@@ -1,0 +1,24 @@
+import { assert, range } from '../support/kit.js';
+import { Schedule } from '../support/schedule.js';
+import { run, SOAK, test } from '../support/suite.js';
+
+const SEEDS = process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 20_000 : 400);
+
+test('under cuts, delays, aborts and closes, each byte arrives once and in order or is reported lost', async () => {
+  const seen = new Set();
+  for (const seed of SEEDS) {
+    const outcomes = await new Schedule(7919 * seed).run(80).catch((error) => {
+      throw Object.assign(error, { message: `with TEST_SEED=${seed}: ${error.message}` });
+    });
+    for (const outcome of outcomes) seen.add(outcome);
+  }
+  const endings = ['resolved', 'rejected', 'ERR_CLOSED', 'ERR_PEER_CLOSED', 'ERR_PEER_LOST', 'ERR_TIMEOUT'];
+  const wanted = ['sends', 'receives', 'calls', 'promises'].flatMap((what) => endings.map((how) => `${what} ${how}`));
+  if (SEEDS.length > 1)
+    assert.deepEqual(
+      wanted.filter((outcome) => !seen.has(outcome)),
+      [],
+    );
+});
+
+run();

@@ -1,0 +1,191 @@
+// Two real peers over a transport in memory, where the test decides when each thing moves, and the clock.
+import { setImmediate } from 'node:timers/promises';
+import { Connection } from '../../dist/src/connection/connection.js';
+import { Tasks } from '../../dist/src/driver/tasks.js';
+import { Peer } from '../../dist/src/peer.js';
+import { Handlers } from '../../dist/src/rpc/handlers.js';
+import { CAPABILITIES } from '../../dist/src/transport/setup/offer.js';
+
+/**
+ * One end's transport and scheduler. As with an engine, what is written first `move`s into the other process, which
+ * acknowledges it, and is only later `deliver`ed to its JavaScript.
+ */
+class End {
+  index = 0;
+  scheduler = this;
+  holds = 0;
+  hold = (change) => {
+    this.holds += change;
+  };
+  tasks = new Tasks();
+  timers = new Set();
+  outgoing = [];
+  incoming = [];
+  /** The bytes written here that the other end's JavaScript has not seen. */
+  inFlight = 0;
+  #slots = new Map();
+  #marks = 0;
+  #ended = false;
+
+  get arrival() {
+    return Number(process.hrtime.bigint()) / 1e6;
+  }
+
+  defer(task) {
+    this.tasks.push(task);
+  }
+
+  after(milliseconds, action) {
+    const timer = { milliseconds, action };
+    this.timers.add(timer);
+    return () => this.timers.delete(timer);
+  }
+
+  catchUp() {
+    while (this.deliver());
+  }
+
+  start(sink) {
+    this.sink = sink;
+  }
+
+  frame(kind, tag, payload) {
+    const copy = Buffer.from(payload);
+    this.#write(copy.length, () => [() => this.other.sink.onFrame(kind, tag, copy)]);
+  }
+
+  bulk(slot, bytes, end, done) {
+    // The bytes are read as late as an engine might read them.
+    this.#write(bytes.length, () => this.other.#receiveBulk(slot, bytes, end), done);
+  }
+
+  mark(goodbye) {
+    this.#write(0, () => {
+      const count = ++this.#marks;
+      this.incoming.push(() => this.sink.onAcknowledged(count));
+      return goodbye ? [() => this.other.sink.onGoodbye()] : [];
+    });
+  }
+
+  target(slot, memory) {
+    const state = this.#slot(slot);
+    if (state.finished === state.delivered) state.target = memory;
+  }
+
+  commit() {}
+  hurry() {}
+  settle() {}
+
+  disconnect() {
+    for (const end of [this, this.other]) {
+      if (end.#ended) continue;
+      end.#ended = true;
+      end.incoming.push(() => {
+        end.sink.onDisconnected('the test cut it');
+        end.#giveBack();
+      });
+    }
+  }
+
+  abort() {
+    this.disconnect();
+    this.catchUp();
+  }
+
+  /** These three each take one step, and return whether there was one. */
+  move() {
+    const item = !this.#ended && this.outgoing.shift();
+    if (!item) return false;
+    this.other.incoming.push(...item.arrive(), () => (this.inFlight -= item.bytes));
+    if (item.done) this.incoming.push(() => item.done(true));
+    return true;
+  }
+
+  deliver() {
+    const event = this.incoming.shift();
+    event?.();
+    return event !== undefined;
+  }
+
+  fireTimer() {
+    const [timer] = [...this.timers].sort((a, b) => a.milliseconds - b.milliseconds);
+    if (this.timers.delete(timer)) timer.action();
+    return timer !== undefined;
+  }
+
+  #write(bytes, arrive, done) {
+    this.inFlight += bytes;
+    this.outgoing.push({ bytes, arrive, done });
+  }
+
+  #giveBack() {
+    for (const { done } of this.outgoing.splice(0)) done?.(false);
+  }
+
+  #slot(slot) {
+    if (!this.#slots.has(slot)) this.#slots.set(slot, { received: 0, finished: 0, delivered: 0 });
+    return this.#slots.get(slot);
+  }
+
+  #receiveBulk(slot, bytes, end) {
+    const state = this.#slot(slot);
+    const [offset, copy] = [state.received, Buffer.from(bytes)];
+    const events = state.target ? [] : [() => this.sink.onChunk(slot, offset, copy)];
+    state.target?.set(copy, offset);
+    state.received += copy.length;
+    if (end === 0) return events;
+    const total = state.received;
+    Object.assign(state, { received: 0, finished: state.finished + 1, target: undefined });
+    const arrived = () => {
+      state.delivered++;
+      this.sink.onArrived(slot, total, end === 1);
+    };
+    return [...events, arrived];
+  }
+}
+
+export class MemoryPair {
+  constructor({ window = 4 << 20, maxMessageSize = 256 << 20, capabilities = CAPABILITIES } = {}) {
+    this.ends = [new End(), new End()];
+    for (const [index, end] of this.ends.entries()) {
+      const info = { transport: 'memory', remoteAddress: `end ${1 - index}`, maxMessageSize, remoteWindow: window };
+      const terms = { ...info, info, window, capabilities, ownLimit: maxMessageSize, closeTimeout: 10_000 };
+      end.other = this.ends[1 - index];
+      end.handlers = new Handlers();
+      end.connection = new Connection(end, { ...terms, dialled: index === 0 });
+      end.peer = new Peer(end.connection, end.handlers);
+    }
+    [this.near, this.far] = this.ends.map(({ peer }) => peer);
+  }
+
+  /** Runs until nothing more happens without the clock. An end in `busy` takes data in, but runs no JavaScript. */
+  async settle(...busy) {
+    for (let quiet = 0; quiet < 3; quiet++) {
+      for (const end of this.ends) {
+        while (end.move()) quiet = 0;
+        if (busy.includes(end)) continue;
+        while (end.deliver()) quiet = 0;
+        if (end.tasks.run()) quiet = 0;
+      }
+      await setImmediate();
+    }
+  }
+
+  /** Resolves as the promise does, moving everything meanwhile. It rejects if that leaves the promise pending. */
+  async complete(promise) {
+    const tracked = track(promise);
+    await this.settle();
+    if (tracked.state === 'pending') throw new Error('it is pending, and nothing is left to move');
+    return promise;
+  }
+}
+
+/** An object whose `state`, and `value` or `error`, follow the promise. */
+export function track(promise) {
+  const tracked = { state: 'pending' };
+  promise.then(
+    (value) => Object.assign(tracked, { state: 'resolved', value }),
+    (error) => Object.assign(tracked, { state: 'rejected', error }),
+  );
+  return tracked;
+}
