@@ -1,43 +1,84 @@
-// Runs each test file in a process of its own. Arguments select files by a part of their path.
-//   TEST_NAME=text   only tests whose name has this text
+// Runs each test file in a process of its own, two at a time. Arguments select files by a part of their path.
+//   TEST_NAME=text       only tests whose name has this text
+//   TEST_MODES=a,b       only these of the modes in support/suite.js
+//   TEST_SEED=n          only this schedule, of those in memory
 //   TEST_DEADLINE_MS=n   another deadline for each test
-//   SOAK=1           the long rounds of the fault suite
+//   SOAK=1               the long rounds
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync } from 'node:fs';
+import { chmodSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { stripVTControlCharacters } from 'node:util';
 
 // Each test has a deadline of its own. This one is for a file whose thread is stuck in a blocking call.
-const FILE_DEADLINE_MS = (process.env.SOAK ? 120 : 20) * 60_000;
+const FILE_DEADLINE_MS = (process.env.SOAK ? 120 : 10) * 60_000;
+/** These take every core, and would starve a neighbour that counts on its heartbeats. */
+const ALONE = ['group/operations.test.js', 'package/install.test.js'];
+/** These start first, so that neither lane is left with a long file at the end. */
+const LONG = /^(fault\/peers|peer\/|runtime\/tuning)/;
+
 const here = new URL('.', import.meta.url);
 const filters = process.argv.slice(2);
 const files = readdirSync(here, { recursive: true })
   .filter((file) => file.endsWith('.test.js') && (filters.length === 0 || filters.some((part) => file.includes(part))))
-  .sort();
+  .sort((a, b) => LONG.test(b) - LONG.test(a) || a.localeCompare(b));
 
 let passed = 0;
 let failed = files.length === 0 ? 1 : 0;
-for (const file of files) {
+
+/** A sanitizer writes to `reports`, so that it is heard even from a process whose end no test looks at. */
+function environment(reports) {
+  const { TEST_PRELOAD, ASAN_OPTIONS, TSAN_OPTIONS } = process.env;
+  const logged = (options) => options && `${options}:log_path=${reports}/report`;
+  return {
+    ...process.env,
+    ...(TEST_PRELOAD && {
+      LD_PRELOAD: TEST_PRELOAD,
+      ASAN_OPTIONS: logged(ASAN_OPTIONS),
+      TSAN_OPTIONS: logged(TSAN_OPTIONS),
+    }),
+    UCX_NET_DEVICES: 'lo',
+    // Each of the many processes would spend a tenth of a second on the certificates, and none uses TLS.
+    NODE_EXTRA_CA_CERTS: undefined,
+  };
+}
+
+async function runFile(file) {
   const start = Date.now();
+  const reports = mkdtempSync(`${tmpdir()}/ringlane-reports-`);
+  // Some tests change user.
+  chmodSync(reports, 0o1777);
   const child = spawn(process.execPath, ['--expose-gc', file], {
     cwd: here,
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: FILE_DEADLINE_MS,
     killSignal: 'SIGKILL',
-    // Each of the many processes would spend a tenth of a second on the certificates, and none uses TLS.
-    env: { ...process.env, UCX_NET_DEVICES: 'lo', NODE_EXTRA_CA_CERTS: undefined },
+    env: environment(reports),
   });
   let output = '';
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (output += chunk));
   const [code, signal] = await once(child, 'close');
+  const findings = readdirSync(reports)
+    .map((name) => readFileSync(`${reports}/${name}`, 'utf8'))
+    .filter((report) => /SUMMARY|runtime error/.test(report));
+  rmSync(reports, { recursive: true });
   const count = (label) => Number(new RegExp(`${label}: +(\\d+)`).exec(stripVTControlCharacters(output))?.[1] ?? 0);
-  const failures = Math.max(count('Total') - count('Passed'), code === 0 && output.includes('Total') ? 0 : 1);
+  const sound = code === 0 && output.includes('Total') && findings.length === 0;
+  const failures = Math.max(count('Total') - count('Passed'), sound ? 0 : 1);
   passed += count('Passed');
   failed += failures;
-  if (failures > 0) console.log(`${output}\nexit: ${signal ?? code}`);
-  console.log(
-    `${failures > 0 ? 'FAIL' : 'ok  '} ${file}: ${count('Passed')} in ${((Date.now() - start) / 1000).toFixed(1)} s`,
-  );
+  if (failures > 0)
+    console.log([output, ...findings.slice(0, 3).map((text) => `FAIL ${text}`), `exit: ${signal ?? code}`].join('\n'));
+  const seconds = ((Date.now() - start) / 1000).toFixed(1);
+  console.log(`${failures > 0 ? 'FAIL' : 'ok  '} ${file}: ${count('Passed')} in ${seconds} s`);
 }
+
+async function lane(queue) {
+  while (queue.length > 0) await runFile(queue.shift());
+}
+
+const shared = files.filter((file) => !ALONE.includes(file));
+await Promise.all([lane(shared), lane(shared)]);
+await lane(files.filter((file) => ALONE.includes(file)));
 console.log(`${passed} passed, ${failed} failed`);
 process.exitCode = failed > 0 ? 1 : 0;

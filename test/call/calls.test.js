@@ -13,7 +13,7 @@ import {
   rejects,
   sleep,
 } from '../support/kit.js';
-import { run, test, testEachMode } from '../support/suite.js';
+import { run, test, testEachMode, testEachTransport } from '../support/suite.js';
 
 const service = ({ runtime, tell }) => {
   runtime.handle('echo', (data) => data);
@@ -158,6 +158,31 @@ testEachMode('a window full of unread messages holds up no call', async (t) => {
   const { peer } = await serve(t, { there: { window: KiB } });
   while (peer.trySend('unread'));
   assert.equal(String(await peer.call('echo', 'through')), 'through');
+});
+
+testEachTransport("one method's backlog holds up no other method", async (t) => {
+  const { peer } = await serve(t, { there: { window: 100 * KiB } });
+  const backlog = range(300).map(() => rejects(peer.call('hang', pattern(60_000)), 'ERR_CLOSED'));
+  assert.equal(String(await peer.call('echo', 'through')), 'through');
+  assert.ok(peer.stats().queuedSends > 200 && peer.stats().windowStalls > 0);
+  peer.destroy();
+  await Promise.all(backlog);
+});
+
+testEachTransport('a handler that reuses its result gives each caller its own answer', async (t) => {
+  const filler = ({ runtime, tell }) => {
+    const [plain, shared] = [Buffer.alloc(64 * KiB), runtime.alloc(MiB)];
+    runtime.handle('plain', (data) => plain.fill(data[0]));
+    runtime.handle('async', async (data) => plain.fill(data[0]));
+    runtime.handle('shared', (data) => shared.fill(data[0]));
+    tell();
+  };
+  const { peer, child } = await t.pair(filler);
+  await child.heard();
+  const calls = range(250).map((index) => peer.call(['plain', 'async', 'shared'][index % 3], Uint8Array.of(index)));
+  for (const [index, answer] of (await Promise.all(calls)).entries()) {
+    assert.ok(answer.equals(Buffer.alloc(index % 3 === 2 ? MiB : 64 * KiB, index)), `call ${index}`);
+  }
 });
 
 test('diagnostics channels carry peer, call and handler events', async (t) => {

@@ -30,6 +30,14 @@ test("a module's exports run in a pool that starts on first use, and keep what t
   assert.deepEqual([meta, deadline > Date.now(), threadId > 0], [{ a: 'b' }, true, true]);
 });
 
+test('a module that reuses shared memory for its result gives each caller its own answer', async (t) => {
+  const { runtime, peer } = await serve(t);
+  runtime.handle('fill', { module, name: 'fill', threads: 1 });
+  const answers = await Promise.all(range(200).map((index) => peer.call('fill', Uint8Array.of(index))));
+  for (const [index, answer] of answers.entries())
+    assert.ok(answer.equals(Buffer.alloc(100_000, index)), `call ${index}`);
+});
+
 test('a handler that throws, hangs or kills its thread fails only its own call', async (t) => {
   const { runtime, peer } = await serve(t);
   runtime.handle('m', { module, name: 'misbehave', threads: 1 });

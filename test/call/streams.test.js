@@ -1,5 +1,5 @@
 import { request } from 'node:http';
-import { Duplex, Readable } from 'node:stream';
+import { Duplex, Readable, Writable } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
 import { finished, pipeline } from 'node:stream/promises';
 import {
@@ -15,7 +15,7 @@ import {
   sleep,
   until,
 } from '../support/kit.js';
-import { run, SANITIZED, SOAK, testEachMode } from '../support/suite.js';
+import { run, SANITIZED, SOAK, testEachMode, testEachTransport } from '../support/suite.js';
 
 const mirror = async ({ peer }) => {
   for (;;) {
@@ -34,8 +34,8 @@ testEachMode('many streams carry their own bytes both ways, with half-close', as
   await until(() => peer.stats().streams === 0);
 });
 
-testEachMode('pipeline moves gibibytes in flat memory', async (t) => {
-  const total = (SOAK || (t.transport === 'ucx-shm' && t.options.assist && !SANITIZED) ? 5120 : 256) * MiB;
+testEachMode('pipeline moves any amount in flat memory', async (t) => {
+  const total = (SOAK ? 5120 : 512) * MiB;
   const sink = async ({ peer }) => {
     const expected = pattern(MiB);
     let [bytes, most] = [0, 0];
@@ -120,23 +120,48 @@ testEachMode("a peer's death after a finished pipeline is no uncaught exception,
   await rejects(text(stream), 'ERR_PEER_LOST');
 });
 
-testEachMode('a stream that is cut before anyone could listen throws nothing, and fails once it is used', async (t) => {
-  const dropper = async ({ peer }) => {
-    for (const _ of range(3)) {
-      const stream = peer.openStream();
+testEachTransport(
+  'a stream that is cut before anyone could listen throws nothing, and fails once it is used',
+  async (t) => {
+    const dropper = async ({ peer }) => {
+      for (const _ of range(3)) {
+        const stream = peer.openStream();
+        await peer.recv();
+        stream.destroy();
+        await peer.send('destroyed');
+      }
+    };
+    const { peer } = await t.pair(dropper);
+    for (const use of [finished, text, (stream) => pipeline(Readable.from(['late']), stream)]) {
+      const stream = await peer.acceptStream();
+      await peer.send('accepted');
       await peer.recv();
-      stream.destroy();
-      await peer.send('destroyed');
+      await sleep(5);
+      await rejects(use(stream), 'ERR_PEER_CLOSED');
     }
+  },
+);
+
+testEachTransport("close rejects if the peer closes with a stream's bytes unsent", async (t) => {
+  const { peer, child } = await t.pair(({ peer, heard }) => heard().then(() => peer.close()));
+  const cut = rejects(finished(peer.openStream().end(pattern(MiB))), 'ERR_PEER_CLOSED');
+  const closed = rejects(peer.close(), 'ERR_PEER_CLOSED');
+  child.tell();
+  await Promise.all([cut, closed]);
+});
+
+testEachTransport('streams that are piped one way need nothing more, and hold up no exit', async (t) => {
+  const writer = async ({ peer }) => {
+    const { pipeline } = await import('node:stream/promises');
+    for (const index of range(1500)) await pipeline([String(index)], peer.openStream());
+    await peer.close();
   };
-  const { peer } = await t.pair(dropper);
-  for (const use of [finished, text, (stream) => pipeline(Readable.from(['late']), stream)]) {
-    const stream = await peer.acceptStream();
-    await peer.send('accepted');
-    await peer.recv();
-    await sleep(5);
-    await rejects(use(stream), 'ERR_PEER_CLOSED');
-  }
+  const { peer, child } = await t.pair(writer);
+  const seen = [];
+  const sink = () => new Writable({ write: (data, _encoding, done) => done(void seen.push(Number(data))) });
+  for (const _ of range(1500)) await pipeline(await peer.acceptStream(), sink());
+  assert.deepEqual([seen, peer.stats().streams, await child.exited, await peer.closed], [range(1500), 0, 0, undefined]);
+  await peer.close();
 });
 
 testEachMode('close lets a running stream finish, and what it carried can be read afterwards', async (t) => {

@@ -126,6 +126,23 @@ testEachMode('a progress thread that dies rejects everything with ERR_RUNTIME_FA
   }
 });
 
+test('an exception while messages are moved fails that runtime, and stalls no other', async (t) => {
+  const { Driver } = await import('../../dist/src/driver/driver.js');
+  const [doomed, spared] = [await t.pair(echo), await t.pair(echo, { here: { spinMicros: 51 } })];
+  const { tend } = Driver.prototype;
+  t.cleanup(() => (Driver.prototype.tend = tend));
+  Driver.prototype.tend = function (now) {
+    if (this.sliceMs === 0.051) return tend.call(this, now);
+    Driver.prototype.tend = tend;
+    throw new Error('out of order');
+  };
+  const waiting = rejects(doomed.peer.recv({ tag: 1 }), 'ERR_RUNTIME_FAILED', /out of order/);
+  for (const { peer } of [doomed, spared]) peer.trySend('still here');
+  await waiting;
+  assert.equal(String((await spared.peer.recv()).data), 'still here');
+  assert.equal((await doomed.peer.closed).code, 'ERR_RUNTIME_FAILED');
+});
+
 testEachMode('transferring, shrinking or collecting a buffer in mid-operation harms nothing else', async (t) => {
   const { peer, runtime } = await t.pair(echo);
   const spoilers = [(memory) => structuredClone(memory, { transfer: [memory] }), (memory) => memory.resize(KiB)];

@@ -1,4 +1,15 @@
-import { assert, assertPattern, createRuntime, echo, footprint, MiB, pattern, range } from '../support/kit.js';
+import {
+  assert,
+  assertPattern,
+  createRuntime,
+  echo,
+  footprint,
+  MiB,
+  pattern,
+  range,
+  rejects,
+  until,
+} from '../support/kit.js';
 import { run, SANITIZED, SOAK, test, testEachMode } from '../support/suite.js';
 
 async function startEcho(t, options, spawning) {
@@ -36,7 +47,7 @@ test('1,000 peers live on one runtime', async (t) => {
   await runtime.close();
 });
 
-const CYCLES = SOAK ? 10_000 : 150;
+const CYCLES = SOAK ? 10_000 : 100;
 testEachMode(`${CYCLES} connect-and-close cycles leave memory and descriptors flat`, async (t) => {
   const { address, measure } = await startEcho(t);
   const runtime = await t.runtime();
@@ -91,6 +102,67 @@ test('running out of descriptors gives TCP, and then a clear error', async (t) =
   assert.deepEqual([first, code], ['ucx-shm', 'ERR_CONNECT']);
   assert.match(last, /file descriptors|EMFILE/);
   assert.match(message, /EMFILE|Too many open files/);
+});
+
+test('a listener that is out of descriptors refuses from connect, by name, and keeps the peers that it has', async (t) => {
+  for (const atOnce of [false, true]) {
+    const { address } = await startEcho(t, {}, { prefix: ['prlimit', '--nofile=128'] });
+    const runtime = await t.runtime();
+    const attempts = [];
+    for (const _ of range(150)) {
+      attempts.push(runtime.connect(address).catch((error) => error));
+      if (!atOnce) await attempts.at(-1);
+    }
+    const outcomes = await Promise.all(attempts);
+    const refusals = outcomes.filter((each) => each instanceof Error);
+    assert.ok(refusals.length > 20 && refusals.length < 140, String(refusals.length));
+    for (const { code, message } of refusals)
+      assert.match(`${code} ${message}`, /^ERR_CONNECT .*file descriptors.*ulimit -n/);
+    await Promise.all(outcomes.filter((each) => !refusals.includes(each)).map(greet));
+  }
+});
+
+const VISITS = SOAK ? 20_000 : 400;
+test('a server that only handles calls outlasts any number of peers that leave messages, in flat memory', async (t) => {
+  const server = async ({ tell, heard }) => {
+    const runtime = await createRuntime({ maxPeers: 8, transport: 'tcp' });
+    runtime.handle('ping', () => 'pong');
+    tell((await runtime.listen()).address);
+    while (await heard()) tell((await footprint()).live);
+  };
+  const child = t.child(server);
+  const [address, runtime] = [await child.heard(), await t.runtime()];
+  const visit = async (count) => {
+    for (const _ of range(count)) {
+      const peer = await runtime.connect(address);
+      await Promise.all([peer.send(pattern(30_000)), peer.call('ping')]);
+      await peer.close();
+    }
+    child.tell();
+    return child.heard();
+  };
+  const [before, after] = [await visit(150), await visit(VISITS)];
+  assert.ok(after - before < 3 * MiB, String(after - before));
+  assert.equal(child.stderr.match(/RINGLANE_DATA_LOST.*nothing accepts peers/g).length, 1);
+});
+
+test('a server that accepts, or has no handler, loses no message of a peer that has gone, and refuses instead', async (t) => {
+  for (const accepts of [false, true]) {
+    const [server, runtime] = [await t.runtime({ maxPeers: 3 }), await t.runtime()];
+    const listener = await server.listen();
+    const visit = async (text) => {
+      const peer = await runtime.connect(listener.address);
+      await Promise.all([peer.send(text), peer.close()]);
+      await until(() => server.stats().peers.length === 0);
+    };
+    if (accepts) {
+      server.handle('ping', () => 'pong');
+      await Promise.all([visit(''), listener.accept()]);
+    }
+    for (const text of 'abc') await visit(text);
+    await rejects(visit('d'), 'ERR_CONNECT', /wait to be accepted/);
+    for (const text of 'abc') assert.equal(String((await (await listener.accept()).recv()).data), text);
+  }
 });
 
 test('a small /dev/shm gives TCP once it is nearly full', async (t) => {

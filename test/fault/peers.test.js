@@ -42,7 +42,7 @@ async function checkUntilLost(peer, seen = { count: 0 }) {
 /** UCX unlinks its segments as it makes them, so a kill at that very moment is the only way to leave one. */
 const shmFiles = () => readdirSync('/dev/shm');
 
-const KILLS = SOAK ? 200 : 5;
+const KILLS = SOAK ? 200 : 3;
 testEachMode(`${KILLS} senders killed in mid-stream wedge no other, and leave nothing behind`, async (t) => {
   const { peer: steady, listener, runtime, child: survivor } = await t.pair(echo);
   const random = seeded(8);

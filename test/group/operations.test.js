@@ -1,6 +1,6 @@
 import { assert, assertPattern, KiB, MiB, pattern, range, rejects, seeded } from '../support/kit.js';
 import { runRanks } from '../support/ranks.js';
-import { run, test, testEachMode } from '../support/suite.js';
+import { run, SOAK, test, testEachMode } from '../support/suite.js';
 
 /** Runs in each rank: every operation, in one group for each set of options. */
 async function everything({ runtime, arg: { joins, large } }) {
@@ -54,7 +54,11 @@ async function everything({ runtime, arg: { joins, large } }) {
 
 for (const size of [1, 2, 3, 5, 8, 17]) {
   test(`every operation is right at ${size} ranks, for each algorithm, direct mode and width`, async (t) => {
-    const joins = ['lazy', 'early'].flatMap((direct) => [2, 16, 99].map((treeWidth) => ({ direct, treeWidth })));
+    // A width from the size up gives the same tree, and the simulation tries every width at every size.
+    const widths = [2, 16, 99].filter((width, index) => SOAK || index === 0 || (width === 16 && size > 3));
+    const joins = widths.flatMap((treeWidth, index) =>
+      (SOAK || size < 8 ? ['lazy', 'early'] : [index ? 'early' : 'lazy']).map((direct) => ({ direct, treeWidth })),
+    );
     const results = await runRanks(t, size, everything, {
       arg: { joins: [...joins, { direct: false }], large: 2 * MiB },
     });
@@ -69,6 +73,15 @@ testEachMode('every operation is right at 3 ranks, with a small window and ring'
     options: { window: 10 * KiB, ringSize: 4 * KiB, maxMessageSize: KiB },
   });
   assert.deepEqual(results, Array(3).fill([t.transport]));
+});
+
+test('every operation is right at 5 ranks, each with 3 progress threads', async (t) => {
+  const body = `async (context) => {
+    await (${everything})(context);
+    return context.runtime.stats().threads.filter(({ messagesSent }) => messagesSent > 0).length;
+  }`;
+  const arg = { joins: [{ treeWidth: 2 }, { direct: false }], large: MiB };
+  assert.deepEqual(await runRanks(t, 5, body, { arg, options: { threads: 3 } }), Array(5).fill(3));
 });
 
 test('every rank gets the same bits, of any type, and 1,000 collectives need no awaiting', async (t) => {

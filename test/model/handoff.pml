@@ -2,19 +2,22 @@
  * The rings, the sleep/wake handshake and the lending of the engine: src/ring/sleep.ts, src/engine/handoff.ts,
  * workers/progress.ts and Engine::Step. Each statement is one sequentially consistent access.
  *
- * The application sends MESSAGES, and waits for the peer's answer to each. No sleep here has a timeout, except parking,
- * which is meant to end by itself. So a lost wake-up is an invalid end state.
+ * The application sends MESSAGES, and waits for the peer's answer to each. No sleep here has a timeout, except in the
+ * Parked and Watching states, which are meant to end by themselves. Even those may not count on it once the application
+ * has returned the lease, since it is then waiting. So a lost wake-up is an invalid end state.
  *
  *   -DASSIST=0|1            whether the application may step
  *   -DNO_PROGRESS_LOOK      without the progress thread's second look
  *   -DNO_APPLICATION_LOOK   without the application's
  *   -DNO_WAKE_AFTER_STEP    an assisting step that leaves work behind wakes nobody
+ *   -DNO_PARK_LOOK          the progress thread parks without a second look at the lease
+ *   -DNO_WAKE_WATCHING      returning the lease wakes a parked thread, but not one that is watching
  *   -DNO_SWAP               the engine is taken by a look and a store, not by one compare-and-swap
  */
 #define MESSAGES 2
 #define SLOTS 1
 
-mtype = { Running, Parked, Polling, Awake, InLoop, Blocked, None, Renewed, Returned };
+mtype = { Running, Watching, Parked, Polling, Awake, InLoop, Blocked, None, Renewed, Returned };
 
 /* Counters wrap, as the real ones do. */
 #define WRAP 4
@@ -100,7 +103,11 @@ inline assist(arm) {
 
 inline returnLease() {
   lease = Returned;
+#ifdef NO_WAKE_WATCHING
+  wakeProgress(progressState == Parked || progressState == Polling)
+#else
   wakeProgress(progressState != Running)
+#endif
 }
 
 active proctype Peer() {
@@ -117,9 +124,20 @@ active proctype Progress() {
   :: atomic { was = lease; lease = None }
      if
      :: was == Renewed ->
-        was = 0;
-        progressState = Parked;
-        progressState = Running
+        /* It watches for a while after it has been woken, and parks otherwise. */
+        if :: was = Watching :: was = Parked fi;
+        progressState = was;
+        if
+#ifndef NO_PARK_LOOK
+        :: lease == Returned
+        :: else ->
+#else
+        :: true ->
+#endif
+           /* Woken, or timed out. */
+           progressState != was || lease != Returned
+        fi;
+        d_step { progressState = Running; was = 0 }
      :: else ->
         was = 0;
         step(arm);
@@ -163,6 +181,7 @@ active proctype Application() {
      submissions.tail = (submissions.tail + 1) % WRAP;
      if
      :: ASSIST -> assist(false)
+     :: ASSIST -> wakeProgress(progressState == Parked || progressState == Polling)
      :: wakeProgress(progressState == Polling)
      fi;
      /* It may now compute for as long as it likes. The message must leave without it. */

@@ -25,6 +25,8 @@ for (const [fault, finding] of [
   ['NO_PROGRESS_LOOK', /invalid end state \(at/],
   ['NO_APPLICATION_LOOK', /invalid end state \(at/],
   ['NO_WAKE_AFTER_STEP', /invalid end state \(at/],
+  ['NO_PARK_LOOK', /invalid end state \(at/],
+  ['NO_WAKE_WATCHING', /invalid end state \(at/],
   ['NO_SWAP', /assertion violated/],
 ]) {
   test(`the check fails with ${fault}`, async (t) => {

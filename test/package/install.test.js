@@ -16,7 +16,10 @@ let tarball;
 async function install(t, cwd, ...args) {
   mkdirSync(cwd);
   writeFileSync(`${cwd}/package.json`, '{}');
-  await t.run(['npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...args], { cwd });
+  await t.run(['npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...args], {
+    cwd,
+    env: { JOBS: 'max' },
+  });
 }
 
 function runScript(t, name, text, options = { cwd: app }) {
@@ -69,7 +72,7 @@ test(
     await t.run(['npx', 'attw', '--profile', 'esm-only', '--no-definitely-typed', tarball], { cwd: ROOT });
     writeFileSync(
       `${app}/typed.mts`,
-      "import { createRuntime } from 'ringlane';\n// @ts-expect-error\n(await createRuntime()).alloc('1');",
+      "import { createRuntime, type CallEvent, type HandlerEndEvent, type HandlerStartEvent, type PeerCloseEvent, type PeerOpenEvent, type Transport } from 'ringlane';\n// @ts-expect-error\n(await createRuntime()).alloc('1');",
     );
     const flags = [
       '--noEmit',

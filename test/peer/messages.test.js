@@ -14,7 +14,7 @@ import {
   sleep,
   until,
 } from '../support/kit.js';
-import { run, testEachMode } from '../support/suite.js';
+import { run, testEachMode, testEachTransport } from '../support/suite.js';
 
 const EDGES = [0, 1, 7, 8, 9, 255, 511, 512, 1000, 4 * KiB, 32 * KiB - 128, 32 * KiB, 64 * KiB, 64 * KiB + 1];
 const SIZES = [...EDGES, 128 * KiB, 128 * KiB + 1, 256 * KiB + 3, MiB, 4 * MiB + 1, 9 * MiB];
@@ -167,6 +167,14 @@ testEachMode('a full window holds sends, and reading lets them go', async (t) =>
     [drained, sent, peer.close()].map((each) => each.catch((error) => assert.equal(error.code, 'ERR_CLOSED'))),
   );
   assert.deepEqual(await child.result, [...Array(10).fill(872), 4]);
+});
+
+testEachTransport('a receive gets its message from behind a window full of other tags', async (t) => {
+  const sender = ({ peer }) => Promise.all([1, 1, 2, 3].map((tag, seed) => peer.send(pattern(5 * MiB, seed), { tag })));
+  const { peer, runtime } = await t.pair(sender);
+  assertPattern(peer.recvSync({ tag: 3 }).data, 5 * MiB, 3);
+  assertPattern((await peer.recv({ tag: 2, into: runtime.alloc(5 * MiB) })).data, 5 * MiB, 2);
+  for (const seed of [0, 1]) assertPattern((await peer.recv()).data, 5 * MiB, seed);
 });
 
 testEachMode('two peers that each send more than a window before they receive do not deadlock', async (t) => {

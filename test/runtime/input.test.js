@@ -88,7 +88,7 @@ test('addresses work as people write them, or are refused by name', async (t) =>
 });
 
 test('bad arguments reject without throwing, and cost no message', async (t) => {
-  const { peer, runtime } = await t.pair(echo, { there: { maxMessageSize: KiB } });
+  const { peer, runtime, listener } = await t.pair(echo, { there: { maxMessageSize: KiB } });
   await peer.send('kept');
   const detached = new Uint8Array(8);
   structuredClone(detached.buffer, { transfer: [detached.buffer] });
@@ -107,6 +107,12 @@ test('bad arguments reject without throwing, and cost no message', async (t) => 
     [() => peer.call('m', '', { meta: { n: 1 } }), /meta/],
     [() => peer.call('m', '', { meta: { long: 'x'.repeat(8 * KiB) } }), /meta has \d+ bytes/],
     [() => runtime.connect('127.0.0.1:0'), /port above 0/],
+    [() => peer.flush({ timeout: 5 }), /'timeout'; the options are signal/],
+    [() => runtime.listen('127.0.0.1:0', { backlog: 5 }), /'backlog'; listen has no options/],
+    ...[peer, runtime, listener, await runtime.join({ rank: 0, size: 1 })].map((each) => [
+      () => each.close({ timeout: 5 }),
+      /'timeout'; close has no/,
+    ]),
   ];
   for (const [attempt, message] of bad) await rejects(attempt(), 'ERR_INVALID_ARGUMENT', message);
   for (const attempt of [
@@ -115,6 +121,9 @@ test('bad arguments reject without throwing, and cost no message', async (t) => 
     () => peer.sendSync(1),
     () => peer.onMessage(),
     () => runtime.alloc(-1),
+    () => runtime.alloc(1, { fill: 1 }),
+    () => peer.openStream({ name: 'upload' }),
+    () => peer.destroy({ force: true }),
     () => runtime.handle('m'),
   ]) {
     assert.throws(attempt, { name: 'RinglaneError', code: 'ERR_INVALID_ARGUMENT' });
@@ -124,6 +133,13 @@ test('bad arguments reject without throwing, and cost no message', async (t) => 
   assert.throws(() => peer.trySend(Buffer.alloc(KiB + 1)), { code: 'ERR_MESSAGE_TOO_LARGE' });
   await peer.send(Buffer.alloc(KiB));
   assert.deepEqual([String((await peer.recv()).data), (await peer.recv()).data.length], ['kept', KiB]);
+});
+
+test('a method without options may still be the listener of an event', async (t) => {
+  const { peer, runtime } = await t.pair(echo);
+  await peer.close(new Event('abort'));
+  await runtime.close('SIGTERM', 15);
+  assert.equal(await peer.closed, undefined);
 });
 
 run();

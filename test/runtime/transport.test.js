@@ -21,7 +21,8 @@ test("two local processes get UCX's shared memory, and ucx: { TLS: 'tcp' } its n
 test('the run is on the UCX and the addon that it was meant for', async (t) => {
   await t.runtime();
   assert.ok(loadUcx({}).version.startsWith(process.env.TEST_UCX_VERSION ?? '1.'));
-  assert.equal(readFileSync(addonPath()).includes('__asan_report'), SANITIZED);
+  const instrumented = ['__asan_report', '__tsan_read'].map((symbol) => readFileSync(addonPath()).includes(symbol));
+  assert.deepEqual(instrumented, [SANITIZED === 'address', SANITIZED === 'thread']);
 });
 
 test("a user's UCX variables win, and 'auto' never takes UCX's own TCP", async (t) => {
@@ -67,9 +68,10 @@ test('connect fails at once where nothing listens, and with retry waits for the 
   const gone = await runtime.listen();
   await gone.close();
   await rejects(runtime.connect(gone.address), 'ERR_CONNECT', /ECONNREFUSED/);
-  await assert.rejects(runtime.connect(gone.address, { retry: true, signal: AbortSignal.timeout(80) }), {
-    name: 'TimeoutError',
-  });
+  const signal = AbortSignal.timeout(200);
+  const error = await runtime.connect(gone.address, { retry: true, signal }).catch((reason) => reason);
+  assert.deepEqual([error === signal.reason, error.name, error.cause.code], [true, 'TimeoutError', 'ERR_CONNECT']);
+  assert.match(error.cause.message, /ECONNREFUSED/);
   const patient = runtime.connect(gone.address, { retry: true });
   assert.ok(await isPending(patient, 100));
   await (await t.runtime()).listen(gone.address);

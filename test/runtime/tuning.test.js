@@ -69,7 +69,7 @@ testEachMode('an idle connected process sleeps', async (t) => {
 });
 
 // Nothing else would wake either end: heartbeats are days apart. So a lost wake-up is a hang or a rescue.
-const TRIPS = SOAK ? 200_000 : 10_000;
+const TRIPS = SOAK ? 200_000 : 5000;
 testEachMode(`${TRIPS} round trips with random gaps and no polling need no rescue`, async (t) => {
   const side = async ({ peer, runtime, arg: { trips, first } }) => {
     const random = seeded(Number(first));

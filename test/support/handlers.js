@@ -2,9 +2,11 @@
 import { threadId } from 'node:worker_threads';
 
 const cached = Buffer.alloc(100_000, 7);
+const scratch = new Uint8Array(new SharedArrayBuffer(100_000));
 
 export default (data) => data.reverse();
 export const cache = () => cached;
+export const fill = (data) => scratch.fill(data[0]);
 export const context = (_, context) => JSON.stringify({ ...context, threadId });
 
 export function misbehave(how) {

@@ -7,8 +7,8 @@ import { assert, awaited, createRuntime } from './kit.js';
 import { Child, Process } from './processes.js';
 
 export const SOAK = Boolean(process.env.SOAK);
-/** AddressSanitizer keeps freed memory in quarantine, so the resident size then says nothing about leaks. */
-export const SANITIZED = Boolean(process.env.ASAN_OPTIONS);
+/** Sanitizers keep memory of their own, so the resident size then says nothing about leaks. */
+export const SANITIZED = process.env.TEST_SANITIZER;
 const DEADLINE_MS = Number(process.env.TEST_DEADLINE_MS ?? (SOAK ? 1_800_000 : 60_000));
 
 const TRANSPORTS = {
@@ -16,8 +16,16 @@ const TRANSPORTS = {
   'ucx-net': { transport: 'ucx', ucx: { TLS: 'tcp' } },
   tcp: { transport: 'tcp' },
 };
-const MODES = Object.entries(TRANSPORTS).flatMap(([transport, options]) =>
-  [true, false].map((assist) => ({ transport, options: { ...options, assist } })),
+/** A mode's name is its transport, and then `+` with assist or `-` without. */
+const ALL_MODES = Object.entries(TRANSPORTS).flatMap(([transport, options]) =>
+  [true, false].map((assist) => ({
+    name: transport + (assist ? '+' : '-'),
+    transport,
+    options: { ...options, assist },
+  })),
+);
+const MODES = (process.env.TEST_MODES?.split(',') ?? ALL_MODES.map(({ name }) => name)).map(
+  (wanted) => ALL_MODES.find(({ name }) => name === wanted) ?? assert.fail(`TEST_MODES has no mode '${wanted}'`),
 );
 const DEFAULT_MODE = { transport: 'ucx-shm', options: {} };
 
@@ -129,8 +137,8 @@ export function testEachMode(name, body, deadline = DEADLINE_MS) {
 
 /** Runs over each transport, for behaviour that does not depend on which thread steps the engine. */
 export function testEachTransport(name, body, deadline = DEADLINE_MS) {
-  for (const [transport, options] of Object.entries(TRANSPORTS))
-    register(`${name} [${transport}]`, body, { transport, options }, deadline);
+  for (const transport of new Set(MODES.map((mode) => mode.transport)))
+    register(`${name} [${transport}]`, body, { transport, options: TRANSPORTS[transport] }, deadline);
 }
 
 export function run() {

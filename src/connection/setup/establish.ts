@@ -63,9 +63,9 @@ class Establishment {
   async run<T>({ role, secret, refusal }: Side, adopt: Adopt<T>): Promise<T> {
     const makeOffer = (): Offer => {
       if (refusal) throw new RinglaneError('ERR_CONNECT', refusal);
-      this.duplicateSocket();
       // A malformed UCX address aborts the process, so only those who could do that anyway may send one.
       const trusted = secret !== undefined || addon().peerUid(this.handshake.fd) === process.geteuid?.();
+      this.duplicateSocket();
       this.reservation = this.network.reserve(trusted);
       return this.reservation.offer;
     };
