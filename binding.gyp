@@ -2,8 +2,7 @@
   'variables': {
     # Development switches; scripts/build sets them.
     'werror%': 0,
-    # A list for -fsanitize, such as address,undefined.
-    'sanitize%': '',
+    'sanitize%': 0,
     # 0 builds the TCP-only addon that a machine without UCX's headers gets.
     'ucx%': 1,
   },
@@ -40,9 +39,9 @@
     'conditions': [
       ['werror==1', {'cflags_cc': ['-Werror']}],
       ['ucx==0', {'defines': ['RINGLANE_WITHOUT_UCX']}],
-      ['sanitize!=""', {
-        'cflags_cc': ['-fsanitize=<(sanitize)', '-fno-sanitize-recover=all', '-g', '-O1', '-fno-omit-frame-pointer'],
-        'ldflags': ['-fsanitize=<(sanitize)'],
+      ['sanitize==1', {
+        'cflags_cc': ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-g', '-O1', '-fno-omit-frame-pointer'],
+        'ldflags': ['-fsanitize=address,undefined'],
       }],
     ],
   }],

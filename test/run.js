@@ -28,15 +28,10 @@ let failed = files.length === 0 ? 1 : 0;
 
 /** A sanitizer writes to `reports`, so that it is heard even from a process whose end no test looks at. */
 function environment(reports) {
-  const { TEST_PRELOAD, ASAN_OPTIONS, TSAN_OPTIONS } = process.env;
-  const logged = (options) => options && `${options}:log_path=${reports}/report`;
+  const { TEST_PRELOAD, ASAN_OPTIONS } = process.env;
   return {
     ...process.env,
-    ...(TEST_PRELOAD && {
-      LD_PRELOAD: TEST_PRELOAD,
-      ASAN_OPTIONS: logged(ASAN_OPTIONS),
-      TSAN_OPTIONS: logged(TSAN_OPTIONS),
-    }),
+    ...(TEST_PRELOAD && { LD_PRELOAD: TEST_PRELOAD, ASAN_OPTIONS: `${ASAN_OPTIONS}:log_path=${reports}/report` }),
     UCX_NET_DEVICES: 'lo',
     // Each of the many processes would spend a tenth of a second on the certificates, and none uses TLS.
     NODE_EXTRA_CA_CERTS: undefined,

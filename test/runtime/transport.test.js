@@ -21,8 +21,7 @@ test("two local processes get UCX's shared memory, and ucx: { TLS: 'tcp' } its n
 test('the run is on the UCX and the addon that it was meant for', async (t) => {
   await t.runtime();
   assert.ok(loadUcx({}).version.startsWith(process.env.TEST_UCX_VERSION ?? '1.'));
-  const instrumented = ['__asan_report', '__tsan_read'].map((symbol) => readFileSync(addonPath()).includes(symbol));
-  assert.deepEqual(instrumented, [SANITIZED === 'address', SANITIZED === 'thread']);
+  assert.equal(readFileSync(addonPath()).includes('__asan_report'), SANITIZED);
 });
 
 test("a user's UCX variables win, and 'auto' never takes UCX's own TCP", async (t) => {

@@ -7,8 +7,8 @@ import { assert, awaited, createRuntime } from './kit.js';
 import { Child, Process } from './processes.js';
 
 export const SOAK = Boolean(process.env.SOAK);
-/** Sanitizers keep memory of their own, so the resident size then says nothing about leaks. */
-export const SANITIZED = process.env.TEST_SANITIZER;
+/** AddressSanitizer keeps freed memory in quarantine, so the resident size then says nothing about leaks. */
+export const SANITIZED = Boolean(process.env.ASAN_OPTIONS);
 const DEADLINE_MS = Number(process.env.TEST_DEADLINE_MS ?? (SOAK ? 1_800_000 : 60_000));
 
 const TRANSPORTS = {

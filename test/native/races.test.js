@@ -1,0 +1,36 @@
+import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { assert } from '../support/kit.js';
+import { ROOT } from '../support/processes.js';
+import { run, test } from '../support/suite.js';
+
+const work = mkdtempSync(`${tmpdir()}/ringlane-races-`);
+process.on('exit', () => rmSync(work, { recursive: true }));
+
+/** ThreadSanitizer needs a fixed layout of memory, which a kernel that randomises more bits would deny it. */
+const start = (t, ...args) =>
+  t.start(['setarch', '-R', `${work}/races`, ...args], { env: { TSAN_OPTIONS: 'halt_on_error=1' } });
+
+test('the engine builds under ThreadSanitizer', async (t) => {
+  const sources = readdirSync(`${ROOT}native`, { recursive: true })
+    .filter((file) => /^(engine|protocol|transport)\/.*\.cc$/.test(file))
+    .map((file) => `${ROOT}native/${file}`);
+  const flags = ['-std=c++17', '-fsanitize=thread', '-g', '-O1', '-iquote', `${ROOT}native`, '-o', `${work}/races`];
+  await t.run(['g++', ...flags, `${ROOT}test/native/races.cc`, ...sources, '-ldl', '-lrt']);
+  assert.deepEqual(readdirSync(work), ['races']);
+}, 300_000);
+
+for (const transport of ['tcp', 'ucx']) {
+  test(`two threads that share an engine never race [${transport}]`, async (t) => {
+    const races = start(t, transport);
+    assert.deepEqual([await races.succeeded(), races.stderr], ['150 rounds\n', '']);
+  });
+}
+
+test('the check fails for an application that writes to memory which it has lent', async (t) => {
+  const races = start(t, 'ucx', 'hasty');
+  assert.notEqual(await races.exited, 0);
+  assert.match(races.stderr, /ThreadSanitizer: data race/);
+});
+
+run();
