@@ -60,6 +60,7 @@ export class Acknowledgements {
   /** A finished stream is confirmed at once, so that the peer's death, much later, is not taken for its loss. */
   onEndSent({ sender, endReceived }: Channel): void {
     this.output.serial++;
+    this.output.ends++;
     // Ending a direction that carried nothing, after the other has ended, is only housekeeping.
     if (sender.lastSerial === 0 && endReceived) return;
     this.lastEnd = this.output.serial;

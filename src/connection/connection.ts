@@ -127,7 +127,11 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
 
   onFrame(frame: Frame, tag: number, payload: Buffer): void {
     if (frame === Frame.Message) this.multiplexer.onMessage(payload, tag);
-    else if (frame === Frame.Taken) this.multiplexer.output.grant(numberIn(payload));
+    else this.onNote(frame, tag, payload);
+  }
+
+  private onNote(frame: Frame, tag: number, payload: Buffer): void {
+    if (frame === Frame.Taken) this.multiplexer.output.grant(numberIn(payload));
     else if (frame === Frame.Closing) this.goodbye.peerIsClosing = true;
     else if (frame === Frame.Farewell) this.acknowledgements.confirm(numberIn(payload));
     else this.multiplexer.onFrame(frame, tag, payload);

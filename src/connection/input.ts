@@ -13,8 +13,9 @@ import type { Receiver, Transfer } from './receiver.js';
 export class Input {
   /** How many messages and Ends have arrived, which is the serial of the latest. */
   serial = 0;
-  messages = 0;
-  bytes = 0;
+  ends = 0;
+  /** A double from the start, like Output's. */
+  bytes = -0;
   private taken = 0;
   private readonly transfers: (Transfer | undefined)[] = Array(SLOTS).fill(undefined);
 
@@ -73,7 +74,6 @@ export class Input {
 
   private count(size: number): void {
     this.serial++;
-    this.messages++;
     this.bytes += size;
   }
 

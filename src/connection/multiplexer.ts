@@ -163,6 +163,7 @@ export class Multiplexer {
 
   private onEnd(channel: Channel | undefined): void {
     this.input.serial++;
+    this.input.ends++;
     if (!channel) return;
     if (channel.endReceived || channel.receiver.transfer) throw new Violation('ended a channel out of turn');
     channel.endReceived = true;

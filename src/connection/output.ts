@@ -16,8 +16,9 @@ const twoNumbers = new Uint8Array(numbers.buffer);
 export class Output {
   /** How many messages and Ends have been handed to the transport. Each takes the next number as its serial. */
   serial = 0;
-  messages = 0;
-  bytes = 0;
+  ends = 0;
+  /** -0 makes it a double from the start. Otherwise V8 throws away the hot code when it passes 2 GiB. */
+  bytes = -0;
   stalls = 0;
   credit: number;
   readonly freeSlots: number[] = Array.from({ length: SLOTS }, (_, slot) => slot);
@@ -41,6 +42,18 @@ export class Output {
     this.transport.frame(frame, tag, payload);
   }
 
+  /** Writes and commits a small message, and returns its serial. */
+  message(channel: number, tag: number, data: Uint8Array): number {
+    const { transport } = this;
+    const size = data.length;
+    if (channel !== this.selected) this.select(channel);
+    transport.frame(Frame.Message, tag, data);
+    this.credit -= size + MESSAGE_OVERHEAD;
+    this.bytes += size;
+    transport.commit(size + 16);
+    return ++this.serial;
+  }
+
   /** Writes and commits a frame that carries one number. */
   note(channel: number, frame: Frame, tag: number, value: number, urgent: boolean = true): void {
     if (!this.open) return;
@@ -55,10 +68,12 @@ export class Output {
     numbers[0] = size;
     numbers[1] = slot;
     this.frame(channel, Frame.Begin, tag, twoNumbers);
+    this.charge(size);
+    this.bytes += size;
     return slot;
   }
 
-  /** Takes a message or a head from the connection's window. */
+  /** Takes a large message or a head from the connection's window. */
   charge(size: number): void {
     this.credit -= Math.min(size + MESSAGE_OVERHEAD, this.share);
   }

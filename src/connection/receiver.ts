@@ -88,8 +88,9 @@ export class Receiver {
   }
 
   onMessage(data: Buffer, tag: number): void {
-    this.admit(data.length);
-    this.deliver(data, tag);
+    const cost = this.admit(data.length);
+    if (cost > 0) this.channel.consumer.onMessage(data, tag, this.head, cost);
+    else this.deliverPulled(data, tag);
   }
 
   /** Returns the consumer's memory for a large message, if it has some. */
@@ -100,28 +101,30 @@ export class Receiver {
 
   onArrived({ data, size, tag }: Transfer, whole: boolean): void {
     this.transfer = undefined;
-    if (whole && !this.channel.over) {
-      this.deliver(data as Buffer, tag);
-    } else if (this.order > 0) {
-      this.pullNext(tag);
+    const arrived = whole && !this.channel.over;
+    if (this.order > 0) {
+      if (arrived) this.deliverPulled(data as Buffer, tag);
+      else this.pullNext(tag);
+    } else if (arrived) {
+      this.channel.consumer.onMessage(data as Buffer, tag, this.head, this.costOf(size));
     } else {
       this.channel.consumer.onAbandoned?.();
       this.window.free(this.costOf(size));
     }
   }
 
-  private admit(size: number): void {
+  /** Returns what the message costs, which is nothing if it was pulled. */
+  private admit(size: number): number {
     if (this.transfer || this.channel.endReceived || size > this.maxSize) throw this.refusal(size);
-    if (this.order === 0) this.window.charge(this.costOf(size));
+    if (this.order > 0) return 0;
+    const cost = this.costOf(size);
+    this.window.charge(cost);
+    return cost;
   }
 
-  private deliver(data: Buffer, tag: number): void {
-    if (this.order === 0) {
-      this.channel.consumer.onMessage(data, tag, this.head, this.costOf(data.length));
-    } else {
-      this.channel.consumer.onPulled?.(data, tag, this.order);
-      this.pullNext(tag);
-    }
+  private deliverPulled(data: Buffer, tag: number): void {
+    this.channel.consumer.onPulled?.(data, tag, this.order);
+    this.pullNext(tag);
   }
 
   private pullNext(tag: number): void {

@@ -6,7 +6,7 @@ import { MOST_PULLS } from './kinds.js';
 /** A message that waits to leave, or without `data` a marker, which is done when its turn comes. */
 export interface Send {
   data: Uint8Array | undefined;
-  readonly size: number;
+  size: number;
   readonly tag: number;
   readonly head: string | (() => string);
   readonly done: (error?: unknown) => void;

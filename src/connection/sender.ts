@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { clone, copy, EMPTY, isShared, resized } from '../base/bytes.js';
+import { clone, copy, EMPTY, isShared, resized, slice } from '../base/bytes.js';
 import { BLOCK_BYTES } from '../memory/staging.js';
 import { BulkEnd } from '../ring/layout.js';
 import { Frame, INLINE_BYTES } from '../transport/frames.js';
@@ -74,7 +74,9 @@ export class Sender implements Queue {
     const send = this.queue.add(data, tag, head, memory === Memory.Lend, done);
     this.onQueued();
     if (memory === Memory.Copy && send.node) {
-      send.data = clone(data);
+      send.data = clone(data.subarray(send.offset));
+      send.size -= send.offset;
+      send.offset = 0;
       send.lend = true;
       this.advance();
     }
@@ -165,7 +167,7 @@ export class Sender implements Queue {
         this.writeInline(send.data, send.tag, head);
         return this.finish(send);
       }
-      this.count(send.size, head);
+      if (head !== this.head) this.changeHead(head);
       send.slot = output.begin(this.id, send.tag, send.size);
     }
     return this.writeLarge(send, send.data) || this.wait();
@@ -177,21 +179,21 @@ export class Sender implements Queue {
     const { transport } = output;
     if (send.lend) {
       const done = (sent: boolean): void => send.done(sent ? undefined : this.channel.multiplexer?.loss());
-      transport.bulk(send.slot, data.subarray(send.offset), BulkEnd.Last, done);
+      transport.bulk(send.slot, data, BulkEnd.Last, done);
       transport.commit(send.size);
     }
     while (!send.lend && send.offset < send.size) {
       if (output.freeBlocks === 0) return false;
       output.waiting.delete(this);
       const block = output.takeBlock();
-      const part = data.subarray(send.offset, send.offset + BLOCK_BYTES);
+      const part = slice(data, send.offset, Math.min(send.offset + BLOCK_BYTES, send.size));
       copy(block, 0, part);
       send.offset += part.length;
       const end = send.offset < send.size ? BulkEnd.More : BulkEnd.Last;
-      transport.bulk(send.slot, block.subarray(0, part.length), end, () => output.returnBlock(block));
+      transport.bulk(send.slot, part.length < BLOCK_BYTES ? slice(block, 0, part.length) : block, end, () => output.returnBlock(block));
       transport.commit(part.length);
     }
-    this.onWritten();
+    this.lastSerial = ++output.serial;
     output.freeSlots.push(send.slot);
     if (send.lend) this.queue.remove(send);
     else this.finish(send);
@@ -200,21 +202,8 @@ export class Sender implements Queue {
   }
 
   private writeInline(data: Uint8Array, tag: number, head: string): void {
-    this.count(data.length, head);
-    this.output.frame(this.id, Frame.Message, tag, data);
-    this.onWritten();
-    this.output.transport.commit(data.length + 16);
-  }
-
-  private count(size: number, head: string): void {
-    this.output.charge(size);
-    this.output.bytes += size;
     if (head !== this.head) this.changeHead(head);
-  }
-
-  private onWritten(): void {
-    this.output.messages++;
-    this.lastSerial = ++this.output.serial;
+    this.lastSerial = this.output.message(this.id, tag, data);
   }
 
   private changeHead(head: string): void {

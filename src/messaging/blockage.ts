@@ -20,10 +20,10 @@ export class Blockage {
     if (this.timer) return;
     const { source, connection } = this;
     const { input } = connection.multiplexer;
-    const { messages } = input;
+    const { serial } = input;
     const check = (): void => {
       const blocked = source.full && source.mailbox.waiting > 0;
-      if (blocked && input.messages === messages) {
+      if (blocked && input.serial === serial) {
         warn(
           'RINGLANE_WINDOW_FULL',
           `a recv from ${connection.terms.remoteAddress} may never finish: the window is full of ` +

@@ -7,18 +7,14 @@ import { Kind } from '../connection/kinds.js';
 import { ignore, Memory, memoryFor, type Sender } from '../connection/sender.js';
 import { done } from '../driver/pump.js';
 
-/** Resolves when `data` may be reused. Meanwhile `hold` keeps the process alive. */
-export function sendOn(
+/** For a message that cannot leave at once. Resolves when `data` may be reused, and `hold`s the process meanwhile. */
+export function sendLater(
   sender: Sender,
   hold: (change: number) => void,
   data: Uint8Array,
   tag: number,
   signal: AbortSignal | undefined,
 ): Promise<void> {
-  return sender.sendNow(data, tag, '') ? done() : sendLater(sender, hold, data, tag, signal);
-}
-
-function sendLater(...[sender, hold, data, tag, signal]: Parameters<typeof sendOn>): Promise<void> {
   return operation(hold, signal, (settle) => {
     const send = sender.send(data, tag, '', memoryFor(data, signal !== undefined), settle);
     return () => sender.withdraw(send);
@@ -39,7 +35,8 @@ export class Outbox implements Observer {
 
   send(data: Uint8Array, tag: number, signal: AbortSignal | undefined): Promise<void> {
     this.admit(data);
-    return sendOn(this.sender, this.connection.scheduler.hold, data, tag, signal);
+    if (this.sender.sendNow(data, tag, '')) return done();
+    return sendLater(this.sender, this.connection.scheduler.hold, data, tag, signal);
   }
 
   trySend(data: Uint8Array, tag: number): boolean {

@@ -6,7 +6,7 @@ import { Kind } from '../../connection/kinds.js';
 import { done } from '../../driver/pump.js';
 import { NO_CREDITOR } from '../../messaging/backlog.js';
 import { Mailbox } from '../../messaging/mailbox.js';
-import { sendOn } from '../../messaging/outbox.js';
+import { sendLater } from '../../messaging/outbox.js';
 import { Source } from '../../messaging/source.js';
 import type { Router } from '../router/router.js';
 
@@ -29,7 +29,10 @@ export class PointToPoint {
       const problem = `the message has ${data.length} bytes, and maxMessageSize is ${limit}`;
       throw new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem);
     }
-    if (to !== this.rank) return sendOn(this.router.senderTo(to, Kind.Messages), this.hold, data, tag, signal);
+    if (to !== this.rank) {
+      const sender = this.router.senderTo(to, Kind.Messages);
+      return sender.sendNow(data, tag, '') ? done() : sendLater(sender, this.hold, data, tag, signal);
+    }
     const own = clone(data);
     if (!this.mailbox.offer(own, to, tag)) this.mailbox.backlog.add(own, to, tag, NO_CREDITOR, 0);
     return done();
