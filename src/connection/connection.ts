@@ -195,7 +195,7 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   }
 
   private sayGoodbye(): void {
-    const error = this.peerClosed();
+    const error = (this.goodbye.clean ? undefined : this.refusal) ?? this.peerClosed();
     this.stopSending(error);
     this.refuse(this.refusal ?? error);
     this.multiplexer.output.note(CONNECTION, Frame.Farewell, 0, this.multiplexer.input.serial);

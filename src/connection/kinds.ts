@@ -17,6 +17,8 @@ export interface Traits {
   readonly pieceBytes?: number;
   /** A closing end goes on sending after the peer's goodbye, because the peer can still read. */
   readonly outlastsGoodbye?: boolean;
+  /** What it carries, if a peer that refuses it is of no use: a group's port is no listener, nor the reverse. */
+  readonly essential?: string;
   /** Whoever waits for its messages is told when they are lost, so a later `close` need not say it again. */
   readonly reportsLoss?: boolean;
 }
@@ -27,10 +29,10 @@ export const PIECE_BYTES = 256 * 1024;
 export const CONTROL_BYTES = 4 << 20;
 
 export const TRAITS: Readonly<Record<Kind, Traits>> = {
-  [Kind.Messages]: { outlastsGoodbye: true },
+  [Kind.Messages]: { outlastsGoodbye: true, essential: 'messages' },
   [Kind.Calls]: { reportsLoss: true },
   [Kind.Stream]: { firstWindow: STREAM_WINDOW, pieceBytes: PIECE_BYTES },
-  [Kind.Control]: { pieceBytes: CONTROL_BYTES },
+  [Kind.Control]: { pieceBytes: CONTROL_BYTES, essential: 'part in a group' },
   [Kind.Collective]: { pieceBytes: 1 << 20 },
   [Kind.Tunnel]: { pieceBytes: PIECE_BYTES },
 };

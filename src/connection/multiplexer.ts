@@ -137,8 +137,7 @@ export class Multiplexer {
   }
 
   private onOpen(id: number, kind: Kind, label: string): void {
-    if (id < 0 || this.selected || (id & 1) === (this.lastId & 1))
-      throw new Violation('opened a channel with a bad id');
+    if (id < 0 || this.selected || this.isOwn(id)) throw new Violation('opened a channel with a bad id');
     const service = this.services.get(kind);
     if (!service) {
       // A later version may have kinds that this one lacks.
@@ -173,6 +172,8 @@ export class Multiplexer {
 
   private onReset(channel: Channel | undefined, reason: string): void {
     if (!channel) return;
+    const { essential } = channel.traits;
+    if (essential && this.isOwn(channel.id)) throw new Violation(`takes no ${essential}; is the address right?`);
     const what = channel.kind === Kind.Stream ? 'the stream' : 'a channel';
     const problem = `the peer at ${this.terms.remoteAddress} destroyed or refused ${what}`;
     this.acknowledgements.onDropping(channel, true);
@@ -180,6 +181,10 @@ export class Multiplexer {
     channel.over = true;
     channel.onCut(new RinglaneError('ERR_PEER_CLOSED', problem), reason);
     this.forget(channel);
+  }
+
+  private isOwn(id: number): boolean {
+    return (id & 1) === (this.lastId & 1);
   }
 
   private openWaiting(kind: Kind): void {

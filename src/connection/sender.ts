@@ -190,7 +190,9 @@ export class Sender implements Queue {
       copy(block, 0, part);
       send.offset += part.length;
       const end = send.offset < send.size ? BulkEnd.More : BulkEnd.Last;
-      transport.bulk(send.slot, part.length < BLOCK_BYTES ? slice(block, 0, part.length) : block, end, () => output.returnBlock(block));
+      transport.bulk(send.slot, part.length < BLOCK_BYTES ? slice(block, 0, part.length) : block, end, () =>
+        output.returnBlock(block),
+      );
       transport.commit(part.length);
     }
     this.lastSerial = ++output.serial;

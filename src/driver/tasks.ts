@@ -12,18 +12,22 @@ function rethrow(error: unknown): never {
 }
 
 const RESOLVED: Promise<void> = Promise.resolve();
-let paused = false;
+/** While tasks are paused, the one that goes on first. */
+let paused: Task | undefined;
 const interrupted = new Set<Tasks>();
 
-/** Holds back this thread's tasks until the promises that are already settled have had their reactions. */
-export function pauseTasks(): void {
-  paused = true;
+/** Holds back this thread's tasks until settled promises have had their reactions. `task` then runs before the rest. */
+export function pauseTasks(task: Task): void {
+  paused = task;
   void RESOLVED.then(resume);
 }
 
 function resume(): void {
+  const task = paused as Task;
+  paused = undefined;
+  task.run();
+  if (paused || interrupted.size === 0) return;
   const due = [...interrupted];
-  paused = false;
   interrupted.clear();
   // Otherwise the pump's next turn runs them.
   if (!outOfBreath()) for (const tasks of due) tasks.run();

@@ -19,11 +19,11 @@ export class Blockage {
   watch(): void {
     if (this.timer) return;
     const { source, connection } = this;
-    const { input } = connection.multiplexer;
-    const { serial } = input;
+    const arrivals = (): number => source.pulled + source.mailbox.backlog.size;
+    const before = arrivals();
     const check = (): void => {
       const blocked = source.full && source.mailbox.waiting > 0;
-      if (blocked && input.serial === serial) {
+      if (blocked && arrivals() === before) {
         warn(
           'RINGLANE_WINDOW_FULL',
           `a recv from ${connection.terms.remoteAddress} may never finish: the window is full of ` +

@@ -9,6 +9,8 @@ import type { Mailbox, Puller, Receive } from './mailbox.js';
  * the tags that receives wait for. A pulled message that finds its receive gone is held apart until its turn.
  */
 export class Source implements Consumer, Creditor, Puller {
+  /** How many messages it has pulled. */
+  pulled = 0;
   protected receiver: Receiver | undefined = undefined;
   protected pulling = false;
   /** The receive whose memory a large message is going straight into. */
@@ -55,6 +57,7 @@ export class Source implements Consumer, Creditor, Puller {
   }
 
   onPulled(data: Buffer, tag: number, order: number): void {
+    this.pulled++;
     this.settle();
     if (this.mailbox.offerEarly(data, this.from, tag)) return;
     const creditor = { free: (): unknown => this.early.delete(order) };

@@ -46,6 +46,7 @@ export class Dispatcher implements Consumer, Task {
   private running = 0;
   private head = '';
   private request: Request = parseRequest('');
+  private started = 0;
   private deferred = false;
 
   constructor(
@@ -113,12 +114,12 @@ export class Dispatcher implements Consumer, Task {
   run(): void {
     const method = this.method as Method;
     this.deferred = false;
-    for (let started = 1; this.waiting.size > 0 && this.running < method.concurrency; started++) {
-      const outOfTime = started % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath();
-      if (outOfTime || !this.start(this.waiting.shift() as Call, method)) {
-        if (this.waiting.size > 0) this.defer();
+    while (this.waiting.size > 0 && this.running < method.concurrency) {
+      if (++this.started % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath()) {
+        this.defer();
         return;
       }
+      if (!this.start(this.waiting.shift() as Call, method)) return;
     }
   }
 
@@ -165,7 +166,8 @@ export class Dispatcher implements Consumer, Task {
       (error: unknown) => this.fail(call, error),
     );
     // An async handler may have its answer already, in memory that the next call would overwrite.
-    pauseTasks();
+    this.deferred = true;
+    pauseTasks(this);
     return false;
   }
 

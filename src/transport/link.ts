@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { copy } from '../base/bytes.js';
+import { copy, EMPTY } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import type { Driver, Port } from '../driver/driver.js';
@@ -30,7 +30,7 @@ export class Link implements Transport, Port {
     readonly scheduler: Driver,
     private readonly id: number,
     private readonly settings: LinkSettings,
-    private readonly unread: Uint8Array,
+    private unread: Uint8Array,
   ) {
     this.handoff = scheduler.handoff;
   }
@@ -140,6 +140,9 @@ export class Link implements Transport, Port {
         break;
       case Completion.Goodbye:
         sink.onGoodbye();
+        break;
+      case Completion.Reply:
+        this.unread = EMPTY;
         break;
       case Completion.Ended:
         this.onEnded(record.number(0), record.bytes.toString('utf8', record.start + 8, record.end));

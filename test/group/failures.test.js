@@ -121,6 +121,20 @@ test('a duplicate rank, a disagreement and missing ranks are each named', async 
   }
 });
 
+test("a peer that dials a group's port, and a rank that dials a listener, are each told so", async (t) => {
+  const runtime = await t.runtime();
+  const { address: root } = await freeAddress(t);
+  void runtime.join({ rank: 0, size: 2, root }).catch(() => {});
+  const peer = await runtime.connect(root, { retry: true });
+  await rejects(
+    peer.send('hello').then(() => peer.recv()),
+    'ERR_PROTOCOL',
+    /takes no messages/,
+  );
+  const { address } = await runtime.listen();
+  await rejects(runtime.join({ rank: 1, size: 2, root: address }), 'ERR_PEER_LOST', /takes no part in a group/);
+});
+
 test('ranks may start before rank 0, beside a stale file; the file is private, and goes once all have joined', async (t) => {
   const directory = t.directory();
   const file = join(directory, 'job.1.json');
