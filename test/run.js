@@ -12,10 +12,10 @@ import { stripVTControlCharacters } from 'node:util';
 
 // Each test has a deadline of its own. This one is for a file whose thread is stuck in a blocking call.
 const FILE_DEADLINE_MS = (process.env.SOAK ? 120 : 10) * 60_000;
-/** These take every core, and would starve a neighbour that counts on its heartbeats. */
-const ALONE = ['group/operations.test.js', 'package/install.test.js'];
+/** These take every core, and would starve a neighbour that counts on its heartbeats. They run last. */
+const HEAVY = ['group/scale.test.js', 'native/races.test.js', 'package/install.test.js'];
 /** These start first, so that neither lane is left with a long file at the end. */
-const LONG = /^(fault\/peers|peer\/|runtime\/tuning)/;
+const LONG = /^(fault\/peers|peer\/|runtime\/tuning|group\/operations|package\/)/;
 
 const here = new URL('.', import.meta.url);
 const filters = process.argv.slice(2);
@@ -43,7 +43,7 @@ async function runFile(file) {
   const reports = mkdtempSync(`${tmpdir()}/ringlane-reports-`);
   // Some tests change user.
   chmodSync(reports, 0o1777);
-  const child = spawn(process.execPath, ['--expose-gc', file], {
+  const child = spawn(process.execPath, [file], {
     cwd: here,
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: FILE_DEADLINE_MS,
@@ -72,8 +72,9 @@ async function lane(queue) {
   while (queue.length > 0) await runFile(queue.shift());
 }
 
-const shared = files.filter((file) => !ALONE.includes(file));
-await Promise.all([lane(shared), lane(shared)]);
-await lane(files.filter((file) => ALONE.includes(file)));
+for (const heavy of [false, true]) {
+  const queue = files.filter((file) => HEAVY.includes(file) === heavy);
+  await Promise.all([lane(queue), lane(queue)]);
+}
 console.log(`${passed} passed, ${failed} failed`);
 process.exitCode = failed > 0 ? 1 : 0;

@@ -123,6 +123,12 @@ export class Inbox extends Source implements Observer, Task {
     if (!this.deferred && (this.pulling || this.mailbox.early.size > 0)) this.pullForHandlers();
   }
 
+  override pull(tag: number, wanted: boolean): void {
+    super.pull(tag, wanted);
+    // No receive wants the tag any more, but its handler may.
+    if (!wanted && this.handlers.has(tag) && !this.deferred) this.defer();
+  }
+
   onEnded(error: RinglaneError): void {
     this.settle();
     this.mailbox.close(error);

@@ -2,6 +2,7 @@ import { Worker } from 'node:worker_threads';
 import {
   assert,
   assertPattern,
+  collectGarbage,
   createRuntime,
   echo,
   KiB,
@@ -150,7 +151,7 @@ testEachMode('transferring, shrinking or collecting a buffer in mid-operation ha
     const [source, target] = range(2).map(() => new ArrayBuffer(16 * MiB, { maxByteLength: 16 * MiB }));
     const operations = [peer.send(new Uint8Array(source)), peer.recv({ into: new Uint8Array(target) })];
     for (const memory of [source, target]) spoil(memory);
-    globalThis.gc();
+    collectGarbage();
     const after = peer.send(pattern(MiB, 1));
     await Promise.all(operations.map((each) => rejects(each, 'ERR_INVALID_ARGUMENT', /transferred or resized/)));
     await after;
@@ -158,7 +159,7 @@ testEachMode('transferring, shrinking or collecting a buffer in mid-operation ha
   }
   const answer = peer.recv({ into: runtime.alloc(32 * MiB) });
   void peer.send(runtime.alloc(32 * MiB).fill(pattern(251, 2)));
-  globalThis.gc();
+  collectGarbage();
   assertPattern((await answer).data, 32 * MiB, 2);
 
   for (const text of ['one', 'two']) peer.send(text);

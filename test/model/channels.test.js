@@ -2,7 +2,7 @@
 import { Readable, Writable } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { assert, assertPattern, KiB, MiB, once, pattern, range, rejects } from '../support/kit.js';
+import { assert, assertPattern, collectGarbage, KiB, MiB, once, pattern, range, rejects } from '../support/kit.js';
 import { MemoryPair, track } from '../support/memory.js';
 import { run, test } from '../support/suite.js';
 
@@ -23,7 +23,10 @@ test('a receive, and a handler, get their tag from behind any number of others',
   await pair.settle();
   near.send('sent after it was asked for', { tag: 4 });
   await pair.complete(later);
-  assert.deepEqual([handled.length, far.stats().unreadBytes < 2 * KiB], [2, true]);
+  const passing = far.recv({ tag: 3 });
+  for (const word of ['for the receive', 'for the handler']) near.send(word, { tag: 3 });
+  await pair.complete(passing);
+  assert.deepEqual([handled.length, far.stats().unreadBytes < 2 * KiB], [3, true]);
   const rest = await pair.complete(Promise.all(sends.map(() => far.recv())));
   assert.deepEqual(texts(rest), range(20_000).map(String));
 });
@@ -126,7 +129,7 @@ test('streams that are piped one way, in either direction, free their slots and 
   await pair.complete(pipeMany());
   assert.deepEqual([near.stats().streams, far.stats().streams], [0, 0]);
   for (const _ of range(2)) {
-    globalThis.gc();
+    collectGarbage();
     await pair.settle();
   }
   assert.ok(Math.max(...channelCounts(pair)) < 1100, String(channelCounts(pair)));
@@ -142,7 +145,7 @@ test("an idle stream that is only listened to still emits 'close', and close wai
   const answer = text(pair.near.openStream().end('question'));
   const asked = (await pair.complete(pair.far.acceptStream())).resume();
   await pair.settle();
-  globalThis.gc();
+  collectGarbage();
   const closed = pair.far.close();
   await pair.settle();
   asked.end('answer');

@@ -8,6 +8,8 @@ import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
 const SLOW = 600_000;
+// The addon is built three times, and its speed is not what is tested.
+Object.assign(process.env, { CXXFLAGS: '-O0', JOBS: 'max' });
 const work = mkdtempSync(`${tmpdir()}/ringlane-install-`);
 const [source, app] = [`${work}/source`, `${work}/app`];
 process.on('exit', () => rmSync(work, { recursive: true }));
@@ -18,7 +20,6 @@ async function install(t, cwd, ...args) {
   writeFileSync(`${cwd}/package.json`, '{}');
   await t.run(['npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...args], {
     cwd,
-    env: { JOBS: 'max' },
   });
 }
 
@@ -166,7 +167,7 @@ test(
     );
     await t.run(['npm', 'rebuild', 'ringlane', '--ignore-scripts=false'], {
       cwd: app,
-      env: { GYP_DEFINES: 'ucx=0', JOBS: 'max' },
+      env: { GYP_DEFINES: 'ucx=0' },
     });
     assert.match(await runExample(t, { cwd: app }), /over tcp/);
   },

@@ -47,7 +47,7 @@ test('a small ring shows in the stalls, and a large one does not', async (t) => 
 test('a thread that may poll does not sleep between messages, and one that may not does', async (t) => {
   const slowEcho = ({ peer }) => void peer.onMessage((data) => setTimeout(() => peer.send(data), 3));
   const wakeups = [];
-  for (const spinMicros of [0, 1_000_000]) {
+  for (const spinMicros of [0, 100_000]) {
     const { peer, runtime } = await t.pair(slowEcho, { here: { spinMicros } });
     const before = runtime.stats().threads[0].applicationWakeups;
     await roundTrips(peer, 50);

@@ -3,6 +3,8 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { readdirSync, readFileSync, readSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 
 export { createRuntime } from 'ringlane';
 export { assert, once, sleep };
@@ -88,10 +90,16 @@ export async function cpuShare(milliseconds = 500) {
   return shares.sort((a, b) => a - b)[2];
 }
 
+/** Not by a flag at the start, which makes Node compile its own modules again in each of the many processes. */
+export function collectGarbage() {
+  setFlagsFromString('--expose-gc');
+  runInNewContext('gc')();
+}
+
 /** What this process holds, after collecting garbage. */
 export async function footprint() {
   for (let i = 0; i < 3; i++) {
-    globalThis.gc();
+    collectGarbage();
     await sleep(20);
   }
   const { heapUsed, arrayBuffers, rss } = process.memoryUsage();

@@ -60,6 +60,14 @@ class Application {
     this.sends.push({ id, tag, size, outcome: track(sent.finally(() => data.fill(0))) });
   }
 
+  /** Gives up a receive just as its message may have been pulled. */
+  recvBriefly() {
+    const controller = new AbortController();
+    this.recv({ tag: this.pick(TAGS), signal: controller.signal });
+    while (this.end.move() || this.end.other.deliver());
+    controller.abort(new Error('aborted'));
+  }
+
   recvAny() {
     return this.recv({});
   }
@@ -84,7 +92,7 @@ class Application {
   }
 
   abort() {
-    this.pick(this.aborts)?.abort(new Error('aborted'));
+    this.pick(this.aborts.slice(-3))?.abort(new Error('aborted'));
   }
 
   openStream() {
@@ -160,6 +168,7 @@ export class Schedule {
     const { pick, applications } = this;
     const traffic = pick([
       ['send', 'send', 'recv', 'abort', 'flush'],
+      ['send', 'send', 'send', 'recv', 'recvBriefly', 'abort'],
       ['call', 'call', 'answer', 'abort', 'flush'],
       ['openStream', 'write', 'endStream', 'acceptStream', 'flush', pick(['write', 'destroyStream'])],
       'send recv call answer abort openStream write endStream acceptStream destroyStream flush'.split(' '),
