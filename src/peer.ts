@@ -102,6 +102,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   stats(): PeerStats {
     return {
       ...linkStats(this.#connection),
+      unreadBytes: this.#inbox.unreadBytes,
       callsPending: this.#caller.size,
       callsRunning: this.#callee.running,
       callsWaiting: this.#callee.waiting,

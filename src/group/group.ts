@@ -1,7 +1,7 @@
 import { checkInteger, checkOptions, checkSignal, checkTag, withoutOptions } from '../base/arguments.js';
 import { type Data, toBytes, viewBytes } from '../base/bytes.js';
 import { invalidArgument } from '../base/errors.js';
-import { type LinkStats, linkStats } from '../connection/stats.js';
+import { type DirectConnection, type LinkStats, linkStats } from '../connection/stats.js';
 import { ANY } from '../messaging/keys.js';
 import type { Algorithm } from './collective/choice.js';
 import { allgather, alltoall, barrier, broadcast, gather, scatter } from './collective/movement.js';
@@ -181,15 +181,14 @@ export class Group implements AsyncDisposable {
   /** This group's entry in {@link Runtime.stats}. */
   stats(): GroupStats {
     const { router, sequencer } = this.#communicator;
-    const links = [...router.controls].flatMap(({ rank, connection }) =>
-      rank === undefined ? [] : { rank, ...linkStats(connection) },
-    );
-    const relayedRanks = [...router.routes].flatMap(([rank, { state }]) => (state.is === 'relayed' ? rank : []));
+    const routes = [...router.routes].sort(([a], [b]) => a - b);
     return {
       rank: this.rank,
       size: this.size,
-      links: links.sort((a, b) => a.rank - b.rank),
-      relayedRanks: relayedRanks.sort((a, b) => a - b),
+      links: routes.flatMap(([rank, { state }]) =>
+        state.is === 'direct' ? { rank, ...linkStats(state.connection as DirectConnection) } : [],
+      ),
+      relayedRanks: routes.flatMap(([rank, { state }]) => (state.is === 'relayed' ? rank : [])),
       relayedMessages: router.relayed,
       collectives: sequencer.finished,
     };

@@ -29,6 +29,11 @@ export class Source implements Consumer, Creditor, Puller {
     return this.receiver?.window.full === true;
   }
 
+  /** How much of the window unread messages take. It outlasts the channel. */
+  get unreadBytes(): number {
+    return this.receiver?.window.unread ?? 0;
+  }
+
   attach(channel: Channel): void {
     if (this.receiver) throw new Violation('opened a second channel for its messages');
     this.receiver = channel.receiver;

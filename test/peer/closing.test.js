@@ -102,6 +102,7 @@ testEachMode('what was flushed survives the sender being killed', async (t) => {
   };
   const { peer } = await t.pair(sender);
   assert.equal((await peer.closed).code, 'ERR_PEER_LOST');
+  assert.equal(peer.stats().unreadBytes, 30 * (100 * KiB + 128));
   for (const seed of range(30)) assertPattern((await peer.recv()).data, 100 * KiB, seed);
   await rejects(peer[Symbol.asyncIterator]().next(), 'ERR_PEER_LOST');
 });

@@ -48,6 +48,7 @@ export async function everything({ runtime, arg: { joins, large } }) {
     assert.equal(relayedRanks.length, options.direct === false && rank > 0 ? size - 2 : 0);
     for (const { transport } of links) transports.add(transport);
     await group.close();
+    assert.equal(group.stats().links.length, links.length);
   }
   return [...transports];
 }

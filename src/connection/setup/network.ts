@@ -8,7 +8,7 @@ import { CAPABILITIES, type Offer, type Route } from '../../transport/setup/offe
 import { loadUcx, transportsFor, type Ucx } from '../../transport/setup/ucx.js';
 import { addTraffic, type DirectConnection, linkStats, type Traffic } from '../stats.js';
 
-/** A place for one connection, counted against `maxPeers` and `maxShmPeers` from the handshake to the connection's end. */
+/** A place for one connection, counted against `maxPeers` and `maxShmPeers` from the handshake to its end. */
 export interface Reservation {
   readonly driver: Driver;
   readonly offer: Offer;
