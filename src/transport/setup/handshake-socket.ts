@@ -61,11 +61,6 @@ export class HandshakeSocket {
     return parseObject((await this.take(length)).toString());
   }
 
-  exchange(message: object): Promise<Record<string, unknown>> {
-    this.send(message);
-    return this.read();
-  }
-
   /** Resolves once the kernel has all that was sent. */
   flushed(): Promise<void> {
     return this.written;

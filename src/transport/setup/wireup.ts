@@ -9,6 +9,8 @@ import { type HandshakeSocket, protocolError } from './handshake-socket.js';
 /** Holds a worker's address or an endpoint's description. */
 const REPLY_BYTES = 32 * 1024;
 
+type Message = Record<string, unknown>;
+
 export interface WireupPlan {
   readonly settings: string;
   /** The peer's engine if the link may share a worker, or else ''. */
@@ -63,12 +65,14 @@ export class Wireup implements Port {
       this.driver.catchUp();
       if (!this.probed) this.onStopped(`the peer's probe did not arrive within ${plan.probeTimeoutMs} ms`);
     }, plan.probeTimeoutMs);
-    // A handshake that is aborted meanwhile does not wait for the probe.
+    // Neither an abort nor the peer's hanging up waits for the probe.
+    const verdict = this.handshake.read();
+    verdict.catch((error) => this.onStopped(error));
     const { socket } = this.handshake;
     socket.once('close', () => this.wake?.());
     await this.until(() => this.probed || socket.destroyed);
     clearTimeout(timer);
-    const probed = await this.agree({});
+    const probed = await this.agree({}, verdict);
     return typeof probed === 'string' ? probed : '';
   }
 
@@ -92,9 +96,10 @@ export class Wireup implements Port {
   }
 
   /** Returns the peer's message, or the problems that the two ends have had. */
-  private async agree(message: object): Promise<Record<string, unknown> | string> {
+  private async agree(message: object, reading: Promise<Message> = this.handshake.read()): Promise<Message | string> {
     const { problem } = this;
-    const theirs = await this.handshake.exchange({ ...message, problem });
+    this.handshake.send({ ...message, problem });
+    const theirs = await reading;
     const other = typeof theirs.problem === 'string' && theirs.problem !== problem ? theirs.problem : '';
     return [problem && `here, ${problem}`, other && `at the peer, ${other}`].filter(Boolean).join('; ') || theirs;
   }
