@@ -94,6 +94,52 @@ testEachTransport(
   },
 );
 
+/** Hangs up on half of its handshakes, within 2 ms of one of their later messages. Dials if it has an address. */
+const hangUpAtRandom = async ({ arg: { options, address, attempts }, tell }) => {
+  const { Socket } = await import('node:net');
+  const random = seeded(address ? 1 : 2);
+  const messagesLeft = new WeakMap();
+  const { write } = Socket.prototype;
+  Socket.prototype.write = function (...args) {
+    const result = write.apply(this, args);
+    const left = (messagesLeft.get(this) ?? 3 + Math.floor(8 * random())) - 1;
+    messagesLeft.set(this, left);
+    if (left === 0 && this.remotePort) {
+      const at = performance.now() + 2 * random() ** 3;
+      setImmediate(() => {
+        while (performance.now() < at);
+        this.destroy(new Error('it gave up'));
+      });
+    }
+    return result;
+  };
+  const runtime = await createRuntime(options);
+  if (!address) {
+    const listener = await runtime.listen();
+    tell(listener.address);
+    for await (const peer of listener) peer.destroy();
+  }
+  const outcomes = new Set();
+  for (const _ of range(attempts)) {
+    const peer = await runtime.connect(address).catch((error) => void outcomes.add(error.code));
+    if (peer) outcomes.add(peer.transport);
+    peer?.destroy();
+  }
+  return [...outcomes];
+};
+
+testEachTransport("an end that hangs up in the midst of UCX's own wire-up harms neither process", async (t) => {
+  const { options } = t;
+  const listener = t.child(hangUpAtRandom, { arg: { options } });
+  const arg = { options, address: await listener.heard(), attempts: SOAK ? 5000 : 200 };
+  // Two at once, so that the processes also preempt each other.
+  for (const outcomes of await Promise.all(range(2).map(() => t.child(hangUpAtRandom, { arg }).result))) {
+    assert.ok(outcomes.includes(t.transport) && outcomes.includes('ERR_CONNECT'), outcomes.join());
+  }
+  listener.kill('SIGTERM');
+  assert.equal(await listener.exited, 'SIGTERM');
+});
+
 const ABORTS = SOAK ? 20_000 : 400;
 test(`${ABORTS} connects that are aborted at random harm neither process`, async (t) => {
   const { ask, address } = await startEnd(t);

@@ -90,7 +90,6 @@ test('a listener outlives a dialler that UCX can reach in one direction only', a
     );
   };
   await t.child(server, { ...far, arg: { options, address } }).heard();
-  // Its link keeps the listener's shared worker running.
   const steady = t.child(neighbour, { ...far, connect: { address, options } });
   assert.equal(await steady.heard(), 'ucx-net');
   // UCX looks at routes from version 1.20.

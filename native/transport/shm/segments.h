@@ -32,7 +32,7 @@ class Segments {
   // Takes the other end's description from the front of `bytes`, and returns the rest.
   std::string_view Expect(std::string_view bytes);
 
-  // UCX's own calls come here: see close_on_exec.cc.
+  // UCX's own calls come here: see interpose.cc.
   static int Open(const char* path, int flags, mode_t mode);
   static int OpenShared(const char* name, int flags, mode_t mode);
 

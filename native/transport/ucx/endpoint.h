@@ -7,8 +7,8 @@
 
 namespace ringlane {
 
-// UCX crashes on a wire-up request that matches no endpoint, if it cannot reach the sender, as when that has
-// died. So a worker of a link's own makes progress only while the link's endpoint exists.
+// A wire-up request that matches no endpoint can crash UCX, in the process that gets it or in its sender.
+// So a worker of a link's own makes progress only while the link's endpoint exists.
 class Endpoint final : public UcxBackend {
  public:
   Endpoint(WorkerSet& set, std::shared_ptr<Worker> worker, uint32_t link, size_t piece_bytes, Sink& sink);

@@ -58,7 +58,7 @@ UcxLibraryInfo LoadUcx(const std::string& file) {
   if (!getenv("UCX_LOG_LEVEL")) {
     reinterpret_cast<void (*)(ucs_log_func_t)>(Symbol(library, "ucs_log_push_handler"))(OnLog);
   }
-  MakeUcxCloseOnExec();
+  InterposeUcx();
   Dl_info place;
   dladdr(reinterpret_cast<void*>(ucx.ucp_init_version), &place);
   return info = {ucx.ucp_get_version_string(), place.dli_fname};

@@ -34,7 +34,7 @@ std::string CapturePrint(const std::function<void(FILE*)>& print);
 using UcxContext = std::shared_ptr<ucp_context>;
 UcxContext MakeUcxContext(const std::string& settings);
 
-// Makes every descriptor that UCX opens close-on-exec.
-void MakeUcxCloseOnExec();
+// Puts the replacements of interpose.cc in the import tables of the UCX that has been loaded.
+void InterposeUcx();
 
 }  // namespace ringlane

@@ -125,23 +125,14 @@ class Establishment {
   }
 
   private async tryRoute(route: Route, theirs: Offer): Promise<string> {
-    if (route === 'tcp') {
-      // Routes can let UCX reach one way only, and the request that then arrives would crash a shared worker.
-      const problem = await this.wireUp(route, '');
-      if (problem) return problem;
-      this.cancelWireup();
-    }
-    return this.wireUp(route, route === 'shm' ? '' : theirs.engine);
-  }
-
-  private async wireUp(route: Route, remote: string): Promise<string> {
     const { settings, ucx } = this.network;
     const wireup = new Wireup(this.driver, this.handshake);
     this.wireup = wireup;
     const device = route === 'tcp' ? deviceWith(this.localIp) : undefined;
     const problem = await wireup.run({
       settings: settingsFor(route, ucx as Ucx, settings.ucx, device),
-      remote,
+      // Only an RDMA worker is too costly for each link to have its own.
+      remote: route === 'rdma' ? theirs.engine : '',
       pieceBytes: PIECE_BYTES[route],
       inboundLimit: this.inboundLimit,
       probeTimeoutMs: Math.min(PROBE_TIMEOUT_MS, settings.connectTimeout / 3),

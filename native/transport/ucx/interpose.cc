@@ -1,7 +1,8 @@
+// Redirects some calls to the C library, in the import tables of UCX's own libraries only.
+//
 // UCX opens its descriptors without close-on-exec, some of them on its own thread, and Node's child
-// processes inherit whatever is open. Marking them afterwards would race with a spawn. So the calls are
-// redirected, in the import tables of UCX's own libraries only, to versions that add the flag.
-// The same redirection lets Segments see the shared memory that UCX makes and opens.
+// processes inherit whatever is open. Marking them afterwards would race with a spawn, so the replacements
+// add the flag. They also let Segments see the shared memory that UCX makes and opens.
 #include "transport/ucx/ucx.h"
 
 #ifdef RINGLANE_UCX
@@ -14,6 +15,7 @@
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 
+#include <cerrno>
 #include <cstdarg>
 #include <cstring>
 
@@ -37,9 +39,17 @@ int Open(const char* path, int flags, ...) {
   return Segments::Open(path, flags | O_CLOEXEC, mode);
 }
 
+// UCX 1.13 frees a queued wire-up message while it is still sending it, if that send finds the peer gone. So
+// the send succeeds, as it would have a moment sooner, and UCX learns of the end when it next reads.
+ssize_t Send(int fd, const void* bytes, size_t length, int flags) {
+  const ssize_t sent = send(fd, bytes, length, flags);
+  return sent < 0 && (errno == EPIPE || errno == ECONNRESET) ? ssize_t(length) : sent;
+}
+
 void* Replacement(std::string_view name) {
   if (name == "socket") return reinterpret_cast<void*>(Socket);
   if (name == "accept") return reinterpret_cast<void*>(Accept);
+  if (name == "send") return reinterpret_cast<void*>(Send);
   if (name == "epoll_create") return reinterpret_cast<void*>(EpollCreate);
   if (name == "eventfd") return reinterpret_cast<void*>(EventFd);
   if (name == "timerfd_create") return reinterpret_cast<void*>(TimerFd);
@@ -84,7 +94,7 @@ int Redirect(dl_phdr_info* library, size_t, void*) {
 
 }  // namespace
 
-void MakeUcxCloseOnExec() { dl_iterate_phdr(Redirect, nullptr); }
+void InterposeUcx() { dl_iterate_phdr(Redirect, nullptr); }
 
 }  // namespace ringlane
 
