@@ -2,7 +2,7 @@ import { copy, slice } from '../base/bytes.js';
 import { largeBuffer } from '../memory/large-buffer.js';
 import { SLOTS } from '../ring/layout.js';
 import { Frame, INLINE_BYTES, Violation } from '../transport/frames.js';
-import { MESSAGE_OVERHEAD } from './kinds.js';
+import { connectionCost } from './kinds.js';
 import { CONNECTION, type Output } from './output.js';
 import type { Receiver, Transfer } from './receiver.js';
 
@@ -79,7 +79,7 @@ export class Input {
 
   /** The connection's window comes back as soon as this thread has seen a message, so no reader can hold it. */
   private take(size: number): void {
-    this.taken += Math.min(size + MESSAGE_OVERHEAD, this.share);
+    this.taken += connectionCost(size, this.share);
     if (this.taken >= this.share) this.giveBack();
   }
 

@@ -54,3 +54,8 @@ export const SHARES = 4;
 export function shareOf(window: number): number {
   return Math.max(window, 1 << 20);
 }
+
+/** What a message or a head takes from the connection's window. Both ends must reckon it alike. */
+export function connectionCost(size: number, share: number): number {
+  return Math.min(size + MESSAGE_OVERHEAD, share);
+}

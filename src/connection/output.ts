@@ -3,7 +3,7 @@ import { MOST_BLOCKS, returnBlock, takeBlock } from '../memory/staging.js';
 import { SLOTS } from '../ring/layout.js';
 import { Frame } from '../transport/frames.js';
 import type { Transport } from '../transport/transport.js';
-import { MESSAGE_OVERHEAD, SHARES } from './kinds.js';
+import { connectionCost, SHARES } from './kinds.js';
 
 /** In place of a channel's id, for a frame about the connection. */
 export const CONNECTION = -1;
@@ -48,7 +48,7 @@ export class Output {
     const size = data.length;
     if (channel !== this.selected) this.select(channel);
     transport.frame(Frame.Message, tag, data);
-    this.credit -= size + MESSAGE_OVERHEAD;
+    this.charge(size);
     this.bytes += size;
     transport.commit(size + 16);
     return ++this.serial;
@@ -73,9 +73,9 @@ export class Output {
     return slot;
   }
 
-  /** Takes a large message or a head from the connection's window. */
+  /** Takes a message or a head from the connection's window. */
   charge(size: number): void {
-    this.credit -= Math.min(size + MESSAGE_OVERHEAD, this.share);
+    this.credit -= connectionCost(size, this.share);
   }
 
   grant(credit: number): void {
