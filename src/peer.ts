@@ -102,7 +102,6 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   stats(): PeerStats {
     return {
       ...linkStats(this.#connection),
-      unreadBytes: this.#inbox.unreadBytes,
       callsPending: this.#caller.size,
       callsRunning: this.#callee.running,
       callsWaiting: this.#callee.waiting,

@@ -8,6 +8,7 @@ import { Input } from './input.js';
 import { Kind, MOST_UNACCEPTED, shareOf } from './kinds.js';
 import { Output } from './output.js';
 import type { Terms } from './terms.js';
+import type { Window } from './window.js';
 
 export interface MultiplexerOwner {
   /** The error for what will not reach the peer. */
@@ -36,6 +37,8 @@ export class Multiplexer {
   readonly channels = new Map<number, Channel>();
   /** For each kind that this end serves, what takes the peer's channels. It must set a consumer and call `accept`. */
   readonly services = new Map<Kind, (channel: Channel) => void>();
+  /** The window of the peer's messages. Its unread ones can outlast their channel. */
+  messageWindow: Window | undefined = undefined;
   private readonly quotas = new Map<number, Quota>();
   private lastId: number;
   private selectedId = -1;

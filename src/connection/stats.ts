@@ -1,6 +1,5 @@
 import type { TransportName } from '../transport/setup/offer.js';
 import type { Connection } from './connection.js';
-import { Kind } from './kinds.js';
 import type { PeerInfo, Terms } from './terms.js';
 
 /** A connection of this runtime's own, as opposed to one that rank 0 relays. */
@@ -45,7 +44,7 @@ export function addTraffic(parts: readonly Traffic[]): Traffic {
 }
 
 export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: DirectConnection): LinkStats {
-  const { output, input, channels } = multiplexer;
+  const { output, input, messageWindow } = multiplexer;
   return {
     remoteAddress: terms.remoteAddress,
     transport: terms.info.transport,
@@ -56,6 +55,6 @@ export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: D
     bytesReceived: Math.abs(input.bytes),
     windowStalls: output.stalls,
     queuedSends: acknowledgements.queued,
-    unreadBytes: sum(channels.values(), ({ kind, receiver }) => (kind === Kind.Messages ? receiver.window.unread : 0)),
+    unreadBytes: messageWindow?.unread ?? 0,
   };
 }

@@ -41,7 +41,7 @@ export class Inbox extends Source implements Observer, Task {
 
   /** What the messages that have not been read cost. Each costs something. */
   get unreadCost(): number {
-    return this.mailbox.backlog.size + this.arrived - this.routed > 0 ? this.unreadBytes + 1 : 0;
+    return this.mailbox.backlog.size + this.arrived - this.routed > 0 ? (this.receiver?.window.unread ?? 0) + 1 : 0;
   }
 
   subscribe(tag: number, handler: MessageHandler): () => void {

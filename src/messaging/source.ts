@@ -1,4 +1,5 @@
 import type { Channel } from '../connection/channel.js';
+import type { Multiplexer } from '../connection/multiplexer.js';
 import type { Consumer, Receiver } from '../connection/receiver.js';
 import { Violation } from '../transport/frames.js';
 import { type Creditor, NO_CREDITOR, type Unread } from './backlog.js';
@@ -29,15 +30,12 @@ export class Source implements Consumer, Creditor, Puller {
     return this.receiver?.window.full === true;
   }
 
-  /** How much of the window unread messages take. It outlasts the channel. */
-  get unreadBytes(): number {
-    return this.receiver?.window.unread ?? 0;
-  }
-
   attach(channel: Channel): void {
     if (this.receiver) throw new Violation('opened a second channel for its messages');
     this.receiver = channel.receiver;
-    this.mayPull = channel.multiplexer?.terms.capabilities.includes('pull') === true;
+    const multiplexer = channel.multiplexer as Multiplexer;
+    multiplexer.messageWindow = channel.receiver.window;
+    this.mayPull = multiplexer.terms.capabilities.includes('pull');
     channel.consumer = this;
     channel.accept();
   }

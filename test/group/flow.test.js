@@ -30,6 +30,18 @@ for (const direct of ['lazy', false]) {
   });
 }
 
+test("a link's unread messages still count once the group has closed", async (t) => {
+  const body = async ({ group }) => {
+    const unread = () => group.stats().links[0].unreadBytes;
+    await group.send(1 - group.rank, pattern(1000));
+    await until(() => unread() > 0);
+    const before = unread();
+    await group.close();
+    return [before, unread()];
+  };
+  for (const [before, after] of await runRanks(t, 2, body)) assert.equal(after, before);
+});
+
 for (const direct of ['lazy', false]) {
   test(`neither the relay nor a rank that is slow in a collective holds more than its windows [direct ${direct}]`, async (t) => {
     const body = async ({ group, tell, heard }) => {
