@@ -27,6 +27,8 @@ class Hub final : public UcxHub {
       if (!worker->Claim(request.remote)) worker = nullptr;
     }
     if (!worker) worker = std::make_shared<Worker>(set_, configuration.context, false);
+    // The peer's probe may have to come before this end makes its endpoint.
+    if (!request.remote.empty()) worker->Wake();
     return std::make_unique<Endpoint>(set_, std::move(worker), link, request.piece_bytes, sink);
   }
 

@@ -72,7 +72,7 @@ class Establishment {
     try {
       const { mine, theirs } = await shakeHands(this.handshake, { role, secret, makeOffer });
       trace('%s shook hands as %s; it offers %j', this.remoteAddress, role, theirs);
-      const route = await this.chooseRoute(mine, theirs);
+      const route = await this.chooseRoute(role, mine, theirs);
       await this.handshake.flushed();
       return adopt(this.attach(role, route, theirs));
     } catch (error) {
@@ -106,9 +106,9 @@ class Establishment {
   }
 
   /** Returns undefined for plain TCP. */
-  private async chooseRoute(mine: Offer, theirs: Offer): Promise<Route | undefined> {
+  private async chooseRoute(role: Role, mine: Offer, theirs: Offer): Promise<Route | undefined> {
     for (const route of ROUTES) {
-      const reason = obstacleTo(route, mine, theirs) || (await this.tryRoute(route, theirs));
+      const reason = obstacleTo(route, mine, theirs) || (await this.tryRoute(role, route, theirs));
       if (route === 'shm' && reason) this.reservation?.releaseShm();
       if (!reason) return route;
       if (this.passedOver.at(-1)?.reason !== reason || route === 'rdma') {
@@ -124,15 +124,24 @@ class Establishment {
     );
   }
 
-  private async tryRoute(route: Route, theirs: Offer): Promise<string> {
+  /** Only an RDMA worker is too costly for a link to keep for itself. */
+  private async tryRoute(role: Role, route: Route, theirs: Offer): Promise<string> {
+    const problem = await this.wireUp(route, '', false);
+    if (problem || route !== 'rdma') return problem;
+    // That showed that each end reaches the other. A request that a shared worker could not answer would crash it.
+    this.cancelWireup();
+    return this.wireUp(route, theirs.engine, role === 'dialler');
+  }
+
+  private async wireUp(route: Route, remote: string, passive: boolean): Promise<string> {
     const { settings, ucx } = this.network;
     const wireup = new Wireup(this.driver, this.handshake);
     this.wireup = wireup;
     const device = route === 'tcp' ? deviceWith(this.localIp) : undefined;
     const problem = await wireup.run({
       settings: settingsFor(route, ucx as Ucx, settings.ucx, device),
-      // Only an RDMA worker is too costly for each link to have its own.
-      remote: route === 'rdma' ? theirs.engine : '',
+      remote,
+      passive,
       pieceBytes: PIECE_BYTES[route],
       inboundLimit: this.inboundLimit,
       probeTimeoutMs: Math.min(PROBE_TIMEOUT_MS, settings.connectTimeout / 3),

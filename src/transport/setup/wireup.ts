@@ -15,6 +15,11 @@ export interface WireupPlan {
   readonly settings: string;
   /** The peer's engine if the link may share a worker, or else ''. */
   readonly remote: string;
+  /**
+   * Whether this end makes its endpoint only once the peer's probe has come. On shared workers one end must: if both
+   * send a wire-up request and one then gives up, its worker answers from a new endpoint, and the other's UCX aborts.
+   */
+  readonly passive: boolean;
   readonly pieceBytes: number;
   readonly inboundLimit: number;
   readonly probeTimeoutMs: number;
@@ -40,7 +45,7 @@ export class Wireup implements Port {
     if (driver.handoff.ended) this.problem = 'the runtime has stopped';
   }
 
-  /** Returns why it failed, or ''. Both ends take the same steps, and stop at the same one. */
+  /** Returns why it failed, or ''. Both ends stop at the same step. */
   async run(plan: WireupPlan): Promise<string> {
     const request = Buffer.from(`${plan.remote}\n${plan.settings}`);
     this.driver.command(Command.OpenUcx, this.id, { ...this.lend(request), ...plan });
@@ -53,26 +58,15 @@ export class Wireup implements Port {
       throw protocolError('it sent no UCX address');
     }
 
-    this.driver.command(Command.ConnectUcx, this.id, { ...this.lend(address), remoteLink: link });
-    const description = String((await this.answer()) ?? '');
-    this.lanes = [
-      ...new Set(Array.from(description.matchAll(/lane\[\d+\]: +\d+:(\S+?)(?:\.\d+)? /g), (match) => match[1])),
-    ];
-    const connected = await this.agree({});
+    const connecting = plan.passive ? this.handshake.read() : undefined;
+    if (connecting) await this.awaitProbe(plan, connecting);
+    if (this.probed || !plan.passive) await this.connect(address, link);
+    const connected = await this.agree({}, connecting);
     if (typeof connected === 'string') return connected;
 
-    const timer = setTimeout(() => {
-      this.driver.catchUp();
-      if (!this.probed) this.onStopped(`the peer's probe did not arrive within ${plan.probeTimeoutMs} ms`);
-    }, plan.probeTimeoutMs);
-    // Neither an abort nor the peer's hanging up waits for the probe.
-    const verdict = this.handshake.read();
-    verdict.catch((error) => this.onStopped(error));
-    const { socket } = this.handshake;
-    socket.once('close', () => this.wake?.());
-    await this.until(() => this.probed || socket.destroyed);
-    clearTimeout(timer);
-    const probed = await this.agree({}, verdict);
+    const probing = this.handshake.read();
+    await this.awaitProbe(plan, probing);
+    const probed = await this.agree({}, probing);
     return typeof probed === 'string' ? probed : '';
   }
 
@@ -93,6 +87,34 @@ export class Wireup implements Port {
     if (record.kind === Completion.Probed) this.probed = true;
     if (record.kind === Completion.Ended) this.onStopped(record.bytes.toString('utf8', record.start + 8, record.end));
     this.wake?.();
+  }
+
+  /** Makes the endpoint, and sends the probe. */
+  private async connect(address: Buffer, remoteLink: number): Promise<void> {
+    this.driver.command(Command.ConnectUcx, this.id, { ...this.lend(address), remoteLink });
+    const description = String((await this.answer()) ?? '');
+    this.lanes = [
+      ...new Set(Array.from(description.matchAll(/lane\[\d+\]: +\d+:(\S+?)(?:\.\d+)? /g), (match) => match[1])),
+    ];
+  }
+
+  /** It stops waiting if the handshake is aborted, or if `reading` shows that the peer has given up. */
+  private async awaitProbe({ probeTimeoutMs }: WireupPlan, reading: Promise<Message>): Promise<void> {
+    const timer = setTimeout(() => {
+      this.driver.catchUp();
+      if (!this.probed) this.onStopped(`the peer's probe did not arrive within ${probeTimeoutMs} ms`);
+    }, probeTimeoutMs);
+    let futile = false;
+    const giveUp = (): void => {
+      futile = true;
+      this.wake?.();
+    };
+    reading.then(({ problem }) => problem && giveUp(), giveUp);
+    const { socket } = this.handshake;
+    socket.once('close', giveUp);
+    await this.until(() => this.probed || futile || socket.destroyed);
+    socket.off('close', giveUp);
+    clearTimeout(timer);
   }
 
   /** Returns the peer's message, or the problems that the two ends have had. */
