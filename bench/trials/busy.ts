@@ -3,7 +3,9 @@ import { once } from 'node:events';
 import { createHistogram, performance } from 'node:perf_hooks';
 import { setImmediate as turn } from 'node:timers/promises';
 import { createRuntime } from 'ringlane';
-import { dial, listen, readMessages, writeMessages } from '../contenders/net.js';
+import { messageReader } from '../contenders/socket-readers.js';
+import { MessageWriter } from '../contenders/socket-writer.js';
+import { dial, listen } from '../contenders/sockets.js';
 import { announce, isServer, parameters, percentiles, report, startServer } from './trial.js';
 
 const SLICE_MS = 5;
@@ -14,11 +16,13 @@ const { ringlane, bytes } = parameters<{ ringlane: boolean; bytes: number }>();
 async function serve(): Promise<void> {
   const histogram = createHistogram();
   let received = 0;
-  const onMessage = (message: Buffer): void => {
-    if (++received > WARM_UP) histogram.record(process.hrtime.bigint() - message.readBigInt64LE());
+  const onMessage = (message: Uint8Array): void => {
+    const now = process.hrtime.bigint();
+    const sent = new DataView(message.buffer, message.byteOffset).getBigInt64(0, true);
+    if (++received > WARM_UP) histogram.record(now - sent);
     if (received === WARM_UP + SLICES) process.send?.(percentiles(histogram));
   };
-  if (!ringlane) return announce(await listen(true, (socket) => readMessages(socket, onMessage)));
+  if (!ringlane) return announce(await listen(true, (open) => open(messageReader('owned', onMessage))));
   const listener = await (await createRuntime()).listen();
   announce(listener.address);
   (await listener.accept()).onMessage(onMessage);
@@ -28,13 +32,13 @@ async function drive(): Promise<void> {
   const { server, address } = await startServer();
   const delivery = once(server, 'message');
   const peer = ringlane ? await (await createRuntime()).connect(address) : undefined;
-  const socket = ringlane ? undefined : dial(address);
+  const writer = ringlane ? undefined : new MessageWriter(dial(address));
   const delays = createHistogram();
   // A socket keeps a Buffer until it is written, so each message has its own.
   for (const [slice, data] of Array.from({ length: WARM_UP + SLICES }, () => Buffer.alloc(bytes, 1)).entries()) {
     const start = performance.now();
     data.writeBigInt64LE(process.hrtime.bigint());
-    if (socket) writeMessages(socket, data);
+    if (writer) writer.write(data);
     else void peer?.send(data);
     for (const end = performance.now() + SLICE_MS; performance.now() < end; );
     await turn();

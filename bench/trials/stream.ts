@@ -1,24 +1,30 @@
 // Bandwidth of 64 KiB writes through pipeline(), over a ringlane stream or a Unix socket.
-import { once } from 'node:events';
 import { performance } from 'node:perf_hooks';
 import { type Duplex, Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createRuntime } from 'ringlane';
-import { dial, listen } from '../contenders/net.js';
+import { Answers } from '../contenders/contender.js';
+import { chunkReader } from '../contenders/socket-readers.js';
+import { dial, listen } from '../contenders/sockets.js';
 import { announce, isServer, parameters, report, startServer } from './trial.js';
+
+/** Opens a stream, and hands each chunk that it reads to `onChunk`, which may keep it. */
+type Open = (onChunk: (data: Uint8Array) => void) => Duplex;
 
 const { ringlane, milliseconds } = parameters<{ ringlane: boolean; milliseconds: number }>();
 const chunk = Buffer.alloc(64 * 1024, 7);
 
-function count(stream: Duplex): void {
+function count(open: Open): void {
   let bytes = 0;
-  stream.on('data', (data: Buffer) => {
+  const stream = open((data) => {
     if (data[0] === 7 && data[data.length - 1] === 7) bytes += data.length;
   });
   stream.on('end', () => stream.end(String(bytes)));
 }
 
-async function gigabytesPerSecond(stream: Duplex): Promise<number> {
+async function gigabytesPerSecond(open: Open): Promise<number> {
+  const answers = new Answers();
+  const stream = open(answers.deliver);
   const start = performance.now();
   let bytes = 0;
   const source = new Readable({
@@ -28,21 +34,26 @@ async function gigabytesPerSecond(stream: Duplex): Promise<number> {
       this.push(more ? chunk : null);
     },
   });
-  const [[answer]] = await Promise.all([once(stream, 'data'), pipeline(source, stream)]);
-  if (Number(answer) !== bytes) throw new Error(`${bytes} bytes were written, and ${answer} arrived`);
+  const [answer] = await Promise.all([answers.next(), pipeline(source, stream)]);
+  const arrived = Number(Buffer.from(answer));
+  if (arrived !== bytes) throw new Error(`${bytes} bytes were written, and ${arrived} arrived`);
   return bytes / 1e6 / (performance.now() - start);
 }
 
 if (!isServer) {
   const { address } = await startServer();
   const peer = ringlane ? await (await createRuntime()).connect(address) : undefined;
-  await gigabytesPerSecond(peer?.openStream() ?? dial(address));
-  report({ gigabytes: await gigabytesPerSecond(peer?.openStream() ?? dial(address)) });
+  const open: Open = (onChunk) => peer?.openStream().on('data', onChunk) ?? dial(address, chunkReader(onChunk));
+  await gigabytesPerSecond(open);
+  report({ gigabytes: await gigabytesPerSecond(open) });
 } else if (ringlane) {
   const listener = await (await createRuntime()).listen();
   announce(listener.address);
   const peer = await listener.accept();
-  for (let i = 0; i < 2; i++) count(await peer.acceptStream());
+  for (let i = 0; i < 2; i++) {
+    const stream = await peer.acceptStream();
+    count((onChunk) => stream.on('data', onChunk));
+  }
 } else {
-  announce(await listen(true, count));
+  announce(await listen(true, (open) => count((onChunk) => open(chunkReader(onChunk)))));
 }

@@ -1,0 +1,35 @@
+// Opens node:net sockets that read through `onread`, at the end that dials and at the end that accepts.
+import { once } from 'node:events';
+import { type AddressInfo, connect, createServer, type OnReadOpts, Socket } from 'node:net';
+
+export function dial(address: string, onread?: OnReadOpts): Socket {
+  return address.startsWith('\0')
+    ? connect({ path: address, onread })
+    : connect({ host: '127.0.0.1', port: Number(address), noDelay: true, onread });
+}
+
+/**
+ * A server cannot give `onread` to the sockets that it accepts, so this moves the handle of one that has not begun to
+ * read into a new Socket. `_handle` and `handle` are not documented: the run fails if data takes the usual way.
+ */
+function withOnread(accepted: Socket, onread: OnReadOpts): Socket {
+  const inner = accepted as Socket & { _handle: unknown };
+  const options = { handle: inner._handle, allowHalfOpen: true, onread };
+  inner._handle = null;
+  return new Socket(options).on('data', () => {
+    throw new Error('the accepted socket does not read through onread');
+  });
+}
+
+/** Resolves to the address. `onConnection` calls `open` once, with its way of reading, to get the socket. */
+export async function listen(
+  unix: boolean,
+  onConnection: (open: (onread: OnReadOpts) => Socket) => void,
+): Promise<string> {
+  const server = createServer({ noDelay: true, pauseOnConnect: true }, (accepted) =>
+    onConnection((onread) => withOnread(accepted, onread).on('error', () => process.exit())),
+  );
+  const path = `\0ringlane-bench-${process.pid}`;
+  await once(unix ? server.listen(path) : server.listen(0, '127.0.0.1'), 'listening');
+  return unix ? path : String((server.address() as AddressInfo).port);
+}
