@@ -44,18 +44,31 @@ export function ringlane(load: Load, variant?: string, options?: RuntimeOptions)
   return pair({ ...load, options }, 'ringlane', variant);
 }
 
-/** What a Node service would otherwise use. Batching by hand applies to a flood of small messages. */
+/** Batching by hand applies to a flood of small messages. */
+function isBatchable({ scenario, bytes }: Load): boolean {
+  return scenario === 'flood' && bytes < 65536;
+}
+
+/** What a Node service would otherwise use. The receiver owns each message, and may keep it. */
 export function nodePeers(load: Load): Record<string, Case> {
   return {
     'Unix socket': pair(load, 'net', 'unix'),
     'TCP socket': pair(load, 'net', 'tcp'),
-    ...(load.scenario === 'flood' &&
-      load.bytes < 65536 && {
-        'Unix socket, batched': pair(load, 'net', 'unix-batched'),
-        'TCP socket, batched': pair(load, 'net', 'tcp-batched'),
-      }),
+    ...(isBatchable(load) && {
+      'Unix socket, batched': pair(load, 'net', 'unix-batched'),
+      'TCP socket, batched': pair(load, 'net', 'tcp-batched'),
+    }),
     'zeromq.js': pair(load, 'zeromq'),
     ws: pair(load, 'ws'),
     'child_process IPC': pair(load, 'ipc'),
+  };
+}
+
+/** The sockets at their fastest, for a receiver that is done with each message when its callback returns. */
+export function borrowingSockets(load: Load): Record<string, Case> {
+  const batched = isBatchable(load) ? '-batched' : '';
+  return {
+    'Unix socket, borrowed': pair(load, 'net', `unix-borrowed${batched}`),
+    'TCP socket, borrowed': pair(load, 'net', `tcp-borrowed${batched}`),
   };
 }
