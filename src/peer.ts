@@ -1,6 +1,8 @@
 import type { Duplex } from 'node:stream';
 import {
+  checkBoolean,
   checkFunction,
+  checkInteger,
   checkNoOptions,
   checkOptions,
   checkSignal,
@@ -8,20 +10,25 @@ import {
   checkTimeout,
   withoutOptions,
 } from './base/arguments.js';
-import { type Data, toBytes, viewBytes } from './base/bytes.js';
+import { toBytes, viewBytes } from './base/bytes.js';
 import { channels } from './base/diagnostics.js';
-import type { RinglaneError } from './base/errors.js';
+import { RinglaneError } from './base/errors.js';
+import { gather, type Parts } from './base/gather.js';
 import { type DirectConnection, type LinkStats, linkStats } from './connection/stats.js';
 import type { PeerInfo } from './connection/terms.js';
-import { Inbox, type MessageHandler } from './messaging/inbox.js';
+import { type BorrowedMessage, Loan } from './memory/loan.js';
+import { Inbox } from './messaging/inbox.js';
 import { ANY, keyOf } from './messaging/keys.js';
-import { Outbox } from './messaging/outbox.js';
+import type { Shape } from './messaging/mailbox.js';
+import { Outbox, type Outgoing } from './messaging/outbox.js';
 import { asMessage, iterate, type Message, receiveSync } from './messaging/reading.js';
+import type { MessageHandler } from './messaging/subscription.js';
 import { Callee } from './rpc/callee.js';
 import { Caller, type CallOptions } from './rpc/caller.js';
 import type { Handlers } from './rpc/handlers.js';
 import { Streams } from './stream/streams.js';
 import type { TransportName } from './transport/setup/offer.js';
+import type { Fill } from './transport/transport.js';
 
 /** Options of {@link Peer.send}. */
 export interface SendOptions {
@@ -37,8 +44,25 @@ export interface RecvOptions {
   tag?: number;
   /** Where to put the message. If it is too small, the receive fails and the message stays. */
   into?: ArrayBufferView;
+  /** Gives a {@link BorrowedMessage}, which must be released. A loan then comes without a copy. */
+  borrow?: boolean;
   /** An aborted receive loses no message. */
   signal?: AbortSignal;
+}
+
+/** Options of {@link Peer.onMessage}. */
+export interface HandlerOptions {
+  /** Without it, the handler gets all that nothing else takes. */
+  tag?: number;
+  /** The handler's `data` is valid only until it returns, and is not copied over shared memory. */
+  borrow?: boolean;
+}
+
+/** Options of {@link Peer.loan}. */
+export interface LoanOptions {
+  signal?: AbortSignal;
+  /** Milliseconds to wait for other loans to come back, before `ERR_TIMEOUT`. None by default. */
+  timeout?: number;
 }
 
 /** The options of a blocking call: `timeout`, in milliseconds, takes the place of `signal`. */
@@ -52,12 +76,24 @@ export interface PeerStats extends LinkStats {
   callsRunning: number;
   callsWaiting: number;
   streams: number;
+  /** How much counts against `maxLoanBytes` now. */
+  loanedBytes: number;
+  /** Messages that were sent as a reference to memory which both processes map. */
+  messagesShared: number;
 }
 
 const SEND_KEYS = ['tag', 'signal'] as const;
-const RECV_KEYS = ['tag', 'into', 'signal'] as const;
+const RECV_KEYS = ['tag', 'into', 'borrow', 'signal'] as const;
 const SEND_SYNC_KEYS = ['tag', 'timeout'] as const;
-const RECV_SYNC_KEYS = ['tag', 'into', 'timeout'] as const;
+const RECV_SYNC_KEYS = ['tag', 'into', 'borrow', 'timeout'] as const;
+
+function outgoing(data: unknown): Outgoing {
+  return data instanceof Uint8Array && data.length > 0 ? data : convert(data);
+}
+
+function convert(data: unknown): Outgoing {
+  return data instanceof Loan ? data : Array.isArray(data) ? gather(data) : toBytes(data);
+}
 
 /** A connection to another runtime. Messages arrive whole, once, and in the order of the send calls. */
 export class Peer implements AsyncIterable<Message>, AsyncDisposable {
@@ -100,35 +136,61 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** This peer's entry in {@link Runtime.stats}. */
   stats(): PeerStats {
+    const { loans } = this.#connection.multiplexer;
     return {
       ...linkStats(this.#connection),
       callsPending: this.#caller.size,
       callsRunning: this.#callee.running,
       callsWaiting: this.#callee.waiting,
       streams: this.#streams.size,
+      loanedBytes: loans.pool.lentBytes,
+      messagesShared: loans.shared,
     };
   }
 
-  /** Resolves when `data` may be reused, which is not yet delivery. Waits while the peer's window is full. */
-  send(data: Data, options?: SendOptions): Promise<void> {
+  /**
+   * Resolves when `data` may be reused, which is not yet delivery. Waits while the peer's window is full. A loan is
+   * the receiver's from then on, and stays the caller's if this rejects.
+   */
+  send(data: Parts | Loan, options?: SendOptions): Promise<void> {
     try {
       const { tag = 0, signal } = checkOptions(options, SEND_KEYS);
       checkSignal(signal);
-      return this.#outbox.send(toBytes(data), checkTag(tag), signal);
+      return this.#outbox.send(outgoing(data), checkTag(tag), signal);
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
   /** Returns true if `data` was copied and queued, and false if this peer is backed up or closed. */
-  trySend(data: Data, tag: number = 0): boolean {
-    return this.#outbox.trySend(toBytes(data), checkTag(tag));
+  trySend(data: Parts | Loan, tag: number = 0): boolean {
+    return this.#outbox.trySend(outgoing(data), checkTag(tag));
+  }
+
+  /**
+   * Like {@link trySend}, for a message that `fill` writes into the transport's own memory. It must write all `size`
+   * bytes before it returns. It is not called if the peer is backed up or closed, and if it throws, nothing is sent.
+   */
+  trySendInPlace(size: number, fill: Fill, tag: number = 0): boolean {
+    checkFunction('fill', fill);
+    return this.#outbox.trySendInPlace(checkInteger('size', size, 0, 2 ** 32), fill, checkTag(tag));
+  }
+
+  /** Memory to fill and then {@link send}. It may hold earlier loans' bytes. Waits while `maxLoanBytes` are on loan. */
+  loan(size: number, options?: LoanOptions): Promise<Loan> {
+    try {
+      const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
+      checkSignal(signal);
+      return this.#outbox.loan(checkInteger('size', size, 0, 2 ** 32), signal, checkTimeout(timeout));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** Like {@link send}, but blocks the thread. `ERR_TIMEOUT` means that nothing was sent. */
-  sendSync(data: Data, options?: Blocking<SendOptions>): void {
+  sendSync(data: Parts | Loan, options?: Blocking<SendOptions>): void {
     const { tag = 0, timeout } = checkOptions(options, SEND_SYNC_KEYS);
-    this.#outbox.sendSync(toBytes(data), checkTag(tag), checkTimeout(timeout));
+    this.#outbox.sendSync(outgoing(data), checkTag(tag), checkTimeout(timeout));
   }
 
   /** Resolves when one more message would be accepted. Rejects once the peer is closed. */
@@ -139,20 +201,17 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Resolves to the oldest message that matches. */
+  recv(options: RecvOptions & { borrow: true }): Promise<BorrowedMessage>;
+  recv(options?: RecvOptions): Promise<Message>;
   recv(options?: RecvOptions): Promise<Message> {
     try {
-      const { tag, into, signal } = checkOptions(options, RECV_KEYS);
+      const { tag, into, borrow, signal } = checkOptions(options, RECV_KEYS);
       checkSignal(signal);
-      const unrouted = tag === undefined && into === undefined && this.#inbox.takeUnrouted(asMessage);
+      const shape = borrow === undefined ? asMessage : this.#shapeFor(borrow, into);
+      const unrouted = tag === undefined && into === undefined && this.#inbox.takeUnrouted(shape);
       if (unrouted) return unrouted;
       const target = into === undefined ? undefined : viewBytes('into', into);
-      const promise = this.#inbox.mailbox.receive(
-        ANY,
-        tag === undefined ? ANY : checkTag(tag),
-        target,
-        signal,
-        asMessage,
-      );
+      const promise = this.#inbox.mailbox.receive(ANY, tag === undefined ? ANY : checkTag(tag), target, signal, shape);
       if (tag !== undefined) this.#inbox.checkBlockage();
       return promise;
     } catch (error) {
@@ -161,21 +220,24 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Like {@link recv}, but blocks the thread. No handler on it runs meanwhile. */
+  recvSync(options: Blocking<RecvOptions> & { borrow: true }): BorrowedMessage;
+  recvSync(options?: Blocking<RecvOptions>): Message;
   recvSync(options?: Blocking<RecvOptions>): Message {
-    const { tag, into, timeout } = checkOptions(options, RECV_SYNC_KEYS);
+    const { tag, into, borrow, timeout } = checkOptions(options, RECV_SYNC_KEYS);
     const key = keyOf(ANY, tag === undefined ? ANY : checkTag(tag));
     const target = into === undefined ? undefined : viewBytes('into', into);
-    return receiveSync(this.#connection, this.#inbox, key, target, checkTimeout(timeout));
+    const shape = borrow === undefined ? asMessage : this.#shapeFor(borrow, into);
+    return receiveSync(this.#connection, this.#inbox, key, target, checkTimeout(timeout), shape);
   }
 
   /**
    * Calls `handler` for each message with this tag, or without `tag` for all that nothing else takes. It gets the
    * backlog too, after this returns. There is no backpressure. Returns the function that removes it.
    */
-  onMessage(handler: MessageHandler, options?: { tag?: number }): () => void {
-    const { tag } = checkOptions(options, ['tag']);
+  onMessage(handler: MessageHandler, options?: HandlerOptions): () => void {
+    const { tag, borrow = false } = checkOptions(options, ['tag', 'borrow']);
     checkFunction('handler', handler);
-    return this.#inbox.subscribe(tag === undefined ? ANY : checkTag(tag), handler);
+    return this.#inbox.subscribe(tag === undefined ? ANY : checkTag(tag), handler, checkBoolean('borrow', borrow));
   }
 
   /** Yields messages until a clean close, and throws if the peer is lost. Leaving the loop closes nothing. */
@@ -184,7 +246,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
-  call(method: string, data?: Data, options?: CallOptions): Promise<Buffer> {
+  call(method: string, data?: Parts, options?: CallOptions): Promise<Buffer> {
     try {
       return this.#caller.call(method, data, options);
     } catch (error) {
@@ -234,5 +296,12 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   /** @internal Roughly the bytes of the messages and streams that wait to be read. It is 0 only if there are none. */
   get unreadCost(): number {
     return this.#inbox.unreadCost + this.#streams.unacceptedCost;
+  }
+
+  #shapeFor(borrow: unknown, into: unknown): Shape<Message> {
+    if (!checkBoolean('borrow', borrow)) return asMessage;
+    if (into !== undefined) throw new RinglaneError('ERR_INVALID_ARGUMENT', 'give either borrow or into, not both');
+    this.#inbox.announceBorrowing();
+    return this.#inbox.asBorrowed;
   }
 }

@@ -1,6 +1,13 @@
 import { Buffer } from 'node:buffer';
 import { parseAddress } from './base/address.js';
-import { checkInteger, checkNoOptions, checkOptions, checkSignal, withoutOptions } from './base/arguments.js';
+import {
+  checkBoolean,
+  checkInteger,
+  checkNoOptions,
+  checkOptions,
+  checkSignal,
+  withoutOptions,
+} from './base/arguments.js';
 import type { Data } from './base/bytes.js';
 import { channels } from './base/diagnostics.js';
 import { invalidArgument, RinglaneError } from './base/errors.js';
@@ -27,7 +34,7 @@ export type CallContext = Context<Peer>;
 // biome-ignore lint/suspicious/noConfusingVoidType: a handler without a return statement must fit.
 export type CallHandler = (data: Buffer, context: CallContext) => Data | void | Promise<Data | void>;
 
-/** Options of {@connection Runtime.connect}. */
+/** Options of {@link Runtime.connect}. */
 export interface ConnectOptions {
   signal?: AbortSignal;
   /** Resolves the name again and backs off, until it connects or `signal` aborts. The last failure is then the `cause`. */
@@ -70,7 +77,7 @@ export class Runtime implements AsyncDisposable {
     const parsed = parseAddress(address);
     if (parsed.port === 0) throw invalidArgument('address', address, 'that of a listener, with a port above 0');
     const { signal, retry = false } = checkOptions(options, ['signal', 'retry']);
-    if (typeof retry !== 'boolean') throw invalidArgument('retry', retry, 'true or false');
+    checkBoolean('retry', retry);
     checkSignal(signal);
     const { secret } = this.#network.settings;
     return dial(this.#network, parsed, { secret, signal, retry }, (connection) => this.#adopt(connection));
@@ -117,7 +124,7 @@ export class Runtime implements AsyncDisposable {
     this.#stop(new RinglaneError('ERR_CLOSED', 'the runtime was destroyed'));
   }
 
-  /** The same as {@connection close}. */
+  /** The same as {@link close}. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }

@@ -3,7 +3,7 @@ import { performance } from 'node:perf_hooks';
 import { parentPort, workerData } from 'node:worker_threads';
 import { addon } from '../src/ring/addon.js';
 import { Idle, IdlePolicy } from '../src/ring/idle.js';
-import { mapMemory, StepFlag, StepResult, Word } from '../src/ring/layout.js';
+import { mapMemory, StepFlag, StepResult, Wake, Word } from '../src/ring/layout.js';
 import { announcePolling, hasEnded, Lease, ProgressState, park, wakeApplication } from '../src/ring/sleep.js';
 
 export interface ProgressData {
@@ -42,11 +42,11 @@ function takeOver(): boolean {
 }
 
 /** Returning is how this thread sleeps: the event loop calls it again. */
-function run(eventsReady: boolean): void {
+function run(wake: Wake): void {
   Atomics.store(control, Word.ProgressState, ProgressState.Running);
   control[Word.ProgressWakeups]++;
   watchesLeft = 1;
-  let flags: number = eventsReady ? StepFlag.Events : 0;
+  let flags: number = wake === Wake.Events ? StepFlag.Events : 0;
   while (!hasEnded(control)) {
     if (!takeOver()) continue;
     const result = engine.step(flags);
@@ -70,4 +70,4 @@ function run(eventsReady: boolean): void {
 if (cpu !== undefined) pinThread(cpu);
 const engine = joinEngine(new Uint8Array(memory), engineId, run);
 parentPort?.postMessage('ready');
-run(false);
+run(Wake.Bell);

@@ -19,6 +19,10 @@ Napi::Object Layout(Napi::Env env) {
   RINGLANE_TABLE("StepResult", RINGLANE_STEP_RESULTS)
   RINGLANE_TABLE("Life", RINGLANE_LIVES)
   RINGLANE_TABLE("BulkEnd", RINGLANE_BULK_ENDS)
+  RINGLANE_TABLE("Wake", RINGLANE_WAKES)
+  RINGLANE_TABLE("PeerWord", RINGLANE_PEER_WORDS)
+  RINGLANE_TABLE("LinkWord", RINGLANE_LINK_WORDS)
+  RINGLANE_TABLE("PeerRing", RINGLANE_PEER_RING)
 #define RINGLANE_NAME(name) #name " "
 #define RINGLANE_FIELDS(command, LIST) table[uint32_t(Command::command)] = LIST(RINGLANE_NAME);
   layout["COMMAND_FIELDS"] = table = Napi::Object::New(env);
@@ -28,6 +32,9 @@ Napi::Object Layout(Napi::Env env) {
   RINGLANE_FIELDS(OpenUcx, RINGLANE_OPEN_UCX_FIELDS)
   RINGLANE_FIELDS(ConnectUcx, RINGLANE_CONNECT_UCX_FIELDS)
   RINGLANE_FIELDS(Attach, RINGLANE_ATTACH_FIELDS)
+  RINGLANE_FIELDS(Map, RINGLANE_SEGMENT_FIELDS)
+  RINGLANE_FIELDS(UseRings, RINGLANE_USE_RINGS_FIELDS)
+  RINGLANE_FIELDS(Offer, RINGLANE_SEGMENT_FIELDS)
   layout["RECORD_HEADER_BYTES"] = kRecordHeaderBytes;
   layout["MAX_RECORD_BYTES"] = kMaxRecordBytes;
   layout["SLOTS"] = kSlots;
@@ -47,6 +54,7 @@ Napi::Object Init(Napi::Env env, Napi::Object exports) {
     return Napi::String::New(call.Env(), DescribeUcx(Text(call[0])));
   });
   ExportEngine(env, exports);
+  ExportMemory(env, exports);
   ExportSystem(env, exports);
   ExportReduce(env, exports);
   return exports;

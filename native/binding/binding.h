@@ -3,11 +3,17 @@
 
 #include <napi.h>
 
+#include "memory/mapping.h"
+
 namespace ringlane {
 
 void ExportEngine(Napi::Env env, Napi::Object exports);
+void ExportMemory(Napi::Env env, Napi::Object exports);
 void ExportSystem(Napi::Env env, Napi::Object exports);
 void ExportReduce(Napi::Env env, Napi::Object exports);
+
+// Undefined for null.
+Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping);
 
 inline uint32_t Uint32(const Napi::Value& value) { return value.As<Napi::Number>().Uint32Value(); }
 inline std::string Text(const Napi::Value& value) { return value.As<Napi::String>(); }

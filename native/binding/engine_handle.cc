@@ -1,4 +1,5 @@
 // One thread's hold on an engine: stepping it, ringing the other thread, and sleeping in the event loop.
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <uv.h>
 
@@ -30,15 +31,32 @@ class Handle : public std::enable_shared_from_this<Handle> {
         memory_(Napi::Persistent(memory)),
         on_wake_(Napi::Persistent(on_wake)) {}
 
-  void Start(bool watch_events) {
+  void Start(bool assist) {
     self_ = shared_from_this();
     napi_add_async_cleanup_hook(
         env_, [](napi_async_cleanup_hook_handle, void* self) { static_cast<Handle*>(self)->Close(); }, this,
         &hook_);
-    Watch(progress_ ? engine_->progress_bell() : engine_->application_bell());
-    if (watch_events) Watch(engine_->events_fd());
+    Watch(bell(), Wake::Bell);
+    if (progress_ || assist) Watch(engine_->events_fd(), Wake::Events);
+    if (assist) Watch(engine_->rings().bell(), Wake::Peers);
     KeepAlive(progress_);
   }
+
+  // Blocks until the progress thread or a peer rings. Returns whether one did.
+  bool Wait(double milliseconds) {
+    if (closed_) return true;
+    pollfd bells[2] = {{bell(), POLLIN, 0}, {engine_->rings().bell(), POLLIN, 0}};
+    const Nanos limit = milliseconds * kMilli;
+    const timespec timeout{limit / kSecond, limit % kSecond};
+    const bool rung = ppoll(bells, 2, &timeout, nullptr) > 0;
+    if (bells[0].revents) Clear(Wake::Bell);
+    if (bells[1].revents) Clear(Wake::Peers);
+    return rung;
+  }
+
+  // Null once libuv has let go.
+  MappingTable* mappings() { return engine_ ? &engine_->mappings() : nullptr; }
+  int peer_bell() const { return engine_->rings().bell(); }
 
   uint32_t Step(uint32_t flags) { return closed_ ? 0 : engine_->Step(flags); }
 
@@ -48,7 +66,7 @@ class Handle : public std::enable_shared_from_this<Handle> {
 
   void KeepAlive(bool keep) {
     if (closed_) return;
-    for (uv_poll_t& poll : polls_) (keep ? uv_ref : uv_unref)(reinterpret_cast<uv_handle_t*>(&poll));
+    for (Poll& poll : polls_) (keep ? uv_ref : uv_unref)(reinterpret_cast<uv_handle_t*>(&poll));
   }
 
   // The engine lives no longer than its progress thread, however that thread ends.
@@ -58,16 +76,28 @@ class Handle : public std::enable_shared_from_this<Handle> {
     RingOther();
     closed_ = true;
     open_polls_ = polls_.size();
-    for (uv_poll_t& poll : polls_) uv_close(reinterpret_cast<uv_handle_t*>(&poll), OnClosed);
+    for (Poll& poll : polls_) uv_close(reinterpret_cast<uv_handle_t*>(&poll), OnClosed);
     const std::lock_guard lock(registry.mutex);
     registry.engines.erase(id_);
   }
 
  private:
-  void Watch(int fd) {
+  struct Poll : uv_poll_t {
+    Wake wake;
+  };
+
+  int bell() const { return progress_ ? engine_->progress_bell() : engine_->application_bell(); }
+
+  void Clear(Wake wake) {
+    if (wake == Wake::Bell) ReadCounter(bell());
+    if (wake == Wake::Peers) engine_->rings().ClearBell();
+  }
+
+  void Watch(int fd, Wake wake) {
     uv_loop_t* loop;
     napi_get_uv_event_loop(env_, &loop);
-    uv_poll_t& poll = polls_.emplace_back();
+    Poll& poll = polls_.emplace_back();
+    poll.wake = wake;
     uv_poll_init(loop, &poll, fd);
     poll.data = this;
     uv_poll_start(&poll, UV_READABLE, OnReadable);
@@ -75,10 +105,10 @@ class Handle : public std::enable_shared_from_this<Handle> {
 
   static void OnReadable(uv_poll_t* poll, int, int) {
     Handle& self = *static_cast<Handle*>(poll->data);
-    const bool bell = poll == &self.polls_.front();
-    if (bell) ReadCounter(self.progress_ ? self.engine_->progress_bell() : self.engine_->application_bell());
+    const Wake wake = static_cast<Poll*>(poll)->wake;
+    self.Clear(wake);
     const Napi::HandleScope scope(self.env_);
-    napi_value error, argument = Napi::Boolean::New(self.env_, !bell);
+    napi_value error, argument = Napi::Number::New(self.env_, uint32_t(wake));
     if (napi_make_callback(self.env_, nullptr, self.memory_.Value(), self.on_wake_.Value(), 1, &argument,
                            nullptr) == napi_pending_exception &&
         self.env_.IsExceptionPending() && napi_get_and_clear_last_exception(self.env_, &error) == napi_ok) {
@@ -102,7 +132,7 @@ class Handle : public std::enable_shared_from_this<Handle> {
   const bool progress_;
   Napi::ObjectReference memory_;
   Napi::FunctionReference on_wake_;
-  std::list<uv_poll_t> polls_;
+  std::list<Poll> polls_;
   size_t open_polls_ = 0;
   napi_async_cleanup_hook_handle hook_ = nullptr;
   bool closed_ = false;
@@ -110,15 +140,26 @@ class Handle : public std::enable_shared_from_this<Handle> {
 };
 
 Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine, uint32_t id, bool progress,
-                  bool watch_events) {
+                  bool assist) {
   const Napi::Env env = call.Env();
   const auto handle = std::make_shared<Handle>(std::move(engine), id, progress, call[0].As<Napi::Object>(),
                                                call[2].As<Napi::Function>());
-  handle->Start(watch_events);
+  handle->Start(assist);
   Napi::Object object = Napi::Object::New(env);
   object["id"] = id;
   object["step"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     return Napi::Number::New(call.Env(), handle->Step(Uint32(call[0])));
+  });
+  object["peerBell"] = handle->peer_bell();
+  object["wait"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
+    return Napi::Boolean::New(call.Env(), handle->Wait(call[0].ToNumber()));
+  });
+  object["takeMapping"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
+    MappingTable* table = handle->mappings();
+    return WrapMapping(call.Env(), table ? table->Take(Uint32(call[0]), Uint32(call[1])) : nullptr);
+  });
+  object["dropMappings"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
+    if (MappingTable* table = handle->mappings()) table->Drop(Uint32(call[0]));
   });
   object["ringOther"] =
       Napi::Function::New(env, [handle](const Napi::CallbackInfo&) { handle->RingOther(); });
@@ -129,11 +170,12 @@ Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine
 }
 
 Napi::Object CreateEngine(const Napi::CallbackInfo& call) {
-  auto engine = std::make_shared<Engine>(call[0].As<Napi::Uint8Array>().Data(), Uint32(call[1]));
+  const bool assist = call[3].ToBoolean();
+  auto engine = std::make_shared<Engine>(call[0].As<Napi::Uint8Array>().Data(), Uint32(call[1]), assist);
   const std::lock_guard lock(registry.mutex);
   const uint32_t id = registry.next_id++;
   registry.engines[id] = engine;
-  return Wrap(call, engine, id, false, call[3].ToBoolean());
+  return Wrap(call, engine, id, false, assist);
 }
 
 Napi::Object JoinEngine(const Napi::CallbackInfo& call) {
@@ -142,7 +184,7 @@ Napi::Object JoinEngine(const Napi::CallbackInfo& call) {
   const auto found = registry.engines.find(id);
   auto engine = found == registry.engines.end() ? nullptr : found->second.lock();
   if (!engine) throw std::runtime_error("the engine was closed before its thread started");
-  return Wrap(call, engine, id, true, true);
+  return Wrap(call, engine, id, true, false);
 }
 
 }  // namespace

@@ -100,6 +100,8 @@ void ExportSystem(Napi::Env env, Napi::Object exports) {
     return limit.rlim_cur;
   });
   exports["adviseHugePages"] = Napi::Function::New(env, AdviseHugePages);
+  exports["ringPeer"] =
+      Napi::Function::New(env, [](const Napi::CallbackInfo& call) { RingPipe(Uint32(call[0])); });
   exports["pinThread"] = Napi::Function::New(env, PinThread);
   exports["yieldCpu"] = Napi::Function::New(env, [](const Napi::CallbackInfo&) { sched_yield(); });
 }

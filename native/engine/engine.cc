@@ -7,7 +7,7 @@ namespace ringlane {
 namespace {
 
 constexpr size_t kControlBytes = size_t(Word::End) * sizeof(uint32_t);
-// While only UCX is busy, most steps make no system call: descriptors are looked at this often.
+// While no socket is busy, most steps make no system call: descriptors are looked at this often.
 constexpr Nanos kEventsInterval = 25 * kMicro;
 constexpr Nanos kSocketsBusy = kMilli;
 
@@ -53,7 +53,7 @@ class Ownership {
 
 }  // namespace
 
-Engine::Engine(uint8_t* memory, uint32_t ring_bytes)
+Engine::Engine(uint8_t* memory, uint32_t ring_bytes, bool assist)
     : memory_(memory),
       submissions_(memory + kControlBytes, ring_bytes, word(Word::SubmissionTail),
                    word(Word::SubmissionHead)),
@@ -63,7 +63,8 @@ Engine::Engine(uint8_t* memory, uint32_t ring_bytes)
       retry_timer_(context_.poller),
       progress_bell_(Bell()),
       application_bell_(Bell()),
-      ucx_(MakeUcxHub(context_.poller)) {}
+      ucx_(MakeUcxHub(context_.poller)),
+      rings_(context_.poller, assist) {}
 
 uint32_t Engine::Step(uint32_t flags) {
   const Ownership ownership(word(Word::Owner));
@@ -81,29 +82,31 @@ uint32_t Engine::OwnedStep(uint32_t flags) {
 
   const Nanos hold = CheckHolds();
   if (!(flags & step_flag::SendOnly)) {
-    if ((flags & step_flag::Events) || !ucx_->polling() || now >= next_events_ || now < sockets_busy_until_) {
+    if ((flags & step_flag::Events) || !polling() || now >= next_events_ || now < sockets_busy_until_) {
       next_events_ = now + kEventsInterval;
       context_.poller.Dispatch();
       if (context_.heard) sockets_busy_until_ = now + kSocketsBusy;
       if (tick_timer_.TakeFired()) Tick();
     }
     worked |= ucx_->Progress(now);
+    worked |= rings_.Progress(now);
     worked |= std::exchange(context_.heard, false);
   }
   worked |= EndFailedLinks();
 
-  bool polling = ucx_->polling() || !context_.holding.empty();
+  bool unarmed = polling() || !context_.holding.empty();
   if ((flags & step_flag::Arm) && !worked && context_.sending.empty()) {
     // What no descriptor will report is retried on a timer, so that every sleep can be untimed.
-    const UcxHub::Armed armed = ucx_->Arm(now);
-    worked = armed.worked || !context_.failed.empty();
+    Hub::Armed armed{false, hold};
+    armed.Add(ucx_->Arm(now));
+    armed.Add(rings_.Arm(now));
     if (armed.retry > 0) retry_timer_.FireBy(now + armed.retry);
-    if (hold > 0) retry_timer_.FireBy(now + hold);
-    polling = worked;
+    unarmed = worked = armed.worked || !context_.failed.empty();
   }
 
-  const bool output = !context_.sending.empty() || !context_.failed.empty() || (polling && ucx_->stalled());
-  const uint32_t needs = (polling ? step_result::Polling : 0u) | (output ? step_result::Output : 0u) |
+  const bool stalled = unarmed && (ucx_->stalled() || rings_.stalled());
+  const bool output = !context_.sending.empty() || !context_.failed.empty() || stalled;
+  const uint32_t needs = (unarmed ? step_result::Polling : 0u) | (output ? step_result::Output : 0u) |
                          (context_.completions.has_backlog() ? step_result::Room : 0u);
   // Sequentially consistent: pairs with the progress thread's second look before it sleeps.
   if (needs != needs_) word(Word::Needs).store(needs_ = needs);
@@ -148,6 +151,13 @@ void Engine::Execute(Command command, uint32_t id, const uint8_t* payload, uint3
     case Command::Echo:
       context_.completions.Post(Completion::Echo, id, {}, {reinterpret_cast<const char*>(payload), length});
       break;
+    case Command::Offer:
+      if (link) link->Offer(As<SegmentCommand>(payload).segment, Input(As<SegmentCommand>(payload)));
+      break;
+    case Command::Map:
+      return SetUp(&Engine::Map, id, payload);
+    case Command::UseRings:
+      return SetUp(&Engine::UseRings, id, payload);
     case Command::OpenUcx:
       return SetUp(&Engine::OpenUcx, id, payload);
     case Command::ConnectUcx:
@@ -181,6 +191,20 @@ void Engine::ConnectUcx(uint32_t id, const ConnectUcxCommand& command) {
   if (!link) return;
   Answer(*link, command, link->ucx().Connect(Input(command), uint32_t(command.remoteLink)));
   link->outbox().AddProbe();
+}
+
+void Engine::Map(uint32_t id, const SegmentCommand& command) {
+  Link* link = Find(id);
+  if (!link) return;
+  link->Map(command.segment, Input(command));
+  link->Post(Completion::Reply, {0});
+}
+
+void Engine::UseRings(uint32_t id, const UseRingsCommand& command) {
+  Link* link = Find(id);
+  if (!link) return;
+  link->UseRings(rings_, {Pointer(command.inbound), Pointer(command.outbound),
+                          reinterpret_cast<Counter*>(Pointer(command.words)), int(command.bell)});
 }
 
 void Engine::Attach(uint32_t id, const AttachCommand& command) {

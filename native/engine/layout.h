@@ -1,4 +1,4 @@
-// The engine's copy of src/ring/layout.ts, which owns and documents these numbers.
+// The engine's copy of src/ring/layout.ts and peer-layout.ts, which own and document these numbers.
 // The addon exports each list, and a test compares them.
 #pragma once
 
@@ -10,16 +10,23 @@
   X(Owner, 128) X(Needs, 160) X(Life, 256) X(End, 320)
 #define RINGLANE_COMMANDS(X) \
   X(Data, 1) X(Bulk, 2) X(Target, 3) X(Flush, 4) X(OpenUcx, 5) X(ConnectUcx, 6) X(Attach, 7) X(Close, 8) \
-  X(Echo, 9)
+  X(Echo, 9) X(Map, 10) X(UseRings, 11) X(Offer, 12)
 #define RINGLANE_COMPLETIONS(X) \
   X(Data, 1) X(Chunk, 2) X(Arrived, 3) X(Sent, 4) X(Acked, 5) X(Goodbye, 6) X(Reply, 7) X(Probed, 8) \
-  X(Ended, 9) X(Echo, 10)
+  X(Ended, 9) X(Echo, 10) X(Mapped, 11) X(Moved, 12)
 #define RINGLANE_ENDINGS(X) X(Closed, 0) X(Disconnected, 1) X(Silent, 2) X(Protocol, 3) X(Failed, 4)
 #define RINGLANE_STEP_FLAGS(X) X(Events, 1) X(Arm, 2) X(SendOnly, 4)
 #define RINGLANE_STEP_RESULTS(X) \
   X(Polling, 1) X(Output, 2) X(Room, 4) X(Worked, 8) X(Published, 16) X(Taken, 32)
 #define RINGLANE_LIVES(X) X(Running, 0) X(Ended, 1)
 #define RINGLANE_BULK_ENDS(X) X(More, 0) X(Last, 1) X(Abandoned, 2)
+#define RINGLANE_WAKES(X) X(Bell, 0) X(Events, 1) X(Peers, 2)
+#define RINGLANE_PEER_WORDS(X) X(Tail, 0) X(Busy, 32) X(End, 64) X(Next, 72)
+#define RINGLANE_LINK_WORDS(X) X(Cursor, 0) X(Position, 1) X(Written, 2) X(Reserved, 3) X(Moves, 4)
+#define RINGLANE_PEER_RING(X) \
+  X(ControlBytes, 4096) X(Blocks, 8) X(BlockBytes, 135168) X(BlockShift, 18) X(OffsetMask, 0x3ffff) \
+  X(PositionMask, 0x1ffff8) X(EpochShift, 21) X(Sleeping, 1) X(Held, 1) X(Taking, 2) \
+  X(BulkFrame, 64) X(BulkBytes, 65536)
 
 #define RINGLANE_BULK_FIELDS(X) X(address) X(length) X(slot) X(end)
 #define RINGLANE_TARGET_FIELDS(X) X(address) X(length) X(slot) X(sequence)
@@ -28,6 +35,8 @@
 #define RINGLANE_CONNECT_UCX_FIELDS(X) X(address) X(length) X(capacity) X(remoteLink)
 #define RINGLANE_ATTACH_FIELDS(X) \
   X(address) X(length) X(socket) X(overUcx) X(beatMs) X(timeoutMs) X(inboundLimit) X(outboundLimit)
+#define RINGLANE_SEGMENT_FIELDS(X) X(address) X(length) X(segment)
+#define RINGLANE_USE_RINGS_FIELDS(X) X(inbound) X(outbound) X(words) X(bell)
 // clang-format on
 
 namespace ringlane {
@@ -39,6 +48,12 @@ enum class Completion : uint32_t { RINGLANE_COMPLETIONS(RINGLANE_ENUMERATOR) };
 enum class Ending : uint32_t { RINGLANE_ENDINGS(RINGLANE_ENUMERATOR) };
 enum class Life : uint32_t { RINGLANE_LIVES(RINGLANE_ENUMERATOR) };
 enum class BulkEnd : uint8_t { RINGLANE_BULK_ENDS(RINGLANE_ENUMERATOR) };
+enum class Wake : uint32_t { RINGLANE_WAKES(RINGLANE_ENUMERATOR) };
+enum class PeerWord : uint32_t { RINGLANE_PEER_WORDS(RINGLANE_ENUMERATOR) };
+enum class LinkWord : uint32_t { RINGLANE_LINK_WORDS(RINGLANE_ENUMERATOR) };
+namespace peer_ring {
+enum : uint32_t { RINGLANE_PEER_RING(RINGLANE_ENUMERATOR) };
+}
 namespace step_flag {
 enum : uint32_t { RINGLANE_STEP_FLAGS(RINGLANE_ENUMERATOR) };
 }
@@ -64,6 +79,12 @@ struct ConnectUcxCommand {
 };
 struct AttachCommand {
   RINGLANE_ATTACH_FIELDS(RINGLANE_FIELD)
+};
+struct SegmentCommand {
+  RINGLANE_SEGMENT_FIELDS(RINGLANE_FIELD)
+};
+struct UseRingsCommand {
+  RINGLANE_USE_RINGS_FIELDS(RINGLANE_FIELD)
 };
 
 constexpr uint32_t kRecordHeaderBytes = 8;

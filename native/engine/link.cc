@@ -5,6 +5,8 @@ namespace {
 
 // How long a large message waits for the application to name its buffer, before it goes through the ring.
 constexpr Nanos kHold = 2 * kMilli;
+// How many of a peer's segments may wait for the application to take them.
+constexpr size_t kMostMappings = 2048;
 
 }  // namespace
 
@@ -15,6 +17,49 @@ Link::Link(LinkContext& context, uint32_t id, bool over_ucx, size_t inbound_limi
       outbox_(context.blocks),
       data_(*this, over_ucx ? Inbound::kData : Inbound::kData | Inbound::kControl),
       control_(*this, Inbound::kControl) {}
+
+Backend& Link::backend() {
+  if (rings_) return *rings_;
+  return ucx_ ? static_cast<Backend&>(*ucx_) : *socket_;
+}
+
+void Link::Map(uint32_t segment, std::string_view key) {
+  if (ending_ || context_.mappings.Count(id_) >= kMostMappings)
+    throw std::runtime_error("no more can be mapped");
+  context_.mappings.Put(id_, segment, ucx_->Map(key));
+}
+
+void Link::UseRings(RingHub& hub, RingMemory memory) {
+  rings_ = std::make_unique<RingBackend>(hub, *this, data_, memory);
+  control_.Carry(Inbound::kBesideRings);
+}
+
+void Link::Offer(uint32_t segment, std::string_view key) {
+  const std::string body = std::string(reinterpret_cast<const char*>(&segment), sizeof segment).append(key);
+  SendControl({uint32_t(body.size()), PacketKind::Offer}, body);
+}
+
+void Link::OnOffer(std::string_view body) {
+  uint32_t segment = 0;
+  const size_t taken = body.copy(reinterpret_cast<char*>(&segment), sizeof segment);
+  try {
+    Map(segment, body.substr(taken));
+    SendControl({segment, PacketKind::Mapped, 1});
+  } catch (const std::exception&) {
+    // The peer sends a copy instead.
+    SendControl({segment, PacketKind::Mapped, 0});
+  }
+}
+
+void Link::SendControl(PacketHeader header, std::string_view body) {
+  socket_->QueuePacket({reinterpret_cast<const char*>(&header), sizeof header});
+  socket_->QueuePacket(body);
+  WantSend();
+}
+
+void Link::EmptyRing() {
+  if (rings_) rings_->Drain();
+}
 
 void Link::Attach(Fd socket, LinkSettings settings, std::string_view already_read) {
   settings_ = settings;
@@ -38,12 +83,12 @@ void Link::WantSend() {
 void Link::Send() {
   queued_ = false;
   if (ending_) return;
-  if (ucx_ && socket_) socket_->SendControl();
   const bool room = backend().Send(outbox_);
+  if (ucx_ && socket_) socket_->SendControl();
   const uint32_t bulks = outbox_.TakeSentBulks();
   if (bulks > 0) Post(Completion::Sent, {double(bulks)});
   if (room && !outbox_.empty()) WantSend();
-  if (attached() && outbox_.copied_bytes() > settings_.outbound_limit) {
+  if (attached() && outbox_.copied_bytes() + socket_->queued_bytes() > settings_.outbound_limit) {
     Fail(Ending::Protocol, "it granted credit for data that it has not read");
   }
 }
@@ -103,6 +148,10 @@ void Link::End() {
     if (ucx_) ucx_->Drain();
     if (socket_) socket_->Drain();
   }
+  if (ending_ != Ending::Protocol) EmptyRing();
+  // The application takes no mapping of a link that it never had.
+  if (!attached()) context_.mappings.Drop(id_);
+  rings_.reset();
   ucx_.reset();
   socket_.reset();
   Post(Completion::Ended, {double(*ending_)}, detail_);

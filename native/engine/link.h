@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "protocol/inbound.h"
+#include "transport/shm/ring_backend.h"
 #include "transport/tcp/tcp_backend.h"
 #include "transport/ucx/ucx.h"
 
@@ -16,6 +17,7 @@ struct LinkContext {
   Completions completions;
   Poller poller;
   BlockPool blocks;
+  MappingTable mappings;
   Nanos now = 0;
   bool heard = false;
   // Links that need a turn, by id, because any of them may end first.
@@ -35,6 +37,11 @@ class Link {
 
   void OpenUcx(UcxHub& hub, const UcxRequest& request) { ucx_ = hub.Open(request, id_, data_); }
   UcxBackend& ucx() { return *ucx_; }
+  // Maps memory of the peer's, for the application to take. Throws if that fails.
+  void Map(uint32_t segment, std::string_view key);
+  void UseRings(RingHub& hub, RingMemory memory);
+  // Asks the peer's engine to map memory.
+  void Offer(uint32_t segment, std::string_view key);
   void Attach(Fd socket, LinkSettings settings, std::string_view already_read);
   void SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size);
   // Whoever adds to the outbox gets it sent.
@@ -55,11 +62,14 @@ class Link {
   // Delivers what has arrived, lets go of all borrowed memory, and then tells the application.
   void End();
 
-  // For Inbound.
+  // For Inbound and the backends.
   void Heard() { heard_ = context_.heard = true; }
   void WantSend();
   void BeginHold();
   void Acknowledge();
+  void EmptyRing();
+  void OnOffer(std::string_view body);
+  void SendControl(PacketHeader header, std::string_view body = {});
   bool OverLimit(size_t more) const;
   void PostData(std::string_view bytes);
   size_t Post(Completion kind, Completions::Numbers numbers = {}, std::string_view bytes = {}) {
@@ -67,7 +77,7 @@ class Link {
   }
 
  private:
-  Backend& backend() { return ucx_ ? static_cast<Backend&>(*ucx_) : *socket_; }
+  Backend& backend();
 
   LinkContext& context_;
   const uint32_t id_;
@@ -87,6 +97,7 @@ class Link {
   // Last, so that they go first: they point at the members above.
   std::unique_ptr<TcpBackend> socket_;
   std::unique_ptr<UcxBackend> ucx_;
+  std::unique_ptr<RingBackend> rings_;
 };
 
 }  // namespace ringlane

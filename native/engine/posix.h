@@ -35,6 +35,9 @@ inline bool ReadCounter(int fd) {
   return read(fd, &count, sizeof count) > 0;
 }
 
+// A pipe that is full has been rung already.
+inline void RingPipe(int fd) { [[maybe_unused]] const ssize_t count = write(fd, "", 1); }
+
 using Nanos = int64_t;
 constexpr Nanos kMicro = 1000;
 constexpr Nanos kMilli = 1000 * kMicro;

@@ -3,6 +3,15 @@
 #include "engine/link.h"
 
 namespace ringlane {
+namespace {
+
+size_t LargestBody(PacketKind kind) {
+  if (kind == PacketKind::Offer) return kMaxOfferBody;
+  return kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe ? kMaxPacketBody
+                                                                                           : 0;
+}
+
+}  // namespace
 
 void Inbound::Receive(std::string_view bytes) {
   link_.Heard();
@@ -27,12 +36,9 @@ void Inbound::Receive(std::string_view bytes) {
 void Inbound::BeginPacket() {
   header_filled_ = 0;
   const PacketKind kind = header_.kind;
-  const bool control = kind == PacketKind::Ack || kind == PacketKind::Beat;
-  const bool has_body = kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe;
-  const size_t body = kind == PacketKind::Ack ? 0 : header_.length;
-  if (kind < PacketKind::Data || kind > PacketKind::Probe || !(carries_ & (control ? kControl : kData)) ||
-      (kind == PacketKind::Probe) != (phase_ == Phase::Probing) || body > (has_body ? kMaxPacketBody : 0) ||
-      header_.slot >= kSlots || header_.end > BulkEnd::Abandoned) {
+  const size_t body = kind == PacketKind::Ack || kind == PacketKind::Mapped ? 0 : header_.length;
+  if (!(carries_ & Bit(kind)) || (kind == PacketKind::Probe) != (phase_ == Phase::Probing) ||
+      body > LargestBody(kind) || header_.slot >= kSlots || header_.end > BulkEnd::Abandoned) {
     return Fail(Ending::Protocol, "it sent a malformed packet");
   }
   if (kind == PacketKind::Bulk) {
@@ -50,6 +56,7 @@ void Inbound::BeginPacket() {
 
 void Inbound::Body(std::string_view bytes) {
   if (header_.kind == PacketKind::Data) return link_.PostData(bytes);
+  if (header_.kind == PacketKind::Offer) offer_.append(bytes);
   if (header_.kind != PacketKind::Bulk) return;
   Slot& slot = slots_[header_.slot];
   if (const iovec place = Destination(); place.iov_len > 0) {
@@ -74,10 +81,19 @@ void Inbound::EndPacket() {
       }
       break;
     case PacketKind::Goodbye:
-      link_.Post(Completion::Goodbye);
-      [[fallthrough]];
     case PacketKind::Flush:
+      link_.EmptyRing();
+      if (header_.kind == PacketKind::Goodbye) link_.Post(Completion::Goodbye);
       link_.Acknowledge();
+      break;
+    case PacketKind::Nudge:
+      link_.EmptyRing();
+      break;
+    case PacketKind::Offer:
+      link_.OnOffer(std::exchange(offer_, {}));
+      break;
+    case PacketKind::Mapped:
+      link_.Post(Completion::Mapped, {double(header_.length), double(header_.slot)});
       break;
     case PacketKind::Ack:
       link_.Post(Completion::Acked, {double(header_.length)});

@@ -9,12 +9,21 @@ namespace ringlane {
 
 class Link;
 
+constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Mapped ? 1u << uint8_t(kind) : 0; }
+
 class Inbound final : public Sink {
  public:
-  // The socket of a UCX link carries control packets only, and UCX carries none of them.
-  enum Carries { kData = 1, kControl = 2 };
+  // Sets of packet kinds. The socket of a UCX link carries control packets only, and UCX carries none of
+  // them. Beside shared rings, the socket carries all that is meant for the engine.
+  static constexpr uint32_t kMarks = Bit(PacketKind::Flush) | Bit(PacketKind::Goodbye);
+  static constexpr uint32_t kData =
+      Bit(PacketKind::Data) | Bit(PacketKind::Bulk) | Bit(PacketKind::Probe) | kMarks;
+  static constexpr uint32_t kControl = Bit(PacketKind::Ack) | Bit(PacketKind::Beat);
+  static constexpr uint32_t kBesideRings =
+      kControl | kMarks | Bit(PacketKind::Nudge) | Bit(PacketKind::Offer) | Bit(PacketKind::Mapped);
 
-  Inbound(Link& link, int carries) : link_(link), carries_(carries) {}
+  Inbound(Link& link, uint32_t carries) : link_(link), carries_(carries) {}
+  void Carry(uint32_t kinds) { carries_ = kinds; }
 
   void Receive(std::string_view bytes) override;
   iovec Destination() override;
@@ -45,7 +54,7 @@ class Inbound final : public Sink {
   void EndPacket();
 
   Link& link_;
-  const int carries_;
+  uint32_t carries_;
   Phase phase_ = Phase::Probing;
   Hold hold_ = Hold::None;
   bool broken_ = false;
@@ -54,6 +63,7 @@ class Inbound final : public Sink {
   size_t body_left_ = 0;
   Slot slots_[kSlots];
   std::string early_;
+  std::string offer_;
 };
 
 }  // namespace ringlane

@@ -12,6 +12,7 @@ constexpr size_t kBlockBodyBytes = BlockPool::kBlockBytes - kHeaderBytes;
 }  // namespace
 
 void Outbox::AddData(const uint8_t* bytes, size_t length) {
+  additions_++;
   copied_bytes_ += length;
   while (length > 0) {
     const bool open = !packets_.empty() && packets_.back().block &&
@@ -27,6 +28,7 @@ void Outbox::AddData(const uint8_t* bytes, size_t length) {
 }
 
 void Outbox::AddBulk(const uint8_t* bytes, size_t length, uint8_t slot, BulkEnd end) {
+  additions_++;
   do {
     const uint32_t part = std::min<size_t>(length, kMaxPacketBody);
     length -= part;
@@ -61,6 +63,13 @@ size_t Outbox::Peek(iovec* spans, size_t packets) {
   }
   sealed_ = !packets_.empty();
   return count;
+}
+
+std::pair<PacketHeader, std::string_view> Outbox::Front() const {
+  const Packet& packet = packets_.front();
+  const uint8_t* body = packet.block ? packet.block.get() + kHeaderBytes : packet.body;
+  const std::string_view whole(reinterpret_cast<const char*>(body), packet.header.length);
+  return {packet.header, whole.substr(mid_packet() ? offset_ - kHeaderBytes : 0)};
 }
 
 void Outbox::Consume(size_t bytes) {

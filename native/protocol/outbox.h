@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include <deque>
+#include <string_view>
 #include <utility>
 
 #include "memory/block_pool.h"
@@ -28,6 +29,11 @@ class Outbox {
   // Points at the next bytes, of at most `packets` packets, using two spans for each. Returns the spans used.
   size_t Peek(iovec* spans, size_t packets);
   void Consume(size_t bytes);
+  // For a backend that sends no packet headers: the oldest packet, and what is left of its body.
+  std::pair<PacketHeader, std::string_view> Front() const;
+  void ConsumeBody(size_t bytes) { Consume(bytes + (mid_packet() ? 0 : sizeof(PacketHeader))); }
+  // How often AddData and AddBulk have been called.
+  uint32_t additions() const { return additions_; }
   uint32_t TakeSentBulks() { return std::exchange(sent_bulks_, 0); }
 
  private:
@@ -44,6 +50,7 @@ class Outbox {
   bool sealed_ = false;  // A backend may have read the oldest header, so that packet cannot grow.
   size_t copied_bytes_ = 0;
   uint32_t sent_bulks_ = 0;
+  uint32_t additions_ = 0;
 };
 
 }  // namespace ringlane

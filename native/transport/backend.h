@@ -1,9 +1,10 @@
-// The interface between a link and what carries its bytes: TCP or UCX.
+// The interface between a link and what carries its bytes: TCP, UCX's messages, or shared rings.
 #pragma once
 
 #include <string>
 #include <string_view>
 
+#include "engine/posix.h"
 #include "protocol/outbox.h"
 
 namespace ringlane {
@@ -37,6 +38,36 @@ class Backend {
   virtual void Resume() = 0;
   // Delivers what has already arrived, held or not.
   virtual void Drain() = 0;
+};
+
+// The backends of one kind that an engine must poll, because no descriptor tells it of all their work.
+class Hub {
+ public:
+  // A backend that stays idle for this long is armed, so that a step's cost follows the busy peers.
+  static constexpr Nanos kIdle = kMilli;
+  // Room in a full queue wakes no sender, so a stalled one looks again after a pause that doubles.
+  static constexpr Nanos kFirstBackoff = 50 * kMicro;
+  static constexpr Nanos kLongestBackoff = 20 * kMilli;
+
+  struct Armed {
+    bool worked = false;
+    // If not 0, something could not be armed and wants another look after this long.
+    Nanos retry = 0;
+
+    void Add(Armed other) {
+      worked |= other.worked;
+      if (other.retry > 0 && (retry == 0 || other.retry < retry)) retry = other.retry;
+    }
+  };
+
+  virtual ~Hub() = default;
+  // Progresses those that are not armed. Returns whether any did something.
+  virtual bool Progress(Nanos now) = 0;
+  virtual Armed Arm(Nanos now) = 0;
+  // Some backend is not armed.
+  virtual bool polling() const = 0;
+  // Some send waits for room, which only progress will notice.
+  virtual bool stalled() const = 0;
 };
 
 }  // namespace ringlane

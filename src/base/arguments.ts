@@ -67,3 +67,8 @@ export function checkSignal(signal: AbortSignal | undefined): void {
 export function checkFunction(name: string, value: unknown): void {
   if (typeof value !== 'function') throw invalidArgument(name, value, 'a function');
 }
+
+export function checkBoolean(name: string, value: unknown): boolean {
+  if (typeof value === 'boolean') return value;
+  throw invalidArgument(name, value, 'true or false');
+}

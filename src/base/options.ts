@@ -22,6 +22,8 @@ export interface RuntimeOptions {
   window?: number | string;
   /** The sender is refused above the smaller of both ends' limits. Up to 4 GiB; default 256 MiB. */
   maxMessageSize?: number | string;
+  /** How much may be on loan for one peer before `loan` waits. Default 256 MiB. */
+  maxLoanBytes?: number | string;
   /** Past this many peers, connections are refused. Default 4096. */
   maxPeers?: number;
   /** Past this many shared-memory peers, connections use TCP. Default 64. */
@@ -47,6 +49,7 @@ const DEFAULTS = {
   insecure: false,
   window: 4 << 20,
   maxMessageSize: 256 << 20,
+  maxLoanBytes: 256 << 20,
   maxPeers: 4096,
   maxShmPeers: 64,
   connectTimeout: 10_000,
@@ -84,6 +87,7 @@ export const OPTION_KINDS = {
   insecure: boolean,
   window: size('1B', '1GiB'),
   maxMessageSize: size('1B', '4GiB'),
+  maxLoanBytes: size('1B', '1024GiB'),
   maxPeers: integer(1, 1 << 20),
   maxShmPeers: integer(0, 1 << 20),
   connectTimeout: milliseconds(1),

@@ -1,13 +1,13 @@
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { operation } from '../base/operation.js';
-import { Frame, Violation } from '../transport/frames.js';
+import { Frame, numberIn, Violation } from '../transport/frames.js';
 import type { Scheduler, Transport, TransportSink } from '../transport/transport.js';
 import type { Acknowledgements } from './acknowledgements.js';
 import type { Channel } from './channel.js';
 import { Goodbye } from './goodbye.js';
 import type { Kind } from './kinds.js';
-import { Multiplexer, type MultiplexerOwner, numberIn } from './multiplexer.js';
+import { Multiplexer, type MultiplexerOwner } from './multiplexer.js';
 import { CONNECTION } from './output.js';
 import { type Terms, tooLarge } from './terms.js';
 
@@ -51,6 +51,10 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   /** Why a new call or stream is refused. Messages are still welcome at a peer that is only closing. */
   get workRefusal(): RinglaneError | undefined {
     return this.refusal ?? (this.goodbye.peerIsClosing ? this.peerClosed() : undefined);
+  }
+
+  get borrows(): boolean {
+    return this.multiplexer.borrows;
   }
 
   open(channel: Channel): Channel {
@@ -134,6 +138,8 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
     if (frame === Frame.Taken) this.multiplexer.output.grant(numberIn(payload));
     else if (frame === Frame.Closing) this.goodbye.peerIsClosing = true;
     else if (frame === Frame.Farewell) this.acknowledgements.confirm(numberIn(payload));
+    else if (frame === Frame.Return) this.multiplexer.loans.exports.onReturn(tag, numberIn(payload) > 0);
+    else if (frame === Frame.Forget) this.multiplexer.loans.imports.onForget(tag);
     else this.multiplexer.onFrame(frame, tag, payload);
   }
 
@@ -151,6 +157,10 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
 
   onGoodbye(): void {
     this.goodbye.onHeard();
+  }
+
+  onMapped(segment: number, mapped: boolean): void {
+    if (!this.ended) this.multiplexer.loans.exports.onMapped(segment, mapped);
   }
 
   onDisconnected(why: string): void {
@@ -224,7 +234,9 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   private refuse(error: RinglaneError): void {
     const first = !this.refusal;
     this.refusal = error;
-    if (first) for (const observer of this.observers) observer.onRefusing?.();
+    if (!first) return;
+    this.multiplexer.loans.pool.close(error);
+    for (const observer of this.observers) observer.onRefusing?.();
   }
 
   private peerClosed(): RinglaneError {

@@ -43,6 +43,8 @@ export const MESSAGE_OVERHEAD = 128;
 export const MOST_UNACCEPTED = 1024;
 /** How many tags a receiver may be pulling on one channel. */
 export const MOST_PULLS = 65_536;
+/** How many of one end's segments the other may have mapped. Further loans travel as copies. */
+export const MOST_SEGMENTS = 1024;
 
 /**
  * Any number of channels may have credit, so the connection has a window too: it bounds what is on its way to a peer

@@ -1,11 +1,12 @@
 import { Buffer } from 'node:buffer';
 import { RinglaneError } from '../base/errors.js';
-import { Frame, Violation } from '../transport/frames.js';
+import { Frame, numberIn, Violation } from '../transport/frames.js';
 import type { Transport } from '../transport/transport.js';
 import { Acknowledgements } from './acknowledgements.js';
 import { Channel } from './channel.js';
 import { Input } from './input.js';
 import { Kind, MOST_UNACCEPTED, shareOf } from './kinds.js';
+import { Loans } from './loans/loans.js';
 import { Output } from './output.js';
 import type { Terms } from './terms.js';
 import type { Window } from './window.js';
@@ -34,6 +35,7 @@ export class Multiplexer {
   readonly output: Output;
   readonly input: Input;
   readonly acknowledgements: Acknowledgements;
+  readonly loans: Loans;
   readonly channels = new Map<number, Channel>();
   /** For each kind that this end serves, what takes the peer's channels. It must set a consumer and call `accept`. */
   readonly services = new Map<Kind, (channel: Channel) => void>();
@@ -53,7 +55,13 @@ export class Multiplexer {
     this.output = new Output(transport, shareOf(terms.remoteWindow));
     this.input = new Input(this.output, shareOf(terms.window));
     this.acknowledgements = new Acknowledgements(this.output);
+    this.loans = new Loans(this.output, terms);
     this.lastId = terms.dialled ? 0 : 1;
+  }
+
+  /** Whether the selected channel's messages may be the transport's own memory. */
+  get borrows(): boolean {
+    return this.selected?.consumer.borrows?.() === true;
   }
 
   /** Takes no round trip: the channel's messages may follow at once. */
@@ -108,6 +116,7 @@ export class Multiplexer {
   /** Call once the transport has ended. */
   close(error: RinglaneError): void {
     this.input.close();
+    this.loans.close();
     for (const channel of this.all()) {
       this.forget(channel);
       channel.onCut(error);
@@ -127,6 +136,7 @@ export class Multiplexer {
       this.selected = this.channels.get(tag);
     } else if (frame === Frame.Head) this.input.onHead(channel?.receiver, payload);
     else if (frame === Frame.Begin) this.input.onBegin(channel?.receiver, tag, value(), numberIn(payload, 8));
+    else if (frame === Frame.Loan) this.onLoan(channel, tag, payload);
     else if (frame === Frame.Credit) channel?.sender.grant(value());
     else if (frame === Frame.Signal) channel?.consumer.onSignal?.(tag);
     else if (frame === Frame.Pull) channel?.sender.onPull(tag, value() > 0);
@@ -137,6 +147,13 @@ export class Multiplexer {
     else if (frame === Frame.End) this.onEnd(channel);
     else if (frame === Frame.Reset) this.onReset(channel, payload.toString());
     else throw new Violation(`sent a frame of kind ${frame}`);
+  }
+
+  private onLoan(channel: Channel | undefined, tag: number, payload: Buffer): void {
+    if (!channel?.consumer.borrows) throw new Violation('sent a loan where none belongs');
+    const [size, segment, back] = [numberIn(payload), numberIn(payload, 8), numberIn(payload, 16)];
+    const { exports, imports } = this.loans;
+    this.onMessage(back ? exports.onSentBack(segment, size) : imports.onLoan(segment, size), tag);
   }
 
   private onOpen(id: number, kind: Kind, label: string): void {
@@ -210,7 +227,7 @@ export class Multiplexer {
     if (id === this.selectedId) this.selected = channel;
     channel.receiver.start(firstWindow ?? this.terms.window, pieceBytes ?? this.terms.maxMessageSize);
     if (this.stopped) channel.sender.stop(this.stopped);
-    channel.sender.start(this.output, firstWindow ?? this.terms.remoteWindow);
+    channel.sender.start(this.output, this.loans, firstWindow ?? this.terms.remoteWindow);
     channel.onOpened?.();
   }
 
@@ -237,11 +254,4 @@ export class Multiplexer {
   private all(): Channel[] {
     return [...this.channels.values(), ...[...this.quotas.values()].flatMap((quota) => [...quota.waiting])];
   }
-}
-
-/** Reads a double from a frame. All of them are counts. */
-export function numberIn(payload: Buffer, at: number = 0): number {
-  const value = payload.length >= at + 8 ? payload.readDoubleLE(at) : -1;
-  if (!Number.isSafeInteger(value) || value < 0) throw new Violation('sent a malformed frame');
-  return value;
 }

@@ -1,16 +1,18 @@
-import { EMPTY } from '../base/bytes.js';
-import { MOST_BLOCKS, returnBlock, takeBlock } from '../memory/staging.js';
-import { SLOTS } from '../ring/layout.js';
-import { Frame } from '../transport/frames.js';
-import type { Transport } from '../transport/transport.js';
+import { copy, EMPTY, slice } from '../base/bytes.js';
+import { type Payload, pieceOf } from '../base/gather.js';
+import { BLOCK_BYTES, MOST_BLOCKS, returnBlock, takeBlock } from '../memory/staging.js';
+import { BulkEnd, SLOTS } from '../ring/layout.js';
+import { Frame, INLINE_BYTES } from '../transport/frames.js';
+import type { Fill, Transport } from '../transport/transport.js';
 import { connectionCost, SHARES } from './kinds.js';
 
 /** In place of a channel's id, for a frame about the connection. */
 export const CONNECTION = -1;
 
-const numbers = new Float64Array(2);
+const numbers = new Float64Array(3);
 const oneNumber = new Uint8Array(numbers.buffer, 0, 8);
-const twoNumbers = new Uint8Array(numbers.buffer);
+const twoNumbers = new Uint8Array(numbers.buffer, 0, 16);
+const threeNumbers = new Uint8Array(numbers.buffer);
 
 /** What the senders of one connection share: its transport, its window, and its slots and blocks for large messages. */
 export class Output {
@@ -44,14 +46,26 @@ export class Output {
 
   /** Writes and commits a small message, and returns its serial. */
   message(channel: number, tag: number, data: Uint8Array): number {
-    const { transport } = this;
-    const size = data.length;
     if (channel !== this.selected) this.select(channel);
-    transport.frame(Frame.Message, tag, data);
-    this.charge(size);
-    this.bytes += size;
-    transport.commit(size + 16);
-    return ++this.serial;
+    this.transport.frame(Frame.Message, tag, data);
+    return this.commitMessage(data.length);
+  }
+
+  /** The same, in place. See Transport.fillMessage for the results other than a serial. */
+  fillMessage(channel: number, tag: number, size: number, fill: Fill): number | false | Uint8Array {
+    if (!this.transport.fillMessage) return false;
+    if (channel !== this.selected) this.select(channel);
+    const result = this.transport.fillMessage(size, tag, fill);
+    return result === true ? this.commitMessage(size) : result;
+  }
+
+  /** The same for a message that lies in a segment. `back` says that the segment is the peer's. */
+  loan(channel: number, tag: number, size: number, segment: number, back: boolean): number {
+    numbers[0] = size;
+    numbers[1] = segment;
+    numbers[2] = Number(back);
+    this.frame(channel, Frame.Loan, tag, threeNumbers);
+    return this.commitMessage(size);
   }
 
   /** Writes and commits a frame that carries one number. */
@@ -83,15 +97,23 @@ export class Output {
     this.resume();
   }
 
-  takeBlock(): Buffer {
+  /** Writes and commits the bytes of a large message from `offset` on, as far as one block goes. Returns their end. */
+  piece(slot: number, data: Payload, offset: number, size: number): number {
+    const { transport } = this;
+    const endOf = (part: Uint8Array): BulkEnd => (offset + part.length < size ? BulkEnd.More : BulkEnd.Last);
     this.freeBlocks--;
-    return takeBlock();
-  }
-
-  returnBlock(block: Buffer): void {
-    returnBlock(block);
-    this.freeBlocks++;
-    this.resume();
+    let part = pieceOf(data, offset, transport.bulkNow ? INLINE_BYTES : BLOCK_BYTES);
+    if (!transport.bulkNow?.(slot, part, endOf(part), this.onBlockFree)) {
+      const block = takeBlock();
+      part = pieceOf(data, offset, BLOCK_BYTES);
+      copy(block, 0, part);
+      transport.bulk(slot, part.length < BLOCK_BYTES ? slice(block, 0, part.length) : block, endOf(part), () => {
+        returnBlock(block);
+        this.onBlockFree();
+      });
+    }
+    transport.commit(part.length);
+    return offset + part.length;
   }
 
   /** Gives each waiting sender a turn. One that gets anywhere goes to the back. */
@@ -103,6 +125,19 @@ export class Output {
       for (const sender of [...this.waiting]) sender.advance();
       this.rounds--;
     }
+  }
+
+  /** A piece that needed no block counts as one all the same, so that a long message lets the event loop turn. */
+  private readonly onBlockFree = (): void => {
+    this.freeBlocks++;
+    this.resume();
+  };
+
+  private commitMessage(size: number): number {
+    this.charge(size);
+    this.bytes += size;
+    this.transport.commit(size + 16);
+    return ++this.serial;
   }
 
   private select(channel: number): void {

@@ -9,6 +9,11 @@ import { Window } from './window.js';
 export interface Consumer {
   /** The consumer owes the receiver's window `free(cost)`. */
   onMessage(data: Buffer, tag: number, head: string, cost: number): void;
+  /**
+   * Only a consumer that has this gets loans, each as a Claim that it must end. If it returns true, small messages may
+   * also be the transport's own memory, and the consumer must then call `giveBack`.
+   */
+  borrows?(): boolean;
   /** May name shared memory for a large message, which it can have back through `evacuate`. */
   place?(size: number, tag: number): Uint8Array | undefined;
   /** The message that it placed will not come. */

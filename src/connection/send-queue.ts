@@ -1,3 +1,4 @@
+import type { Payload } from '../base/gather.js';
 import { List, type Node } from '../base/list.js';
 import { Queues } from '../base/queues.js';
 import { Violation } from '../transport/frames.js';
@@ -5,7 +6,7 @@ import { MOST_PULLS } from './kinds.js';
 
 /** A message that waits to leave, or without `data` a marker, which is done when its turn comes. */
 export interface Send {
-  data: Uint8Array | undefined;
+  data: Payload | undefined;
   size: number;
   readonly tag: number;
   readonly head: string | (() => string);

@@ -1,10 +1,13 @@
 import { Buffer } from 'node:buffer';
-import { clone, copy, EMPTY, isShared, resized, slice } from '../base/bytes.js';
-import { BLOCK_BYTES } from '../memory/staging.js';
+import { clone, EMPTY, isShared, resized } from '../base/bytes.js';
+import { copyPayload, Gather, type Payload } from '../base/gather.js';
+import { Claim } from '../memory/segment.js';
 import { BulkEnd } from '../ring/layout.js';
 import { Frame, INLINE_BYTES } from '../transport/frames.js';
+import type { Fill } from '../transport/transport.js';
 import type { Channel, Queue } from './channel.js';
 import { MESSAGE_OVERHEAD } from './kinds.js';
+import type { Loans } from './loans/loans.js';
 import type { Output } from './output.js';
 import { type Send, SendQueue } from './send-queue.js';
 
@@ -22,8 +25,9 @@ export const enum Memory {
 }
 
 /** Shared memory cannot move or shrink, so a large send that nobody will withdraw can lend it. */
-export function memoryFor(data: Uint8Array, abortable: boolean): Memory {
-  return !abortable && data.length > INLINE_BYTES && isShared(data) ? Memory.Lend : Memory.Read;
+export function memoryFor(data: Payload, abortable: boolean): Memory {
+  const lendable = data instanceof Uint8Array && data.length > INLINE_BYTES && isShared(data);
+  return lendable && !abortable ? Memory.Lend : Memory.Read;
 }
 
 export function ignore(): void {}
@@ -35,8 +39,11 @@ export class Sender implements Queue {
   lastSerial = 0;
   /** Called when it has become ready. */
   onReady: () => void = ignore;
+  /** Set once the peer has borrowed a message. Large ones are then worth putting where it can read them in place. */
+  peerBorrows = false;
   private readonly queue = new SendQueue();
   private output!: Output;
+  private loans!: Loans;
   private id = -1;
   private head = '';
   private advancing = false;
@@ -55,8 +62,9 @@ export class Sender implements Queue {
     return this.credit > 0 && this.queue.size === 0 && this.output.credit > 0;
   }
 
-  start(output: Output, credit: number): void {
+  start(output: Output, loans: Loans, credit: number): void {
     this.output = output;
+    this.loans = loans;
     this.id = this.channel.id;
     this.grant(credit);
   }
@@ -69,12 +77,22 @@ export class Sender implements Queue {
     return true;
   }
 
+  /** Like `sendNow`, for a sender that is ready and has no head. See Transport.fillMessage for the result. */
+  fillNow(size: number, tag: number, fill: Fill): boolean | Uint8Array {
+    const result = size <= INLINE_BYTES && this.output.fillMessage(this.id, tag, size, fill);
+    if (typeof result !== 'number') return result;
+    this.credit -= size + MESSAGE_OVERHEAD;
+    this.lastSerial = result;
+    return true;
+  }
+
   /** `done` may be called before this returns. A `head` that is a function is called when the message's turn comes. */
-  send(data: Uint8Array, tag: number, head: Send['head'], memory: Memory, done: Done): Send {
-    const send = this.queue.add(data, tag, head, memory === Memory.Lend, done);
+  send(data: Payload, tag: number, head: Send['head'], memory: Memory, done: Done): Send {
+    const payload = data instanceof Gather && data.length > INLINE_BYTES ? data.coalesce() : data;
+    const send = this.queue.add(payload, tag, head, memory === Memory.Lend, done);
     this.onQueued();
     if (memory === Memory.Copy && send.node) {
-      send.data = clone(data.subarray(send.offset));
+      send.data = data instanceof Gather ? data.join().subarray(send.offset) : clone(data.subarray(send.offset));
       send.size -= send.offset;
       send.offset = 0;
       send.lend = true;
@@ -158,13 +176,17 @@ export class Sender implements Queue {
     }
     if (send.slot < 0) {
       if ((this.credit <= 0 && !send.pulled) || output.credit <= 0) return this.stall(send);
-      if (send.size > INLINE_BYTES && output.freeSlots.length === 0) return this.wait();
+      const passage = send.data instanceof Claim ? this.loans.passageOf(send.data) : 'copy';
+      if (passage === 'not yet known') return this.wait();
+      const claim = passage === 'reference' ? (send.data as Claim) : this.stage(send.data);
+      if (!claim && send.size > INLINE_BYTES && output.freeSlots.length === 0) return this.wait();
       output.waiting.delete(this);
       const head = typeof send.head === 'string' ? send.head : send.head();
       if (send.pulled) this.channel.note(Frame.Pulled, 0, send.order);
       else this.credit -= send.size + head.length + MESSAGE_OVERHEAD;
-      if (send.size <= INLINE_BYTES) {
-        this.writeInline(send.data, send.tag, head);
+      if (claim || send.size <= INLINE_BYTES) {
+        if (claim) this.lastSerial = this.loans.send(this.id, send.tag, claim);
+        else this.writeInline(send.data instanceof Gather ? send.data.join() : send.data, send.tag, head);
         return this.finish(send);
       }
       if (head !== this.head) this.changeHead(head);
@@ -174,26 +196,18 @@ export class Sender implements Queue {
   }
 
   /** Returns false if the rest must wait for blocks to come back. */
-  private writeLarge(send: Send, data: Uint8Array): boolean {
+  private writeLarge(send: Send, data: Payload): boolean {
     const { output } = this;
     const { transport } = output;
     if (send.lend) {
       const done = (sent: boolean): void => send.done(sent ? undefined : this.channel.multiplexer?.loss());
-      transport.bulk(send.slot, data, BulkEnd.Last, done);
+      transport.bulk(send.slot, data as Uint8Array, BulkEnd.Last, done);
       transport.commit(send.size);
     }
     while (!send.lend && send.offset < send.size) {
       if (output.freeBlocks === 0) return false;
       output.waiting.delete(this);
-      const block = output.takeBlock();
-      const part = slice(data, send.offset, Math.min(send.offset + BLOCK_BYTES, send.size));
-      copy(block, 0, part);
-      send.offset += part.length;
-      const end = send.offset < send.size ? BulkEnd.More : BulkEnd.Last;
-      transport.bulk(send.slot, part.length < BLOCK_BYTES ? slice(block, 0, part.length) : block, end, () =>
-        output.returnBlock(block),
-      );
-      transport.commit(part.length);
+      send.offset = output.piece(send.slot, data, send.offset, send.size);
     }
     this.lastSerial = ++output.serial;
     output.freeSlots.push(send.slot);
@@ -201,6 +215,13 @@ export class Sender implements Queue {
     else this.finish(send);
     if (output.freeSlots.length === 1) output.resume();
     return true;
+  }
+
+  /** Copies a large message into a segment, if the peer would borrow it and one is free. */
+  private stage(data: Payload): Claim | undefined {
+    const claim = this.peerBorrows && data.length > INLINE_BYTES ? this.loans.stage(data.length) : undefined;
+    if (claim) copyPayload(claim, data);
+    return claim;
   }
 
   private writeInline(data: Uint8Array, tag: number, head: string): void {

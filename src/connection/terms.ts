@@ -22,7 +22,7 @@ export interface PeerInfo {
 /** All that a connection needs to know about its two ends. */
 export interface Terms
   extends Pick<PeerInfo, 'remoteAddress' | 'maxMessageSize' | 'remoteWindow' | 'capabilities'>,
-    Pick<Settings, 'window' | 'closeTimeout'> {
+    Pick<Settings, 'window' | 'closeTimeout' | 'maxLoanBytes'> {
   /** True at exactly one end, whose channels get the even ids. */
   readonly dialled: boolean;
   /** This end's own `maxMessageSize`. */

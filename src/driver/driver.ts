@@ -5,9 +5,11 @@ import type { Settings } from '../base/options.js';
 import { addon } from '../ring/addon.js';
 import { Idle, IdlePolicy } from '../ring/idle.js';
 import { COMMAND_FIELDS, Completion, type FieldsOf } from '../ring/layout.js';
+import { PeerRing } from '../ring/peer-layout.js';
 import type { RingReader } from '../ring/reader.js';
 import { Handoff } from './handoff.js';
 import { heat, type Pumped } from './pump.js';
+import { type Reader, Readers } from './readers.js';
 import { type Task, Tasks } from './tasks.js';
 import { startThread } from './thread.js';
 
@@ -25,6 +27,7 @@ const INGEST_BYTES = 64 * 1024;
 export class Driver implements Pumped {
   readonly handoff: Handoff;
   readonly ports = new Map<number, Port>();
+  readonly readers = new Readers();
   readonly sliceMs: number;
   /** True while ports are being called. */
   ingesting = false;
@@ -52,7 +55,7 @@ export class Driver implements Pumped {
     this.sliceMs = settings.spinMicros / 1000;
     this.afterSend = new IdlePolicy(this.sliceMs);
     this.afterReceive = this.policy = new IdlePolicy(this.sliceMs);
-    this.handoff = new Handoff(settings, (): void => {
+    this.handoff = new Handoff(settings, this.readers, (): void => {
       if (this.hot) return;
       this.handoff.counts.applicationWakeups++;
       this.heat(true);
@@ -95,6 +98,13 @@ export class Driver implements Pumped {
     this.handoff.commit(bytes);
   }
 
+  /** Call after publishing to a peer's ring. `reader` is that of the other direction. */
+  expectReply(reader: Reader): void {
+    this.sent = true;
+    if (!reader.awake) this.readers.wake(reader);
+    if (!this.hot) this.heat(false);
+  }
+
   defer(task: Task): void {
     this.tasks.push(task);
     if (!this.hot) this.heat(false);
@@ -114,6 +124,7 @@ export class Driver implements Pumped {
   /** Takes in what has arrived, now. No user code runs. */
   catchUp(): void {
     if (!this.hot) this.heat(false);
+    this.readers.wakeRoused();
     this.poll();
   }
 
@@ -121,11 +132,12 @@ export class Driver implements Pumped {
   block(isDone: () => boolean, timeoutMs: number): boolean {
     let deadline = Number.NaN;
     while (!isDone()) {
-      this.catchUp();
+      if (!this.hot) this.heat(false);
+      this.poll();
       if (isDone()) break;
       const now = performance.now();
       if (Number.isNaN(deadline)) deadline = now + timeoutMs;
-      if (now >= deadline && !this.handoff.reader.behind) return false;
+      if (now >= deadline) return this.lastLook(isDone);
       const next = this.adapt(now);
       if (next === Idle.Yield) addon().yieldCpu();
       if (next !== Idle.Sleep) continue;
@@ -140,8 +152,11 @@ export class Driver implements Pumped {
     const stepped = this.handoff.advance();
     const ingested = this.handoff.reader.refresh();
     if (ingested) this.ingest();
-    this.worked ||= stepped || ingested;
-    return ingested;
+    const read = this.readers.size > 0 && this.pollReaders();
+    if (stepped || ingested) this.handoff.engage();
+    else if (read) this.handoff.onNeedlessStep();
+    this.worked ||= stepped || ingested || read;
+    return ingested || read;
   }
 
   runTasks(): boolean {
@@ -172,6 +187,22 @@ export class Driver implements Pumped {
     this.policy = this.sent ? this.afterSend : this.afterReceive;
     this.sent = this.worked = false;
     return Idle.Poll;
+  }
+
+  /** Takes in what had arrived by now, which a flood from another peer must not prolong. Returns `isDone`. */
+  private lastLook(isDone: () => boolean): boolean {
+    this.readers.wakeRoused();
+    for (let polls = 0; !isDone() && (polls < PeerRing.Blocks || this.handoff.reader.behind) && this.poll(); polls++);
+    return isDone();
+  }
+
+  private pollReaders(): boolean {
+    this.ingesting = true;
+    try {
+      return this.readers.poll();
+    } finally {
+      this.ingesting = false;
+    }
   }
 
   private ingest(): void {

@@ -1,14 +1,20 @@
 import type { Settings } from '../base/options.js';
 import { addon, type NativeEngine } from '../ring/addon.js';
-import { allocateMemory, mapMemory, StepFlag, StepResult, Word } from '../ring/layout.js';
+import { allocateMemory, mapMemory, StepFlag, StepResult, Wake, Word } from '../ring/layout.js';
 import { RingReader } from '../ring/reader.js';
 import { ApplicationState, announceApplication, hasEnded, Lease, ProgressState, wakeProgress } from '../ring/sleep.js';
 import { RingWriter } from '../ring/writer.js';
+import type { Readers } from './readers.js';
 
 /** An assisting application steps after this much has been submitted, without waiting for its turn to end. */
 const BATCH_BYTES = 32 * 1024;
 /** A blocked thread looks this often for an engine that ended without a word. */
 const LONGEST_WAIT_MS = 1000;
+
+/** `terminate()` cannot interrupt a wait in native code, so that one is short. */
+const LONGEST_NATIVE_WAIT_MS = 50;
+/** After this many polls in which only the peers' rings had work, the application stops stepping the engine. */
+const NEEDLESS_STEPS = 64;
 
 const UNFINISHED = StepResult.Polling | StepResult.Room | StepResult.Taken;
 
@@ -32,8 +38,14 @@ export class Handoff {
   /** The first send since the last poll is probably awaited, so it leaves at once. Later ones are batched. */
   private eager = true;
   private eventsReady = false;
+  /** While it is 0, the engine is armed and left to the progress thread. */
+  private stepsLeft = NEEDLESS_STEPS;
 
-  constructor({ ringSize, assist }: Settings, onWake: () => void) {
+  constructor(
+    { ringSize, assist }: Settings,
+    private readonly readers: Readers,
+    onWake: () => void,
+  ) {
     this.memory = allocateMemory(ringSize);
     const { control, submission, completion } = mapMemory(this.memory);
     this.control = control;
@@ -41,8 +53,10 @@ export class Handoff {
     this.writer = new RingWriter(submission);
     this.reader = new RingReader(completion);
     control[Word.ApplicationState] = ApplicationState.InLoop;
-    const woken = (eventsReady: boolean): void => {
-      this.eventsReady ||= eventsReady;
+    const woken = (wake: Wake): void => {
+      this.eventsReady ||= wake === Wake.Events;
+      if (wake === Wake.Events) this.engage();
+      if (wake === Wake.Peers) readers.wakeRoused();
       onWake();
     };
     this.native = addon().createEngine(new Uint8Array(this.memory), ringSize, woken, assist);
@@ -65,6 +79,7 @@ export class Handoff {
   /** Publishes what was appended, and makes sure that some thread will take it. `bytes` is 0 if it can wait. */
   commit(bytes: number): void {
     this.writer.publish();
+    this.engage();
     if (!this.assist || bytes === 0) {
       this.wake(ProgressState.Polling);
       return;
@@ -85,10 +100,25 @@ export class Handoff {
     while (!this.writer.consumed) this.push();
   }
 
+  /** The engine may have work, so polls step it. */
+  engage(): void {
+    this.stepsLeft = NEEDLESS_STEPS;
+  }
+
+  /** Call after a poll in which a peer's ring had work, and the engine had none. */
+  onNeedlessStep(): void {
+    if (this.stepsLeft === 0 || --this.stepsLeft > 0) return;
+    if (this.arm()) this.returnLease();
+    else this.engage();
+  }
+
   /** Steps the engine, if the application may. Returns whether that did anything. */
   advance(): boolean {
-    if (!this.assist) return false;
     this.eager = true;
+    return this.assist && this.stepsLeft > 0 && this.stepForPoll();
+  }
+
+  private stepForPoll(): boolean {
     // Receiving more while completions are unread would only overflow their ring.
     const flags = this.reader.behind ? StepFlag.SendOnly : this.eventsReady ? StepFlag.Events : 0;
     if (flags === StepFlag.Events) this.eventsReady = false;
@@ -110,17 +140,28 @@ export class Handoff {
 
   /** Arranges for the event loop to call `onWake`. Returns false if there is work to do first. */
   rest(): boolean {
-    if (this.assist) {
-      const result = this.step(StepFlag.Arm);
-      if (result & (StepResult.Worked | StepResult.Output)) return false;
-      if (result & StepResult.Taken) this.returnLease();
-    }
+    if (!this.readers.rest()) return false;
+    if (this.assist && this.stepsLeft > 0 && !this.arm()) return false;
+    if (this.readers.size > 0) this.stepsLeft = 0;
     return announceApplication(this.control, ApplicationState.InLoop);
   }
 
-  /** Blocks until there are completions, or for at most `milliseconds`. */
+  /** Blocks until something has arrived, or for at most `milliseconds`. */
   wait(milliseconds: number): void {
-    if (this.assist) this.returnLease();
+    if (this.assist && this.stepsLeft > 0) this.returnLease();
+    if (this.readers.size > 0) this.waitForBells(milliseconds);
+    else this.waitForCompletions(milliseconds);
+  }
+
+  /** No other process can end an `Atomics.wait`, so this sleeps as the event loop would. */
+  private waitForBells(milliseconds: number): void {
+    if (!this.readers.rest() || !announceApplication(this.control, ApplicationState.InLoop)) return;
+    if (this.native.wait(Math.min(milliseconds, LONGEST_NATIVE_WAIT_MS))) this.counts.applicationWakeups++;
+    this.markAwake();
+    this.readers.wakeRoused();
+  }
+
+  private waitForCompletions(milliseconds: number): void {
     if (!announceApplication(this.control, ApplicationState.Blocked)) return;
     const limit = Math.min(milliseconds, LONGEST_WAIT_MS);
     const outcome = Atomics.wait(this.control, Word.ApplicationState, ApplicationState.Blocked, limit);
@@ -128,6 +169,13 @@ export class Handoff {
     if (outcome !== 'timed-out') this.counts.applicationWakeups++;
     else if (state === ApplicationState.Blocked && limit === LONGEST_WAIT_MS && this.reader.refresh())
       this.counts.rescues++;
+  }
+
+  /** Returns false if the engine has work. */
+  private arm(): boolean {
+    const result = this.step(StepFlag.Arm);
+    if (result & StepResult.Taken) this.returnLease();
+    return (result & (StepResult.Worked | StepResult.Output)) === 0;
   }
 
   private stepForSend(): void {

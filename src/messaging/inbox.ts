@@ -1,26 +1,34 @@
 import { EMPTY } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
+import { slab } from '../base/slab.js';
+import type { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
 import { Kind, MESSAGE_OVERHEAD } from '../connection/kinds.js';
 import { doneWith, outOfBreath } from '../driver/pump.js';
 import type { Task } from '../driver/tasks.js';
-import { Violation } from '../transport/frames.js';
+import { BorrowedMessage } from '../memory/loan.js';
+import { Claim } from '../memory/segment.js';
+import { INLINE_BYTES, Violation } from '../transport/frames.js';
 import type { Unread } from './backlog.js';
 import { Blockage } from './blockage.js';
 import { ANY, keyOf } from './keys.js';
 import { Mailbox, type Shape } from './mailbox.js';
 import { Source } from './source.js';
-
-/** Takes one message. A throw is an uncaught exception. */
-export type MessageHandler = (data: Buffer, tag: number) => void;
+import { deliver, type MessageHandler, type Subscription } from './subscription.js';
 
 const MESSAGES_PER_CLOCK_CHECK = 64;
 
 /** Gives each of a peer's messages to one reader: a receive, else its tag's handler, else the untagged handler. */
 export class Inbox extends Source implements Observer, Task {
   private readonly blockage: Blockage;
-  private readonly handlers = new Map<number, MessageHandler>();
-  private untagged: MessageHandler | undefined;
+  private readonly handlers = new Map<number, Subscription>();
+  private untagged: Subscription | undefined = undefined;
+  private channel: Channel | undefined = undefined;
+  /** How many handlers borrow, and whether anything ever has. */
+  private borrowers = 0;
+  private everBorrowed = false;
+  /** Whether the batch may hold the transport's own memory, which only a handler that borrows may see. */
+  private lent = false;
   /** What has arrived and has not been routed, from `routed` to `arrived`. It is all younger than the backlog. */
   private readonly batch: Buffer[] = [];
   private readonly tags: number[] = [];
@@ -44,7 +52,27 @@ export class Inbox extends Source implements Observer, Task {
     return this.mailbox.backlog.size + this.arrived - this.routed > 0 ? (this.receiver?.window.unread ?? 0) + 1 : 0;
   }
 
-  subscribe(tag: number, handler: MessageHandler): () => void {
+  readonly asBorrowed = (data: Buffer, tag: number): BorrowedMessage =>
+    new BorrowedMessage(data, tag, this.connection.multiplexer.loans.onForgotten);
+
+  override attach(channel: Channel): void {
+    super.attach(channel);
+    this.channel = channel;
+    if (this.everBorrowed) channel.signal(0);
+  }
+
+  /** Tells the sender, once, that this end borrows. */
+  announceBorrowing(): void {
+    if (!this.everBorrowed) this.channel?.signal(0);
+    this.everBorrowed = true;
+  }
+
+  borrows(): boolean {
+    this.lent ||= this.borrowers > 0;
+    return this.borrowers > 0;
+  }
+
+  subscribe(tag: number, handler: MessageHandler, borrow: boolean): () => void {
     if (this.handlers.has(tag)) {
       const which = tag === ANY ? 'untagged messages' : `tag ${tag}`;
       throw new RinglaneError(
@@ -52,7 +80,8 @@ export class Inbox extends Source implements Observer, Task {
         `this peer already has a handler for ${which}; remove that first`,
       );
     }
-    this.setHandler(tag, handler);
+    this.setHandler(tag, { handler, borrow });
+    if (borrow) this.announceBorrowing();
     this.onKept();
     let active = true;
     return (): void => {
@@ -65,7 +94,7 @@ export class Inbox extends Source implements Observer, Task {
   takeUnrouted<T>(shape: Shape<T>): Promise<T> | undefined {
     if (this.routed === this.arrived || !this.unclaimed) return undefined;
     const tag = this.tags[this.routed];
-    const data = this.takeNext();
+    const data = this.keepable(this.takeNext());
     this.markRead(data);
     return doneWith(shape(data, tag, ANY));
   }
@@ -86,6 +115,11 @@ export class Inbox extends Source implements Observer, Task {
     } else if (!this.deferred) {
       this.defer();
     }
+  }
+
+  override onPulled(data: Buffer, tag: number, order: number): void {
+    super.onPulled(this.keepable(data), tag, order);
+    if (this.lent && !this.deferred) this.defer();
   }
 
   /** Routes what has arrived without calling handlers. Their messages wait in the backlog. */
@@ -120,6 +154,7 @@ export class Inbox extends Source implements Observer, Task {
       }
     }
     if (this.routed * 2 > this.arrived) this.shiftBatch();
+    if (this.lent && this.arrived === 0) this.giveBack();
     if (!this.deferred && (this.pulling || this.mailbox.early.size > 0)) this.pullForHandlers();
   }
 
@@ -144,13 +179,13 @@ export class Inbox extends Source implements Observer, Task {
   /** A tag's handler waits like a receive does. All that arrived in order has been routed. */
   private pullForHandlers(): void {
     const { early } = this.mailbox;
-    for (const [tag, handler] of this.handlers) {
+    for (const [tag, subscription] of this.handlers) {
       if (tag === ANY) continue;
       const message = early.oldest(keyOf(ANY, tag));
       if (message) {
         early.remove(message);
         this.defer();
-        handler(message.data, tag);
+        deliver(subscription, message.data, tag);
         return;
       }
       if (this.pulling) this.pull(tag, true);
@@ -163,10 +198,10 @@ export class Inbox extends Source implements Observer, Task {
 
   private route(tag: number, data: Buffer): void {
     if (this.offer(data, tag)) return;
-    const handler = this.handlerFor(tag);
-    if (handler) {
+    const subscription = this.handlerFor(tag);
+    if (subscription) {
       this.markRead(data);
-      handler(data, tag);
+      deliver(subscription, subscription.borrow ? data : this.keepable(data), tag);
     } else {
       this.keep(data, tag);
     }
@@ -179,16 +214,27 @@ export class Inbox extends Source implements Observer, Task {
       return;
     }
     this.cursor = message.next;
-    const handler = this.handlerFor(message.tag);
-    if (!handler) return;
+    const subscription = this.handlerFor(message.tag);
+    if (!subscription) return;
     backlog.remove(message);
-    handler(message.data, message.tag);
+    deliver(subscription, message.data, message.tag);
   }
 
   private offer(data: Buffer, tag: number): boolean {
-    const taken = this.mailbox.waiting > 0 && this.mailbox.offer(data, ANY, tag);
+    const { mailbox } = this;
+    if (mailbox.waiting === 0 || (this.lent && !mailbox.wants(ANY, tag))) return false;
+    const taken = mailbox.offer(this.keepable(data), ANY, tag);
     if (taken) this.markRead(data);
     return taken;
+  }
+
+  private keepable(data: Buffer): Buffer {
+    return this.lent && data.length <= INLINE_BYTES && !(data instanceof Claim) ? slab.clone(data) : data;
+  }
+
+  private giveBack(): void {
+    this.lent = false;
+    this.connection.transport.giveBack?.();
   }
 
   private markRead(data: Buffer): void {
@@ -196,15 +242,16 @@ export class Inbox extends Source implements Observer, Task {
   }
 
   private keep(data: Buffer, tag: number): void {
-    this.store(data, tag, data.length + MESSAGE_OVERHEAD);
+    this.store(this.keepable(data), tag, data.length + MESSAGE_OVERHEAD);
     if (this.mailbox.waiting > 0) this.checkBlockage();
   }
 
-  private handlerFor(tag: number): MessageHandler | undefined {
+  private handlerFor(tag: number): Subscription | undefined {
     return this.untagged && this.handlers.size === 1 ? this.untagged : (this.handlers.get(tag) ?? this.untagged);
   }
 
-  private setHandler(tag: number, handler: MessageHandler | undefined): void {
+  private setHandler(tag: number, handler: Subscription | undefined): void {
+    if (handler?.borrow || this.handlers.get(tag)?.borrow) this.borrowers += handler ? 1 : -1;
     if (handler) this.handlers.set(tag, handler);
     else this.handlers.delete(tag);
     if (tag === ANY) this.untagged = handler;

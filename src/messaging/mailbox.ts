@@ -4,6 +4,7 @@ import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import { Queues } from '../base/queues.js';
 import { doneWith } from '../driver/pump.js';
+import { Claim, Fate } from '../memory/segment.js';
 import { Backlog } from './backlog.js';
 import { ANY, keyOf, keysOf, taggedKeys, tagOf } from './keys.js';
 
@@ -42,6 +43,7 @@ export class Receive<T = unknown> {
       return false;
     }
     if (into && !this.evacuate && data.length > 0) copy(into, 0, data);
+    if (into?.length && data instanceof Claim) data.end(Fate.Reuse);
     this.resolve(this.shape(into?.length ? slice(into, 0, data.length) : data, tag, from));
     return true;
   }
@@ -119,6 +121,10 @@ export class Mailbox {
     receive.evacuate?.();
     receive.evacuate = undefined;
     receive.reject(error);
+  }
+
+  wants(from: number, tag: number): boolean {
+    return this.match(from, tag) !== undefined;
   }
 
   /** Gives a message to the oldest receive that takes it. Returns false if none does. */

@@ -1,17 +1,28 @@
+import { Buffer } from 'node:buffer';
+import { resized, slice } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
+import { Gather, type Payload } from '../base/gather.js';
 import { operation } from '../base/operation.js';
 import { Waiters } from '../base/waiters.js';
 import { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
 import { Kind } from '../connection/kinds.js';
+import { NO_CONSUMER } from '../connection/receiver.js';
 import { ignore, Memory, memoryFor, type Sender } from '../connection/sender.js';
-import { done } from '../driver/pump.js';
+import { done, doneWith } from '../driver/pump.js';
+import { Loan, userView } from '../memory/loan.js';
+import { Fate } from '../memory/segment.js';
+import { INLINE_BYTES } from '../transport/frames.js';
+import type { Fill } from '../transport/transport.js';
+
+/** Whatever a user can send, once it has been checked. */
+export type Outgoing = Payload | Loan;
 
 /** For a message that cannot leave at once. Resolves when `data` may be reused, and `hold`s the process meanwhile. */
 export function sendLater(
   sender: Sender,
   hold: (change: number) => void,
-  data: Uint8Array,
+  data: Payload,
   tag: number,
   signal: AbortSignal | undefined,
 ): Promise<void> {
@@ -25,37 +36,57 @@ export function sendLater(
 export class Outbox implements Observer {
   private readonly sender: Sender;
   private readonly drains: Waiters<void>;
+  /** Where small messages are filled if the transport has no place for them. It shows only this peer's. */
+  private scratch: Buffer | undefined = undefined;
 
   constructor(private readonly connection: Connection) {
-    this.sender = connection.open(new Channel(Kind.Messages)).sender;
+    const channel = new Channel(Kind.Messages);
+    channel.consumer = { ...NO_CONSUMER, onSignal: (): void => void (channel.sender.peerBorrows = true) };
+    this.sender = connection.open(channel).sender;
     this.drains = new Waiters(connection.scheduler.hold);
     this.sender.onReady = (): void => this.drains.resolveAll();
     connection.observers.push(this);
   }
 
-  send(data: Uint8Array, tag: number, signal: AbortSignal | undefined): Promise<void> {
+  send(data: Outgoing, tag: number, signal: AbortSignal | undefined): Promise<void> {
+    if (data instanceof Loan) return this.sendLoan(data, tag, signal);
     this.admit(data);
-    if (this.sender.sendNow(data, tag, '')) return done();
+    if (this.sendNow(data, tag)) return done();
     return sendLater(this.sender, this.connection.scheduler.hold, data, tag, signal);
   }
 
-  trySend(data: Uint8Array, tag: number): boolean {
+  trySend(data: Outgoing, tag: number): boolean {
+    if (data instanceof Loan) return this.trySendLoan(data, tag);
     this.connection.checkSize(data.length);
-    return !this.connection.refusal && (this.sender.sendNow(data, tag, '') || this.tryAgain(data, tag));
+    return !this.connection.refusal && (this.sendNow(data, tag) || (this.becomesReady() && this.sendCopy(data, tag)));
   }
 
-  sendSync(data: Uint8Array, tag: number, timeout: number): void {
+  trySendInPlace(size: number, fill: Fill, tag: number): boolean {
     const { connection, sender } = this;
-    this.admit(data);
-    connection.transport.hurry();
-    if (sender.sendNow(data, tag, '')) return;
-    let outcome: { error: unknown } | undefined;
-    const send = sender.send(data, tag, '', memoryFor(data, timeout !== Infinity), (error) => (outcome = { error }));
-    if (!connection.scheduler.block(() => outcome !== undefined, timeout)) {
-      sender.withdraw(send);
-      throw new RinglaneError('ERR_TIMEOUT', `sendSync waited ${timeout} ms for the peer to read; nothing was sent`);
+    connection.checkSize(size);
+    if (connection.refusal || !(sender.ready || this.becomesReady())) return false;
+    const result = sender.fillNow(size, tag, fill);
+    if (result === true) return !connection.ended;
+    if (result) return this.sendCopy(result, tag);
+    return size <= INLINE_BYTES ? this.fillScratch(size, fill, tag) : this.fillLarge(size, fill, tag);
+  }
+
+  sendSync(data: Outgoing, tag: number, timeout: number): void {
+    if (data instanceof Loan) {
+      this.sendLoanSync(data, tag, timeout);
+      return;
     }
-    if (outcome?.error) throw outcome.error;
+    this.admit(data);
+    this.connection.transport.hurry();
+    if (!this.sendNow(data, tag)) this.sendBlocking(data, tag, timeout);
+  }
+
+  loan(size: number, signal: AbortSignal | undefined, timeout: number): Promise<Loan> {
+    const { pool, onForgotten } = this.connection.multiplexer.loans;
+    this.admit({ length: size });
+    const claim = pool.lendNow(size);
+    if (claim) return doneWith(new Loan(claim, onForgotten));
+    return pool.lend(size, signal, timeout).then((granted) => new Loan(granted, onForgotten));
   }
 
   drain(signal: AbortSignal | undefined): Promise<void> {
@@ -70,20 +101,110 @@ export class Outbox implements Observer {
     this.drains.rejectAll(this.connection.refusal);
   }
 
-  private tryAgain(data: Uint8Array, tag: number): boolean {
+  private sendNow(data: Payload, tag: number): boolean {
+    return data instanceof Gather ? this.gatherNow(data, tag) : this.sender.sendNow(data, tag, '');
+  }
+
+  private gatherNow(data: Gather, tag: number): boolean {
+    return this.sender.ready && this.sender.fillNow(data.length, tag, (target) => data.copyTo(target)) === true;
+  }
+
+  private sendBlocking(data: Payload, tag: number, timeout: number): void {
+    const { connection, sender } = this;
+    let outcome: { error: unknown } | undefined;
+    const send = sender.send(data, tag, '', memoryFor(data, timeout !== Infinity), (error) => (outcome = { error }));
+    if (!connection.scheduler.block(() => outcome !== undefined, timeout)) {
+      sender.withdraw(send);
+      throw new RinglaneError('ERR_TIMEOUT', `sendSync waited ${timeout} ms for the peer to read; nothing was sent`);
+    }
+    if (outcome?.error) throw outcome.error;
+  }
+
+  private becomesReady(): boolean {
     const { connection, sender } = this;
     // Credit may be waiting in the ring, and a loop of trySend gives nothing else the chance to look.
     connection.scheduler.catchUp();
     if (connection.refusal) return false;
-    if (!sender.ready) {
-      connection.multiplexer.output.stalls++;
-      return false;
-    }
-    if (!sender.sendNow(data, tag, '')) sender.send(data, tag, '', Memory.Copy, ignore);
+    if (!sender.ready) connection.multiplexer.output.stalls++;
+    return sender.ready;
+  }
+
+  /** Sends, or queues a copy. Returns false if the connection has begun to close, which a `fill` can bring about. */
+  private sendCopy(data: Payload, tag: number): boolean {
+    if (this.connection.refusal) return false;
+    if (!this.sendNow(data, tag)) this.sender.send(data, tag, '', Memory.Copy, ignore);
     return true;
   }
 
-  private admit(data: Uint8Array): void {
+  private fillScratch(size: number, fill: Fill, tag: number): boolean {
+    const scratch = this.scratch && this.scratch.length >= size ? this.scratch : Buffer.alloc(2 * size);
+    // `fill` may send too.
+    this.scratch = undefined;
+    const data = slice(scratch, 0, size);
+    const sent = this.fillAndCopy(data, fill, tag);
+    this.scratch = scratch;
+    return sent;
+  }
+
+  private fillLarge(size: number, fill: Fill, tag: number): boolean {
+    const claim = this.connection.multiplexer.loans.stage(size);
+    if (!claim) return this.fillAndCopy(Buffer.alloc(size), fill, tag);
+    let queued = false;
+    try {
+      fill(userView(claim));
+      if (claim.length !== size) throw resized('data');
+      queued = !this.connection.refusal;
+      if (queued) this.sender.send(claim, tag, '', Memory.Read, () => claim.end(Fate.Reuse));
+      return queued;
+    } finally {
+      if (!queued) claim.end(Fate.Reuse);
+    }
+  }
+
+  private fillAndCopy(data: Buffer, fill: Fill, tag: number): boolean {
+    const size = data.length;
+    fill(data);
+    if (data.length !== size) throw resized('data');
+    return this.sendCopy(data, tag);
+  }
+
+  private sendLoan(loan: Loan, tag: number, signal: AbortSignal | undefined): Promise<void> {
+    const { bytes } = loan;
+    this.admit(bytes);
+    loan.onSending();
+    return sendLater(this.sender, this.connection.scheduler.hold, bytes, tag, signal).then(
+      () => loan.onSent(true),
+      (error: unknown) => {
+        loan.onSent(false);
+        throw error;
+      },
+    );
+  }
+
+  private trySendLoan(loan: Loan, tag: number): boolean {
+    const { bytes } = loan;
+    this.connection.checkSize(bytes.length);
+    if (this.connection.refusal || !(this.sender.ready || this.becomesReady())) return false;
+    loan.onSending();
+    this.sender.send(bytes, tag, '', memoryFor(bytes, false), () => loan.onSent(true));
+    return true;
+  }
+
+  private sendLoanSync(loan: Loan, tag: number, timeout: number): void {
+    const { bytes } = loan;
+    this.admit(bytes);
+    loan.onSending();
+    let sent = false;
+    try {
+      this.connection.transport.hurry();
+      this.sendBlocking(bytes, tag, timeout);
+      sent = true;
+    } finally {
+      loan.onSent(sent);
+    }
+  }
+
+  private admit(data: { readonly length: number }): void {
     if (this.connection.refusal) throw this.connection.refusal;
     this.connection.checkSize(data.length);
   }

@@ -2,8 +2,9 @@
 import { RinglaneError } from '../base/errors.js';
 import type { Connection } from '../connection/connection.js';
 import { doneWith } from '../driver/pump.js';
+import { owned } from '../memory/segment.js';
 import type { Inbox } from './inbox.js';
-import { Receive } from './mailbox.js';
+import { Receive, type Shape } from './mailbox.js';
 
 /** A received message. The receiver owns `data` for good. */
 export interface Message {
@@ -16,11 +17,11 @@ type Iteration = IteratorResult<Message, undefined>;
 const FINISHED: Iteration = Object.freeze({ value: undefined, done: true });
 
 export function asMessage(data: Buffer, tag: number): Message {
-  return { data, tag };
+  return { data: owned(data), tag };
 }
 
 function asIteration(data: Buffer, tag: number): Iteration {
-  return { value: { data, tag }, done: false };
+  return { value: { data: owned(data), tag }, done: false };
 }
 
 export function receiveSync(
@@ -29,13 +30,14 @@ export function receiveSync(
   key: number,
   into: Buffer | undefined,
   timeout: number,
+  shape: Shape<Message>,
 ): Message {
   let message: Message | undefined;
   let failure: unknown;
   const receive = new Receive(
     key,
     into,
-    asMessage,
+    shape,
     (value) => (message = value),
     (error) => (failure = error),
   ) as Receive;

@@ -2,21 +2,35 @@
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
 import { messageOf, RinglaneError } from '../base/errors.js';
+import type { Wake } from './layout.js';
+
+/** See Mapping. */
+export interface NativeMapping {
+  readonly size: number;
+  readonly key: Buffer;
+  readonly handle: unknown;
+}
 
 /** One thread's hold on an engine. */
 export interface NativeEngine {
   readonly id: number;
+  /** The pipe through which peers wake this engine's readers. */
+  readonly peerBell: number;
   /** Takes StepFlag bits and returns StepResult bits. It never blocks. */
   step(flags: number): number;
   /** Makes the other thread's event loop call its `onWake`. */
   ringOther(): void;
+  /** Blocks until the other thread or a peer rings. Returns whether one did. */
+  wait(milliseconds: number): boolean;
+  /** What the engine has mapped for a link. Each is given once. */
+  takeMapping(link: number, segment: number): NativeMapping | undefined;
+  dropMappings(link: number): void;
   keepAlive(keep: boolean): void;
   /** Ends the engine for both threads. Borrowed memory is free once it returns. */
   close(): void;
 }
 
-/** `eventsReady` tells the engine's descriptor from the doorbell. */
-type OnWake = (eventsReady: boolean) => void;
+type OnWake = (wake: Wake) => void;
 
 /** The first argument of `reduce` is an index into this, and the second into OPERATIONS. */
 export const ELEMENT_TYPES = [
@@ -35,10 +49,19 @@ export const OPERATIONS = ['sum', 'prod', 'min', 'max'] as const;
 
 export interface Addon {
   readonly layout: Record<string, number | Record<string, number | string>>;
-  createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, watchEvents: boolean): NativeEngine;
+  createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, assist: boolean): NativeEngine;
   joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
   loadUcx(file: string): { version: string; path: string };
   describeUcx(settings: string): string;
+  /** Zeroed memory that links with these UCX settings can map. */
+  allocate(settings: string, size: number): NativeMapping;
+  /** The same, on the thread pool. */
+  allocateLater(settings: string, size: number): Promise<NativeMapping>;
+  view(handle: unknown, offset: number, length: number): ArrayBuffer;
+  detach(view: ArrayBuffer): void;
+  unregister(handle: unknown): void;
+  retire(handle: unknown): void;
+  ringPeer(bell: number): void;
   addressOf(bytes: Uint8Array): number;
   /** The copy is close-on-exec. */
   duplicate(fd: number): number;

@@ -47,6 +47,12 @@ export const enum Command {
   Close = 8,
   /** Comes straight back, which measures and tests the handoff by itself. */
   Echo = 9,
+  /** Maps the memory whose key the command names, for `takeMapping`. It gets a Reply. */
+  Map = 10,
+  /** Before Attach: the link's frames go through two rings. See peer-layout.ts. */
+  UseRings = 11,
+  /** Asks the peer's engine to map the memory whose key the command names, until Mapped. */
+  Offer = 12,
 }
 
 /** The numbers in each command's payload, in order. `address` and `length` name memory. */
@@ -58,6 +64,9 @@ export const COMMAND_FIELDS = {
   [Command.ConnectUcx]: ['address', 'length', 'capacity', 'remoteLink'],
   [Command.Attach]: ['address', 'length', 'socket', 'overUcx', 'beatMs', 'timeoutMs', 'inboundLimit', 'outboundLimit'],
   [Command.Close]: [],
+  [Command.Map]: ['address', 'length', 'segment'],
+  [Command.UseRings]: ['inbound', 'outbound', 'words', 'bell'],
+  [Command.Offer]: ['address', 'length', 'segment'],
 } as const;
 
 export type FieldsOf<C extends keyof typeof COMMAND_FIELDS> = Record<(typeof COMMAND_FIELDS)[C][number], number>;
@@ -80,6 +89,20 @@ export const enum Completion {
   /** Ending, and then text. Nothing follows for this link. */
   Ended = 9,
   Echo = 10,
+  /** segment, and whether the peer could map it. */
+  Mapped = 11,
+  /** The cursor up to which the Data before this has emptied the peer's ring. */
+  Moved = 12,
+}
+
+/** Which descriptor woke a thread's event loop. */
+export const enum Wake {
+  /** The other thread rang. */
+  Bell = 0,
+  /** The engine has something to do. */
+  Events = 1,
+  /** A peer has published to a ring whose reader slept. */
+  Peers = 2,
 }
 
 export const enum Ending {

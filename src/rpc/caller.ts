@@ -1,9 +1,10 @@
 import { performance } from 'node:perf_hooks';
 import { watchAbort } from '../base/abort.js';
 import { checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
-import { type Data, EMPTY, toBytes } from '../base/bytes.js';
+import { EMPTY, toBytes } from '../base/bytes.js';
 import { channels } from '../base/diagnostics.js';
 import { RinglaneError } from '../base/errors.js';
+import { Gather, gather, type Parts, type Payload } from '../base/gather.js';
 import { Channel } from '../connection/channel.js';
 import type { Connection } from '../connection/connection.js';
 import { Kind } from '../connection/kinds.js';
@@ -43,11 +44,11 @@ export class Caller {
     private readonly peer: object,
   ) {}
 
-  call(method: string, data: Data | undefined, options: CallOptions | undefined): Promise<Buffer> {
+  call(method: string, data: Parts | undefined, options: CallOptions | undefined): Promise<Buffer> {
     const given = checkOptions(options, CALL_KEYS);
     const timeout = checkTimeout(given.timeout);
     const meta = given.meta === undefined ? undefined : checkMeta(given.meta);
-    const bytes = data === undefined ? EMPTY : toBytes(data);
+    const bytes = data === undefined ? EMPTY : Array.isArray(data) ? gather(data) : toBytes(data);
     const stub = this.stubs.get(method);
     if (!stub) checkMethod(method);
     checkSignal(given.signal);
@@ -94,13 +95,16 @@ class Stub implements Consumer {
     caller.connection.open(this.channel);
   }
 
-  call(data: Uint8Array, timeout: number, meta: Meta | undefined, signal: AbortSignal | undefined): Promise<Buffer> {
+  call(data: Payload, timeout: number, meta: Meta | undefined, signal: AbortSignal | undefined): Promise<Buffer> {
     const { sender } = this.channel;
     do this.lastId = (this.lastId + 1) & 0x3fffffff;
     while (this.pending.has(this.lastId));
     const id = this.lastId;
+    const { transport } = this.caller.connection;
+    if (timeout !== Infinity && sender.ready) transport.stampTime?.();
     // The request goes first, so that the bookkeeping overlaps its journey.
-    const sent = sender.sendNow(data, id, meta ? requestHead(timeout, meta) : this.headFor(timeout));
+    const sent =
+      !(data instanceof Gather) && sender.sendNow(data, id, meta ? requestHead(timeout, meta) : this.headFor(timeout));
     return new Promise<Buffer>((resolve, reject) => {
       const call: Pending = { resolve, reject, send: undefined, cancelTimer: undefined, unwatch: undefined };
       this.pending.set(id, call);
@@ -111,7 +115,10 @@ class Stub implements Consumer {
       }
       if (sent) return;
       const deadline = performance.now() + timeout;
-      const head = (): string => requestHead(deadline - performance.now(), meta);
+      const head = (): string => {
+        if (timeout !== Infinity) transport.stampTime?.();
+        return requestHead(deadline - performance.now(), meta);
+      };
       const memory = memoryFor(data, signal !== undefined || timeout !== Infinity);
       call.send = sender.send(data, id, head, memory, (error) => error && this.take(id)?.reject(error));
     });

@@ -22,6 +22,15 @@ export const enum Frame {
   Taken = 13,
   Closing = 14,
   Farewell = 15,
+  // Only over shared memory.
+  /** About the selected channel. Three doubles: a message's size, its segment, and whether that is the receiver's. */
+  Loan = 16,
+  Return = 17,
+  Forget = 18,
+  // From here on they are the link's own, and never reach a connection.
+  Bulk = 64,
+  Skip = 65,
+  Time = 66,
 }
 
 export const FRAME_HEADER_BYTES = 8;
@@ -41,4 +50,11 @@ export function parseFields<T>(text: string, isValid: (fields: unknown[]) => boo
   }
   if (!Array.isArray(fields) || !isValid(fields)) throw new Violation('sent malformed fields');
   return fields as T;
+}
+
+/** Reads a double from a frame. All of them are counts. */
+export function numberIn(payload: Buffer, at: number = 0): number {
+  const value = payload.length >= at + 8 ? payload.readDoubleLE(at) : -1;
+  if (!Number.isSafeInteger(value) || value < 0) throw new Violation('sent a malformed frame');
+  return value;
 }

@@ -1,4 +1,3 @@
-import { Buffer } from 'node:buffer';
 import { copy, EMPTY } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
@@ -8,41 +7,44 @@ import { addon } from '../ring/addon.js';
 import { BulkEnd, Command, Completion, Ending, type FieldsOf, padded, SLOTS } from '../ring/layout.js';
 import type { RingReader } from '../ring/reader.js';
 import { FRAME_HEADER_BYTES, Violation } from './frames.js';
-import { FrameParser } from './parser.js';
+import { FrameParser, type LinkFrames } from './parser.js';
 import type { Transport, TransportSink } from './transport.js';
 
-type LinkSettings = Omit<FieldsOf<Command.Attach>, 'address' | 'length'>;
+export type LinkSettings = Omit<FieldsOf<Command.Attach>, 'address' | 'length'>;
 
 /** The transport that an engine provides, over UCX or TCP: commands go into one ring, and completions leave the other. */
 export class Link implements Transport, Port {
   arrival = 0.5;
   private readonly handoff: Handoff;
-  private sink!: TransportSink;
-  private parser!: FrameParser;
+  protected sink!: TransportSink;
+  protected parser!: FrameParser;
   /** The Bulk commands that the engine has not finished. This keeps their memory alive. */
   private readonly lent = new List<{ bytes: Uint8Array; done: (sent: boolean) => void }>();
   /** How many large messages have ended in each slot. The engine ignores a target for one that has. */
   private readonly sequences = new Uint32Array(SLOTS);
-  private ended = false;
+  protected ended = false;
+  /** How many Data and Bulk commands the engine has been given, modulo 2^32. */
+  protected submitted = 0;
+  private released = false;
 
   /** `unread` is what was read from the socket beyond the handshake. */
   constructor(
     readonly scheduler: Driver,
-    private readonly id: number,
+    protected readonly id: number,
     private readonly settings: LinkSettings,
     private unread: Uint8Array,
   ) {
     this.handoff = scheduler.handoff;
   }
 
-  start(sink: TransportSink): void {
+  start(sink: TransportSink, own?: LinkFrames): void {
     const { id, unread } = this;
     this.sink = sink;
-    this.parser = new FrameParser(sink);
+    this.parser = new FrameParser(sink, own);
     this.scheduler.ports.set(id, this);
     const memory = { address: addon().addressOf(unread), length: unread.length };
     this.scheduler.command(Command.Attach, id, { ...this.settings, ...memory });
-    this.commit(1);
+    this.scheduler.commit(1);
   }
 
   frame(kind: number, tag: number, payload: Uint8Array): void {
@@ -52,7 +54,7 @@ export class Link implements Transport, Port {
       this.frameInParts(kind, tag, payload);
       return;
     }
-    const at = this.handoff.append(Command.Data, this.id, total);
+    const at = this.appendData(total);
     // The padding must not carry what the ring held before, which may be another peer's.
     writer.numbers[((at + total) >> 3) - 1] = 0;
     writer.words[at >> 2] = (kind << 24) | payload.length;
@@ -63,6 +65,7 @@ export class Link implements Transport, Port {
   bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
     const address = addon().addressOf(bytes);
     this.scheduler.command(Command.Bulk, this.id, { address, length: bytes.length, slot, end });
+    this.submitted = (this.submitted + 1) | 0;
     this.lent.push({ bytes, done });
   }
 
@@ -82,18 +85,18 @@ export class Link implements Transport, Port {
     const address = memory ? addon().addressOf(memory) : 0;
     const sequence = this.sequences[slot];
     this.scheduler.command(Command.Target, this.id, { address, length: memory?.length ?? 0, slot, sequence });
-    this.commit(0);
+    this.scheduler.commit(0);
     if (!memory) this.settle();
   }
 
   mark(goodbye: boolean): void {
     this.scheduler.command(Command.Flush, this.id, { goodbye: Number(goodbye) });
-    this.commit(1);
+    this.scheduler.commit(1);
   }
 
   disconnect(): void {
     this.scheduler.command(Command.Close, this.id, {});
-    this.commit(1);
+    this.scheduler.commit(1);
   }
 
   abort(): void {
@@ -118,7 +121,10 @@ export class Link implements Transport, Port {
     }
   }
 
-  private dispatch(record: RingReader): void {
+  /** The engine no longer touches the link's memory. */
+  protected onReleased(): void {}
+
+  protected dispatch(record: RingReader): void {
     const { sink } = this;
     switch (record.kind) {
       case Completion.Data:
@@ -159,21 +165,29 @@ export class Link implements Transport, Port {
 
   /** Call once the engine has dropped the link. */
   private release(): void {
-    this.ended = true;
+    if (this.released) return;
+    this.ended = this.released = true;
     this.scheduler.ports.delete(this.id);
+    this.onReleased();
     for (const { done } of this.lent.drain()) done(false);
   }
 
+  private appendData(length: number): number {
+    this.submitted = (this.submitted + 1) | 0;
+    return this.handoff.append(Command.Data, this.id, length);
+  }
+
+  /** Each part is a multiple of 8 bytes, as a peer's ring needs. */
   private frameInParts(kind: number, tag: number, payload: Uint8Array): void {
     const { writer } = this.handoff;
-    const header = Buffer.allocUnsafe(FRAME_HEADER_BYTES);
-    header.writeUInt32LE((kind << 24) | payload.length, 0);
-    header.writeUInt32LE(tag, 4);
-    for (const part of [header, payload, new Uint8Array(padded(payload.length) - payload.length)]) {
-      for (let at = 0; at < part.length; at += writer.maxPayload) {
-        const piece = part.subarray(at, at + writer.maxPayload);
-        copy(writer.bytes, this.handoff.append(Command.Data, this.id, piece.length), piece);
-      }
+    const header = this.appendData(FRAME_HEADER_BYTES) >> 2;
+    writer.words[header] = (kind << 24) | payload.length;
+    writer.words[header + 1] = tag;
+    for (let from = 0; from < payload.length; from += writer.maxPayload) {
+      const part = payload.subarray(from, from + writer.maxPayload);
+      const at = this.appendData(padded(part.length));
+      writer.numbers[((at + padded(part.length)) >> 3) - 1] = 0;
+      copy(writer.bytes, at, part);
     }
   }
 }

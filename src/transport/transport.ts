@@ -2,6 +2,22 @@
 // other channels, and the tests in memory.
 import type { Task } from '../driver/tasks.js';
 import type { BulkEnd } from '../ring/layout.js';
+import type { Mapping } from '../ring/mapping.js';
+
+/** Writes a message. `data` is valid only during the call. */
+export type Fill = (data: Buffer) => void;
+
+/** How the two ends of a transport come to map the same memory. A segment's id is its owner's choice. */
+export interface Sharing {
+  /** Memory from one transport can be offered on another with the same domain. */
+  readonly domain: string;
+  /** Rejects if there is no room. */
+  allocate(size: number): Promise<Mapping>;
+  /** The other process answers with `onMapped`, whether or not its JavaScript is running. */
+  offer(segment: number, key: Buffer): void;
+  /** What the other end offered and this process has mapped. Each is given once. */
+  take(segment: number): Mapping | undefined;
+}
 
 /** The thread that a connection lives on. */
 export interface Scheduler {
@@ -21,7 +37,9 @@ export interface Scheduler {
 
 /** Gets what the other end wrote, in the same order. None of these runs user code. */
 export interface TransportSink {
-  /** The sink may keep `payload`. */
+  /** Whether the next message may be the transport's own memory, which is valid until `giveBack`. */
+  readonly borrows: boolean;
+  /** Otherwise the sink may keep `payload`. */
   onFrame(kind: number, tag: number, payload: Buffer): void;
   /** Bytes of a large message that did not go straight to their target. They are valid only during the call. */
   onChunk(slot: number, offset: number, bytes: Uint8Array): void;
@@ -30,6 +48,7 @@ export interface TransportSink {
   /** How many of this end's marks have reached the other process in all, modulo 2^32. */
   onAcknowledged(count: number): void;
   onGoodbye(): void;
+  onMapped(segment: number, mapped: boolean): void;
   /** The transport has ended. `why` matters only if no goodbye came first. */
   onDisconnected(why: string): void;
   /** The transport has failed, or one of the calls above threw. */
@@ -60,4 +79,18 @@ export interface Transport {
   disconnect(): void;
   /** Ends before it returns, with all borrowed memory given back. What had arrived may still be delivered meanwhile. */
   abort(): void;
+
+  // Only a transport over shared memory has these.
+  readonly sharing?: Sharing;
+  /** Makes `arrival` right for the frames that follow. */
+  stampTime?(): void;
+  /** Like `bulk`, for up to INLINE_BYTES that it copies at once. Returns false if it cannot. */
+  bulkNow?(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean;
+  /**
+   * Writes a Message frame in place, and returns true. It returns false if it cannot, without calling `fill`, and the
+   * bytes if `fill` wrote other frames, which must come first.
+   */
+  fillMessage?(size: number, tag: number, fill: Fill): boolean | Uint8Array;
+  /** The sink has finished with all the messages that it has borrowed. */
+  giveBack?(): void;
 }

@@ -106,7 +106,7 @@ class Application {
                           word(Word::CompletionHead)};
   uint32_t counts_[16] = {}, replies_ = 0, looks_ = 0;
   size_t reply_bytes_ = 0;
-  Engine engine_{memory_.data(), kRingBytes};
+  Engine engine_{memory_.data(), kRingBytes, true};
   std::thread progress_{[this] {
     for (uint32_t turn = 0; word(Word::Life).load() != uint32_t(Life::Ended); turn++) {
       engine_.Step(turn % 5 ? step_flag::Events : step_flag::Arm);

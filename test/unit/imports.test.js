@@ -12,7 +12,7 @@ const MAY_USE = {
   base: [],
   ring: ['base'],
   workers: ['base', 'ring'],
-  memory: ['ring'],
+  memory: ['base', 'ring'],
   driver: ['base', 'ring', 'workers'],
   transport: TRANSPORT,
   connection: CONNECTION,
@@ -38,7 +38,7 @@ const MAY_USE = {
   cli: ['src', 'base', 'ring', 'transport', 'group/bootstrap'],
 };
 
-const folderOf = (path) => dirname(path).replace(/^src\/|\/setup$/g, '');
+const folderOf = (path) => dirname(path).replace(/^src\/|\/(setup|shm|loans)$/g, '');
 const files = ['src', 'workers'].flatMap((top) =>
   readdirSync(join(ROOT, top), { recursive: true }).flatMap((file) => (file.endsWith('.ts') ? join(top, file) : [])),
 );

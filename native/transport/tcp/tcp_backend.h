@@ -20,6 +20,9 @@ class TcpBackend final : public Backend, Pollable {
   // These overtake data at the next packet boundary. Only the newest of each kind is kept.
   void QueueAck(uint32_t count) { ack_ = count; }
   void QueueBeat() { beat_ = true; }
+  // The same for whole packets, all of which are kept.
+  void QueuePacket(std::string_view bytes) { control_.append(bytes); }
+  size_t queued_bytes() const { return control_.size(); }
   // Returns false if the socket is full.
   bool SendControl();
 

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "transport/ucx/registration.h"
 #include "transport/ucx/worker.h"
 
 namespace ringlane {
@@ -16,6 +17,7 @@ class Endpoint final : public UcxBackend {
 
   std::string Address() override { return worker_->Address(); }
   std::string Connect(std::string_view address, uint32_t remote_link) override;
+  std::shared_ptr<Mapping> Map(std::string_view key) override { return MapShared(endpoint_, key); }
   bool Send(Outbox& outbox) override;
   void Resume() override { worker_->Wake(); }
   void Drain() override;

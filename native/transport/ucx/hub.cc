@@ -9,12 +9,9 @@
 namespace ringlane {
 namespace {
 
-// A worker that stays idle for this long is armed, so that a step's cost follows the busy peers.
-constexpr Nanos kIdle = kMilli;
-
-class Hub final : public UcxHub {
+class Workers final : public UcxHub {
  public:
-  explicit Hub(Poller& poller) : set_{poller} {}
+  explicit Workers(Poller& poller) : set_{poller} {}
 
   std::unique_ptr<UcxBackend> Open(const UcxRequest& request, uint32_t link, Sink& sink) override {
     Configuration& configuration = configurations_[request.settings];
@@ -47,11 +44,7 @@ class Hub final : public UcxHub {
 
   Armed Arm(Nanos now) override {
     Armed all;
-    for (Worker* worker : set_.unarmed) {
-      const Armed one = worker->Arm(now);
-      all.worked |= one.worked;
-      if (one.retry > 0 && (all.retry == 0 || one.retry < all.retry)) all.retry = one.retry;
-    }
+    for (Worker* worker : set_.unarmed) all.Add(worker->Arm(now));
     ForgetArmed();
     return all;
   }
@@ -77,7 +70,7 @@ class Hub final : public UcxHub {
 
 }  // namespace
 
-std::unique_ptr<UcxHub> MakeUcxHub(Poller& poller) { return std::make_unique<Hub>(poller); }
+std::unique_ptr<UcxHub> MakeUcxHub(Poller& poller) { return std::make_unique<Workers>(poller); }
 
 }  // namespace ringlane
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/poller.h"
+#include "memory/mapping.h"
 #include "transport/backend.h"
 
 #if !defined(RINGLANE_WITHOUT_UCX) && __has_include(<ucp/api/ucp.h>)
@@ -24,26 +25,14 @@ class UcxBackend : public Backend {
   virtual std::string Address() = 0;
   // Returns UCX's description of the endpoint, with its lanes.
   virtual std::string Connect(std::string_view address, uint32_t remote_link) = 0;
+  // Maps memory that a process on this host allocated. Throws if that has gone.
+  virtual std::shared_ptr<Mapping> Map(std::string_view key) = 0;
 };
 
 // The UCX contexts and workers of one engine.
-class UcxHub {
+class UcxHub : public Hub {
  public:
-  struct Armed {
-    bool worked = false;
-    // If not 0, a worker could not be armed and wants another look after this long.
-    Nanos retry = 0;
-  };
-
-  virtual ~UcxHub() = default;
   virtual std::unique_ptr<UcxBackend> Open(const UcxRequest& request, uint32_t link, Sink& sink) = 0;
-  // Progresses the workers that are not armed. Returns whether any did something.
-  virtual bool Progress(Nanos now) = 0;
-  virtual Armed Arm(Nanos now) = 0;
-  // Some worker is not armed.
-  virtual bool polling() const = 0;
-  // Some send waits for room, which only progress will notice.
-  virtual bool stalled() const = 0;
 };
 
 std::unique_ptr<UcxHub> MakeUcxHub(Poller& poller);
@@ -57,5 +46,7 @@ struct UcxLibraryInfo {
 UcxLibraryInfo LoadUcx(const std::string& file);
 // UCX's description of the transports and devices that these settings give.
 std::string DescribeUcx(const std::string& settings);
+// Zeroed memory that a link with these settings can map. Every page exists, so no touch raises SIGBUS.
+std::shared_ptr<Mapping> AllocateShared(const std::string& settings, size_t size);
 
 }  // namespace ringlane

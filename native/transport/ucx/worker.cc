@@ -16,9 +16,6 @@ namespace {
 constexpr int kCallsPerTurn = 64;
 constexpr int kDrainCalls = 4096;
 constexpr int kArmAttempts = 3;
-// Room in a full queue wakes no sender, so a stalled one looks again after a pause that doubles.
-constexpr Nanos kFirstBackoff = 50 * kMicro;
-constexpr Nanos kLongestBackoff = 20 * kMilli;
 // One-shot, because the descriptor stays readable until the worker is next armed.
 constexpr uint32_t kEvents = EPOLLIN | EPOLLONESHOT;
 
@@ -134,7 +131,7 @@ UcxHub::Armed Worker::Arm(Nanos now) {
     }
     if (Progress(now)) return {true};
   }
-  backoff_ = std::clamp(2 * backoff_, kFirstBackoff, kLongestBackoff);
+  backoff_ = std::clamp(2 * backoff_, Hub::kFirstBackoff, Hub::kLongestBackoff);
   return {false, backoff_};
 }
 

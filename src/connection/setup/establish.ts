@@ -19,6 +19,8 @@ import {
 } from '../../transport/setup/offer.js';
 import { PIECE_BYTES, settingsFor, type Ucx } from '../../transport/setup/ucx.js';
 import { Wireup } from '../../transport/setup/wireup.js';
+import { DirectLink } from '../../transport/shm/direct-link.js';
+import { ShmLink } from '../../transport/shm/shm-link.js';
 import { Connection } from '../connection.js';
 import { CONTROL_BYTES, SHARES, shareOf } from '../kinds.js';
 import type { DirectConnection } from '../stats.js';
@@ -142,6 +144,7 @@ class Establishment {
       settings: settingsFor(route, ucx as Ucx, settings.ucx, device),
       remote,
       passive,
+      rings: route === 'shm',
       pieceBytes: PIECE_BYTES[route],
       inboundLimit: this.inboundLimit,
       probeTimeoutMs: Math.min(PROBE_TIMEOUT_MS, settings.connectTimeout / 3),
@@ -157,7 +160,7 @@ class Establishment {
 
   private attach(role: Role, route: Route | undefined, theirs: Offer): DirectConnection {
     const { driver, wireup } = this;
-    const { window, closeTimeout, maxMessageSize, peerTimeout } = this.network.settings;
+    const { assist, window, closeTimeout, maxLoanBytes, maxMessageSize, peerTimeout } = this.network.settings;
     if (wireup?.problem) throw new RinglaneError('ERR_CONNECT', wireup.problem);
     const unread = this.handshake.surrender();
     const info: PeerInfo = {
@@ -180,12 +183,15 @@ class Establishment {
       outboundLimit: 1.25 * SHARES * shareOf(theirs.window) + SLACK_BYTES,
     };
     this.socket = -1;
-    const link = new Link(driver, wireup?.id ?? driver.newId(), settings, unread);
+    const link = wireup?.rings
+      ? new (assist ? DirectLink : ShmLink)(driver, wireup.id, settings, unread, wireup.rings)
+      : new Link(driver, wireup?.id ?? driver.newId(), settings, unread);
     const connection = new Connection(link, {
       ...info,
       info,
       window,
       closeTimeout,
+      maxLoanBytes,
       ownLimit: maxMessageSize,
       dialled: role === 'dialler',
     });

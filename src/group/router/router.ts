@@ -142,6 +142,7 @@ export class Router {
       ownLimit: settings.maxMessageSize,
       maxMessageSize: Math.min(settings.maxMessageSize, limit),
       closeTimeout: settings.closeTimeout,
+      maxLoanBytes: settings.maxLoanBytes,
       capabilities: sharedCapabilities(capabilities),
     });
     this.tunnels.set(rank, tunnel);

@@ -5,7 +5,8 @@ import type { Connection } from '../../connection/connection.js';
 import { Kind, PIECE_BYTES } from '../../connection/kinds.js';
 import type { Consumer } from '../../connection/receiver.js';
 import { ignore, Memory } from '../../connection/sender.js';
-import { BulkEnd, SLOTS } from '../../ring/layout.js';
+import { BulkEnd } from '../../ring/layout.js';
+import { Chunks } from '../../transport/bulk.js';
 import { Frame, Violation } from '../../transport/frames.js';
 import type { Scheduler, Transport, TransportSink } from '../../transport/transport.js';
 
@@ -25,7 +26,7 @@ export class Tunnel implements Transport, Consumer {
   private readonly outgoing: Channel;
   private incoming: Channel | undefined;
   private sink: TransportSink | undefined;
-  private readonly offsets: number[] = Array(SLOTS).fill(0);
+  private readonly chunks = new Chunks();
   private marks = 0;
 
   constructor(root: Connection, label: string) {
@@ -89,10 +90,7 @@ export class Tunnel implements Transport, Consumer {
   private deliver(sink: TransportSink, data: Buffer, tag: number, head: string): void {
     const end = BULK_HEADS.indexOf(head);
     if (end >= 0) {
-      sink.onChunk(tag, this.offsets[tag], data);
-      const total = this.offsets[tag] + data.length;
-      this.offsets[tag] = end === BulkEnd.More ? total : 0;
-      if (end !== BulkEnd.More) sink.onArrived(tag, total, end === BulkEnd.Last);
+      this.chunks.deliver(sink, tag, data, end);
     } else if (head === MARK) {
       this.marks = (this.marks + 1) >>> 0;
       this.outgoing.sender.send(EMPTY, this.marks, ACK, Memory.Read, ignore);

@@ -1,6 +1,6 @@
 // Facts about this host that decide which transports can work.
 import { createHash, randomUUID } from 'node:crypto';
-import { readdirSync, readFileSync, readlinkSync, statfsSync, statSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, readlinkSync, statfsSync, statSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import { messageOf } from '../../base/errors.js';
 import { addon } from '../../ring/addon.js';
@@ -10,9 +10,14 @@ const SPARE_DESCRIPTORS = 64;
 /** UCX 1.22 itself wants 16 MiB to stay free. */
 export const SPARE_SHM_BYTES = 20 << 20;
 
+const CLOCK_OFFSETS = '/proc/self/timens_offsets';
+
 let identity: string | undefined;
 
-/** UCX's shared memory needs all of these to match. With another network namespace, it loses wake-ups silently. */
+/**
+ * Shared memory needs all of these to match. With another network namespace, UCX loses wake-ups silently, and with
+ * another clock, calls would expire at the wrong time.
+ */
 export function hostIdentity(): string {
   if (identity) return identity;
   try {
@@ -20,6 +25,7 @@ export function hostIdentity(): string {
       readFileSync('/proc/sys/kernel/random/boot_id', 'utf8'),
       ['ipc', 'pid', 'net', 'user'].map((kind) => readlinkSync(`/proc/self/ns/${kind}`)),
       [process.geteuid?.(), process.getegid?.(), statSync('/dev/shm').dev],
+      existsSync(CLOCK_OFFSETS) && readFileSync(CLOCK_OFFSETS, 'utf8'),
     ];
     identity = createHash('sha256').update(JSON.stringify(facts)).digest('hex');
     return identity;
@@ -33,10 +39,11 @@ export function freeShmBytes(): number {
   return bavail * bsize;
 }
 
-/** What there is too little of for one more shared-memory link, or ''. */
-export function shmShortage(): string {
+/** What there is too little of for one more shared-memory link, or for a loan of `bytes`, or else ''. */
+export function shmShortage(bytes: number = 0): string {
   try {
-    if (freeShmBytes() < SPARE_SHM_BYTES) return `/dev/shm has under ${SPARE_SHM_BYTES >> 20} MiB free`;
+    const needed = SPARE_SHM_BYTES + bytes;
+    if (freeShmBytes() < needed) return `/dev/shm has under ${Math.ceil(needed / 2 ** 20)} MiB free`;
     const spare = addon().descriptorLimit() - readdirSync('/proc/self/fd').length;
     return spare < SPARE_DESCRIPTORS ? `only ${spare} file descriptors are left (ulimit -n)` : '';
   } catch (error) {

@@ -5,7 +5,7 @@ import { parseObject, protocolError } from './handshake-socket.js';
 export type TransportName = 'ucx-shm' | 'ucx-net' | 'tcp';
 
 /** The optional parts of the protocol that this version has. A connection uses those that both ends name. */
-export const CAPABILITIES: readonly string[] = ['pull'];
+export const CAPABILITIES: readonly string[] = ['pull', 'rings'];
 
 /** The ways to use UCX, fastest first. */
 export const ROUTES = ['shm', 'rdma', 'tcp'] as const;
@@ -53,6 +53,8 @@ export function obstacleTo(route: Route, mine: Offer, theirs: Offer): string {
   if (theirs.obstacles[route]) return `at the peer, ${theirs.obstacles[route]}`;
   if (mine.ucxVersion !== theirs.ucxVersion)
     return `UCX is ${mine.ucxVersion} here and ${theirs.ucxVersion} at the peer`;
+  if (route === 'shm' && !theirs.capabilities.includes('rings'))
+    return "the peer's ringlane has no shared rings; upgrade it";
   if (route === 'shm' && mine.host !== theirs.host) {
     return 'the peer has another host, user, /dev/shm, or IPC, PID or network namespace';
   }

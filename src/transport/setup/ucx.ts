@@ -12,7 +12,8 @@ export interface Ucx {
 
 const TRANSPORTS: Record<Route, RegExp> = { shm: /^(posix|sysv)$/, rdma: /^(rc_|dc_|ud_|srd)/, tcp: /^tcp$/ };
 
-const SEGMENT_BYTES = 32 * 1024;
+/** Over shared memory, UCX's own queue carries only the wire-up and the probe, so it is small. */
+const SEGMENT_BYTES = 8192;
 /** Room in a segment for UCX's headers and ours. */
 const HEADROOM = 128;
 
@@ -38,11 +39,10 @@ const TUNING: Record<Route, Record<string, string>> = {
     // When /dev/shm fills, UCX otherwise falls back to the heap, and then crashes on the missing handle.
     MM_ALLOC: 'md',
     MM_SEG_SIZE: String(SEGMENT_BYTES),
-    MM_FIFO_SIZE: '32',
-    MM_FIFO_ELEM_SIZE: '256',
-    MM_RX_BUFS_GROW: '40',
-    // One message for each call, so that the engine can pause before a large message's bytes.
-    MM_FIFO_MAX_POLL: '1',
+    MM_FIFO_SIZE: '4',
+    MM_RX_BUFS_GROW: '8',
+    // A mapping of huge pages cannot be made a second time.
+    MM_HUGETLB_MODE: 'n',
   },
   rdma: {},
   tcp: { TCP_CONN_NB: 'y', TCP_TX_SEG_SIZE: '64k', TCP_RX_SEG_SIZE: '64k' },

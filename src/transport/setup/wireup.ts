@@ -1,9 +1,11 @@
 import { Buffer } from 'node:buffer';
 import { messageOf } from '../../base/errors.js';
 import type { Driver, Port } from '../../driver/driver.js';
-import { addon } from '../../ring/addon.js';
+import { addon, type NativeMapping } from '../../ring/addon.js';
 import { Command, Completion } from '../../ring/layout.js';
+import { Mapping } from '../../ring/mapping.js';
 import type { RingReader } from '../../ring/reader.js';
+import { Rings } from '../shm/rings.js';
 import { type HandshakeSocket, protocolError } from './handshake-socket.js';
 
 /** Holds a worker's address or an endpoint's description. */
@@ -20,15 +22,24 @@ export interface WireupPlan {
    * send a wire-up request and one then gives up, its worker answers from a new endpoint, and the other's UCX aborts.
    */
   readonly passive: boolean;
+  /** Whether the link's frames will go through rings in shared memory. */
+  readonly rings: boolean;
   readonly pieceBytes: number;
   readonly inboundLimit: number;
   readonly probeTimeoutMs: number;
+}
+
+function bytesOf(field: unknown, what: string): Buffer {
+  const bytes = Buffer.from(typeof field === 'string' ? field : '', 'base64');
+  if (bytes.length === 0 || bytes.length > REPLY_BYTES) throw protocolError(`it sent no ${what}`);
+  return bytes;
 }
 
 /** One attempt to bring up UCX for a link. It succeeds only once a probe has crossed each way. */
 export class Wireup implements Port {
   readonly id: number;
   lanes: string[] = [];
+  rings: Rings | undefined;
   /** Why UCX failed at this end, or ''. */
   problem = '';
   private readonly buffer = Buffer.allocUnsafeSlow(REPLY_BYTES);
@@ -50,17 +61,17 @@ export class Wireup implements Port {
     const request = Buffer.from(`${plan.remote}\n${plan.settings}`);
     this.driver.command(Command.OpenUcx, this.id, { ...this.lend(request), ...plan });
     const mine = await this.answer();
-    const opened = await this.agree({ address: mine?.toString('base64'), link: this.id });
+    const rings = plan.rings && this.attempt(() => this.openRings(plan));
+    const opened = await this.agree({ address: mine?.toString('base64'), link: this.id, ...rings });
     if (typeof opened === 'string') return opened;
-    const address = Buffer.from(typeof opened.address === 'string' ? opened.address : '', 'base64');
+    const address = bytesOf(opened.address, 'UCX address');
     const link = Number(opened.link);
-    if (address.length === 0 || address.length > REPLY_BYTES || link >>> 0 !== link) {
-      throw protocolError('it sent no UCX address');
-    }
+    if (link >>> 0 !== link) throw protocolError('it sent no UCX address');
 
     const connecting = plan.passive ? this.handshake.read() : undefined;
     if (connecting) await this.awaitProbe(plan, connecting);
     if (this.probed || !plan.passive) await this.connect(address, link);
+    if (this.rings) await this.connectRings(this.rings, opened);
     const connected = await this.agree({}, connecting);
     if (typeof connected === 'string') return connected;
 
@@ -73,6 +84,8 @@ export class Wireup implements Port {
   /** Drops the engine's link. */
   cancel(): void {
     this.driver.ports.delete(this.id);
+    this.rings?.closeOutbound();
+    this.rings?.closeInbound();
     this.driver.command(Command.Close, this.id, {});
     this.driver.commit(1);
   }
@@ -96,6 +109,28 @@ export class Wireup implements Port {
     this.lanes = [
       ...new Set(Array.from(description.matchAll(/lane\[\d+\]: +\d+:(\S+?)(?:\.\d+)? /g), (match) => match[1])),
     ];
+  }
+
+  private openRings({ settings }: WireupPlan): object {
+    this.rings = new Rings(settings);
+    return this.rings.describe(this.driver.handoff.native.peerBell);
+  }
+
+  private async connectRings(rings: Rings, theirs: Message): Promise<void> {
+    this.driver.command(Command.Map, this.id, { ...this.lend(bytesOf(theirs.ring, 'ring')), segment: 0 });
+    await this.answer();
+    const { native } = this.driver.handoff;
+    this.attempt(() => rings.connect(new Mapping(native.takeMapping(this.id, 0) as NativeMapping), theirs.bell));
+  }
+
+  /** Runs a step unless there has been a problem. What it throws is one. */
+  private attempt<T>(step: () => T): T | undefined {
+    try {
+      return this.problem ? undefined : step();
+    } catch (error) {
+      this.onStopped(error);
+      return undefined;
+    }
   }
 
   /** It stops waiting if the handshake is aborted, or if `reading` shows that the peer has given up. */

@@ -1,0 +1,72 @@
+// Shared memory, as JavaScript sees it: a handle for each mapping, and ArrayBuffers that keep theirs mapped.
+#include "binding/binding.h"
+#include "transport/ucx/ucx.h"
+
+namespace ringlane {
+namespace {
+
+using Owner = std::shared_ptr<Mapping>;
+
+Owner& OwnerOf(const Napi::Value& handle) { return *handle.As<Napi::External<Owner>>().Data(); }
+size_t Size(const Napi::Value& value) { return value.As<Napi::Number>().Int64Value(); }
+
+// UCX writes every page of what it allocates, which takes too long for the event loop if there are many.
+class Allocation final : public Napi::AsyncWorker {
+ public:
+  explicit Allocation(const Napi::CallbackInfo& call)
+      : AsyncWorker(call.Env(), "ringlane"), settings_(Text(call[0])), size_(Size(call[1])) {}
+
+  const Napi::Promise::Deferred result{Env()};
+
+ private:
+  void Execute() override { mapping_ = AllocateShared(settings_, size_); }
+  void OnOK() override { result.Resolve(WrapMapping(Env(), std::move(mapping_))); }
+  void OnError(const Napi::Error& error) override { result.Reject(error.Value()); }
+
+  const std::string settings_;
+  const size_t size_;
+  Owner mapping_;
+};
+
+Napi::Value AllocateLater(const Napi::CallbackInfo& call) {
+  auto* allocation = new Allocation(call);
+  allocation->Queue();
+  return allocation->result.Promise();
+}
+
+Napi::Value View(const Napi::CallbackInfo& call) {
+  const Owner& mapping = OwnerOf(call[0]);
+  const size_t offset = Size(call[1]), length = Size(call[2]);
+  if (offset + length > mapping->size()) throw std::out_of_range("a view must lie within its mapping");
+  return Napi::ArrayBuffer::New(
+      call.Env(), mapping->data() + offset, length, [](Napi::Env, void*, Owner* owner) { delete owner; },
+      new Owner(mapping));
+}
+
+}  // namespace
+
+Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping) {
+  if (!mapping) return env.Undefined();
+  Napi::Object object = Napi::Object::New(env);
+  object["size"] = double(mapping->size());
+  object["key"] = Napi::Buffer<char>::Copy(env, mapping->key().data(), mapping->key().size());
+  object["handle"] = Napi::External<Owner>::New(env, new Owner(std::move(mapping)),
+                                                [](Napi::Env, Owner* owner) { delete owner; });
+  return object;
+}
+
+void ExportMemory(Napi::Env env, Napi::Object exports) {
+  exports["allocate"] = Napi::Function::New(env, [](const Napi::CallbackInfo& call) {
+    return WrapMapping(call.Env(), AllocateShared(Text(call[0]), Size(call[1])));
+  });
+  exports["allocateLater"] = Napi::Function::New(env, AllocateLater);
+  exports["view"] = Napi::Function::New(env, View);
+  exports["detach"] = Napi::Function::New(
+      env, [](const Napi::CallbackInfo& call) { call[0].As<Napi::ArrayBuffer>().Detach(); });
+  exports["unregister"] = Napi::Function::New(
+      env, [](const Napi::CallbackInfo& call) { OwnerOf(call[0])->registration.reset(); });
+  exports["retire"] =
+      Napi::Function::New(env, [](const Napi::CallbackInfo& call) { OwnerOf(call[0])->Retire(); });
+}
+
+}  // namespace ringlane

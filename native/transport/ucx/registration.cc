@@ -1,0 +1,90 @@
+#include "transport/ucx/ucx.h"
+
+#ifdef RINGLANE_UCX
+
+#include <cstring>
+#include <unordered_map>
+
+#include "transport/shm/segments.h"
+#include "transport/ucx/registration.h"
+
+namespace ringlane {
+namespace {
+
+// In a key, between the identity of the memory's file and UCX's own key.
+struct Extent {
+  uint64_t address;
+  uint64_t size;
+};
+
+// Memory outlives engines and is allocated on any thread, so it has contexts of its own.
+struct Allocator {
+  std::mutex mutex;
+  std::unordered_map<std::string, UcxContext> contexts;
+};
+Allocator& allocator = *new Allocator;  // Never destroyed: threads can outlive static destructors.
+
+std::string PackKey(ucp_context_h context, ucp_mem_h handle, const Segments& segments, Extent extent) {
+  void* packed;
+  size_t length;
+  CheckUcx(ucx.ucp_rkey_pack(context, handle, &packed, &length), "pack a key");
+  const std::unique_ptr<void, void (*)(void*)> owner(packed, ucx.ucp_rkey_buffer_release);
+  return segments.Describe()
+      .append(reinterpret_cast<const char*>(&extent), sizeof extent)
+      .append(static_cast<const char*>(packed), length);
+}
+
+}  // namespace
+
+std::shared_ptr<Mapping> AllocateShared(const std::string& settings, size_t size) {
+  // Declared before the lock, because it takes the lock to free the memory after a throw.
+  std::shared_ptr<void> registration;
+  const std::lock_guard lock(allocator.mutex);
+  UcxContext& context = allocator.contexts[settings];
+  // With no room in /dev/shm, UCX would otherwise hand out memory that no peer can map.
+  if (!context) context = MakeUcxContext(settings + "\n!ALLOC_PRIO=md:*");
+
+  Segments segments;
+  const Segments::Scope scope(segments);
+  // UCX's address need not be the start of a page.
+  const size_t page = getpagesize();
+  ucp_mem_map_params_t params{};
+  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+  params.length = size + page;
+  params.flags = UCP_MEM_MAP_ALLOCATE;
+  ucp_mem_h handle;
+  CheckUcx(ucx.ucp_mem_map(context.get(), &params, &handle), "allocate shared memory");
+  registration.reset(handle, [owner = context.get()](ucp_mem_h memory) {
+    const std::lock_guard lock(allocator.mutex);
+    ucx.ucp_mem_unmap(owner, memory);
+  });
+
+  ucp_mem_attr_t attributes{};
+  attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
+  CheckUcx(ucx.ucp_mem_query(handle, &attributes), "find shared memory");
+  const uintptr_t start = (reinterpret_cast<uintptr_t>(attributes.address) + page - 1) & -page;
+  auto mapping = std::make_shared<Mapping>(reinterpret_cast<void*>(start), size,
+                                           PackKey(context.get(), handle, segments, {start, size}));
+  mapping->registration = std::move(registration);
+  return mapping;
+}
+
+std::shared_ptr<Mapping> MapShared(ucp_ep_h endpoint, std::string_view key) {
+  Segments segments;
+  const Segments::Scope scope(segments);
+  const std::string_view rest = segments.Expect(key);
+  Extent extent;
+  if (rest.size() <= sizeof extent) throw std::length_error("the key of the peer's memory is cut short");
+  memcpy(&extent, rest.data(), sizeof extent);
+
+  ucp_rkey_h rkey;
+  CheckUcx(ucx.ucp_ep_rkey_unpack(endpoint, rest.data() + sizeof extent, &rkey), "map the peer's memory");
+  const std::unique_ptr<ucp_rkey, void (*)(ucp_rkey_h)> owner(rkey, ucx.ucp_rkey_destroy);
+  void* start;
+  CheckUcx(ucx.ucp_rkey_ptr(rkey, extent.address, &start), "point at the peer's memory");
+  return std::make_shared<Mapping>(start, extent.size, std::string(key));
+}
+
+}  // namespace ringlane
+
+#endif

@@ -1,0 +1,39 @@
+// Small messages are views of a slab, which all the links of a thread fill in turn and which is never reused.
+import { Buffer } from 'node:buffer';
+import { markAsUntransferable } from 'node:worker_threads';
+import { BufferView, copy } from './bytes.js';
+
+const SLAB_BYTES = 64 * 1024;
+
+class Slab {
+  bytes: Buffer = Buffer.alloc(0);
+  memory: ArrayBufferLike = this.bytes.buffer;
+  private used = 0;
+
+  /** How much `reserve` can give in one piece, of at least `least` bytes, without leaving this slab half empty. */
+  room(least: number): number {
+    const left = this.bytes.length - this.used;
+    return left >= least ? left : Math.max(least, SLAB_BYTES);
+  }
+
+  /** Returns the offset of fresh bytes in `bytes`, which it may replace. `length` must be a multiple of 8. */
+  reserve(length: number): number {
+    if (this.used + length > this.bytes.length) {
+      this.bytes = Buffer.allocUnsafeSlow(Math.max(length, SLAB_BYTES));
+      this.memory = this.bytes.buffer;
+      this.used = 0;
+      // Transferring one message's buffer must not empty its neighbours.
+      markAsUntransferable(this.memory);
+    }
+    this.used += length;
+    return this.used - length;
+  }
+
+  clone(source: Uint8Array): Buffer {
+    const offset = this.reserve((source.length + 7) & ~7);
+    copy(this.bytes, offset, source);
+    return new BufferView(this.memory, offset, source.length);
+  }
+}
+
+export const slab: Slab = new Slab();

@@ -1,0 +1,219 @@
+import { BufferView, clone, copy } from '../../base/bytes.js';
+import type { RinglaneError } from '../../base/errors.js';
+import type { Reader } from '../../driver/readers.js';
+import { BulkEnd, Completion, padded } from '../../ring/layout.js';
+import { PeerRing } from '../../ring/peer-layout.js';
+import type { RingReader } from '../../ring/reader.js';
+import { Chunks } from '../bulk.js';
+import { FRAME_HEADER_BYTES, Frame, Violation } from '../frames.js';
+import type { Fill, TransportSink } from '../transport.js';
+import { PeerReader } from './reader.js';
+import { ShmLink } from './shm-link.js';
+import { PeerWriter } from './writer.js';
+
+/** Who writes the next frame. */
+const enum Turn {
+  Application = 0,
+  /** The ring was full, so frames go to the engine until it has caught up. */
+  Engine = 1,
+  /** The application, but user code is filling the latest frame. */
+  Filling = 2,
+}
+
+/** A link over shared memory whose application thread writes and reads the rings itself. */
+export class DirectLink extends ShmLink implements Reader {
+  awake = false;
+  active = false;
+  private readonly writer = new PeerWriter(this.rings);
+  private readonly reader = new PeerReader(this.rings);
+  private readonly chunks = new Chunks();
+  private turn = Turn.Application;
+  /** Set while user code fills a frame that other frames have followed. It frees that frame's block. */
+  private endReservation: (() => void) | undefined = undefined;
+  /** What `bulkNow` has promised to call. */
+  private copied: (() => void)[] = [];
+  private reading = false;
+
+  override start(sink: TransportSink): void {
+    super.start(sink);
+    this.scheduler.readers.add(this);
+  }
+
+  override frame(kind: number, tag: number, payload: Uint8Array): void {
+    if (!this.write(kind, tag, payload)) this.frameByEngine(kind, tag, payload);
+  }
+
+  override bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
+    this.handOver();
+    super.bulk(slot, bytes, end, done);
+  }
+
+  bulkNow(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean {
+    if (!this.write(Frame.Bulk, slot | (end << 8), bytes)) return false;
+    this.copied.push(done);
+    return true;
+  }
+
+  fillMessage(size: number, tag: number, fill: Fill): boolean | Uint8Array {
+    const at = this.endReservation ? -1 : this.claim(size);
+    if (at < 0) return false;
+    const { writer } = this;
+    const data = new BufferView(writer.blockView(), writer.offsetOf(at) + FRAME_HEADER_BYTES, size);
+    // What the peer finds here, if `fill` makes this link write other frames.
+    writer.words[at >> 2] = (Frame.Skip << 24) | size;
+    writer.lock();
+    this.turn = Turn.Filling;
+    try {
+      fill(data);
+    } catch (error) {
+      if (this.endFilling()) writer.at = at;
+      throw error;
+    }
+    const overtaken = this.endReservation && clone(data);
+    this.endFilling();
+    if (overtaken) return overtaken;
+    writer.words[at >> 2] = (Frame.Message << 24) | size;
+    writer.words[(at >> 2) + 1] = tag;
+    return true;
+  }
+
+  override commit(bytes: number): void {
+    if (this.turn === Turn.Engine) this.scheduler.commit(bytes);
+    else this.writer.publish();
+    this.scheduler.expectReply(this);
+  }
+
+  /** Large messages come as frames, which this thread copies out. */
+  override target(): void {}
+
+  get roused(): boolean {
+    return this.reader.roused;
+  }
+
+  poll(): boolean {
+    if (this.ended) return false;
+    if (this.copied.length > 0) return this.reportCopied();
+    try {
+      return this.reader.claim() && this.read();
+    } catch (cause) {
+      this.sink.onError(cause);
+      return true;
+    }
+  }
+
+  announceSleep(): boolean {
+    return this.copied.length === 0 && this.reader.announceSleep();
+  }
+
+  withdrawSleep(): void {
+    this.reader.withdrawSleep();
+  }
+
+  giveBack(): void {
+    if (!this.reader.lending) return;
+    this.reader.giveBack();
+    if (this.ended) this.closeInbound();
+  }
+
+  override onLinkFrame(kind: number, tag: number, payload: Buffer): void {
+    if (kind !== Frame.Bulk) super.onLinkFrame(kind, tag, payload);
+    else if (tag >>> 8 > BulkEnd.Abandoned) throw new Violation('sent a malformed frame');
+    else this.chunks.deliver(this.sink, tag & 0xff, payload, tag >>> 8);
+  }
+
+  /** No engine is left to empty the ring. */
+  override onStopped(reason: RinglaneError): void {
+    for (let left: number = PeerRing.Blocks; left >= 0 && this.poll(); left--);
+    super.onStopped(reason);
+  }
+
+  protected override dispatch(record: RingReader): void {
+    if (record.kind === Completion.Moved) this.reader.onMoved(record.number(0));
+    else super.dispatch(record);
+  }
+
+  protected override onReleased(): void {
+    this.scheduler.readers.remove(this);
+    super.onReleased();
+  }
+
+  protected override closeInbound(): void {
+    if (!this.reading && !this.reader.lending) this.reader.close();
+  }
+
+  private read(): true {
+    const { reader } = this;
+    this.reading = true;
+    try {
+      this.parser.parse(reader, reader.start, reader.end);
+      reader.finish();
+    } finally {
+      this.reading = false;
+      if (this.ended) this.closeInbound();
+    }
+    return true;
+  }
+
+  private reportCopied(): true {
+    const { copied } = this;
+    this.copied = [];
+    this.poll();
+    for (const done of copied) done();
+    return true;
+  }
+
+  /** Returns false if the frame must go by way of the engine. */
+  private write(kind: number, tag: number, payload: Uint8Array): boolean {
+    const at = this.claim(payload.length);
+    if (at < 0) return false;
+    const { words, bytes } = this.writer;
+    words[at >> 2] = (kind << 24) | payload.length;
+    words[(at >> 2) + 1] = tag;
+    copy(bytes, at + FRAME_HEADER_BYTES, payload);
+    return true;
+  }
+
+  /** Returns the offset of a new frame, or -1. */
+  private claim(length: number): number {
+    const bytes = FRAME_HEADER_BYTES + padded(length);
+    const at = this.writer.claim(bytes);
+    return at >= 0 ? at : this.claimElsewhere(bytes);
+  }
+
+  private claimElsewhere(bytes: number): number {
+    const { writer } = this;
+    if (this.turn === Turn.Filling) this.overtakeFilling();
+    if (this.turn === Turn.Engine && !writer.takeBack(this.submitted)) return -1;
+    this.turn = Turn.Application;
+    const at = writer.claim(bytes);
+    return at >= 0 || !writer.nextBlock() ? at : writer.claim(bytes);
+  }
+
+  private frameByEngine(kind: number, tag: number, payload: Uint8Array): void {
+    this.handOver();
+    super.frame(kind, tag, payload);
+  }
+
+  private handOver(): void {
+    if (this.turn === Turn.Filling) this.overtakeFilling();
+    if (this.turn === Turn.Application) this.writer.handOver();
+    this.turn = Turn.Engine;
+  }
+
+  private overtakeFilling(): void {
+    this.endReservation = this.writer.reserveBlock();
+    this.writer.unlock();
+    this.turn = Turn.Application;
+  }
+
+  /** Returns false if other frames have followed the one that was being filled. */
+  private endFilling(): boolean {
+    const { endReservation } = this;
+    this.endReservation = undefined;
+    endReservation?.();
+    if (endReservation) return false;
+    this.writer.unlock();
+    this.turn = Turn.Application;
+    return true;
+  }
+}

@@ -1,0 +1,80 @@
+import { Buffer } from 'node:buffer';
+import { closeSync, constants, fstatSync, openSync } from 'node:fs';
+import { addon } from '../../ring/addon.js';
+import type { Command, FieldsOf } from '../../ring/layout.js';
+import { Mapping } from '../../ring/mapping.js';
+import { LinkWord, PEER_RING_BYTES, PeerWord } from '../../ring/peer-layout.js';
+
+/** Node does not name it. */
+const O_PATH = 0o10000000;
+
+/** A pipe, as another process finds it: the owner's pid and descriptor, and its inode. */
+type Bell = [pid: number, fd: number, inode: number];
+
+/** One direction's memory, with two ways to reach it. */
+export class RingMemory {
+  readonly bytes: Buffer;
+  readonly words: Int32Array;
+
+  constructor(readonly mapping: Mapping) {
+    this.bytes = Buffer.from(mapping.view());
+    this.words = new Int32Array(this.bytes.buffer);
+  }
+}
+
+/** What a link over shared memory holds: a ring each way, and the peer's bell. */
+export class Rings {
+  readonly inbound: RingMemory;
+  /** These two are set by `connect`. */
+  outbound!: RingMemory;
+  peerBell = -1;
+  readonly words: Int32Array = new Int32Array(new SharedArrayBuffer(4 * LinkWord.End));
+
+  /** `settings` are UCX's. */
+  constructor(readonly settings: string) {
+    this.inbound = new RingMemory(new Mapping(addon().allocate(settings, PEER_RING_BYTES)));
+    this.inbound.words[PeerWord.Busy] = 1;
+  }
+
+  get fields(): FieldsOf<Command.UseRings> {
+    const { addressOf } = addon();
+    return {
+      inbound: addressOf(this.inbound.bytes),
+      outbound: addressOf(this.outbound.bytes),
+      words: addressOf(new Uint8Array(this.words.buffer)),
+      bell: this.peerBell,
+    };
+  }
+
+  /** What the peer must be told. */
+  describe(ownBell: number): { ring: string; bell: Bell } {
+    return { ring: this.inbound.mapping.key.toString('base64'), bell: [process.pid, ownBell, fstatSync(ownBell).ino] };
+  }
+
+  connect(outbound: Mapping, bell: unknown): void {
+    if (outbound.size !== PEER_RING_BYTES) throw new Error(`the peer's ring has ${outbound.size} bytes`);
+    this.outbound = new RingMemory(outbound);
+    const [pid, fd, inode] = (Array.isArray(bell) ? bell : []).map(Number);
+    // The peer may have closed it, and the number may now be some other file. O_PATH holds that without opening it.
+    const file = openSync(`/proc/${pid}/fd/${fd}`, O_PATH);
+    try {
+      const status = fstatSync(file);
+      if (!status.isFIFO() || status.ino !== inode) throw new Error("the peer's bell has gone");
+      // For reading too, so that ringing a dead peer raises no SIGPIPE.
+      this.peerBell = openSync(`/proc/self/fd/${file}`, constants.O_RDWR | constants.O_NONBLOCK);
+    } finally {
+      closeSync(file);
+    }
+  }
+
+  /** Call once the engine has dropped the link. */
+  closeOutbound(): void {
+    this.outbound?.mapping.retire();
+    if (this.peerBell >= 0) closeSync(this.peerBell);
+    this.peerBell = -1;
+  }
+
+  closeInbound(): void {
+    this.inbound.mapping.retire();
+  }
+}

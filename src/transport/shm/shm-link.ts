@@ -1,0 +1,90 @@
+import type { Driver } from '../../driver/driver.js';
+import { addon } from '../../ring/addon.js';
+import { Command, Completion } from '../../ring/layout.js';
+import { Mapping } from '../../ring/mapping.js';
+import type { RingReader } from '../../ring/reader.js';
+import { Frame, numberIn, Violation } from '../frames.js';
+import { Link, type LinkSettings } from '../link.js';
+import type { LinkFrames } from '../parser.js';
+import { shmShortage } from '../setup/host.js';
+import type { Sharing, TransportSink } from '../transport.js';
+import type { Rings } from './rings.js';
+
+/** Up to this size, memory is allocated sooner on this thread than by way of the thread pool. */
+const QUICK_BYTES = 256 * 1024;
+
+const stamp = new Float64Array(1);
+const stampBytes = new Uint8Array(stamp.buffer);
+
+/** A link over shared memory. In this form, which `assist: false` gets, the engine alone touches the peer's rings. */
+export class ShmLink extends Link implements Sharing, LinkFrames {
+  readonly sharing: Sharing = this;
+  readonly domain: string;
+  /** This keeps their memory alive until the engine has read them. */
+  private readonly offeredKeys = new Map<number, Buffer>();
+
+  constructor(
+    scheduler: Driver,
+    id: number,
+    settings: LinkSettings,
+    unread: Uint8Array,
+    protected readonly rings: Rings,
+  ) {
+    super(scheduler, id, settings, unread);
+    this.domain = rings.settings;
+  }
+
+  override start(sink: TransportSink): void {
+    // The peer has mapped it.
+    this.rings.inbound.mapping.unregister();
+    this.scheduler.command(Command.UseRings, this.id, this.rings.fields);
+    super.start(sink, this);
+  }
+
+  /** Frames wait in the ring unseen while the reader's thread is busy, so only the writer knows when they came. */
+  stampTime(): void {
+    const [seconds, nanoseconds] = process.hrtime();
+    stamp[0] = seconds * 1e6 + Math.ceil(nanoseconds / 1e3);
+    this.frame(Frame.Time, 0, stampBytes);
+  }
+
+  async allocate(size: number): Promise<Mapping> {
+    const shortage = shmShortage(size);
+    if (shortage) throw new Error(shortage);
+    const { allocate, allocateLater } = addon();
+    return new Mapping(size <= QUICK_BYTES ? allocate(this.domain, size) : await allocateLater(this.domain, size));
+  }
+
+  offer(segment: number, key: Buffer): void {
+    this.offeredKeys.set(segment, key);
+    this.scheduler.command(Command.Offer, this.id, { address: addon().addressOf(key), length: key.length, segment });
+    this.scheduler.commit(1);
+  }
+
+  take(segment: number): Mapping | undefined {
+    const mapping = this.scheduler.handoff.native.takeMapping(this.id, segment);
+    return mapping && new Mapping(mapping);
+  }
+
+  onLinkFrame(kind: number, _tag: number, payload: Buffer): void {
+    if (kind === Frame.Time) this.arrival = numberIn(payload) / 1e3;
+    else if (kind !== Frame.Skip) throw new Violation(`sent a frame of kind ${kind}`);
+  }
+
+  protected override dispatch(record: RingReader): void {
+    if (record.kind === Completion.Data) this.parser.parse(record, record.start + 8, record.end);
+    else if (record.kind !== Completion.Mapped) super.dispatch(record);
+    else if (this.offeredKeys.delete(record.number(0))) this.sink.onMapped(record.number(0), record.number(1) > 0);
+    else throw new Violation('mapped memory that was never offered');
+  }
+
+  protected override onReleased(): void {
+    this.scheduler.handoff.native.dropMappings(this.id);
+    this.rings.closeOutbound();
+    this.closeInbound();
+  }
+
+  protected closeInbound(): void {
+    this.rings.closeInbound();
+  }
+}
