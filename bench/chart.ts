@@ -7,7 +7,7 @@ export interface Bar extends Spread {
   readonly ours: boolean;
 }
 
-const [WIDTH, LEFT, RIGHT, TOP, ROW] = [760, 340, 70, 40, 24];
+const [WIDTH, LEFT, RIGHT, TOP, ROW] = [800, 380, 70, 40, 24];
 
 /** The scale is logarithmic, and a line across each bar's end shows the spread of the rounds. Ratios start at 1. */
 export function barChart(title: string, bars: readonly Bar[], unit: string = ''): string {
@@ -52,13 +52,10 @@ export function chartOf({ title, columns, cases }: Outcome): string {
   return barChart(`${title}: ${heading}`, bars);
 }
 
-/** The ratios to other ways of joining two Node processes, whether or not they met their targets. */
+/** How many times better than its nearest rival ringlane is on each measure. Grey bars are those that it loses. */
 export function headlineChart(outcomes: readonly Outcome[]): string | undefined {
   const bars = outcomes
-    .flatMap(({ targets }) => targets)
-    .filter(
-      ({ goal, atLeast }) => atLeast && /socket|Node peer|zeromq|grpc/.test(goal) && !/TCP|pairs|assist/.test(goal),
-    )
-    .map((target) => ({ ...target, label: target.goal, ours: true }));
-  return bars.length > 0 ? barChart('ringlane beside other ways for two Node processes to talk', bars, '×') : undefined;
+    .flatMap(({ contests }) => contests)
+    .map((contest) => ({ ...contest, label: `${contest.measure} (${contest.rival})`, ours: contest.median >= 1 }));
+  return bars.length > 0 ? barChart('ringlane beside its nearest rival: above 1, it wins', bars, '×') : undefined;
 }

@@ -1,4 +1,4 @@
-// npm run bench -- [--rounds N] [--out DIRECTORY] [suite ...]
+// npm run bench -- [--quick] [--rounds N] [--out DIRECTORY] [suite ...]
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { availableParallelism, cpus, release } from 'node:os';
 import { join } from 'node:path';
@@ -7,23 +7,27 @@ import { choice, integer, readText } from '../src/base/values.js';
 import { loadUcx } from '../src/transport/setup/ucx.js';
 import { chartOf, headlineChart } from './chart.js';
 import { casesTable, targetsTable } from './report.js';
-import { type Outcome, runSuite, type Suite } from './suite.js';
+import { headlineOf, type Outcome, runSuite, type Suite } from './suite.js';
 import { collectives } from './suites/collectives.js';
-import { crowded, idle, latency, paced } from './suites/latency.js';
+import { crowded, idle, latency, loans, paced } from './suites/latency.js';
 import { options, scale, sizes } from './suites/sweeps.js';
 import { busy, handoff } from './suites/thread.js';
 import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
 
 const SUITES: Record<string, Suite> = {
-  ...{ latency, paced, crowded, idle, rate, pages, bandwidth, calls, streams },
+  ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, calls, streams },
   ...{ handoff, busy, collectives, sizes, scale, options },
 };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { rounds: { type: 'string', default: '5' }, out: { type: 'string', default: 'bench-results' } },
+  options: {
+    quick: { type: 'boolean' },
+    rounds: { type: 'string' },
+    out: { type: 'string', default: 'bench-results' },
+  },
 });
-const rounds = readText('--rounds', integer(1, 100), values.rounds);
+const rounds = readText('--rounds', integer(1, 100), values.rounds ?? (values.quick ? '3' : '5'));
 const names = positionals.map((name) => readText('a suite', choice(...Object.keys(SUITES)), name));
 const machine = {
   cpu: cpus()[0].model,
@@ -37,8 +41,10 @@ console.log(`${JSON.stringify(machine)}\nEach figure is the median of ${rounds} 
 mkdirSync(values.out, { recursive: true });
 const outcomes: Record<string, Outcome> = {};
 for (const name of names.length > 0 ? names : Object.keys(SUITES)) {
-  console.log(`\n### ${SUITES[name].title}\n`);
-  const outcome = await runSuite(SUITES[name], rounds);
+  const suite = values.quick ? headlineOf(SUITES[name]) : SUITES[name];
+  if (Object.keys(suite.cases).length === 0) continue;
+  console.log(`\n### ${suite.title}\n`);
+  const outcome = await runSuite(suite, rounds);
   console.log(casesTable(outcome));
   if (outcome.targets.length > 0) console.log(targetsTable(outcome.targets));
   outcomes[name] = outcome;

@@ -1,12 +1,29 @@
 // A suite is a list of cases, which run in turn, round after round, and of targets, which compare them.
 import type { Sample } from './trials/trial.js';
 
+type Round = Readonly<Record<string, Sample>>;
+
+export interface Ratio {
+  /** Those that it needs. */
+  readonly cases: readonly string[];
+  /** Computed within each round, so that a slow spell of the machine touches both sides. */
+  of(round: Round): number;
+}
+
 export interface Target {
   readonly goal: string;
-  /** Computed within each round, so that a slow spell of the machine touches both sides of a ratio. */
-  ratio(round: Readonly<Record<string, Sample>>): number;
+  readonly ratio: Ratio;
   readonly atLeast?: number;
   readonly atMost?: number;
+}
+
+/** A bar of the headline chart: one of ringlane's cases, beside the best of its rivals. */
+export interface Contest {
+  readonly measure: string;
+  readonly figure: string;
+  readonly ours: string;
+  readonly rivals: readonly string[];
+  readonly lowerWins?: boolean;
 }
 
 export interface Suite {
@@ -15,6 +32,9 @@ export interface Suite {
   readonly columns: Readonly<Record<string, string>>;
   readonly cases: Readonly<Record<string, () => Promise<Sample>>>;
   readonly targets: readonly Target[];
+  readonly contests?: readonly Contest[];
+  /** The cases that --quick runs. */
+  readonly headline?: readonly string[];
 }
 
 export interface Spread {
@@ -26,6 +46,8 @@ export interface Spread {
 export interface Outcome extends Pick<Suite, 'title' | 'columns'> {
   readonly cases: Record<string, Record<string, Spread>>;
   readonly targets: (Omit<Target, 'ratio'> & Spread & { met: boolean })[];
+  /** Above 1, ringlane wins. */
+  readonly contests: (Spread & { measure: string; rival: string })[];
 }
 
 function spreadOf(values: number[]): Spread {
@@ -42,11 +64,35 @@ export function mapValues<A, B>(
 }
 
 /** A figure of one case, divided by the highest that any of the others has. */
-export function ratio(figure: string, name: string, ...others: string[]): Target['ratio'] {
-  return (round) => round[name][figure] / Math.max(...others.map((other) => round[other][figure]));
+export function ratio(figure: string, name: string, ...others: string[]): Ratio {
+  return {
+    cases: [name, ...others],
+    of: (round) => round[name][figure] / Math.max(...others.map((other) => round[other][figure])),
+  };
 }
 
-export async function runSuite({ title, columns, cases, targets }: Suite, count: number): Promise<Outcome> {
+/** The suite's headline cases, and the targets that need no others. */
+export function headlineOf({ title, columns, cases, targets, headline = [] }: Suite): Suite {
+  return {
+    title,
+    columns,
+    cases: Object.fromEntries(headline.map((name) => [name, cases[name]])),
+    targets: targets.filter((target) => target.ratio.cases.every((name) => headline.includes(name))),
+  };
+}
+
+function judge({ measure, figure, ours, rivals, lowerWins }: Contest, rounds: Round[]): Outcome['contests'][number] {
+  const results = rivals.map((rival) => {
+    const lead = lowerWins ? ratio(figure, rival, ours) : ratio(figure, ours, rival);
+    return { measure, rival, ...spreadOf(rounds.map(lead.of)) };
+  });
+  return results.reduce((nearest, other) => (other.median < nearest.median ? other : nearest));
+}
+
+export async function runSuite(
+  { title, columns, cases, targets, contests = [] }: Suite,
+  count: number,
+): Promise<Outcome> {
   const rounds: Record<string, Sample>[] = [];
   while (rounds.length < count) {
     const round: Record<string, Sample> = {};
@@ -59,8 +105,9 @@ export async function runSuite({ title, columns, cases, targets }: Suite, count:
     cases: mapValues(rounds[0], (sample, name) =>
       mapValues(sample, (_, figure) => spreadOf(rounds.map((round) => round[name][figure]))),
     ),
-    targets: targets.map(({ ratio: compute, ...target }) => {
-      const spread = spreadOf(rounds.map(compute));
+    contests: contests.map((contest) => judge(contest, rounds)),
+    targets: targets.map(({ ratio: { of }, ...target }) => {
+      const spread = spreadOf(rounds.map(of));
       return {
         ...target,
         ...spread,

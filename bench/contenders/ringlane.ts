@@ -1,7 +1,12 @@
 import { createRuntime, type Peer, type Runtime } from 'ringlane';
 import type { Client, Contender, Respond, Spec } from './contender.js';
 
-/** Variants: 'blocking', 'promises' (await send, for await), 'shared' (alloc() and posted receives), 'calls'. */
+const BORROW = { borrow: true } as const;
+
+/**
+ * Variants: 'blocking', 'promises' (await send, for await), 'borrowed' (a handler that borrows), 'shared' (alloc() and
+ * posted receives), 'loans' (each end answers with a loan of its own), 'calls'.
+ */
 async function answer(
   runtime: Runtime,
   peer: Peer,
@@ -10,6 +15,14 @@ async function answer(
 ): Promise<void> {
   if (variant === 'blocking') {
     for (;;) peer.sendSync(respond(peer.recvSync().data) as Uint8Array);
+  } else if (variant === 'loans') {
+    for (;;) {
+      const question = await peer.recv(BORROW);
+      const loan = await peer.loan(bytes);
+      copyEnds(loan.data, question.data);
+      question.release();
+      await peer.send(loan);
+    }
   } else if (variant === 'shared') {
     const options = { into: runtime.alloc(bytes) };
     for (;;) {
@@ -22,11 +35,32 @@ async function answer(
       if (reply) await peer.send(reply);
     }
   } else {
-    peer.onMessage((data) => {
-      const reply = respond(data);
-      if (reply) peer.trySend(reply);
-    });
+    peer.onMessage(
+      (data) => {
+        const reply = respond(data);
+        if (reply) peer.trySend(reply);
+      },
+      { borrow: variant === 'borrowed' },
+    );
   }
+}
+
+/** Filling a loan is the application's work, so only its first and last bytes are written and checked. */
+function copyEnds(target: Uint8Array, source: Uint8Array): void {
+  target[0] = source[0];
+  target[target.length - 1] = source[source.length - 1];
+}
+
+async function loanRoundTrip(peer: Peer, data: Buffer): Promise<Buffer> {
+  const loan = await peer.loan(data.length);
+  copyEnds(loan.data, data);
+  await peer.send(loan);
+  const answer = await peer.recv(BORROW);
+  if (answer.data.length !== data.length || answer.data[0] !== data[0] || answer.data.at(-1) !== data.at(-1)) {
+    throw new Error('a loan came back changed');
+  }
+  answer.release();
+  return data;
 }
 
 function clientOf(runtime: Runtime, peer: Peer, { variant, bytes }: Spec): Client {
@@ -38,11 +72,17 @@ function clientOf(runtime: Runtime, peer: Peer, { variant, bytes }: Spec): Clien
     peer.sendSync(data);
     return peer.recvSync().data;
   };
+  const special: Record<string, Client['roundTrip']> = {
+    blocking,
+    calls: (data) => peer.call('echo', data),
+    loans: (data) => loanRoundTrip(peer, data),
+  };
+  const awaits = variant === 'promises' || variant === 'shared' || (variant === 'borrowed' && bytes > 65536);
   return {
     payload: variant === 'shared' ? runtime.alloc(bytes) : undefined,
-    roundTrip: variant === 'blocking' ? blocking : variant === 'calls' ? (data) => peer.call('echo', data) : awaited,
+    roundTrip: special[variant ?? ''] ?? awaited,
     async flood(data: Buffer, count: number): Promise<void> {
-      if (variant) for (let i = 0; i < count; i++) await peer.send(data);
+      if (awaits) for (let i = 0; i < count; i++) await peer.send(data);
       else for (let i = 0; i < count; i++) while (!peer.trySend(data)) await peer.drain();
     },
   };

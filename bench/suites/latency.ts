@@ -5,6 +5,7 @@ import { WARM_UP_MS } from '../trials/trial.js';
 const TRIP = { scenario: 'round-trip', bytes: 64 } as const;
 const PACED = { scenario: 'paced', bytes: 64, milliseconds: 800 } as const;
 const COLUMNS = { p50: 'p50, µs', p99: 'p99, µs', cpu: 'CPU for each, µs' };
+const TRIP_CONTEST = { figure: 'p50', ours: 'ringlane', lowerWins: true };
 const PAIRS = 8;
 
 export const latency: Suite = {
@@ -21,10 +22,16 @@ export const latency: Suite = {
     ...nodePeers(TRIP),
     'grpc-js': pair({ ...TRIP, warmUp: 3 * WARM_UP_MS }, 'grpc'),
   },
+  headline: ['ucx_perftest', 'ringlane, blocking', 'ringlane', 'Unix socket'],
+  contests: [
+    { ...TRIP_CONTEST, measure: '64 B round trip, beside C', rivals: ['ucx_perftest'] },
+    { ...TRIP_CONTEST, measure: '64 B round trip', rivals: Object.keys(nodePeers(TRIP)) },
+  ],
   targets: [
+    { goal: 'Round trip with await, over ucx_perftest', ratio: ratio('p50', 'ringlane', 'ucx_perftest'), atMost: 3 },
+    { goal: 'Blocking calls, over ucx_perftest', ratio: ratio('p50', 'ringlane, blocking', 'ucx_perftest'), atMost: 2 },
     { goal: 'Round trip: times faster than a Unix socket', ratio: ratio('p50', 'Unix socket', 'ringlane'), atLeast: 5 },
     { goal: "Its p99, over the socket's", ratio: ratio('p99', 'ringlane', 'Unix socket'), atMost: 1 },
-    { goal: 'Blocking calls, over ucx_perftest', ratio: ratio('p50', 'ringlane, blocking', 'ucx_perftest'), atMost: 4 },
     {
       goal: 'No assist: times faster than zeromq.js',
       ratio: ratio('p50', 'zeromq.js', 'ringlane, no assist'),
@@ -45,13 +52,28 @@ export const latency: Suite = {
   ],
 };
 
+export const loans: Suite = {
+  title: 'Round trip of a loan',
+  columns: COLUMNS,
+  cases: {
+    '4 KiB': ringlane({ ...TRIP, bytes: 4096 }, 'loans'),
+    '64 MiB': ringlane({ ...TRIP, bytes: 64 << 20 }, 'loans'),
+  },
+  targets: [
+    { goal: "A 64 MiB loan's round trip, over a 4 KiB loan's", ratio: ratio('p50', '64 MiB', '4 KiB'), atMost: 2 },
+  ],
+};
+
 export const paced: Suite = {
   title: '64-byte round trip, about 1,000 a second',
   columns: COLUMNS,
   cases: { ringlane: ringlane(PACED), 'Unix socket': pair(PACED, 'net', 'unix') },
   targets: [
     { goal: "Paced: p50, over the socket's", ratio: ratio('p50', 'ringlane', 'Unix socket'), atMost: 1.2 },
-    { goal: "Paced: CPU, over the socket's", ratio: ratio('cpu', 'ringlane', 'Unix socket'), atMost: 2 },
+    { goal: "Paced: CPU, over the socket's", ratio: ratio('cpu', 'ringlane', 'Unix socket'), atMost: 1.3 },
+  ],
+  contests: [
+    { measure: 'CPU at 1,000 a second', figure: 'cpu', ours: 'ringlane', rivals: ['Unix socket'], lowerWins: true },
   ],
 };
 
@@ -75,9 +97,10 @@ export const crowded: Suite = {
     {
       goal: `${PAIRS} pairs: times the sockets' rate`,
       ratio: ratio('perSecond', 'ringlane', 'Unix socket'),
-      atLeast: 1,
+      atLeast: 1.2,
     },
   ],
+  contests: [{ measure: `${PAIRS} pairs at once`, figure: 'perSecond', ours: 'ringlane', rivals: ['Unix socket'] }],
 };
 
 export const idle: Suite = {
@@ -87,8 +110,8 @@ export const idle: Suite = {
   targets: [
     {
       goal: 'Idle with 100 peers: percent of a core',
-      ratio: (round) => round['ringlane, 100 peers'].percent,
-      atMost: 1,
+      ratio: { cases: ['ringlane, 100 peers'], of: (round) => round['ringlane, 100 peers'].percent },
+      atMost: 0.25,
     },
   ],
 };

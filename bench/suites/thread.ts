@@ -49,5 +49,20 @@ export const busy: Suite = {
     'ringlane, 1 MiB': trial('busy', { ringlane: true, bytes: 1 << 20 }),
     'Unix socket, 1 MiB': trial('busy', { ringlane: false, bytes: 1 << 20 }),
   },
-  targets: [],
+  targets: [
+    {
+      goal: "A small send before 5 ms of work: delivery, over a socket's",
+      ratio: ratio('p50', 'ringlane, 64 B', 'Unix socket, 64 B'),
+      atMost: 1,
+    },
+  ],
+  contests: [
+    {
+      measure: 'A send before 5 ms of work',
+      figure: 'p50',
+      ours: 'ringlane, 64 B',
+      rivals: ['Unix socket, 64 B'],
+      lowerWins: true,
+    },
+  ],
 };

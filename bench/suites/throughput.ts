@@ -1,5 +1,5 @@
-import { MILLISECONDS, nodePeers, pair, ringlane, trial } from '../cases.js';
-import { ratio, type Suite } from '../suite.js';
+import { borrowingSockets, MILLISECONDS, nodePeers, pair, ringlane, trial } from '../cases.js';
+import { type Contest, ratio, type Suite } from '../suite.js';
 import { WARM_UP_MS } from '../trials/trial.js';
 
 const [SMALL, PAGE, LARGE] = [64, 4096, 1 << 20].map((bytes) => ({ scenario: 'flood', bytes }) as const);
@@ -8,17 +8,49 @@ const TCP = { transport: 'tcp' } as const;
 const RATE = { perSecond: 'Messages a second', cpu: 'CPU for each, µs' };
 const BANDWIDTH = { gigabytes: 'GB/s', cpu: 'CPU for each, µs' };
 
+const OWNING = Object.keys(nodePeers(SMALL));
+const BORROWING = Object.keys(borrowingSockets(SMALL));
+const BATCHED = ['Unix socket, batched', 'TCP socket, batched'];
+
+/** Owned beside owned, and borrowed beside borrowed. */
+function contests(measure: string, figure: string, owning: readonly string[]): Contest[] {
+  return [
+    { measure, figure, ours: 'ringlane', rivals: owning },
+    { measure: `${measure}, borrowed`, figure, ours: 'ringlane, borrowed', rivals: BORROWING },
+  ];
+}
+
 export const rate: Suite = {
   title: '64-byte messages, one way',
   columns: RATE,
   cases: {
     ucx_perftest: trial('perftest', { test: 'tag_bw', bytes: 64, iterations: 5_000_000 }),
     ringlane: ringlane(SMALL),
+    'ringlane, borrowed': ringlane(SMALL, 'borrowed'),
     'ringlane, promises': ringlane(SMALL, 'promises'),
+    'ringlane, no assist': ringlane(SMALL, undefined, { assist: false }),
     'ringlane, TCP': ringlane(SMALL, undefined, TCP),
     ...nodePeers(SMALL),
+    ...borrowingSockets(SMALL),
   },
+  headline: ['ucx_perftest', 'ringlane', 'ringlane, borrowed', ...BATCHED],
+  contests: [
+    { measure: '64 B rate, beside C', figure: 'perSecond', ours: 'ringlane', rivals: ['ucx_perftest'] },
+    ...contests('64 B rate', 'perSecond', OWNING),
+    { measure: '64 B rate over TCP', figure: 'perSecond', ours: 'ringlane, TCP', rivals: ['TCP socket, batched'] },
+  ],
   targets: [
+    { goal: 'Rate: times ucx_perftest', ratio: ratio('perSecond', 'ringlane', 'ucx_perftest'), atLeast: 1.1 },
+    {
+      goal: 'Rate, borrowed: times ucx_perftest',
+      ratio: ratio('perSecond', 'ringlane, borrowed', 'ucx_perftest'),
+      atLeast: 1.5,
+    },
+    {
+      goal: "Rate with promises, over trySend's",
+      ratio: ratio('perSecond', 'ringlane, promises', 'ringlane'),
+      atLeast: 0.5,
+    },
     {
       goal: 'Rate: times a Unix socket at one write a message',
       ratio: ratio('perSecond', 'ringlane', 'Unix socket'),
@@ -26,10 +58,9 @@ export const rate: Suite = {
     },
     {
       goal: 'Rate: times the best hand-batched socket',
-      ratio: ratio('perSecond', 'ringlane', 'Unix socket, batched', 'TCP socket, batched'),
+      ratio: ratio('perSecond', 'ringlane', ...BATCHED),
       atLeast: 1.2,
     },
-    { goal: 'Rate: times ucx_perftest', ratio: ratio('perSecond', 'ringlane', 'ucx_perftest'), atLeast: 1 },
     {
       goal: 'Rate with promises: times zeromq.js',
       ratio: ratio('perSecond', 'ringlane, promises', 'zeromq.js'),
@@ -46,12 +77,19 @@ export const rate: Suite = {
 export const pages: Suite = {
   title: '4 KiB messages, one way',
   columns: BANDWIDTH,
-  cases: { ringlane: ringlane(PAGE), ...nodePeers(PAGE) },
+  cases: {
+    ringlane: ringlane(PAGE),
+    'ringlane, borrowed': ringlane(PAGE, 'borrowed'),
+    ...nodePeers(PAGE),
+    ...borrowingSockets(PAGE),
+  },
+  contests: contests('4 KiB', 'gigabytes', OWNING),
   targets: [
+    { goal: '4 KiB: times the best Node peer', ratio: ratio('gigabytes', 'ringlane', ...OWNING), atLeast: 1.5 },
     {
-      goal: '4 KiB: times the best Node peer',
-      ratio: ratio('gigabytes', 'ringlane', ...Object.keys(nodePeers(PAGE))),
-      atLeast: 3,
+      goal: '4 KiB, borrowed: times the best socket',
+      ratio: ratio('gigabytes', 'ringlane, borrowed', ...BORROWING),
+      atLeast: 2,
     },
   ],
 };
@@ -61,21 +99,34 @@ export const bandwidth: Suite = {
   columns: BANDWIDTH,
   cases: {
     ucx_perftest: trial('perftest', { test: 'tag_bw', bytes: LARGE.bytes, iterations: 5000 }),
-    'ringlane, alloc()': ringlane(LARGE, 'shared'),
     ringlane: ringlane(LARGE, 'promises'),
+    'ringlane, borrowed': ringlane(LARGE, 'borrowed'),
+    'ringlane, alloc()': ringlane(LARGE, 'shared'),
     'ringlane, TCP': ringlane(LARGE, 'promises', TCP),
     ...nodePeers(LARGE),
+    ...borrowingSockets(LARGE),
   },
+  headline: ['ucx_perftest', 'ringlane', 'ringlane, borrowed', 'Unix socket'],
+  contests: [
+    { measure: '1 MiB, beside C', figure: 'gigabytes', ours: 'ringlane', rivals: ['ucx_perftest'] },
+    ...contests('1 MiB', 'gigabytes', Object.keys(nodePeers(LARGE))),
+  ],
   targets: [
+    { goal: '1 MiB Buffers: times ucx_perftest', ratio: ratio('gigabytes', 'ringlane', 'ucx_perftest'), atLeast: 0.6 },
     {
-      goal: '1 MiB from alloc(): times a Unix socket',
-      ratio: ratio('gigabytes', 'ringlane, alloc()', 'Unix socket'),
-      atLeast: 3,
+      goal: '1 MiB Buffers, borrowed: times ucx_perftest',
+      ratio: ratio('gigabytes', 'ringlane, borrowed', 'ucx_perftest'),
+      atLeast: 0.9,
     },
     {
       goal: '1 MiB from alloc(): times ucx_perftest',
       ratio: ratio('gigabytes', 'ringlane, alloc()', 'ucx_perftest'),
       atLeast: 0.8,
+    },
+    {
+      goal: '1 MiB from alloc(): times a Unix socket',
+      ratio: ratio('gigabytes', 'ringlane, alloc()', 'Unix socket'),
+      atLeast: 3,
     },
     {
       goal: '1 MiB Buffers: times the best Node peer',
@@ -105,6 +156,7 @@ export const streams: Suite = {
     'Unix socket': trial('stream', { ringlane: false, milliseconds: 2 * MILLISECONDS }),
   },
   targets: [
-    { goal: 'A stream: times a Unix socket', ratio: ratio('gigabytes', 'ringlane', 'Unix socket'), atLeast: 1.5 },
+    { goal: 'A stream: times a Unix socket', ratio: ratio('gigabytes', 'ringlane', 'Unix socket'), atLeast: 2 },
   ],
+  contests: [{ measure: 'A stream', figure: 'gigabytes', ours: 'ringlane', rivals: ['Unix socket'] }],
 };

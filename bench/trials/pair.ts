@@ -38,7 +38,11 @@ async function roundTrips(client: Client, data: Buffer, milliseconds: number): P
     const answer = pending instanceof Promise ? await pending : pending;
     now = performance.now();
     histogram.record(Math.ceil((now - start) * 1e6));
-    if (answer.length !== data.length || answer[0] !== data[0] || (count % 256 === 0 && !data.equals(answer))) {
+    if (
+      answer.length !== data.length ||
+      answer[0] !== data[0] ||
+      (count % 256 === 0 && answer !== data && !data.equals(answer))
+    ) {
       throw new Error('an answer differs from its question');
     }
   }

@@ -25,7 +25,7 @@
 #define RINGLANE_LINK_WORDS(X) X(Cursor, 0) X(Position, 1) X(Written, 2) X(Reserved, 3) X(Moves, 4)
 #define RINGLANE_PEER_RING(X) \
   X(ControlBytes, 4096) X(Blocks, 8) X(BlockBytes, 135168) X(BlockShift, 18) X(OffsetMask, 0x3ffff) \
-  X(PositionMask, 0x1ffff8) X(EpochShift, 21) X(Sleeping, 1) X(Held, 1) X(Taking, 2) \
+  X(PositionMask, 0x1ffff8) X(EpochShift, 21) X(Sleeping, 1) X(Held, 4) X(Taking, 2) \
   X(BulkFrame, 64) X(BulkBytes, 65536)
 
 #define RINGLANE_BULK_FIELDS(X) X(address) X(length) X(slot) X(end)

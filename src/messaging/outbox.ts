@@ -41,7 +41,10 @@ export class Outbox implements Observer {
 
   constructor(private readonly connection: Connection) {
     const channel = new Channel(Kind.Messages);
-    channel.consumer = { ...NO_CONSUMER, onSignal: (): void => void (channel.sender.peerBorrows = true) };
+    const onSignal = (): void => {
+      channel.sender.peerBorrows = true;
+    };
+    channel.consumer = { ...NO_CONSUMER, onSignal };
     this.sender = connection.open(channel).sender;
     this.drains = new Waiters(connection.scheduler.hold);
     this.sender.onReady = (): void => this.drains.resolveAll();

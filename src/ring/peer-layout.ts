@@ -48,7 +48,7 @@ export const enum PeerRing {
   /** In the tail: the reader wants its bell rung. Publishing clears it, and tells the writer, in one exchange. */
   Sleeping = 1,
   /** In the cursor: the application may be using this block, and is the one to free it. */
-  Held = 1,
+  Held = 4,
   /** In the cursor: the engine is reading. */
   Taking = 2,
   /** The kind of frame that carries part of a large message, and the most that one holds. */
