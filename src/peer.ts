@@ -16,6 +16,7 @@ import { RinglaneError } from './base/errors.js';
 import { gather, type Parts } from './base/gather.js';
 import { type DirectConnection, type LinkStats, linkStats } from './connection/stats.js';
 import type { PeerInfo } from './connection/terms.js';
+import { done, doneWith } from './driver/pump.js';
 import { type BorrowedMessage, Loan } from './memory/loan.js';
 import { Inbox } from './messaging/inbox.js';
 import { ANY, keyOf } from './messaging/keys.js';
@@ -88,10 +89,6 @@ const SEND_SYNC_KEYS = ['tag', 'timeout'] as const;
 const RECV_SYNC_KEYS = ['tag', 'into', 'borrow', 'timeout'] as const;
 
 function outgoing(data: unknown): Outgoing {
-  return data instanceof Uint8Array && data.length > 0 ? data : convert(data);
-}
-
-function convert(data: unknown): Outgoing {
   return data instanceof Loan ? data : Array.isArray(data) ? gather(data) : toBytes(data);
 }
 
@@ -154,6 +151,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
    */
   send(data: Parts | Loan, options?: SendOptions): Promise<void> {
     try {
+      if (options === undefined && this.#outbox.sendSmall(data, 0)) return done();
       const { tag = 0, signal } = checkOptions(options, SEND_KEYS);
       checkSignal(signal);
       return this.#outbox.send(outgoing(data), checkTag(tag), signal);
@@ -164,7 +162,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Returns true if `data` was copied and queued, and false if this peer is backed up or closed. */
   trySend(data: Parts | Loan, tag: number = 0): boolean {
-    return this.#outbox.trySend(outgoing(data), checkTag(tag));
+    return this.#outbox.sendSmall(data, tag) || this.#outbox.trySend(outgoing(data), checkTag(tag));
   }
 
   /**
@@ -209,7 +207,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
       checkSignal(signal);
       const shape = borrow === undefined ? asMessage : this.#shapeFor(borrow, into);
       const unrouted = tag === undefined && into === undefined && this.#inbox.takeUnrouted(shape);
-      if (unrouted) return unrouted;
+      if (unrouted) return doneWith(unrouted);
+      this.#inbox.beforeReceive();
       const target = into === undefined ? undefined : viewBytes('into', into);
       const promise = this.#inbox.mailbox.receive(ANY, tag === undefined ? ANY : checkTag(tag), target, signal, shape);
       if (tag !== undefined) this.#inbox.checkBlockage();

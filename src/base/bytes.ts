@@ -20,9 +20,9 @@ const FILL_BYTES = 512;
 const { set } = Uint8Array.prototype;
 
 /** `set` copies shared memory a word at a time, or a byte at a time if misaligned. `fill` is memcpy. */
-export function copy(target: Buffer, at: number, source: Uint8Array): void {
-  if (source.length < FILL_BYTES) set.call(target, source, at);
-  else target.fill(source, at, at + source.length);
+export function copy(target: Buffer, at: number, source: Uint8Array, length: number = source.length): void {
+  if (length < FILL_BYTES) set.call(target, source, at);
+  else target.fill(source, at, at + length);
 }
 
 /** A copy with an ArrayBuffer of its own. */

@@ -1,13 +1,16 @@
 // Small messages are views of a slab, which all the links of a thread fill in turn and which is never reused.
 import { Buffer } from 'node:buffer';
 import { markAsUntransferable } from 'node:worker_threads';
-import { BufferView, copy } from './bytes.js';
+import { BufferView, copy, slice } from './bytes.js';
 
-const SLAB_BYTES = 64 * 1024;
+export const SLAB_BYTES = 64 * 1024;
+/** Up to this, a loop is quicker than making the view that `copy` needs. */
+const LOOP_BYTES = 160;
 
 class Slab {
   bytes: Buffer = Buffer.alloc(0);
   memory: ArrayBufferLike = this.bytes.buffer;
+  view: DataView = new DataView(this.memory);
   private used = 0;
 
   /** How much `reserve` can give in one piece, of at least `least` bytes, without leaving this slab half empty. */
@@ -21,12 +24,23 @@ class Slab {
     if (this.used + length > this.bytes.length) {
       this.bytes = Buffer.allocUnsafeSlow(Math.max(length, SLAB_BYTES));
       this.memory = this.bytes.buffer;
+      this.view = new DataView(this.memory);
       this.used = 0;
       // Transferring one message's buffer must not empty its neighbours.
       markAsUntransferable(this.memory);
     }
     this.used += length;
     return this.used - length;
+  }
+
+  /** Copies part of `source`, in whole words. Returns the offset of the copy. */
+  append(source: { readonly bytes: Buffer; readonly view: DataView }, start: number, end: number): number {
+    const offset = this.reserve(end - start);
+    const from = source.view;
+    const to = this.view;
+    if (end - start > LOOP_BYTES) copy(this.bytes, offset, slice(source.bytes, start, end));
+    else for (let at = start; at < end; at += 4) to.setInt32(offset + at - start, from.getInt32(at, true), true);
+    return offset;
   }
 
   clone(source: Uint8Array): Buffer {

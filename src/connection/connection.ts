@@ -2,6 +2,7 @@ import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { operation } from '../base/operation.js';
 import { Frame, numberIn, Violation } from '../transport/frames.js';
+import type { Run } from '../transport/run.js';
 import type { Scheduler, Transport, TransportSink } from '../transport/transport.js';
 import type { Acknowledgements } from './acknowledgements.js';
 import type { Channel } from './channel.js';
@@ -132,6 +133,10 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   onFrame(frame: Frame, tag: number, payload: Buffer): void {
     if (frame === Frame.Message) this.multiplexer.onMessage(payload, tag);
     else this.onNote(frame, tag, payload);
+  }
+
+  onMessages(run: Run, largest: number, last: number): void {
+    this.multiplexer.onMessages(run, largest, last);
   }
 
   private onNote(frame: Frame, tag: number, payload: Buffer): void {

@@ -2,7 +2,8 @@ import { copy, slice } from '../base/bytes.js';
 import { largeBuffer } from '../memory/large-buffer.js';
 import { SLOTS } from '../ring/layout.js';
 import { Frame, INLINE_BYTES, Violation } from '../transport/frames.js';
-import { connectionCost } from './kinds.js';
+import type { Run } from '../transport/run.js';
+import { connectionCost, MESSAGE_OVERHEAD } from './kinds.js';
 import { CONNECTION, type Output } from './output.js';
 import type { Receiver, Transfer } from './receiver.js';
 
@@ -29,6 +30,14 @@ export class Input {
     this.take(data.length);
     this.count(data.length);
     receiver?.onMessage(data, tag);
+  }
+
+  onMessages(receiver: Receiver | undefined, run: Run, largest: number, last: number): void {
+    this.serial += run.count;
+    this.bytes += run.bytes;
+    // No small message costs as much as a share.
+    this.takeCost(run.bytes + run.count * MESSAGE_OVERHEAD);
+    receiver?.onMessages(run, largest, last);
   }
 
   onHead(receiver: Receiver | undefined, text: Buffer): void {
@@ -79,7 +88,11 @@ export class Input {
 
   /** The connection's window comes back as soon as this thread has seen a message, so no reader can hold it. */
   private take(size: number): void {
-    this.taken += connectionCost(size, this.share);
+    this.takeCost(connectionCost(size, this.share));
+  }
+
+  private takeCost(cost: number): void {
+    this.taken += cost;
     if (this.taken >= this.share) this.giveBack();
   }
 

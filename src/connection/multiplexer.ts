@@ -1,6 +1,7 @@
 import { Buffer } from 'node:buffer';
 import { RinglaneError } from '../base/errors.js';
 import { Frame, numberIn, Violation } from '../transport/frames.js';
+import type { Run } from '../transport/run.js';
 import type { Transport } from '../transport/transport.js';
 import { Acknowledgements } from './acknowledgements.js';
 import { Channel } from './channel.js';
@@ -61,7 +62,7 @@ export class Multiplexer {
 
   /** Whether the selected channel's messages may be the transport's own memory. */
   get borrows(): boolean {
-    return this.selected?.consumer.borrows?.() === true;
+    return this.selected?.receiver.borrows === true;
   }
 
   /** Takes no round trip: the channel's messages may follow at once. */
@@ -127,6 +128,10 @@ export class Multiplexer {
     this.input.onMessage(this.selected?.receiver, data, tag);
   }
 
+  onMessages(run: Run, largest: number, last: number): void {
+    this.input.onMessages(this.selected?.receiver, run, largest, last);
+  }
+
   /** Any other frame about a channel. */
   onFrame(frame: Frame, tag: number, payload: Buffer): void {
     const channel = this.selected;
@@ -150,7 +155,7 @@ export class Multiplexer {
   }
 
   private onLoan(channel: Channel | undefined, tag: number, payload: Buffer): void {
-    if (!channel?.consumer.borrows) throw new Violation('sent a loan where none belongs');
+    if (channel?.consumer.borrows === undefined) throw new Violation('sent a loan where none belongs');
     const [size, segment, back] = [numberIn(payload), numberIn(payload, 8), numberIn(payload, 16)];
     const { exports, imports } = this.loans;
     this.onMessage(back ? exports.onSentBack(segment, size) : imports.onLoan(segment, size), tag);

@@ -4,7 +4,7 @@ import { BLOCK_BYTES, MOST_BLOCKS, returnBlock, takeBlock } from '../memory/stag
 import { BulkEnd, SLOTS } from '../ring/layout.js';
 import { Frame, INLINE_BYTES } from '../transport/frames.js';
 import type { Fill, Transport } from '../transport/transport.js';
-import { connectionCost, SHARES } from './kinds.js';
+import { connectionCost, MESSAGE_OVERHEAD, SHARES } from './kinds.js';
 
 /** In place of a channel's id, for a frame about the connection. */
 export const CONNECTION = -1;
@@ -45,10 +45,12 @@ export class Output {
   }
 
   /** Writes and commits a small message, and returns its serial. */
-  message(channel: number, tag: number, data: Uint8Array): number {
+  message(channel: number, tag: number, data: Uint8Array, size: number): number {
     if (channel !== this.selected) this.select(channel);
-    this.transport.frame(Frame.Message, tag, data);
-    return this.commitMessage(data.length);
+    this.transport.message(tag, data, size);
+    this.credit -= size + MESSAGE_OVERHEAD;
+    this.bytes += size;
+    return ++this.serial;
   }
 
   /** The same, in place. See Transport.fillMessage for the results other than a serial. */

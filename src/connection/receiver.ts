@@ -1,6 +1,7 @@
 import { clone } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import { Frame, Violation } from '../transport/frames.js';
+import type { Run } from '../transport/run.js';
 import type { Channel } from './channel.js';
 import { MESSAGE_OVERHEAD, MOST_PULLS } from './kinds.js';
 import { Window } from './window.js';
@@ -9,11 +10,13 @@ import { Window } from './window.js';
 export interface Consumer {
   /** The consumer owes the receiver's window `free(cost)`. */
   onMessage(data: Buffer, tag: number, head: string, cost: number): void;
+  /** Takes several at once, in place of `onMessage`, while the head is empty. */
+  onMessages?(run: Run): void;
   /**
-   * Only a consumer that has this gets loans, each as a Claim that it must end. If it returns true, small messages may
-   * also be the transport's own memory, and the consumer must then call `giveBack`.
+   * Only a consumer that has this gets loans, each as a Claim that it must end. While it is true, runs may be lent, and
+   * the consumer must then call the transport's `giveBack`.
    */
-  borrows?(): boolean;
+  readonly borrows?: boolean;
   /** May name shared memory for a large message, which it can have back through `evacuate`. */
   place?(size: number, tag: number): Uint8Array | undefined;
   /** The message that it placed will not come. */
@@ -63,6 +66,11 @@ export class Receiver {
     this.window = new Window(window, (credit, awaited) => this.channel.note(Frame.Credit, 0, credit, awaited));
   }
 
+  /** Whether the next run may be lent. */
+  get borrows(): boolean {
+    return this.channel.consumer.borrows === true && this.order === 0 && this.head === '';
+  }
+
   /** Asks for the sender's messages with this tag, one at a time, whatever waits before them; or stops asking. */
   pull(tag: number, wanted: boolean): void {
     this.pulls ??= new Set();
@@ -98,6 +106,17 @@ export class Receiver {
     else this.deliverPulled(data, tag);
   }
 
+  onMessages(run: Run, largest: number, last: number): void {
+    const { consumer } = this.channel;
+    if (!consumer.onMessages || this.order > 0 || this.head !== '') {
+      this.onEach(run);
+      return;
+    }
+    if (this.transfer || this.channel.endReceived || largest > this.maxSize) throw this.refusal(largest);
+    this.window.charge(run.bytes + run.count * MESSAGE_OVERHEAD, last + MESSAGE_OVERHEAD);
+    consumer.onMessages(run);
+  }
+
   /** Returns the consumer's memory for a large message, if it has some. */
   onBegin(size: number, tag: number): Uint8Array | undefined {
     this.admit(size);
@@ -115,6 +134,13 @@ export class Receiver {
     } else {
       this.channel.consumer.onAbandoned?.();
       this.window.free(this.costOf(size));
+    }
+  }
+
+  private onEach(run: Run): void {
+    while (run.count > 0) {
+      const { tag } = run;
+      this.onMessage(run.take(), tag);
     }
   }
 

@@ -70,10 +70,10 @@ export class Sender implements Queue {
   }
 
   /** The fast path. Returns false, having done nothing, unless the message is small and can leave at once. */
-  sendNow(data: Uint8Array, tag: number, head: string): boolean {
-    if (data.length > INLINE_BYTES || !this.ready) return false;
-    this.credit -= data.length + head.length + MESSAGE_OVERHEAD;
-    this.writeInline(data, tag, head);
+  sendNow(data: Uint8Array, tag: number, head: string, size: number = data.length): boolean {
+    if (size > INLINE_BYTES || !this.ready) return false;
+    this.credit -= size + head.length + MESSAGE_OVERHEAD;
+    this.writeInline(data, size, tag, head);
     return true;
   }
 
@@ -186,7 +186,7 @@ export class Sender implements Queue {
       else this.credit -= send.size + head.length + MESSAGE_OVERHEAD;
       if (claim || send.size <= INLINE_BYTES) {
         if (claim) this.lastSerial = this.loans.send(this.id, send.tag, claim);
-        else this.writeInline(send.data instanceof Gather ? send.data.join() : send.data, send.tag, head);
+        else this.writeInline(send.data instanceof Gather ? send.data.join() : send.data, send.size, send.tag, head);
         return this.finish(send);
       }
       if (head !== this.head) this.changeHead(head);
@@ -224,9 +224,9 @@ export class Sender implements Queue {
     return claim;
   }
 
-  private writeInline(data: Uint8Array, tag: number, head: string): void {
+  private writeInline(data: Uint8Array, size: number, tag: number, head: string): void {
     if (head !== this.head) this.changeHead(head);
-    this.lastSerial = this.output.message(this.id, tag, data);
+    this.lastSerial = this.output.message(this.id, tag, data, size);
   }
 
   private changeHead(head: string): void {

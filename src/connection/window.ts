@@ -20,8 +20,9 @@ export class Window {
     return this.unread >= this.size;
   }
 
-  charge(cost: number): void {
-    if (this.charged >= this.size) throw new Violation('ignored its window');
+  /** `last` is the part of the cost that belongs to the last of several messages. */
+  charge(cost: number, last: number = cost): void {
+    if (this.charged + cost - last >= this.size) throw new Violation('ignored its window');
     this.charged += cost;
     if (this.charged >= this.size) this.settle();
   }

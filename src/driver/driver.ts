@@ -5,10 +5,9 @@ import type { Settings } from '../base/options.js';
 import { addon } from '../ring/addon.js';
 import { Idle, IdlePolicy } from '../ring/idle.js';
 import { COMMAND_FIELDS, Completion, type FieldsOf } from '../ring/layout.js';
-import { PeerRing } from '../ring/peer-layout.js';
 import type { RingReader } from '../ring/reader.js';
 import { Handoff } from './handoff.js';
-import { heat, type Pumped } from './pump.js';
+import { heat, POLLS_PER_LOOK, type Pumped } from './pump.js';
 import { type Reader, Readers } from './readers.js';
 import { type Task, Tasks } from './tasks.js';
 import { startThread } from './thread.js';
@@ -124,8 +123,8 @@ export class Driver implements Pumped {
   /** Takes in what has arrived, now. No user code runs. */
   catchUp(): void {
     if (!this.hot) this.heat(false);
-    this.readers.wakeRoused();
     this.poll();
+    if (this.readers.size > 0 && !this.stopped) this.pollReaders(true);
   }
 
   /** Blocks until `isDone`, or returns false after `timeoutMs`. No user code runs. */
@@ -133,7 +132,7 @@ export class Driver implements Pumped {
     let deadline = Number.NaN;
     while (!isDone()) {
       if (!this.hot) this.heat(false);
-      this.poll();
+      for (let polls = POLLS_PER_LOOK; polls > 0 && !this.poll(); polls--);
       if (isDone()) break;
       const now = performance.now();
       if (Number.isNaN(deadline)) deadline = now + timeoutMs;
@@ -152,7 +151,7 @@ export class Driver implements Pumped {
     const stepped = this.handoff.advance();
     const ingested = this.handoff.reader.refresh();
     if (ingested) this.ingest();
-    const read = this.readers.size > 0 && this.pollReaders();
+    const read = this.readers.size > 0 && this.pollReaders(false);
     if (stepped || ingested) this.handoff.engage();
     else if (read) this.handoff.onNeedlessStep();
     this.worked ||= stepped || ingested || read;
@@ -191,15 +190,16 @@ export class Driver implements Pumped {
 
   /** Takes in what had arrived by now, which a flood from another peer must not prolong. Returns `isDone`. */
   private lastLook(isDone: () => boolean): boolean {
-    this.readers.wakeRoused();
-    for (let polls = 0; !isDone() && (polls < PeerRing.Blocks || this.handoff.reader.behind) && this.poll(); polls++);
+    this.catchUp();
+    while (!isDone() && this.handoff.reader.behind) this.poll();
     return isDone();
   }
 
-  private pollReaders(): boolean {
+  private pollReaders(all: boolean): boolean {
     this.ingesting = true;
     try {
-      return this.readers.poll();
+      if (all) this.readers.pollAll();
+      return all || this.readers.poll();
     } finally {
       this.ingesting = false;
     }

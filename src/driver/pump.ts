@@ -24,12 +24,15 @@ const BREATH_MS = 1;
 /** Reading the clock is a fifth of such an operation, so while they come within FAST_MS, only one in a stride does. */
 const LONGEST_STRIDE = 16;
 const FAST_MS = 0.002;
+/** Looking at the clock takes longer than a poll of a ring, and a message that comes meanwhile must wait. */
+export const POLLS_PER_LOOK = 4;
 
 const RESOLVED: Promise<void> = Promise.resolve();
 const hot: Pumped[] = [];
 /** The one that is being pumped. */
 let current: Pumped | undefined;
 let scheduled = false;
+let hurried = false;
 let sliceStart = Number.NaN;
 let breathStart = Number.NaN;
 let breath: Promise<void> | undefined;
@@ -37,12 +40,18 @@ let lastLook = 0;
 let stride = 1;
 let untilLook = 1;
 
+/** A tick waits for all the promises that are due. A turn in a microtask is followed at once by those that it settles. */
 function afterMicrotasks(): void {
-  process.nextTick(turn);
+  process.nextTick(afterTick);
+}
+
+function afterTick(): void {
+  void RESOLVED.then(turn);
 }
 
 function turnFromLoop(): void {
   sliceStart = breathStart = Number.NaN;
+  hurried = false;
   turn();
 }
 
@@ -59,33 +68,49 @@ function turn(): void {
 }
 
 function spin(): void {
-  for (;;) {
-    let delivered = false;
-    for (let i = 0; i < hot.length; i++) {
-      current = hot[i];
-      const ingested = current.poll();
-      delivered = hot[i].runTasks() || ingested || delivered;
-    }
-    const now = performance.now();
-    if (Number.isNaN(sliceStart)) sliceStart = now;
-    let next: number = Idle.Sleep;
-    let sliceMs = Infinity;
-    for (let i = hot.length - 1; i >= 0; i--) {
-      current = hot[i];
-      const wish = current.tend(now);
-      next = Math.min(next, wish);
-      if (wish === Idle.Sleep) hot.splice(i, 1);
-      else sliceMs = Math.min(sliceMs, hot[i].sliceMs);
-    }
-    if (hot.length === 0) {
-      scheduled = false;
-      sliceStart = Number.NaN;
-      return;
-    }
-    if (now - sliceStart >= sliceMs) return void setImmediate(turnFromLoop);
-    if (delivered) return void RESOLVED.then(afterMicrotasks);
+  // The turn before this one made haste, and left the looking at the clock to this one.
+  for (let next = hurried ? tend() : Idle.Poll; next !== Idle.Sleep; next = tend()) {
     if (next === Idle.Yield) addon().yieldCpu();
+    for (let polls = next === Idle.Poll ? POLLS_PER_LOOK : 1; polls > 0; polls--) {
+      hurried = pollAll();
+      if (hurried) return void RESOLVED.then(afterMicrotasks);
+    }
   }
+  hurried = false;
+}
+
+/** Returns whether anything was taken in or run. */
+function pollAll(): boolean {
+  let delivered = false;
+  for (let i = 0; i < hot.length; i++) {
+    current = hot[i];
+    const ingested = current.poll();
+    delivered = hot[i].runTasks() || ingested || delivered;
+  }
+  return delivered;
+}
+
+/** Returns an Idle value. Sleep means that the turn is over, and that the next one, if any, has been arranged. */
+function tend(): number {
+  const now = performance.now();
+  if (Number.isNaN(sliceStart)) sliceStart = now;
+  let next: number = Idle.Sleep;
+  let sliceMs = Infinity;
+  for (let i = hot.length - 1; i >= 0; i--) {
+    current = hot[i];
+    const wish = current.tend(now);
+    next = Math.min(next, wish);
+    if (wish === Idle.Sleep) hot.splice(i, 1);
+    else sliceMs = Math.min(sliceMs, hot[i].sliceMs);
+  }
+  if (hot.length === 0) {
+    scheduled = false;
+    sliceStart = Number.NaN;
+  } else if (now - sliceStart >= sliceMs) {
+    setImmediate(turnFromLoop);
+    return Idle.Sleep;
+  }
+  return next;
 }
 
 /** Starts polling an engine that was asleep. `fromLoop` says that no user code is on the stack. */

@@ -7,6 +7,8 @@ export interface Reader {
   readonly roused: boolean;
   /** Takes in some of what has arrived. Returns whether there was anything. */
   poll(): boolean;
+  /** Takes in all that had arrived when it was called. */
+  pollAll(): void;
   /** Asks the peer to ring the bell when it next publishes. Returns false if there is something to take in first. */
   announceSleep(): boolean;
   withdrawSleep(): void;
@@ -56,6 +58,11 @@ export class Readers {
     for (let i = 0; i < awake.length; i++) if (awake[i].poll()) took = awake[i].active = true;
     if (this.all.length > 1 || awake.length === 0) this.tendSleepers();
     return took;
+  }
+
+  pollAll(): void {
+    this.wakeRoused();
+    for (const reader of this.awake) reader.pollAll();
   }
 
   /** Puts them all to sleep. Returns false if one has something to take in first. */

@@ -1,15 +1,15 @@
-import { EMPTY } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
-import { slab } from '../base/slab.js';
+import { SLAB_BYTES, slab } from '../base/slab.js';
 import type { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
 import { Kind, MESSAGE_OVERHEAD } from '../connection/kinds.js';
-import { doneWith, outOfBreath } from '../driver/pump.js';
+import { outOfBreath } from '../driver/pump.js';
 import type { Task } from '../driver/tasks.js';
 import { BorrowedMessage } from '../memory/loan.js';
-import { Claim } from '../memory/segment.js';
-import { INLINE_BYTES, Violation } from '../transport/frames.js';
+import { Violation } from '../transport/frames.js';
+import type { Run } from '../transport/run.js';
 import type { Unread } from './backlog.js';
+import { type Arrival, Batch } from './batch.js';
 import { Blockage } from './blockage.js';
 import { ANY, keyOf } from './keys.js';
 import { Mailbox, type Shape } from './mailbox.js';
@@ -24,24 +24,22 @@ export class Inbox extends Source implements Observer, Task {
   private readonly handlers = new Map<number, Subscription>();
   private untagged: Subscription | undefined = undefined;
   private channel: Channel | undefined = undefined;
-  /** How many handlers borrow, and whether anything ever has. */
+  /** Whether a handler borrows now, and whether anything ever has. */
+  borrows = false;
   private borrowers = 0;
   private everBorrowed = false;
-  /** Whether the batch may hold the transport's own memory, which only a handler that borrows may see. */
-  private lent = false;
-  /** What has arrived and has not been routed, from `routed` to `arrived`. It is all younger than the backlog. */
-  private readonly batch: Buffer[] = [];
-  private readonly tags: number[] = [];
-  private routed = 0;
-  private arrived = 0;
-  /** Those below this have already stayed for a turn. */
-  private lingered = 0;
+  /** Whether the transport has lent anything since it last had it all back. */
+  private owing = false;
+  /** It is all younger than the backlog. While nobody but `takeUnrouted` wants it, it may stay here. */
+  private readonly batch = new Batch();
+  private readonly mostSlabs: number;
   /** The oldest message in the backlog that a handler may want. */
   private cursor: Unread | undefined;
   private deferred = false;
 
   constructor(private readonly connection: Connection) {
     super(new Mailbox(connection.terms.window, connection.scheduler.hold), ANY);
+    this.mostSlabs = connection.terms.window / SLAB_BYTES + 8;
     this.blockage = new Blockage(connection, this);
     connection.serve(Kind.Messages, (channel) => this.attach(channel));
     connection.observers.push(this);
@@ -49,11 +47,15 @@ export class Inbox extends Source implements Observer, Task {
 
   /** What the messages that have not been read cost. Each costs something. */
   get unreadCost(): number {
-    return this.mailbox.backlog.size + this.arrived - this.routed > 0 ? (this.receiver?.window.unread ?? 0) + 1 : 0;
+    return this.mailbox.backlog.size > 0 || this.batch.first ? (this.receiver?.window.unread ?? 0) + 1 : 0;
   }
 
   readonly asBorrowed = (data: Buffer, tag: number): BorrowedMessage =>
     new BorrowedMessage(data, tag, this.connection.multiplexer.loans.onForgotten);
+
+  /** Whether a receive that takes any tag would not have to wait. */
+  readonly hasNews = (): boolean =>
+    this.batch.first !== undefined || this.mailbox.backlog.size > 0 || this.connection.ended;
 
   override attach(channel: Channel): void {
     super.attach(channel);
@@ -65,11 +67,6 @@ export class Inbox extends Source implements Observer, Task {
   announceBorrowing(): void {
     if (!this.everBorrowed) this.channel?.signal(0);
     this.everBorrowed = true;
-  }
-
-  borrows(): boolean {
-    this.lent ||= this.borrowers > 0;
-    return this.borrowers > 0;
   }
 
   subscribe(tag: number, handler: MessageHandler, borrow: boolean): () => void {
@@ -90,13 +87,24 @@ export class Inbox extends Source implements Observer, Task {
     };
   }
 
+  /** Whether the batch has something for `takeUnrouted`, or will have when the next message comes. */
+  get unclaimed(): boolean {
+    return this.handlers.size === 0 && this.mailbox.waiting === 0 && this.mailbox.backlog.size === 0;
+  }
+
   /** Takes the oldest message, if it has not been routed and nobody else can want it. This skips the backlog. */
-  takeUnrouted<T>(shape: Shape<T>): Promise<T> | undefined {
-    if (this.routed === this.arrived || !this.unclaimed) return undefined;
-    const tag = this.tags[this.routed];
-    const data = this.keepable(this.takeNext());
+  takeUnrouted<T>(shape: Shape<T>): T | undefined {
+    const { first } = this.batch;
+    if (!first || !this.unclaimed) return undefined;
+    const { tag } = first;
+    const data = this.takeToKeep(first);
     this.markRead(data);
-    return doneWith(shape(data, tag, ANY));
+    return shape(data, tag, ANY);
+  }
+
+  /** Call before posting a receive. */
+  beforeReceive(): void {
+    if (this.batch.first && !this.deferred) this.settle();
   }
 
   /** Call when a receive has begun to wait. */
@@ -106,28 +114,25 @@ export class Inbox extends Source implements Observer, Task {
 
   override onMessage(data: Buffer, tag: number, head: string): void {
     if (head !== '') throw new Violation('sent a message with a head');
-    this.batch[this.arrived] = data;
-    this.tags[this.arrived++] = tag;
-    if (this.direct) {
-      // Now, because the bytes are in the reader's memory, and it could be aborted before the task runs.
-      this.direct = undefined;
-      this.settle();
-    } else if (!this.deferred) {
-      this.defer();
-    }
+    this.batch.addOne(data, tag);
+    // Now, because the bytes are in the reader's memory, and it could be aborted before the task runs.
+    if (this.direct) this.settle();
+    else this.onArrival();
+    this.direct = undefined;
   }
 
-  override onPulled(data: Buffer, tag: number, order: number): void {
-    super.onPulled(this.keepable(data), tag, order);
-    if (this.lent && !this.deferred) this.defer();
+  onMessages(run: Run): void {
+    this.owing ||= run.lent;
+    this.batch.add(run);
+    this.onArrival();
   }
 
   /** Routes what has arrived without calling handlers. Their messages wait in the backlog. */
   override settle(): void {
     let handled = false;
-    while (this.routed < this.arrived) {
-      const tag = this.tags[this.routed];
-      const data = this.takeNext();
+    for (let { first } = this.batch; first; first = this.batch.first) {
+      const { tag } = first;
+      const data = this.takeToKeep(first);
       if (this.offer(data, tag)) continue;
       this.keep(data, tag);
       handled ||= this.handlerFor(tag) !== undefined;
@@ -136,25 +141,18 @@ export class Inbox extends Source implements Observer, Task {
   }
 
   run(): void {
+    const { batch } = this;
     this.deferred = false;
-    for (let count = 1; this.cursor || this.routed < this.arrived; count++) {
+    for (let count = 1; this.cursor || batch.first; count++) {
       if (count % MESSAGES_PER_CLOCK_CHECK === 0 && !this.connection.ended && outOfBreath()) {
         this.defer();
         break;
       }
-      if (this.cursor) {
-        this.sweep(this.cursor);
-      } else if (this.unclaimed && this.routed >= this.lingered) {
-        // A loop that reads one message at a time will have come back for these by the next turn.
-        this.lingered = this.arrived;
-        this.defer();
-        break;
-      } else {
-        this.route(this.tags[this.routed], this.takeNext());
-      }
+      if (this.cursor) this.sweep(this.cursor);
+      else if (this.mayStay) break;
+      else this.route(batch.first as Arrival);
     }
-    if (this.routed * 2 > this.arrived) this.shiftBatch();
-    if (this.lent && this.arrived === 0) this.giveBack();
+    if (this.owing && batch.lent === 0) this.giveBack();
     if (!this.deferred && (this.pulling || this.mailbox.early.size > 0)) this.pullForHandlers();
   }
 
@@ -192,19 +190,35 @@ export class Inbox extends Source implements Observer, Task {
     }
   }
 
-  private get unclaimed(): boolean {
-    return !this.untagged && this.handlers.size === 0 && this.mailbox.waiting === 0 && this.mailbox.backlog.size === 0;
+  private get mayStay(): boolean {
+    return this.unclaimed && this.batch.lent === 0 && this.batch.slabs <= this.mostSlabs;
   }
 
-  private route(tag: number, data: Buffer): void {
-    if (this.offer(data, tag)) return;
+  private onArrival(): void {
+    const { batch, mailbox } = this;
+    // Settling a receive runs no user code, so with no handler to keep in order with, it needs no task.
+    if (this.handlers.size === 0) while (mailbox.waiting > 0 && batch.first) this.route(batch.first);
+    if (!this.deferred && (this.owing || (batch.first && !this.mayStay))) this.defer();
+  }
+
+  private route(first: Arrival): void {
+    const { tag } = first;
+    const { mailbox } = this;
     const subscription = this.handlerFor(tag);
-    if (subscription) {
+    if (subscription && (mailbox.waiting === 0 || !mailbox.wants(ANY, tag))) {
+      const data = subscription.borrow ? this.batch.take(first) : this.takeToKeep(first);
       this.markRead(data);
-      deliver(subscription, subscription.borrow ? data : this.keepable(data), tag);
+      deliver(subscription, data, tag);
     } else {
-      this.keep(data, tag);
+      this.routeToKeep(this.takeToKeep(first), tag);
     }
+  }
+
+  private routeToKeep(data: Buffer, tag: number): void {
+    if (this.offer(data, tag)) return;
+    this.keep(data, tag);
+    // A receive wanted it, but had too little room.
+    if (this.handlerFor(tag)) this.onKept();
   }
 
   private sweep(message: Unread): void {
@@ -221,19 +235,18 @@ export class Inbox extends Source implements Observer, Task {
   }
 
   private offer(data: Buffer, tag: number): boolean {
-    const { mailbox } = this;
-    if (mailbox.waiting === 0 || (this.lent && !mailbox.wants(ANY, tag))) return false;
-    const taken = mailbox.offer(this.keepable(data), ANY, tag);
+    const taken = this.mailbox.waiting > 0 && this.mailbox.offer(data, ANY, tag);
     if (taken) this.markRead(data);
     return taken;
   }
 
-  private keepable(data: Buffer): Buffer {
-    return this.lent && data.length <= INLINE_BYTES && !(data instanceof Claim) ? slab.clone(data) : data;
+  private takeToKeep(first: Arrival): Buffer {
+    const data = this.batch.take(first);
+    return first.lent ? slab.clone(data) : data;
   }
 
   private giveBack(): void {
-    this.lent = false;
+    this.owing = false;
     this.connection.transport.giveBack?.();
   }
 
@@ -242,7 +255,7 @@ export class Inbox extends Source implements Observer, Task {
   }
 
   private keep(data: Buffer, tag: number): void {
-    this.store(this.keepable(data), tag, data.length + MESSAGE_OVERHEAD);
+    this.store(data, tag, data.length + MESSAGE_OVERHEAD);
     if (this.mailbox.waiting > 0) this.checkBlockage();
   }
 
@@ -252,26 +265,11 @@ export class Inbox extends Source implements Observer, Task {
 
   private setHandler(tag: number, handler: Subscription | undefined): void {
     if (handler?.borrow || this.handlers.get(tag)?.borrow) this.borrowers += handler ? 1 : -1;
+    this.borrows = this.borrowers > 0;
     if (handler) this.handlers.set(tag, handler);
     else this.handlers.delete(tag);
     if (tag === ANY) this.untagged = handler;
     if (!this.connection.ended) this.connection.scheduler.hold(handler ? 1 : -1);
-  }
-
-  private takeNext(): Buffer {
-    const data = this.batch[this.routed];
-    this.batch[this.routed] = EMPTY;
-    if (++this.routed === this.arrived) this.routed = this.arrived = this.lingered = 0;
-    return data;
-  }
-
-  /** For a handler that never quite catches up. */
-  private shiftBatch(): void {
-    this.batch.splice(0, this.routed);
-    this.tags.splice(0, this.routed);
-    this.arrived -= this.routed;
-    this.lingered -= this.routed;
-    this.routed = 0;
   }
 
   private defer(): void {

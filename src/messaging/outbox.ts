@@ -32,10 +32,12 @@ export function sendLater(
   }).then(done);
 }
 
-/** The ways to send a message to a peer. Arguments have been checked. */
+/** The ways to send a message to a peer. But for `sendSmall`, their arguments have been checked. */
 export class Outbox implements Observer {
   private readonly sender: Sender;
   private readonly drains: Waiters<void>;
+  /** 0 once the connection refuses messages. */
+  private smallBytes: number;
   /** Where small messages are filled if the transport has no place for them. It shows only this peer's. */
   private scratch: Buffer | undefined = undefined;
 
@@ -46,15 +48,25 @@ export class Outbox implements Observer {
     };
     channel.consumer = { ...NO_CONSUMER, onSignal };
     this.sender = connection.open(channel).sender;
+    this.smallBytes = connection.refusal ? 0 : connection.terms.maxMessageSize;
     this.drains = new Waiters(connection.scheduler.hold);
     this.sender.onReady = (): void => this.drains.resolveAll();
     connection.observers.push(this);
+  }
+
+  /** The commonest case, before any check. Returns false, having done nothing, for all the rest. */
+  sendSmall(data: unknown, tag: unknown): boolean {
+    if (!(data instanceof Uint8Array) || typeof tag !== 'number' || tag >>> 0 !== tag) return false;
+    const size = data.length;
+    return size > 0 && size <= this.smallBytes && this.sender.sendNow(data, tag, '', size);
   }
 
   send(data: Outgoing, tag: number, signal: AbortSignal | undefined): Promise<void> {
     if (data instanceof Loan) return this.sendLoan(data, tag, signal);
     this.admit(data);
     if (this.sendNow(data, tag)) return done();
+    // The segment that has just come back is the one that is still in the cache.
+    if (this.sender.peerBorrows && this.sender.ready) this.connection.scheduler.catchUp();
     return sendLater(this.sender, this.connection.scheduler.hold, data, tag, signal);
   }
 
@@ -101,6 +113,7 @@ export class Outbox implements Observer {
   }
 
   onRefusing(): void {
+    this.smallBytes = 0;
     this.drains.rejectAll(this.connection.refusal);
   }
 

@@ -32,6 +32,21 @@ export function receiveSync(
   timeout: number,
   shape: Shape<Message>,
 ): Message {
+  if (key !== 0 || into || !inbox.unclaimed) return postAndBlock(connection, inbox, key, into, timeout, shape);
+  // No user code runs meanwhile, so nobody else can come to want the next message.
+  const came = connection.scheduler.block(inbox.hasNews, timeout);
+  return inbox.takeUnrouted(shape) ?? postAndBlock(connection, inbox, key, into, timeout, shape, came ? timeout : 0);
+}
+
+function postAndBlock(
+  connection: Connection,
+  inbox: Inbox,
+  key: number,
+  into: Buffer | undefined,
+  timeout: number,
+  shape: Shape<Message>,
+  timeLeft: number = timeout,
+): Message {
   let message: Message | undefined;
   let failure: unknown;
   const receive = new Receive(
@@ -45,7 +60,7 @@ export function receiveSync(
     inbox.settle();
     return receive.node === undefined;
   };
-  if (inbox.mailbox.post(receive) && !connection.scheduler.block(isDone, timeout)) {
+  if (inbox.mailbox.post(receive) && !connection.scheduler.block(isDone, timeLeft)) {
     const why = inbox.full ? '; the window is full of unread messages with other tags' : '';
     inbox.mailbox.cancel(
       receive,
@@ -62,7 +77,7 @@ export function iterate(connection: Connection, inbox: Inbox): AsyncIterableIter
   return {
     next(): Promise<Iteration> {
       const unrouted = inbox.takeUnrouted(asIteration);
-      if (unrouted) return unrouted;
+      if (unrouted) return doneWith(unrouted);
       const message = mailbox.backlog.oldest(0);
       if (message) {
         mailbox.backlog.remove(message);

@@ -6,7 +6,7 @@ import type { Handoff } from '../driver/handoff.js';
 import { addon } from '../ring/addon.js';
 import { BulkEnd, Command, Completion, Ending, type FieldsOf, padded, SLOTS } from '../ring/layout.js';
 import type { RingReader } from '../ring/reader.js';
-import { FRAME_HEADER_BYTES, Violation } from './frames.js';
+import { FRAME_HEADER_BYTES, Frame, Violation } from './frames.js';
 import { FrameParser, type LinkFrames } from './parser.js';
 import type { Transport, TransportSink } from './transport.js';
 
@@ -60,6 +60,11 @@ export class Link implements Transport, Port {
     writer.words[at >> 2] = (kind << 24) | payload.length;
     writer.words[(at >> 2) + 1] = tag;
     copy(writer.bytes, at + FRAME_HEADER_BYTES, payload);
+  }
+
+  message(tag: number, data: Uint8Array, size: number): void {
+    this.frame(Frame.Message, tag, data);
+    this.commit(size + 16);
   }
 
   bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
@@ -129,7 +134,7 @@ export class Link implements Transport, Port {
     switch (record.kind) {
       case Completion.Data:
         this.arrival = record.number(0);
-        this.parser.parse(record, record.start + 8, record.end);
+        this.parser.parseAll(record, record.start + 8, record.end);
         break;
       case Completion.Chunk:
         sink.onChunk(record.number(0), record.number(1), record.bytes.subarray(record.start + 16, record.end));

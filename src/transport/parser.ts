@@ -3,6 +3,7 @@ import { BufferView, copy, slice } from '../base/bytes.js';
 import { slab } from '../base/slab.js';
 import { padded } from '../ring/layout.js';
 import { FRAME_HEADER_BYTES, Frame, INLINE_BYTES, Violation } from './frames.js';
+import { Run } from './run.js';
 import type { TransportSink } from './transport.js';
 
 /** Bytes to parse, with two ways to read them. Another process may be changing them. */
@@ -10,17 +11,15 @@ export interface Source {
   readonly bytes: Buffer;
   readonly view: DataView;
   /** Gives the same bytes, from `lentFrom` on, as memory that stays put until the sink gives it back. */
-  lend?(): ArrayBuffer | undefined;
+  lend?(): DataView | undefined;
   readonly lentFrom?: number;
 }
 
 /** Takes the frames that are about the link itself. `payload` is valid only during the call. */
 export interface LinkFrames {
-  onLinkFrame(kind: number, tag: number, payload: Buffer): void;
+  /** Returns true if the parser should pause. */
+  onLinkFrame(kind: number, tag: number, payload: Buffer): boolean;
 }
-
-/** One copy takes up to this many messages, on the guess that they are alike. */
-const MESSAGES_PER_COPY = 256;
 
 function payloadLength(word: number): number {
   const length = word & 0xffffff;
@@ -28,7 +27,7 @@ function payloadLength(word: number): number {
   return length;
 }
 
-/** Turns one link's bytes, cut anywhere, into frames whose payloads are aligned. It reads each header once. */
+/** Turns one link's bytes, cut anywhere, into frames whose payloads are aligned. */
 export class FrameParser {
   private readonly header = Buffer.alloc(FRAME_HEADER_BYTES);
   /** The padded payload of a frame that has not all arrived. */
@@ -37,44 +36,75 @@ export class FrameParser {
   private filled = 0;
 
   constructor(
-    private readonly sink: Pick<TransportSink, 'onFrame' | 'borrows'>,
+    private readonly sink: Pick<TransportSink, 'onFrame' | 'onMessages' | 'borrows'>,
     private readonly link?: LinkFrames,
   ) {}
 
-  parse(source: Source, from: number, end: number): void {
+  /** Returns `end`, unless it has paused. */
+  parse(source: Source, from: number, end: number): number {
     const { bytes, view } = source;
-    const { sink } = this;
     let at = this.filled > 0 ? this.fillPartial(bytes, from, end) : from;
-    // The source's bytes below `covered` are also in `memory`, `shift` further on.
-    let memory = slab.memory;
-    let covered = 0;
-    let shift = 0;
-    let lent = false;
     while (end - at >= FRAME_HEADER_BYTES) {
       const word = view.getInt32(at, true);
-      const tag = view.getUint32(at + 4, true);
-      const kind = word >>> 24;
       const length = payloadLength(word);
-      const start = at + FRAME_HEADER_BYTES;
-      const next = start + padded(length);
+      const next = at + FRAME_HEADER_BYTES + padded(length);
       if (next > end) break;
-      // Any other frame may select another channel.
-      if (lent && kind !== Frame.Message) covered = 0;
-      if (kind >= Frame.Bulk && this.link) {
-        this.link.onLinkFrame(kind, tag, slice(bytes, start, start + length));
-      } else {
-        if (next > covered) {
-          const block = kind === Frame.Message && sink.borrows ? source.lend?.() : undefined;
-          lent = block !== undefined;
-          covered = lent ? end : kind === Frame.Message ? guessRun(at, next, end) : next;
-          shift = lent ? -(source.lentFrom as number) : copyToSlab(bytes, start, covered);
-          memory = block ?? slab.memory;
-        }
-        sink.onFrame(kind, tag, new BufferView(memory, start + shift, length));
-      }
-      at = next;
+      if (word === length) at = this.parseMessages(source, at, next, end, length);
+      else if (this.parseOther(source, at, word >>> 24, length)) return next;
+      else at = next;
     }
     if (at < end) this.fillPartial(bytes, at, end);
+    return end;
+  }
+
+  parseAll(source: Source, from: number, end: number): void {
+    for (let at = from; at < end; ) at = this.parse(source, at, end);
+  }
+
+  /** Delivers the Message frames from `start` on, of which the first ends at `second`. Returns where they end. */
+  private parseMessages(source: Source, start: number, second: number, end: number, firstLength: number): number {
+    const { view } = source;
+    const lent = this.sink.borrows ? source.lend?.() : undefined;
+    const limit = lent ? end : Math.min(end, start + slab.room(second - start));
+    let stop = second;
+    let count = 1;
+    let length = firstLength;
+    let bytes = length;
+    let largest = length;
+    while (limit - stop >= FRAME_HEADER_BYTES) {
+      // Only a Message has kind 0, so only its first word is a length.
+      const word = view.getUint32(stop, true);
+      const next = stop + FRAME_HEADER_BYTES + ((word + 7) & ~7);
+      if (word > INLINE_BYTES || next > limit) break;
+      length = word | 0;
+      if (length > largest) largest = length;
+      bytes += length;
+      count++;
+      stop = next;
+    }
+    const at = lent ? start - (source.lentFrom as number) : slab.append(source, start, stop);
+    const run = new Run(
+      lent ? lent.buffer : slab.memory,
+      lent ?? slab.view,
+      at,
+      at + stop - start,
+      count,
+      bytes,
+      lent !== undefined,
+    );
+    this.sink.onMessages(run, largest, length);
+    return stop;
+  }
+
+  /** Returns true if the parser should pause. */
+  private parseOther(source: Source, at: number, kind: number, length: number): boolean {
+    const tag = source.view.getUint32(at + 4, true);
+    const start = at + FRAME_HEADER_BYTES;
+    if (kind >= Frame.Bulk && this.link)
+      return this.link.onLinkFrame(kind, tag, slice(source.bytes, start, start + length));
+    const offset = slab.append(source, start, start + padded(length));
+    this.sink.onFrame(kind, tag, new BufferView(slab.memory, offset, length));
+    return false;
   }
 
   /** Takes bytes up to the end of one frame. Returns where it stopped. */
@@ -104,19 +134,4 @@ export class FrameParser {
     }
     return at + part;
   }
-}
-
-/** Where a run of frames like the one from `at` to `next` would end, within the source and within one slab. */
-function guessRun(at: number, next: number, end: number): number {
-  if (next === end) return end;
-  const each = next - at;
-  const most = Math.min(end - at, slab.room(each - FRAME_HEADER_BYTES) + FRAME_HEADER_BYTES, MESSAGES_PER_COPY * each);
-  return at + most - (most % each);
-}
-
-/** Returns what to add to an offset in `bytes` to get that of its copy. */
-function copyToSlab(bytes: Buffer, start: number, end: number): number {
-  const offset = slab.reserve(end - start);
-  copy(slab.bytes, offset, slice(bytes, start, end));
-  return offset - start;
 }

@@ -3,6 +3,7 @@
 import type { Task } from '../driver/tasks.js';
 import type { BulkEnd } from '../ring/layout.js';
 import type { Mapping } from '../ring/mapping.js';
+import type { Run } from './run.js';
 
 /** Writes a message. `data` is valid only during the call. */
 export type Fill = (data: Buffer) => void;
@@ -37,10 +38,12 @@ export interface Scheduler {
 
 /** Gets what the other end wrote, in the same order. None of these runs user code. */
 export interface TransportSink {
-  /** Whether the next message may be the transport's own memory, which is valid until `giveBack`. */
-  readonly borrows: boolean;
-  /** Otherwise the sink may keep `payload`. */
+  /** The sink may keep `payload`. */
   onFrame(kind: number, tag: number, payload: Buffer): void;
+  /** The same for several Message frames. `largest` and `last` are sizes among them. */
+  onMessages(run: Run, largest: number, last: number): void;
+  /** Whether the next run may be lent: the transport's own memory, which is valid until `giveBack`. */
+  readonly borrows: boolean;
   /** Bytes of a large message that did not go straight to their target. They are valid only during the call. */
   onChunk(slot: number, offset: number, bytes: Uint8Array): void;
   /** A large message has ended, after `total` bytes. */
@@ -63,6 +66,8 @@ export interface Transport {
   start(sink: TransportSink): void;
   /** Copies a frame. */
   frame(kind: number, tag: number, payload: Uint8Array): void;
+  /** Copies a Message frame of `size` bytes, and commits it. */
+  message(tag: number, data: Uint8Array, size: number): void;
   /** Sends part of a large message, and borrows `bytes` until it calls `done`. They must not move or shrink. */
   bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void;
   /** Lets go of what has been written, which is about `bytes` long. 0 says that it can wait. */

@@ -54,6 +54,10 @@ class End {
     this.#write(copy.length, () => [() => this.other.sink.onFrame(kind, tag, copy)]);
   }
 
+  message(tag, data) {
+    this.frame(0, tag, data);
+  }
+
   bulk(slot, bytes, end, done) {
     // The bytes are read as late as an engine might read them.
     this.#write(bytes.length, () => this.other.#receiveBulk(slot, bytes, end), done);
@@ -145,11 +149,24 @@ class End {
 }
 
 export class MemoryPair {
-  constructor({ window = 4 << 20, maxMessageSize = 256 << 20, capabilities = CAPABILITIES } = {}) {
+  constructor({
+    window = 4 << 20,
+    maxMessageSize = 256 << 20,
+    maxLoanBytes = 256 << 20,
+    capabilities = CAPABILITIES,
+  } = {}) {
     this.ends = [new End(), new End()];
     for (const [index, end] of this.ends.entries()) {
       const info = { transport: 'memory', remoteAddress: `end ${1 - index}`, maxMessageSize, remoteWindow: window };
-      const terms = { ...info, info, window, capabilities, ownLimit: maxMessageSize, closeTimeout: 10_000 };
+      const terms = {
+        ...info,
+        info,
+        window,
+        capabilities,
+        ownLimit: maxMessageSize,
+        maxLoanBytes,
+        closeTimeout: 10_000,
+      };
       end.other = this.ends[1 - index];
       end.handlers = new Handlers();
       end.connection = new Connection(end, { ...terms, dialled: index === 0 });

@@ -49,6 +49,10 @@ export class Tunnel implements Transport, Consumer {
     this.outgoing.sender.send(payload, tag, String(kind), Memory.Copy, ignore);
   }
 
+  message(tag: number, data: Uint8Array): void {
+    this.frame(Frame.Message, tag, data);
+  }
+
   bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
     const { sender } = this.outgoing;
     let rest = bytes;

@@ -43,6 +43,21 @@ export class DirectLink extends ShmLink implements Reader {
     if (!this.write(kind, tag, payload)) this.frameByEngine(kind, tag, payload);
   }
 
+  override message(tag: number, data: Uint8Array, size: number): void {
+    const { writer } = this;
+    const at = writer.claim((size + 15) & ~7);
+    if (at < 0) {
+      super.message(tag, data, size);
+      return;
+    }
+    const { words } = writer;
+    words[at >> 2] = size;
+    words[(at >> 2) + 1] = tag;
+    copy(writer.bytes, at + 8, data, size);
+    writer.publish();
+    this.scheduler.expectReply(this);
+  }
+
   override bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
     this.handOver();
     super.bulk(slot, bytes, end, done);
@@ -94,15 +109,19 @@ export class DirectLink extends ShmLink implements Reader {
     if (this.ended) return false;
     if (this.copied.length > 0) return this.reportCopied();
     try {
-      return this.reader.claim() && this.read();
+      return (this.paused || this.reader.claim()) && this.read();
     } catch (cause) {
       this.sink.onError(cause);
       return true;
     }
   }
 
+  pollAll(): void {
+    for (let blocks = 0; blocks <= PeerRing.Blocks && this.poll(); blocks++) while (this.paused && this.poll());
+  }
+
   announceSleep(): boolean {
-    return this.copied.length === 0 && this.reader.announceSleep();
+    return this.copied.length === 0 && !this.paused && this.reader.announceSleep();
   }
 
   withdrawSleep(): void {
@@ -115,19 +134,23 @@ export class DirectLink extends ShmLink implements Reader {
     if (this.ended) this.closeInbound();
   }
 
-  override onLinkFrame(kind: number, tag: number, payload: Buffer): void {
-    if (kind !== Frame.Bulk) super.onLinkFrame(kind, tag, payload);
-    else if (tag >>> 8 > BulkEnd.Abandoned) throw new Violation('sent a malformed frame');
-    else this.chunks.deliver(this.sink, tag & 0xff, payload, tag >>> 8);
+  /** It pauses after a large message, whose reader then has the chance to name a buffer for the next one. */
+  override onLinkFrame(kind: number, tag: number, payload: Buffer): boolean {
+    if (kind !== Frame.Bulk) return super.onLinkFrame(kind, tag, payload);
+    if (tag >>> 8 > BulkEnd.Abandoned) throw new Violation('sent a malformed frame');
+    this.chunks.deliver(this.sink, tag & 0xff, payload, tag >>> 8);
+    return tag >>> 8 === BulkEnd.Last;
   }
 
   /** No engine is left to empty the ring. */
   override onStopped(reason: RinglaneError): void {
-    for (let left: number = PeerRing.Blocks; left >= 0 && this.poll(); left--);
+    this.pollAll();
     super.onStopped(reason);
   }
 
   protected override dispatch(record: RingReader): void {
+    // Whatever the engine has taken comes after what this thread had claimed.
+    while (this.paused && !this.ended) this.read();
     if (record.kind === Completion.Moved) this.reader.onMoved(record.number(0));
     else super.dispatch(record);
   }
@@ -141,12 +164,16 @@ export class DirectLink extends ShmLink implements Reader {
     if (!this.reading && !this.reader.lending) this.reader.close();
   }
 
+  private get paused(): boolean {
+    return this.reader.start < this.reader.end;
+  }
+
   private read(): true {
     const { reader } = this;
     this.reading = true;
     try {
-      this.parser.parse(reader, reader.start, reader.end);
-      reader.finish();
+      reader.start = this.parser.parse(reader, reader.start, reader.end);
+      if (!this.paused) reader.finish();
     } finally {
       this.reading = false;
       if (this.ended) this.closeInbound();

@@ -13,7 +13,7 @@ const EPOCH = -1 << PeerRing.EpochShift;
 export class PeerReader implements Source {
   readonly bytes: Buffer;
   readonly view: DataView;
-  /** The latest claim, as offsets in `bytes`. */
+  /** What is unread of the latest claim, as offsets in `bytes`. */
   start = 0;
   end = 0;
   private readonly words: Int32Array;
@@ -24,7 +24,7 @@ export class PeerReader implements Source {
   /** Sets of blocks: those with messages on loan, and those of them that the cursor has left. */
   private lent = 0;
   private left = 0;
-  private readonly views: (ArrayBuffer | undefined)[] = Array(PeerRing.Blocks).fill(undefined);
+  private readonly views: (DataView<ArrayBuffer> | undefined)[] = Array(PeerRing.Blocks).fill(undefined);
 
   constructor(private readonly rings: Rings) {
     this.bytes = rings.inbound.bytes;
@@ -70,12 +70,13 @@ export class PeerReader implements Source {
   }
 
   /** The latest claim's block, for user code to read until `giveBack`. The writer always keeps most of the blocks. */
-  lend(): ArrayBuffer | undefined {
+  lend(): DataView | undefined {
     const { block, left, views } = this;
     if ((left & (left - 1)) !== 0) return undefined;
     this.lent |= 1 << block;
-    if (!views[block]?.byteLength)
-      views[block] = this.rings.inbound.mapping.view(blockStart(block), PeerRing.BlockBytes);
+    if (!views[block]?.buffer.byteLength) {
+      views[block] = new DataView(this.rings.inbound.mapping.view(blockStart(block), PeerRing.BlockBytes));
+    }
     return views[block];
   }
 
@@ -92,7 +93,7 @@ export class PeerReader implements Source {
 
   /** Call when nothing is lent. */
   close(): void {
-    for (const view of this.views) revoke(view);
+    for (const view of this.views) revoke(view?.buffer);
     this.rings.closeInbound();
   }
 
@@ -129,7 +130,7 @@ export class PeerReader implements Source {
       return;
     }
     // Node can crash when it decodes text that is changing, so a view that was kept too long must not see the next use.
-    revoke(this.views[block]);
+    revoke(this.views[block]?.buffer);
     this.views[block] = undefined;
     // Pairs with the writer's look for a free block.
     Atomics.store(this.words, PeerWord.Busy + block, 0);

@@ -66,13 +66,14 @@ export class ShmLink extends Link implements Sharing, LinkFrames {
     return mapping && new Mapping(mapping);
   }
 
-  onLinkFrame(kind: number, _tag: number, payload: Buffer): void {
+  onLinkFrame(kind: number, _tag: number, payload: Buffer): boolean {
     if (kind === Frame.Time) this.arrival = numberIn(payload) / 1e3;
     else if (kind !== Frame.Skip) throw new Violation(`sent a frame of kind ${kind}`);
+    return false;
   }
 
   protected override dispatch(record: RingReader): void {
-    if (record.kind === Completion.Data) this.parser.parse(record, record.start + 8, record.end);
+    if (record.kind === Completion.Data) this.parser.parseAll(record, record.start + 8, record.end);
     else if (record.kind !== Completion.Mapped) super.dispatch(record);
     else if (this.offeredKeys.delete(record.number(0))) this.sink.onMapped(record.number(0), record.number(1) > 0);
     else throw new Violation('mapped memory that was never offered');
