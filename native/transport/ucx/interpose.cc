@@ -1,4 +1,4 @@
-// Redirects some calls to the C library, in the import tables of UCX's own libraries only.
+// Redirects some calls, most of them to the C library, in the import tables of UCX's own libraries only.
 //
 // UCX opens its descriptors without close-on-exec, some of them on its own thread, and Node's child
 // processes inherit whatever is open. Marking them afterwards would race with a spawn, so the replacements
@@ -46,6 +46,12 @@ ssize_t Send(int fd, const void* bytes, size_t length, int flags) {
   return sent < 0 && (errno == EPIPE || errno == ECONNRESET) ? ssize_t(length) : sent;
 }
 
+// Before 1.19, UCX crashes as it cleans up after a key that fails to unpack, as one does whose owner has
+// gone. It does survive a key that is unreachable, and then refuses to give a pointer for it.
+ucs_status_t UnpackKey(uct_component_h component, const void* packed, uct_rkey_bundle_t* key) {
+  return ucx.uct_rkey_unpack(component, packed, key) == UCS_OK ? UCS_OK : UCS_ERR_UNREACHABLE;
+}
+
 void* Replacement(std::string_view name) {
   if (name == "socket") return reinterpret_cast<void*>(Socket);
   if (name == "accept") return reinterpret_cast<void*>(Accept);
@@ -56,6 +62,7 @@ void* Replacement(std::string_view name) {
   if (name == "pipe") return reinterpret_cast<void*>(Pipe);
   if (name == "open" || name == "open64") return reinterpret_cast<void*>(Open);
   if (name == "shm_open") return reinterpret_cast<void*>(Segments::OpenShared);
+  if (name == "uct_rkey_unpack") return reinterpret_cast<void*>(UnpackKey);
   return nullptr;
 }
 

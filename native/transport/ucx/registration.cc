@@ -78,10 +78,11 @@ std::shared_ptr<Mapping> MapShared(ucp_ep_h endpoint, std::string_view key) {
   memcpy(&extent, rest.data(), sizeof extent);
 
   ucp_rkey_h rkey;
-  CheckUcx(ucx.ucp_ep_rkey_unpack(endpoint, rest.data() + sizeof extent, &rkey), "map the peer's memory");
+  const ucs_status_t unpacked = ucx.ucp_ep_rkey_unpack(endpoint, rest.data() + sizeof extent, &rkey);
+  if (unpacked != UCS_OK) CheckUcx(unpacked, "map the peer's memory");
   const std::unique_ptr<ucp_rkey, void (*)(ucp_rkey_h)> owner(rkey, ucx.ucp_rkey_destroy);
   void* start;
-  CheckUcx(ucx.ucp_rkey_ptr(rkey, extent.address, &start), "point at the peer's memory");
+  CheckUcx(ucx.ucp_rkey_ptr(rkey, extent.address, &start), "map the peer's memory");
   return std::make_shared<Mapping>(start, extent.size, std::string(key));
 }
 
