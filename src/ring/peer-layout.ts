@@ -7,7 +7,7 @@
 // that lends messages to a handler does, holds up nothing. The stream of frames may be cut at any multiple of 8 bytes.
 //
 // A position is `block << BlockShift | offset`. The other process may write anything here at any time, so a reader
-// loads each number once, and checks it.
+// loads each number once, and checks it. test/model/peer-ring.pml checks the protocol.
 
 /** Indexes of the control words. */
 export const enum PeerWord {

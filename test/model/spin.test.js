@@ -2,12 +2,11 @@ import { fileURLToPath } from 'node:url';
 import { assert } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 
-const MODEL = fileURLToPath(new URL('handoff.pml', import.meta.url));
-
 /** Resolves to the report of an exhaustive search. */
-async function check(t, ...switches) {
+async function check(t, model, ...switches) {
+  const path = fileURLToPath(new URL(`${model}.pml`, import.meta.url));
   const options = { cwd: t.directory() };
-  await t.run(['spin', ...switches.map((name) => `-D${name}`), '-a', MODEL], options);
+  await t.run(['spin', ...switches.map((name) => `-D${name}`), '-a', path], options);
   await t.run(['cc', '-O1', '-DSAFETY', '-DMEMLIM=2048', '-o', 'pan', 'pan.c'], options);
   const pan = t.start(['./pan', '-m1000000', '-n'], options);
   await pan.exited;
@@ -17,20 +16,30 @@ async function check(t, ...switches) {
 
 for (const assist of ['ASSIST=1', 'ASSIST=0']) {
   test(`the handoff loses no wake-up and never has two owners [${assist}]`, async (t) => {
-    assert.match(await check(t, assist), /errors: 0/);
+    assert.match(await check(t, 'handoff', assist), /errors: 0/);
+  });
+  test(`a ring between processes loses no wake-up, and each message is read once and whole [${assist}]`, async (t) => {
+    assert.match(await check(t, 'peer-ring', assist), /errors: 0/);
   });
 }
 
-for (const [fault, finding] of [
-  ['NO_PROGRESS_LOOK', /invalid end state \(at/],
-  ['NO_APPLICATION_LOOK', /invalid end state \(at/],
-  ['NO_WAKE_AFTER_STEP', /invalid end state \(at/],
-  ['NO_PARK_LOOK', /invalid end state \(at/],
-  ['NO_WAKE_WATCHING', /invalid end state \(at/],
-  ['NO_SWAP', /assertion violated/],
+const [HANG, WRONG] = [/invalid end state \(at/, /assertion violated/];
+
+for (const [model, fault, finding, assist = 'ASSIST=1'] of [
+  ['handoff', 'NO_PROGRESS_LOOK', HANG],
+  ['handoff', 'NO_APPLICATION_LOOK', HANG],
+  ['handoff', 'NO_WAKE_AFTER_STEP', HANG],
+  ['handoff', 'NO_PARK_LOOK', HANG],
+  ['handoff', 'NO_WAKE_WATCHING', HANG],
+  ['handoff', 'NO_SWAP', WRONG],
+  ['peer-ring', 'NO_EXCHANGE', HANG],
+  ['peer-ring', 'NO_HELD', WRONG],
+  ['peer-ring', 'NO_EPOCH', WRONG],
+  ['peer-ring', 'NO_WAKE_ON_MOVE', HANG],
+  ['peer-ring', 'NO_ROUSED', HANG, 'ASSIST=0'],
 ]) {
-  test(`the check fails with ${fault}`, async (t) => {
-    assert.match(await check(t, 'ASSIST=1', fault), finding);
+  test(`the check of ${model} fails with ${fault}`, async (t) => {
+    assert.match(await check(t, model, assist, fault), finding);
   });
 }
 

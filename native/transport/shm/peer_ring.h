@@ -65,6 +65,8 @@ class PeerReader : PeerRing {
   uint32_t cursor() const { return cursor_; }
   // These are for an engine that is the only reader.
   bool behind() const { return (shared(PeerWord::Tail).load() & ~peer_ring::Sleeping) != position(); }
+  // Whether its announcement has gone. It need not be behind: a mark may have had the ring emptied since.
+  bool roused() const { return shared(PeerWord::Tail).load() != (position() | peer_ring::Sleeping); }
   // Returns false if there is something to read first.
   bool AnnounceSleep();
 

@@ -32,7 +32,7 @@ void RingHub::ClearBell() const {
 void RingHub::OnReady(uint32_t) {
   ClearBell();
   for (RingBackend* ring : readers_) {
-    if (ring->reader_.behind() && !std::exchange(ring->awake_, true)) awake_.push_back(ring);
+    if (ring->reader_.roused() && !std::exchange(ring->awake_, true)) awake_.push_back(ring);
   }
 }
 

@@ -70,7 +70,8 @@ export class DirectLink extends ShmLink implements Reader {
   }
 
   fillMessage(size: number, tag: number, fill: Fill): boolean | Uint8Array {
-    const at = this.endReservation ? -1 : this.claim(size);
+    // One frame at a time is filled in place, so a `fill` that sends gets none.
+    const at = this.turn === Turn.Filling || this.endReservation ? -1 : this.claim(size);
     if (at < 0) return false;
     const { writer } = this;
     const data = new BufferView(writer.blockView(), writer.offsetOf(at) + FRAME_HEADER_BYTES, size);
@@ -151,7 +152,7 @@ export class DirectLink extends ShmLink implements Reader {
   protected override dispatch(record: RingReader): void {
     // Whatever the engine has taken comes after what this thread had claimed.
     while (this.paused && !this.ended) this.read();
-    if (record.kind === Completion.Moved) this.reader.onMoved(record.number(0));
+    if (record.kind === Completion.Moved) this.onMoved(record.number(0));
     else super.dispatch(record);
   }
 
@@ -166,6 +167,12 @@ export class DirectLink extends ShmLink implements Reader {
 
   private get paused(): boolean {
     return this.reader.start < this.reader.end;
+  }
+
+  private onMoved(cursor: number): void {
+    this.reader.onMoved(cursor);
+    // A sleep that was announced at the old cursor says nothing about the new one.
+    if (!this.awake) this.scheduler.readers.wake(this);
   }
 
   private read(): true {
