@@ -183,7 +183,7 @@ test('a small /dev/shm gives TCP once it is nearly full', async (t) => {
   assert.deepEqual([infos[0].transport, infos[11].transport], ['ucx-shm', 'tcp']);
   assert.match(infos[11].passedOver[0].reason, /\/dev\/shm has under/);
   // As if another process had taken the room after ringlane looked.
-  const [surprised] = await t.child(fill, { prefix, arg: { MM_SEG_SIZE: '1m' } }).result;
+  const [surprised] = await t.child(fill, { prefix, arg: { MM_SEG_SIZE: '4m' } }).result;
   assert.equal(surprised.transport, 'tcp');
   assert.match(surprised.passedOver[0].reason, /could not create a worker/);
 });

@@ -34,7 +34,7 @@ test('with assist off, the application never steps the engine', async (t) => {
 
 test('a small ring shows in the stalls, and a large one does not', async (t) => {
   for (const ringSize of [4 * KiB, 16 * MiB]) {
-    const { peer, runtime } = await t.pair(echo, { here: { ringSize } });
+    const { peer, runtime } = await t.pair(echo, { here: { ringSize, assist: false } });
     for (const _ of range(30)) peer.send(pattern(60 * KiB));
     for (const _ of range(30)) await peer.recv();
     const { ringStalls, completionStalls, bytesSent, bytesReceived } = runtime.stats().threads[0];

@@ -5,6 +5,7 @@ import { readdirSync, readFileSync, readSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
+import { addon } from '../../dist/src/ring/addon.js';
 
 export { createRuntime } from 'ringlane';
 export { assert, once, sleep };
@@ -21,6 +22,19 @@ export function pattern(length, seed = 0) {
 export function assertPattern(data, length, seed = 0) {
   assert.equal(data.length, length);
   assert.ok(pattern(length, seed).equals(data), `the ${length} bytes with seed ${seed} are wrong`);
+}
+
+export async function loanOf(peer, length, seed) {
+  const loan = await peer.loan(length);
+  pattern(length, seed).copy(loan.data);
+  return loan;
+}
+
+/** The inode of the shared memory that holds these bytes, which is the same in every process. '' if they are private. */
+export function fileBehind(data) {
+  const address = addon().addressOf(data);
+  const maps = readFileSync('/proc/self/maps', 'utf8').matchAll(/^(\w+)-(\w+) \S+s \S+ \S+ (\d+) /gm);
+  return [...maps].find(([, from, to]) => Number(`0x${from}`) <= address && address < Number(`0x${to}`))?.[3] ?? '';
 }
 
 /** Resolves to the error. */

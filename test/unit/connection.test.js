@@ -9,7 +9,10 @@ import { frame } from '../support/wire.js';
 
 function parse(bytes, cuts) {
   const frames = [];
-  const parser = new FrameParser({ onFrame: (...fields) => frames.push(fields) });
+  const onMessages = (messages) => {
+    while (messages.count > 0) frames.push([0, messages.tag, messages.take()]);
+  };
+  const parser = new FrameParser({ onFrame: (...fields) => frames.push(fields), onMessages });
   const source = { bytes, view: new DataView(bytes.buffer, bytes.byteOffset, bytes.length) };
   for (let at = 0, turn = 0; at < bytes.length; turn++) {
     const end = Math.min(bytes.length, at + cuts[turn % cuts.length]);
@@ -22,7 +25,11 @@ function parse(bytes, cuts) {
 const cuts = fc.array(fc.oneof(fc.integer({ min: 1, max: 20 }), fc.integer({ min: 1, max: 99_999 })), { minLength: 1 });
 
 test('frames come out whole and aligned, wherever their bytes are cut', () => {
-  const fields = fc.tuple(fc.nat(255), fc.nat(2 ** 32 - 1), fc.oneof(fc.nat(20), fc.nat(65536)));
+  const fields = fc.tuple(
+    fc.oneof(fc.constant(0), fc.nat(255)),
+    fc.nat(2 ** 32 - 1),
+    fc.oneof(fc.nat(20), fc.nat(65536)),
+  );
   const property = fc.property(fc.array(fields), cuts, (list, cuts) => {
     const sent = list.map(([type, tag, length]) => [type, tag, pattern(length, tag)]);
     const bytes = Buffer.concat(sent.map((each) => frame(...each)));

@@ -7,7 +7,10 @@ import { loadUcx, settingsFor } from '../../dist/src/transport/setup/ucx.js';
 import { assert, assertPattern, pattern, range } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 
-const layout = await import('../../dist/src/ring/layout.js');
+const layout = {
+  ...(await import('../../dist/src/ring/layout.js')),
+  ...(await import('../../dist/src/ring/peer-layout.js')),
+};
 const { allocateMemory, Command, Completion, mapMemory } = layout;
 
 // Counters start just short of each point where a signed or an unsigned word wraps.
