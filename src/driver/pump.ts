@@ -34,6 +34,9 @@ let current: Pumped | undefined;
 let scheduled = false;
 let hurried = false;
 let sliceStart = Number.NaN;
+let tendedAt = 0;
+/** How much of the slice other threads have had, which does not count. */
+let awayMs = 0;
 let breathStart = Number.NaN;
 let breath: Promise<void> | undefined;
 let lastLook = 0;
@@ -70,13 +73,19 @@ function turn(): void {
 function spin(): void {
   // The turn before this one made haste, and left the looking at the clock to this one.
   for (let next = hurried ? tend() : Idle.Poll; next !== Idle.Sleep; next = tend()) {
-    if (next === Idle.Yield) addon().yieldCpu();
+    if (next === Idle.Yield) yieldCpu();
     for (let polls = next === Idle.Poll ? POLLS_PER_LOOK : 1; polls > 0; polls--) {
       hurried = pollAll();
       if (hurried) return void RESOLVED.then(afterMicrotasks);
     }
   }
   hurried = false;
+}
+
+/** With more threads than cores, every yield outlasts the slice, and a trip round the event loop costs a message's time. */
+function yieldCpu(): void {
+  addon().yieldCpu();
+  awayMs = Math.min(awayMs + performance.now() - tendedAt, BREATH_MS);
 }
 
 /** Returns whether anything was taken in or run. */
@@ -93,7 +102,11 @@ function pollAll(): boolean {
 /** Returns an Idle value. Sleep means that the turn is over, and that the next one, if any, has been arranged. */
 function tend(): number {
   const now = performance.now();
-  if (Number.isNaN(sliceStart)) sliceStart = now;
+  tendedAt = now;
+  if (Number.isNaN(sliceStart)) {
+    sliceStart = now;
+    awayMs = 0;
+  }
   let next: number = Idle.Sleep;
   let sliceMs = Infinity;
   for (let i = hot.length - 1; i >= 0; i--) {
@@ -106,7 +119,7 @@ function tend(): number {
   if (hot.length === 0) {
     scheduled = false;
     sliceStart = Number.NaN;
-  } else if (now - sliceStart >= sliceMs) {
+  } else if (now - sliceStart >= sliceMs + awayMs) {
     setImmediate(turnFromLoop);
     return Idle.Sleep;
   }

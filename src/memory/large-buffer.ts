@@ -1,4 +1,4 @@
-// Memory for large messages. Pages that are new to the process cost more in faults than the copy into them does.
+// Memory for large messages, and for slabs. Pages that are new to the process cost more in faults than the copy into them does.
 import { Buffer } from 'node:buffer';
 import { addon } from '../ring/addon.js';
 

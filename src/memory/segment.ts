@@ -1,7 +1,7 @@
 import { BufferView, copy } from '../base/bytes.js';
-import { slab } from '../base/slab.js';
 import type { Mapping } from '../ring/mapping.js';
 import { largeBuffer } from './large-buffer.js';
+import { slab } from './slab.js';
 
 /** What becomes of a segment when a claim on it ends. */
 export const enum Fate {

@@ -1,11 +1,11 @@
 import { RinglaneError } from '../base/errors.js';
-import { SLAB_BYTES, slab } from '../base/slab.js';
 import type { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
 import { Kind, MESSAGE_OVERHEAD } from '../connection/kinds.js';
 import { outOfBreath } from '../driver/pump.js';
 import type { Task } from '../driver/tasks.js';
 import { BorrowedMessage } from '../memory/loan.js';
+import { SLAB_BYTES, slab } from '../memory/slab.js';
 import { Violation } from '../transport/frames.js';
 import type { Run } from '../transport/run.js';
 import type { Unread } from './backlog.js';

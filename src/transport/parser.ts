@@ -1,6 +1,6 @@
 import { Buffer } from 'node:buffer';
 import { BufferView, copy, slice } from '../base/bytes.js';
-import { slab } from '../base/slab.js';
+import { slab } from '../memory/slab.js';
 import { padded } from '../ring/layout.js';
 import { FRAME_HEADER_BYTES, Frame, INLINE_BYTES, Violation } from './frames.js';
 import { Run } from './run.js';

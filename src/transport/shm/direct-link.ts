@@ -27,6 +27,8 @@ export class DirectLink extends ShmLink implements Reader {
   private readonly writer = new PeerWriter(this.rings);
   private readonly reader = new PeerReader(this.rings);
   private readonly chunks = new Chunks();
+  /** Frames that go by way of the engine are copied twice, so a full ring is worth a short wait. */
+  private readonly patienceMs = Math.min(10 * this.scheduler.sliceMs, 1);
   private turn = Turn.Application;
   /** Set while user code fills a frame that other frames have followed. It frees that frame's block. */
   private endReservation: (() => void) | undefined = undefined;
@@ -220,7 +222,7 @@ export class DirectLink extends ShmLink implements Reader {
     if (this.turn === Turn.Engine && !writer.takeBack(this.submitted)) return -1;
     this.turn = Turn.Application;
     const at = writer.claim(bytes);
-    return at >= 0 || !writer.nextBlock() ? at : writer.claim(bytes);
+    return at >= 0 || !writer.nextBlock(this.patienceMs) ? at : writer.claim(bytes);
   }
 
   private frameByEngine(kind: number, tag: number, payload: Uint8Array): void {

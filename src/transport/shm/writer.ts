@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import { addon } from '../../ring/addon.js';
 import { revoke } from '../../ring/mapping.js';
 import { blockStart, LinkWord, PeerRing, PeerWord } from '../../ring/peer-layout.js';
@@ -40,19 +41,12 @@ export class PeerWriter {
     if (before & PeerRing.Sleeping) addon().ringPeer(this.rings.peerBell);
   }
 
-  /** Goes on in a free block. Returns false if there is none. */
-  nextBlock(): boolean {
-    const { words } = this;
-    const reserved = this.rings.words[LinkWord.Reserved] - 1;
-    // The lowest, because the fewer blocks are in use, the more of them stay in the caches.
-    for (let block = 0; block < PeerRing.Blocks; block++) {
-      // Pairs with the reader's store: it has finished with the block's bytes.
-      if (block === this.block || block === reserved || Atomics.load(words, PeerWord.Busy + block) !== 0) continue;
-      words[PeerWord.Busy + block] = 1;
-      words[PeerWord.End + this.block] = this.at - blockStart(this.block);
-      words[PeerWord.Next + this.block] = block;
-      this.enter(block << PeerRing.BlockShift);
-      return true;
+  /** Goes on in a free block. Returns false if the reader has freed none within `patienceMs`. */
+  nextBlock(patienceMs: number): boolean {
+    if (this.enterFreeBlock()) return true;
+    this.publish();
+    for (const end = performance.now() + patienceMs; performance.now() < end; addon().yieldCpu()) {
+      if (this.enterFreeBlock()) return true;
     }
     return false;
   }
@@ -105,6 +99,22 @@ export class PeerWriter {
       revoke(view);
       Atomics.store(rings.words, LinkWord.Reserved, 0);
     };
+  }
+
+  private enterFreeBlock(): boolean {
+    const { words } = this;
+    const reserved = this.rings.words[LinkWord.Reserved] - 1;
+    // The lowest, because the fewer blocks are in use, the more of them stay in the caches.
+    for (let block = 0; block < PeerRing.Blocks; block++) {
+      // Pairs with the reader's store: it has finished with the block's bytes.
+      if (block === this.block || block === reserved || Atomics.load(words, PeerWord.Busy + block) !== 0) continue;
+      words[PeerWord.Busy + block] = 1;
+      words[PeerWord.End + this.block] = this.at - blockStart(this.block);
+      words[PeerWord.Next + this.block] = block;
+      this.enter(block << PeerRing.BlockShift);
+      return true;
+    }
+    return false;
   }
 
   private enter(position: number): void {

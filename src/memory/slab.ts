@@ -1,7 +1,8 @@
 // Small messages are views of a slab, which all the links of a thread fill in turn and which is never reused.
 import { Buffer } from 'node:buffer';
 import { markAsUntransferable } from 'node:worker_threads';
-import { BufferView, copy, slice } from './bytes.js';
+import { BufferView, copy, slice } from '../base/bytes.js';
+import { largeBuffer } from './large-buffer.js';
 
 export const SLAB_BYTES = 64 * 1024;
 /** Up to this, a loop is quicker than making the view that `copy` needs. */
@@ -22,7 +23,7 @@ class Slab {
   /** Returns the offset of fresh bytes in `bytes`, which it may replace. `length` must be a multiple of 8. */
   reserve(length: number): number {
     if (this.used + length > this.bytes.length) {
-      this.bytes = Buffer.allocUnsafeSlow(Math.max(length, SLAB_BYTES));
+      this.bytes = largeBuffer(Math.max(length, SLAB_BYTES));
       this.memory = this.bytes.buffer;
       this.view = new DataView(this.memory);
       this.used = 0;
