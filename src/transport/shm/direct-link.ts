@@ -221,8 +221,8 @@ export class DirectLink extends ShmLink implements Reader {
     if (this.turn === Turn.Filling) this.overtakeFilling();
     if (this.turn === Turn.Engine && !writer.takeBack(this.submitted)) return -1;
     this.turn = Turn.Application;
-    const at = writer.claim(bytes);
-    return at >= 0 || !writer.nextBlock(this.patienceMs) ? at : writer.claim(bytes);
+    const at = writer.extend(bytes);
+    return at >= 0 || !writer.nextBlock(this.patienceMs) ? at : writer.extend(bytes);
   }
 
   private frameByEngine(kind: number, tag: number, payload: Uint8Array): void {

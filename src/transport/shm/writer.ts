@@ -4,13 +4,20 @@ import { revoke } from '../../ring/mapping.js';
 import { blockStart, LinkWord, PeerRing, PeerWord } from '../../ring/peer-layout.js';
 import type { Rings } from './rings.js';
 
+/** How far ahead of small frames the writer takes the cache lines, and the largest frame that counts as small. */
+const AHEAD_BYTES = 4096;
+const SMALL_BYTES = 512;
+const LINE_BYTES = 64;
+
 /** The application's end of the outbound ring. The engine takes its place from `handOver` to `takeBack`. */
 export class PeerWriter {
   readonly bytes: Buffer;
   readonly words: Int32Array;
   /** Offsets in `bytes`: of the next frame, and of the point past which `claim` fails. */
   at = 0;
-  limit = 0;
+  private limit = 0;
+  /** What `limit` is while the writer is not locked. */
+  private prepared = 0;
   private block = 0;
   /** What turns an offset in this block into a position. */
   private toPosition = 0;
@@ -24,12 +31,23 @@ export class PeerWriter {
     this.published = this.at;
   }
 
-  /** Returns the offset of that many bytes in the current block, or -1. */
+  /** Returns the offset of that many bytes, or -1 if that needs `extend`. */
   claim(bytes: number): number {
     const { at } = this;
     if (at + bytes > this.limit) return -1;
     this.at = at + bytes;
     return at;
+  }
+
+  /** Like `claim`, for a writer that is not locked. Returns -1 if the current block is full. */
+  extend(bytes: number): number {
+    const { at, words } = this;
+    const end = blockStart(this.block + 1);
+    if (at + bytes > end) return -1;
+    this.limit = this.prepared = bytes > SMALL_BYTES ? end : Math.min(end, at + AHEAD_BYTES);
+    // Each publishing waits for its frame's lines to leave the reader's cache. These stores make one wait do for many.
+    if (bytes <= SMALL_BYTES) for (let line = at; line < this.limit; line += LINE_BYTES) words[line >> 2] = 0;
+    return this.claim(bytes);
   }
 
   publish(): void {
@@ -57,7 +75,7 @@ export class PeerWriter {
   }
 
   unlock(): void {
-    this.limit = blockStart(this.block + 1);
+    this.limit = this.prepared;
   }
 
   handOver(): void {
@@ -123,7 +141,7 @@ export class PeerWriter {
     this.at = blockStart(this.block) + (position & PeerRing.OffsetMask);
     this.toPosition = position - this.at;
     this.published = -1;
-    this.unlock();
+    this.limit = this.prepared = this.at;
   }
 
   private revokeView(): void {
