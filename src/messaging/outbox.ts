@@ -63,10 +63,10 @@ export class Outbox implements Observer {
 
   send(data: Outgoing, tag: number, signal: AbortSignal | undefined): Promise<void> {
     if (data instanceof Loan) return this.sendLoan(data, tag, signal);
+    // The segment that has just come back is the one that is still in the cache.
+    if (this.sender.peerBorrows && data.length > INLINE_BYTES && this.sender.ready) this.connection.scheduler.catchUp();
     this.admit(data);
     if (this.sendNow(data, tag)) return done();
-    // The segment that has just come back is the one that is still in the cache.
-    if (this.sender.peerBorrows && this.sender.ready) this.connection.scheduler.catchUp();
     return sendLater(this.sender, this.connection.scheduler.hold, data, tag, signal);
   }
 

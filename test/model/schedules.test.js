@@ -2,7 +2,7 @@ import { assert, range } from '../support/kit.js';
 import { Schedule } from '../support/schedule.js';
 import { run, SOAK, test } from '../support/suite.js';
 
-const SEEDS = process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 20_000 : 400);
+const SEEDS = process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 20_000 : 600);
 
 test('under cuts, delays, aborts and closes, each byte arrives once and in order or is reported lost', async () => {
   const seen = new Set();
@@ -14,6 +14,7 @@ test('under cuts, delays, aborts and closes, each byte arrives once and in order
   }
   const endings = ['resolved', 'rejected', 'ERR_CLOSED', 'ERR_PEER_CLOSED', 'ERR_PEER_LOST', 'ERR_TIMEOUT'];
   const wanted = ['sends', 'receives', 'calls', 'promises'].flatMap((what) => endings.map((how) => `${what} ${how}`));
+  wanted.push('shared', 'loans resolved', 'loans rejected', 'loans ERR_CLOSED', 'loans ERR_PEER_LOST');
   if (SEEDS.length > 1)
     assert.deepEqual(
       wanted.filter((outcome) => !seen.has(outcome)),

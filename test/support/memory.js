@@ -6,6 +6,62 @@ import { Peer } from '../../dist/src/peer.js';
 import { Handlers } from '../../dist/src/rpc/handlers.js';
 import { CAPABILITIES } from '../../dist/src/transport/setup/offer.js';
 
+/** A process's hold on shared memory. Its key is the memory itself. */
+class Mapping {
+  retired = false;
+
+  constructor(key) {
+    Object.assign(this, { key, size: key.byteLength });
+  }
+
+  view() {
+    return Object.assign(structuredClone(this.key), { mapping: this });
+  }
+
+  unregister() {}
+
+  retire() {
+    this.retired = true;
+  }
+}
+
+/** As over shared memory, an offer overtakes the frames. Every third segment cannot be mapped. */
+class Sharing {
+  domain = 'memory';
+  /** All that this end has been given. */
+  mappings = [];
+  #offered = new Map();
+
+  constructor(end) {
+    this.end = end;
+  }
+
+  async allocate(size) {
+    return this.#map(new SharedArrayBuffer(size));
+  }
+
+  offer(segment, key) {
+    const { end } = this;
+    const arrive = () => {
+      const mapped = segment % 3 !== 0;
+      if (mapped) end.other.sharing.#offered.set(segment, key);
+      end.incoming.push(() => end.sink.onMapped(segment, mapped));
+      return [];
+    };
+    end.outgoing.unshift({ bytes: 0, arrive });
+  }
+
+  take(segment) {
+    const key = this.#offered.get(segment);
+    return this.#offered.delete(segment) ? this.#map(key) : undefined;
+  }
+
+  #map(key) {
+    this.mappings.push(new Mapping(key));
+    return this.mappings.at(-1);
+  }
+}
+
 /**
  * One end's transport and scheduler. As with an engine, what is written first `move`s into the other process, which
  * acknowledges it, and is only later `deliver`ed to its JavaScript.
@@ -154,6 +210,7 @@ export class MemoryPair {
     maxMessageSize = 256 << 20,
     maxLoanBytes = 256 << 20,
     capabilities = CAPABILITIES,
+    sharing = false,
   } = {}) {
     this.ends = [new End(), new End()];
     for (const [index, end] of this.ends.entries()) {
@@ -168,6 +225,7 @@ export class MemoryPair {
         closeTimeout: 10_000,
       };
       end.other = this.ends[1 - index];
+      if (sharing) end.sharing = new Sharing(end);
       end.handlers = new Handlers();
       end.connection = new Connection(end, { ...terms, dialled: index === 0 });
       end.peer = new Peer(end.connection, end.handlers);

@@ -27,6 +27,9 @@ class Application {
   aborts = [];
   ran = new Set();
   gates = [];
+  /** The outcomes of `loan`, and the loans and borrowed messages that it holds, each with the bytes that it must keep. */
+  loans = [];
+  held = [];
 
   constructor(schedule, end) {
     Object.assign(this, { schedule, end, peer: end.peer, pick: schedule.pick });
@@ -54,10 +57,53 @@ class Application {
     if (this.end.connection.refusal) return;
     const data = labelled(id, size, this.pick([false, true]));
     const trying = this.pick([false, false, true]);
-    if (trying && !this.peer.trySend(data, tag)) return;
+    const message = this.pick([data, data, [data.subarray(0, size >> 1), data.subarray(size >> 1)]]);
+    const inPlace = () => this.peer.trySendInPlace(size, (target) => data.copy(target), tag);
+    if (trying && !this.pick([inPlace, () => this.peer.trySend(message, tag)])()) return;
     if (trying) data.fill(0);
-    const sent = trying ? Promise.resolve() : this.peer.send(data, { tag, signal: this.signal() });
+    const sent = trying ? Promise.resolve() : this.peer.send(message, { tag, signal: this.signal() });
+    // A send may take in a goodbye, and is then refused like any later one.
+    if (!trying && this.end.connection.refusal) return void assert.rejects(sent);
     this.sends.push({ id, tag, size, outcome: track(sent.finally(() => data.fill(0))) });
+  }
+
+  loan() {
+    const loan = this.peer.loan(this.pick(SIZES), { signal: this.signal() });
+    this.loans.push({ outcome: track(loan.then((granted) => this.#hold(granted, 0xee))) });
+  }
+
+  /** Sends a loan of its own, or sends a borrowed message back with new bytes. */
+  sendHeld() {
+    const loan = this.end.connection.refusal ? undefined : this.#takeHeld();
+    if (!loan) return;
+    const [id, tag, size] = [this.sends.length, this.pick(TAGS), loan.data.length];
+    labelled(id, size).copy(loan.data);
+    const sent = this.peer.send(loan, { tag, signal: this.signal() });
+    this.sends.push({ id, tag, size, outcome: track(sent.finally(loan.release)) });
+  }
+
+  release() {
+    this.#takeHeld()?.release();
+  }
+
+  borrow() {
+    this.recv({ tag: this.pick([undefined, ...TAGS]), signal: this.signal(), borrow: true });
+  }
+
+  /** Returns a copy of it. */
+  #hold(loan, filling) {
+    if (filling) loan.data.fill(filling);
+    this.held.push({ loan, data: Buffer.from(loan.data) });
+    return { data: this.held.at(-1).data, tag: loan.tag };
+  }
+
+  #takeHeld() {
+    const [{ loan, data } = {}] = this.held.splice(this.pick(range(this.held.length)), 1);
+    assert.ok(
+      !loan || (data.equals(loan.data) && !loan.data.buffer.mapping?.retired),
+      'a loan changed while it was held',
+    );
+    return loan;
   }
 
   /** Gives up a receive just as its message may have been pulled. */
@@ -72,11 +118,13 @@ class Application {
     return this.recv({});
   }
 
-  recv({ tag, signal } = { tag: this.pick([undefined, ...TAGS]), signal: this.signal() }) {
+  recv({ tag, signal, borrow } = { tag: this.pick([undefined, ...TAGS]), signal: this.signal() }) {
     const into = this.pick([undefined, undefined, Buffer.from(new SharedArrayBuffer(LARGEST))]);
     const receive = { tag, postedAt: this.schedule.tick() };
-    const promise = this.peer.recv({ tag, into, signal });
-    receive.outcome = track(promise.finally(() => (receive.settledAt = this.schedule.tick())));
+    const promise = this.peer
+      .recv(borrow ? { tag, borrow, signal } : { tag, into, signal })
+      .finally(() => (receive.settledAt = this.schedule.tick()));
+    receive.outcome = track(borrow ? promise.then((message) => this.#hold(message)) : promise);
     this.receives.push(receive);
     return receive.outcome;
   }
@@ -155,7 +203,7 @@ export class Schedule {
     const random = seeded(seed);
     this.pick = (list) => list[Math.floor(random() * list.length)];
     this.window = this.pick([1, 5000, 100 * KiB, MiB]);
-    this.pair = new MemoryPair({ window: this.window });
+    this.pair = new MemoryPair({ window: this.window, maxLoanBytes: MiB, sharing: this.pick([true, true, false]) });
     this.applications = this.pair.ends.map((end) => new Application(this, end));
   }
 
@@ -169,6 +217,8 @@ export class Schedule {
     const traffic = pick([
       ['send', 'send', 'recv', 'abort', 'flush'],
       ['send', 'send', 'send', 'recv', 'recvBriefly', 'abort'],
+      ['loan', 'loan', 'sendHeld', 'sendHeld', 'borrow', 'borrow', 'recv', 'release', 'abort'],
+      ['loan', 'sendHeld', 'send', 'send', 'borrow', 'recvBriefly', 'release', 'flush'],
       ['call', 'call', 'answer', 'abort', 'flush'],
       ['openStream', 'write', 'endStream', 'acceptStream', 'flush', pick(['write', 'destroyStream'])],
       'send recv call answer abort openStream write endStream acceptStream destroyStream flush'.split(' '),
@@ -246,8 +296,8 @@ export class Schedule {
   }
 
   #judge(writer, reader, seen) {
-    const { sends, receives, calls, promises, end } = writer;
-    for (const [what, list] of Object.entries({ sends, receives, calls, promises })) {
+    const { sends, receives, calls, promises, loans, end } = writer;
+    for (const [what, list] of Object.entries({ sends, receives, calls, promises, loans })) {
       for (const { outcome } of list) {
         assert.notEqual(outcome.state, 'pending', `one of the ${what} never settled`);
         assert.ok(
@@ -265,6 +315,10 @@ export class Schedule {
       !end.connection.failure?.cause && end.connection.failure?.code !== 'ERR_PROTOCOL',
       end.connection.failure,
     );
+    while (writer.held.length > 0) writer.release();
+    const { loanedBytes, messagesShared } = writer.peer.stats();
+    assert.deepEqual([loanedBytes, end.sharing?.mappings.find(({ retired }) => !retired)], [0, undefined]);
+    if (messagesShared > 0) seen.add('shared');
     const delivered = judgeMessages(writer, reader);
     const whole = judgeStreams(writer, reader);
     judgeCalls(writer, reader);
