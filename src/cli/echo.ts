@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import type { Listener, Peer, Runtime } from '../index.js';
 
-/** Large messages have tags of their own, because they go to posted receives and not to handlers. */
+/** Unless they are borrowed, large messages have tags of their own, because they go to posted receives and not to handlers. */
 export const Tag = { Echo: 0, Discard: 1, LargeEcho: 2, LargeDiscard: 3, Mark: 4 } as const;
 
 export const MAIN: string = fileURLToPath(new URL('main.js', import.meta.url));
@@ -18,9 +18,18 @@ async function receiveInto(peer: Peer, tag: number, into: Buffer, signal: AbortS
   }
 }
 
+/** Returns the function that stops it. */
+function answer(peer: Peer, borrow: boolean): () => void {
+  const handler = (data: Buffer, tag: number): void => {
+    if (tag !== Tag.Discard && !peer.trySend(data)) peer.send(Buffer.from(data)).catch(ignore);
+  };
+  return peer.onMessage(handler, { borrow });
+}
+
 /** Serves until the listener closes. */
 export async function serve(runtime: Runtime, listener: Listener): Promise<void> {
   const loops = new WeakMap<Peer, AbortController>();
+  const handlers = new WeakMap<Peer, () => void>();
   runtime.handle('expect', (size, { peer }) => {
     loops.get(peer)?.abort();
     const loop = new AbortController();
@@ -29,11 +38,12 @@ export async function serve(runtime: Runtime, listener: Listener): Promise<void>
       receiveInto(peer, tag, runtime.alloc(Number(size)), loop.signal).catch(ignore);
     }
   });
-  for await (const peer of listener) {
-    peer.onMessage((data, tag) => {
-      if (tag !== Tag.Discard && !peer.trySend(data)) peer.send(data).catch(ignore);
-    });
-  }
+  runtime.handle('borrow', (_, { peer }) => {
+    loops.get(peer)?.abort();
+    handlers.get(peer)?.();
+    handlers.set(peer, answer(peer, true));
+  });
+  for await (const peer of listener) handlers.set(peer, answer(peer, false));
 }
 
 /** Starts a server in another process, which ends when this one does or when `stop` is called. */

@@ -13,56 +13,95 @@ export interface MessageRow {
   bytesPerSecond: number;
 }
 
-/** Above this, both ends use `alloc()` memory and posted receives. */
+/** Above this, sends are awaited, and ends that own their messages use `alloc()` memory and posted receives. */
 const LARGE_BYTES = 64 * 1024;
 
-async function roundTrips(peer: Peer, data: Buffer, into: Buffer | undefined, milliseconds: number): Promise<number[]> {
+interface Way {
+  readonly data: Buffer;
+  /** Resolves to whether the answer was right, which it looks at only if asked to `check`. */
+  roundTrip(check: boolean): Promise<boolean>;
+  readonly discardTag: number;
+}
+
+async function owning(runtime: Runtime, peer: Peer, bytes: number): Promise<Way> {
+  const large = bytes > LARGE_BYTES;
+  const data = large ? runtime.alloc(bytes) : Buffer.alloc(bytes);
+  const sending = { tag: large ? Tag.LargeEcho : Tag.Echo };
+  const receiving = large ? { into: runtime.alloc(bytes) } : undefined;
+  if (large) await peer.call('expect', String(bytes));
+  const roundTrip = async (check: boolean): Promise<boolean> => {
+    await peer.send(data, sending);
+    const answer = await peer.recv(receiving);
+    return !check || answer.data.equals(data);
+  };
+  return { data, roundTrip, discardTag: large ? Tag.LargeDiscard : Tag.Discard };
+}
+
+async function borrowing(peer: Peer, bytes: number): Promise<Way & { stop(): void }> {
+  const data = Buffer.alloc(bytes);
+  let onAnswer: (answer: Buffer) => void;
+  let onFailure: (error: unknown) => void;
+  await peer.call('borrow');
+  void peer.closed.then((error) => onFailure?.(error ?? new Error('the far end closed the connection')));
+  const roundTrip = (check: boolean): Promise<boolean> =>
+    new Promise((resolve, reject) => {
+      onAnswer = (answer): void => resolve(!check || answer.equals(data));
+      onFailure = reject;
+      if (!peer.trySend(data, Tag.Echo)) peer.send(data, { tag: Tag.Echo }).catch(reject);
+    });
+  const stop = peer.onMessage((answer) => onAnswer(answer), { tag: Tag.Echo, borrow: true });
+  return { data, roundTrip, discardTag: Tag.Discard, stop };
+}
+
+async function roundTrips({ data, roundTrip }: Way, milliseconds: number): Promise<number[]> {
   const histogram = createHistogram();
-  const sending = { tag: into ? Tag.LargeEcho : Tag.Echo };
-  const receiving = into && { into };
   const end = performance.now() + milliseconds;
-  let answer: Buffer;
   let now = performance.now();
   do {
     const start = now;
-    await peer.send(data, sending);
-    answer = (await peer.recv(receiving)).data;
+    await roundTrip(false);
     now = performance.now();
     histogram.record(Math.ceil((now - start) * 1e6));
   } while (now < end);
-  if (!answer.equals(data)) throw new Error(`a message of ${data.length} bytes came back changed`);
+  if (!(await roundTrip(true))) throw new Error(`a message of ${data.length} bytes came back changed`);
   return [50, 99, 99.9].map((percentile) => histogram.percentile(percentile) / 1000);
 }
 
-async function rate(peer: Peer, data: Buffer, milliseconds: number): Promise<number> {
+async function rate(peer: Peer, { data, discardTag: tag }: Way, milliseconds: number): Promise<number> {
   const burst = Math.ceil(LARGE_BYTES / (data.length + 64));
   const start = performance.now();
   let count = 0;
   do {
-    if (data.length > LARGE_BYTES) await peer.send(data, { tag: Tag.LargeDiscard });
-    else for (let i = 0; i < burst; i++) while (!peer.trySend(data, Tag.Discard)) await peer.drain();
+    if (data.length > LARGE_BYTES) await peer.send(data, { tag });
+    else for (let i = 0; i < burst; i++) while (!peer.trySend(data, tag)) await peer.drain();
     count += burst;
   } while (performance.now() - start < milliseconds);
-  await peer.send('', { tag: Tag.Mark });
-  await peer.recv();
+  await Promise.all([peer.recv(), peer.send('', { tag: Tag.Mark })]);
   return (count * 1000) / (performance.now() - start);
 }
 
 /** Each figure is measured for `milliseconds`, after a warm-up of a third of that. */
+async function measure(peer: Peer, way: Way, milliseconds: number): Promise<MessageRow> {
+  const bytes = way.data.length;
+  randomFillSync(way.data.subarray(0, 1 << 26));
+  await roundTrips(way, milliseconds / 3);
+  const [p50, p99, p999] = await roundTrips(way, milliseconds);
+  await rate(peer, way, milliseconds / 3);
+  const messagesPerSecond = await rate(peer, way, milliseconds);
+  return { bytes, p50, p99, p999, messagesPerSecond, bytesPerSecond: messagesPerSecond * bytes };
+}
+
 export async function measureMessages(
   runtime: Runtime,
   peer: Peer,
   bytes: number,
   milliseconds: number,
 ): Promise<MessageRow> {
-  const large = bytes > LARGE_BYTES;
-  const data = large ? runtime.alloc(bytes) : Buffer.alloc(bytes);
-  const into = large ? runtime.alloc(bytes) : undefined;
-  randomFillSync(data.subarray(0, 1 << 26));
-  if (large) await peer.call('expect', String(bytes));
-  await roundTrips(peer, data, into, milliseconds / 3);
-  const [p50, p99, p999] = await roundTrips(peer, data, into, milliseconds);
-  await rate(peer, data, milliseconds / 3);
-  const messagesPerSecond = await rate(peer, data, milliseconds);
-  return { bytes, p50, p99, p999, messagesPerSecond, bytesPerSecond: messagesPerSecond * bytes };
+  return measure(peer, await owning(runtime, peer, bytes), milliseconds);
+}
+
+/** Handlers that borrow take the messages at both ends. The far end does not go back to owning them. */
+export async function measureBorrowed(peer: Peer, bytes: number, milliseconds: number): Promise<MessageRow> {
+  const way = await borrowing(peer, bytes);
+  return measure(peer, way, milliseconds).finally(way.stop);
 }

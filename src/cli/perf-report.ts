@@ -12,10 +12,16 @@ function printRow(...cells: (string | number | null)[]): void {
   console.log(cells.map((cell) => (typeof cell === 'number' ? format(cell) : (cell ?? '-')).padStart(12)).join(''));
 }
 
+interface Results extends Partial<PeerInfo> {
+  messages?: MessageRow[];
+  borrowed?: MessageRow[];
+  ranks?: number;
+  collectives?: CollectiveRow[];
+}
+
 /** Prints `perf`'s results row by row, or as one JSON object at the end. */
 export class Report {
-  private readonly all: Partial<PeerInfo> & { messages?: MessageRow[]; ranks?: number; collectives?: CollectiveRow[] } =
-    {};
+  private readonly all: Results = {};
 
   constructor(private readonly json: boolean) {}
 
@@ -28,8 +34,14 @@ export class Report {
     printRow('size', 'p50', 'p99', 'p99.9', 'messages/s', 'MB/s');
   }
 
+  /** The rows that follow are of borrowed messages. */
+  startBorrowed(): void {
+    this.all.borrowed = [];
+    if (!this.json) printRow('borrowed');
+  }
+
   addMessages(row: MessageRow): void {
-    this.all.messages?.push(row);
+    (this.all.borrowed ?? this.all.messages)?.push(row);
     if (!this.json)
       printRow(formatSize(row.bytes), row.p50, row.p99, row.p999, row.messagesPerSecond, row.bytesPerSecond / 1e6);
   }

@@ -5,12 +5,13 @@ import { type Command, type Flags, parseFlags, UsageError } from './command.js';
 import { MAIN, serve, startEcho } from './echo.js';
 import { launch } from './launch.js';
 import { measureCollectives } from './perf-collectives.js';
-import { measureMessages } from './perf-messages.js';
+import { measureBorrowed, measureMessages } from './perf-messages.js';
 import { Report } from './perf-report.js';
 
 const HELP = `Usage: ringlane perf [options]
 
-Measures round trips, message rate and bandwidth between two processes, and then collectives.
+Measures round trips, message rate and bandwidth between two processes, for messages that their receiver owns and
+for those that it borrows, and then collectives.
 
   --listen ADDRESS     Be the far end, for a --connect elsewhere. Beyond loopback, set RINGLANE_SECRET on both
   --connect ADDRESS    Measure messages against a --listen, instead of starting a second process here
@@ -69,6 +70,9 @@ class Perf {
       await measureMessages(runtime, peer, Math.min(64, ...this.sizes), 2 * this.duration);
       for (const bytes of this.sizes)
         this.report.addMessages(await measureMessages(runtime, peer, bytes, this.duration));
+      this.report.startBorrowed();
+      await measureBorrowed(peer, Math.min(64, ...this.sizes), this.duration);
+      for (const bytes of this.sizes) this.report.addMessages(await measureBorrowed(peer, bytes, this.duration));
       await peer.close();
     } finally {
       echo.stop();

@@ -40,7 +40,12 @@ test('perf measures messages and collectives, and says what carried them', async
     [report.transport, report.messages.map(({ bytes }) => bytes), report.collectives.length],
     ['ucx-shm', [0, 1 << 20], 7],
   );
-  assert.ok(report.messages.every(({ p50, p99, messagesPerSecond }) => p50 > 0 && p99 >= p50 && messagesPerSecond > 0));
+  assert.deepEqual(
+    report.borrowed.map(({ bytes }) => bytes),
+    [0, 1 << 20],
+  );
+  for (const { p50, p99, messagesPerSecond } of [...report.messages, ...report.borrowed])
+    assert.ok(p50 > 0 && p99 >= p50 && messagesPerSecond > 0);
   assert.ok(report.collectives.slice(1).every(({ tree, ring }) => tree > 0 && ring > 0));
 });
 
@@ -48,11 +53,14 @@ test('perf --connect measures against perf --listen, row by row', async (t) => {
   const server = t.start(ringlane('perf --listen localhost:0 --transport tcp'));
   await until(() => server.stdout.includes('\n'));
   const client = t.start(
-    ringlane(`perf --connect ${server.stdout.trim().split(' ').at(-1)} --sizes 64,2KiB --duration 200`),
+    ringlane(`perf --connect ${server.stdout.trim().split(' ').at(-1)} --sizes 64,2KiB --duration 100`),
   );
   await until(() => client.stdout.includes('64 B'));
   assert.ok(!client.stdout.includes('2 KiB'));
-  assert.match(await client.succeeded(), /^transport: tcp\n {2}not ucx-shm: at the peer[\s\S]*2 KiB/);
+  assert.match(
+    await client.succeeded(),
+    /^transport: tcp\n {2}not ucx-shm: at the peer[\s\S]*2 KiB.*\n +borrowed\n +64 B/,
+  );
 });
 
 test('doctor reports what it finds, with the fix for what is missing', async (t) => {

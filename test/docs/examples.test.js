@@ -30,6 +30,13 @@ test('a slow subscriber holds up none of the other 49', async (t) => {
   );
 });
 
+test('4K frames pass through three processes, and none is copied', async (t) => {
+  assert.match(
+    await t.run([process.execPath, example('video')]),
+    /^display: 120 frames of 31.6 MiB, 120 right, .*\noverlay: 120 of 120 .*\ncamera: 120 of 120 frames sent by reference\n$/,
+  );
+});
+
 test('the front end answers, keeps deadlines, and finishes its requests on SIGTERM', async (t) => {
   const server = t.start([process.execPath, example('inference/front-end')]);
   await until(() => server.stdout.includes('\n'));

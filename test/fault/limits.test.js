@@ -10,6 +10,7 @@ import {
   rejects,
   until,
 } from '../support/kit.js';
+import { withShm } from '../support/processes.js';
 import { run, SANITIZED, SOAK, test, testEachMode } from '../support/suite.js';
 
 async function startEcho(t, options, spawning) {
@@ -178,7 +179,7 @@ test('a small /dev/shm gives TCP once it is nearly full', async (t) => {
     }
     return infos;
   };
-  const prefix = ['unshare', '--mount', 'sh', '-c', 'mount -t tmpfs -o size=24m tmpfs /dev/shm && exec "$@"', 'sh'];
+  const prefix = withShm('24m');
   const infos = await t.child(fill, { prefix }).result;
   assert.deepEqual([infos[0].transport, infos[11].transport], ['ucx-shm', 'tcp']);
   assert.match(infos[11].passedOver[0].reason, /\/dev\/shm has under/);

@@ -15,15 +15,10 @@ import {
   sleep,
   until,
 } from '../support/kit.js';
+import { withShm } from '../support/processes.js';
 import { run, SOAK, test, testEachMode } from '../support/suite.js';
 
 const ROUNDS = SOAK ? 600 : 30;
-
-/** A command prefix that gives a process, and its children, a /dev/shm of their own. */
-const withShm = (size) => [
-  ...['unshare', '--mount', 'sh', '-c'],
-  ...[`mount -t tmpfs -o size=${size} tmpfs /dev/shm && exec "$@"`, 'sh'],
-];
 
 /** Connects again and again, and each time sends every kind of traffic while it scribbles on one part of the rings. */
 const scribble = async ({ arg: { address, rounds, dist }, tell }) => {

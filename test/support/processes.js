@@ -8,6 +8,11 @@ export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 export const CLI = `${ROOT}dist/src/cli/main.js`;
 const CHILD = fileURLToPath(new URL('child.js', import.meta.url));
 
+/** A command prefix that gives a process, and its children, a /dev/shm of their own. */
+export function withShm(size) {
+  return ['unshare', '--mount', 'sh', '-c', 'mount -t tmpfs -o "size=$0" tmpfs /dev/shm && exec "$@"', size];
+}
+
 /** A process whose output is collected, and which is killed when the test ends. */
 export class Process {
   stdout = '';
