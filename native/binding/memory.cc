@@ -7,7 +7,12 @@ namespace {
 
 using Owner = std::shared_ptr<Mapping>;
 
-Owner& OwnerOf(const Napi::Value& handle) { return *handle.As<Napi::External<Owner>>().Data(); }
+Owner& OwnerOf(const Napi::Value& handle) {
+  void* owner;
+  if (napi_unwrap(handle.Env(), handle, &owner) != napi_ok) throw std::invalid_argument("that is no mapping");
+  return *static_cast<Owner*>(owner);
+}
+
 size_t Size(const Napi::Value& value) { return value.As<Napi::Number>().Int64Value(); }
 
 // UCX writes every page of what it allocates, which takes too long for the event loop if there are many.
@@ -50,8 +55,10 @@ Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping) {
   Napi::Object object = Napi::Object::New(env);
   object["size"] = double(mapping->size());
   object["key"] = Napi::Buffer<char>::Copy(env, mapping->key().data(), mapping->key().size());
-  object["handle"] = Napi::External<Owner>::New(env, new Owner(std::move(mapping)),
-                                                [](Napi::Env, Owner* owner) { delete owner; });
+  Napi::Object handle = Napi::Object::New(env);
+  const auto release = [](auto, void* owner, void*) { delete static_cast<Owner*>(owner); };
+  napi_wrap(env, handle, new Owner(std::move(mapping)), release, nullptr, nullptr);
+  object["handle"] = handle;
   return object;
 }
 

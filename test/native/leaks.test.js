@@ -15,7 +15,9 @@ const everyEnding = async ({ arg: options }) => {
     for (const ending of ['close', 'destroy', undefined]) {
       const [near, far] = await Promise.all([runtimes[1].connect(listener.address), listener.accept()]);
       const sends = [100, 60 * KiB, 2 * MiB].map((size) => near.send(pattern(size)).catch(() => {}));
-      await far.recv();
+      const loan = await near.loan(MiB);
+      sends.push(near.send(loan).catch(loan.release));
+      (await far.recv({ borrow: true })).release();
       await Promise.all([ending && near[ending](), ...sends]);
     }
     for (const delay of range(12)) {

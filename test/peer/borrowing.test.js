@@ -1,6 +1,21 @@
 // Handlers that borrow, sends in place, and messages in parts.
-import { assert, assertPattern, echo, fileBehind, KiB, MiB, pattern, range, rejects } from '../support/kit.js';
-import { run, test, testEachMode } from '../support/suite.js';
+import {
+  assert,
+  assertPattern,
+  busy,
+  echo,
+  fileBehind,
+  KiB,
+  loanOf,
+  MiB,
+  pattern,
+  range,
+  rejects,
+  seeded,
+  sleep,
+  until,
+} from '../support/kit.js';
+import { run, SOAK, test, testEachMode } from '../support/suite.js';
 
 const SIZES = [0, 1, 7, 64, 4 * KiB, 64 * KiB, 64 * KiB + 1, MiB];
 
@@ -37,6 +52,68 @@ testEachMode('a handler that borrows sees every message whole and in order, howe
   }
   await peer.close();
   assert.deepEqual(await child.result, sizes);
+});
+
+/** Sends in every way and reads in every way, with pauses in which the progress threads take over. */
+const mingle = async ({ peer, arg: { seed, count }, heard }) => {
+  const random = seeded(seed);
+  const pick = (list) => list[Math.floor(random() * list.length)];
+  const sizeOf = (tag) => [8, 8, 100, 100, 3000, 40 * KiB, 64 * KiB, 70 * KiB, 8, 8, 700 * KiB][tag % 11];
+  const pause = () => pick([busy, sleep, () => peer.flush()])(3 * random() ** 2);
+  const fill = (tag) => (data) => pattern(data.length, tag).copy(data);
+  const ways = [
+    (tag) => peer.send(pattern(sizeOf(tag), tag), { tag }),
+    async (tag) => peer.send(await loanOf(peer, sizeOf(tag), tag), { tag }),
+    async (tag) => {
+      while (!peer.trySendInPlace(sizeOf(tag), fill(tag), tag)) await peer.drain();
+    },
+  ];
+  let received = 0;
+  const check = (data, tag) => {
+    assert.equal(tag, received++);
+    assertPattern(data, sizeOf(tag), tag);
+  };
+  const receive = async (options) => {
+    const message = await peer.recv(options);
+    check(message.data, message.tag);
+    message.release?.();
+  };
+  const handle = (borrow) =>
+    new Promise((resolve) => {
+      const handler = (data, tag) => {
+        if (random() < 0.02) busy(2);
+        check(data, tag);
+        if (received === count || random() < 0.05) resolve(remove());
+      };
+      const remove = peer.onMessage(handler, { borrow });
+    });
+  const readers = [() => receive(), () => receive({ borrow: true }), () => handle(true), () => handle(false)];
+  const loop = async (isDone, step) => {
+    while (!isDone()) await (random() < 0.03 ? pause() : step());
+  };
+  let sent = 0;
+  await Promise.all([
+    loop(
+      () => sent === count,
+      () => pick(ways)(sent++),
+    ),
+    loop(
+      () => received === count,
+      () => pick(readers)(),
+    ),
+  ]);
+  await heard?.();
+  return received;
+};
+
+testEachMode('two ends that mix every way to send and read, and pause at random, lose nothing', async (t) => {
+  const count = SOAK ? 100_000 : 1500;
+  const seed = Number(process.env.TEST_SEED ?? 1);
+  const { peer, child } = await t.pair(mingle, { arg: { seed, count } });
+  assert.equal(await mingle({ peer, arg: { seed: seed + 1, count } }), count);
+  await peer.flush();
+  child.tell();
+  assert.equal(await child.result, count);
 });
 
 testEachMode('borrowed data stays put while its handler blocks, and the sender gets no less room', async (t) => {
@@ -165,12 +242,16 @@ test('over shared memory, a handler borrows the ring itself, and large messages 
   const send = async ({ peer, heard }) => {
     await heard();
     await peer.send('small');
+    // A ring that fills before it is read is emptied by the progress thread, which copies.
+    await heard();
     while (peer.stats().messagesShared < 3) await peer.send(pattern(MiB));
     await peer.close();
   };
   const { peer, child } = await t.pair(send);
   const mapped = [];
   peer.onMessage((data) => mapped.push([data.length, fileBehind(data) !== '']), { borrow: true });
+  child.tell();
+  await until(() => mapped.length > 0);
   child.tell();
   await peer.closed;
   assert.deepEqual(

@@ -3,6 +3,7 @@ import { addonPath } from '../../dist/src/ring/addon.js';
 import { loadUcx } from '../../dist/src/transport/setup/ucx.js';
 import { assert, assertPattern, createRuntime, echo, isPending, MiB, pattern, rejects } from '../support/kit.js';
 import { run, SANITIZED, test } from '../support/suite.js';
+import { OFFER, Raw } from '../support/wire.js';
 
 const NO_UCX = { RINGLANE_UCX_LIBRARY: '/nonexistent/libucp.so.0' };
 
@@ -49,18 +50,17 @@ test("without UCX, 'auto' uses TCP and 'ucx' says what to install", async (t) =>
 });
 
 test("a peer without the capability 'rings' gets TCP, and the reason says to upgrade it", async (t) => {
-  const older = async ({ arg: { address, offer } }) => {
-    const { CAPABILITIES } = await import(offer);
-    CAPABILITIES.splice(CAPABILITIES.indexOf('rings'), 1);
-    await echo({ peer: await (await createRuntime()).connect(address) });
-  };
   const listener = await (await t.runtime()).listen();
-  const offer = new URL('../../dist/src/transport/setup/offer.js', import.meta.url).href;
-  t.child(older, { arg: { address: listener.address, offer } });
+  const obstacles = { ...OFFER.obstacles, shm: '' };
+  await new Raw(t, listener.address).shakeHands('', {
+    ...OFFER,
+    transport: 'auto',
+    obstacles,
+    ucxVersion: loadUcx({}).version,
+  });
   const peer = await listener.accept();
   assert.deepEqual([peer.transport, peer.info().capabilities], ['tcp', ['pull']]);
   assert.match(peer.info().passedOver[0].reason, /no shared rings; upgrade it/);
-  await assertEchoes(peer);
 });
 
 test('past maxShmPeers links use TCP, past maxPeers they are refused, and a close frees the place', async (t) => {

@@ -22,6 +22,8 @@ export function hostIdentity(): string {
   if (identity) return identity;
   try {
     const facts = [
+      // So that an end without this capability, which knows nothing of it, passes over shared memory too.
+      'rings',
       readFileSync('/proc/sys/kernel/random/boot_id', 'utf8'),
       ['ipc', 'pid', 'net', 'user'].map((kind) => readlinkSync(`/proc/self/ns/${kind}`)),
       [process.geteuid?.(), process.getegid?.(), statSync('/dev/shm').dev],
