@@ -21,6 +21,7 @@ import { type BorrowedMessage, Loan } from './memory/loan.js';
 import { Inbox } from './messaging/inbox.js';
 import { ANY, keyOf } from './messaging/keys.js';
 import type { Shape } from './messaging/mailbox.js';
+import type { Blocking, HandlerOptions, LoanOptions, RecvOptions, SendOptions } from './messaging/options.js';
 import { Outbox, type Outgoing } from './messaging/outbox.js';
 import { asMessage, iterate, type Message, receiveSync } from './messaging/reading.js';
 import type { MessageHandler } from './messaging/subscription.js';
@@ -30,44 +31,6 @@ import type { Handlers } from './rpc/handlers.js';
 import { Streams } from './stream/streams.js';
 import type { TransportName } from './transport/setup/offer.js';
 import type { Fill } from './transport/transport.js';
-
-/** Options of {@link Peer.send}. */
-export interface SendOptions {
-  /** An integer from 0 (the default) to 2^32 - 1. */
-  tag?: number;
-  /** An aborted send is sent whole or not at all. */
-  signal?: AbortSignal;
-}
-
-/** Options of {@link Peer.recv}. */
-export interface RecvOptions {
-  /** Without it, any tag matches. */
-  tag?: number;
-  /** Where to put the message. If it is too small, the receive fails and the message stays. */
-  into?: ArrayBufferView;
-  /** Gives a {@link BorrowedMessage}, which must be released. A loan then comes without a copy. */
-  borrow?: boolean;
-  /** An aborted receive loses no message. */
-  signal?: AbortSignal;
-}
-
-/** Options of {@link Peer.onMessage}. */
-export interface HandlerOptions {
-  /** Without it, the handler gets all that nothing else takes. */
-  tag?: number;
-  /** The handler's `data` is valid only until it returns, and is not copied over shared memory. */
-  borrow?: boolean;
-}
-
-/** Options of {@link Peer.loan}. */
-export interface LoanOptions {
-  signal?: AbortSignal;
-  /** Milliseconds to wait for other loans to come back, before `ERR_TIMEOUT`. None by default. */
-  timeout?: number;
-}
-
-/** The options of a blocking call: `timeout`, in milliseconds, takes the place of `signal`. */
-export type Blocking<T> = Omit<T, 'signal'> & { timeout?: number };
 
 /** One peer's counters. */
 export interface PeerStats extends LinkStats {

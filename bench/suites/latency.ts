@@ -111,7 +111,7 @@ export const idle: Suite = {
     {
       goal: 'Idle with 100 peers: percent of a core',
       ratio: { cases: ['ringlane, 100 peers'], of: (round) => round['ringlane, 100 peers'].percent },
-      atMost: 0.25,
+      atMost: 0.2,
     },
   ],
 };

@@ -1,5 +1,3 @@
-import { Buffer } from 'node:buffer';
-import { resized, slice } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { Gather, type Payload } from '../base/gather.js';
 import { operation } from '../base/operation.js';
@@ -10,10 +8,10 @@ import { Kind } from '../connection/kinds.js';
 import { NO_CONSUMER } from '../connection/receiver.js';
 import { ignore, Memory, memoryFor, type Sender } from '../connection/sender.js';
 import { done, doneWith } from '../driver/pump.js';
-import { Loan, userView } from '../memory/loan.js';
-import { Fate } from '../memory/segment.js';
+import { Loan } from '../memory/loan.js';
 import { INLINE_BYTES } from '../transport/frames.js';
 import type { Fill } from '../transport/transport.js';
+import { Filler } from './filler.js';
 
 /** Whatever a user can send, once it has been checked. */
 export type Outgoing = Payload | Loan;
@@ -38,8 +36,7 @@ export class Outbox implements Observer {
   private readonly drains: Waiters<void>;
   /** 0 once the connection refuses messages. */
   private smallBytes: number;
-  /** Where small messages are filled if the transport has no place for them. It shows only this peer's. */
-  private scratch: Buffer | undefined = undefined;
+  private readonly filler: Filler;
 
   constructor(private readonly connection: Connection) {
     const channel = new Channel(Kind.Messages);
@@ -50,6 +47,7 @@ export class Outbox implements Observer {
     this.sender = connection.open(channel).sender;
     this.smallBytes = connection.refusal ? 0 : connection.terms.maxMessageSize;
     this.drains = new Waiters(connection.scheduler.hold);
+    this.filler = new Filler(connection, this.sender, (data, tag) => this.sendCopy(data, tag));
     this.sender.onReady = (): void => this.drains.resolveAll();
     connection.observers.push(this);
   }
@@ -80,10 +78,7 @@ export class Outbox implements Observer {
     const { connection, sender } = this;
     connection.checkSize(size);
     if (connection.refusal || !(sender.ready || this.becomesReady())) return false;
-    const result = sender.fillNow(size, tag, fill);
-    if (result === true) return !connection.ended;
-    if (result) return this.sendCopy(result, tag);
-    return size <= INLINE_BYTES ? this.fillScratch(size, fill, tag) : this.fillLarge(size, fill, tag);
+    return this.filler.send(size, fill, tag);
   }
 
   sendSync(data: Outgoing, tag: number, timeout: number): void {
@@ -150,38 +145,6 @@ export class Outbox implements Observer {
     if (this.connection.refusal) return false;
     if (!this.sendNow(data, tag)) this.sender.send(data, tag, '', Memory.Copy, ignore);
     return true;
-  }
-
-  private fillScratch(size: number, fill: Fill, tag: number): boolean {
-    const scratch = this.scratch && this.scratch.length >= size ? this.scratch : Buffer.alloc(2 * size);
-    // `fill` may send too.
-    this.scratch = undefined;
-    const data = slice(scratch, 0, size);
-    const sent = this.fillAndCopy(data, fill, tag);
-    this.scratch = scratch;
-    return sent;
-  }
-
-  private fillLarge(size: number, fill: Fill, tag: number): boolean {
-    const claim = this.connection.multiplexer.loans.stage(size);
-    if (!claim) return this.fillAndCopy(Buffer.alloc(size), fill, tag);
-    let queued = false;
-    try {
-      fill(userView(claim));
-      if (claim.length !== size) throw resized('data');
-      queued = !this.connection.refusal;
-      if (queued) this.sender.send(claim, tag, '', Memory.Read, () => claim.end(Fate.Reuse));
-      return queued;
-    } finally {
-      if (!queued) claim.end(Fate.Reuse);
-    }
-  }
-
-  private fillAndCopy(data: Buffer, fill: Fill, tag: number): boolean {
-    const size = data.length;
-    fill(data);
-    if (data.length !== size) throw resized('data');
-    return this.sendCopy(data, tag);
   }
 
   private sendLoan(loan: Loan, tag: number, signal: AbortSignal | undefined): Promise<void> {

@@ -1,0 +1,37 @@
+/** Options of `peer.send`. */
+export interface SendOptions {
+  /** An integer from 0 (the default) to 2^32 - 1. */
+  tag?: number;
+  /** An aborted send is sent whole or not at all. */
+  signal?: AbortSignal;
+}
+
+/** Options of `peer.recv`. */
+export interface RecvOptions {
+  /** Without it, any tag matches. */
+  tag?: number;
+  /** Where to put the message. If it is too small, the receive fails and the message stays. */
+  into?: ArrayBufferView;
+  /** Gives a `BorrowedMessage`, which must be released. A loan then comes without a copy. */
+  borrow?: boolean;
+  /** An aborted receive loses no message. */
+  signal?: AbortSignal;
+}
+
+/** Options of `peer.onMessage`. */
+export interface HandlerOptions {
+  /** Without it, the handler gets all that nothing else takes. */
+  tag?: number;
+  /** The handler's `data` is valid only until it returns, and is not copied over shared memory. */
+  borrow?: boolean;
+}
+
+/** Options of `peer.loan`. */
+export interface LoanOptions {
+  signal?: AbortSignal;
+  /** Milliseconds to wait for other loans to come back, before `ERR_TIMEOUT`. None by default. */
+  timeout?: number;
+}
+
+/** The options of a blocking call: `timeout`, in milliseconds, takes the place of `signal`. */
+export type Blocking<T> = Omit<T, 'signal'> & { timeout?: number };
