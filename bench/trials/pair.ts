@@ -9,15 +9,24 @@ import { announce, isServer, parameters, percentiles, report, type Sample, start
 const FIRST = 0xa5;
 const LAST = 0x5a;
 const IN_FLIGHT = 64;
+const LINE_BYTES = 64;
 const spec = parameters<Spec>();
 const { contender }: { contender: Contender } = await import(`../contenders/${spec.contender}.js`);
 
+/** Borrowed bytes may not have left the sender's cache, so the receiver reads one of each cache line. */
+function isAllThere(message: Uint8Array): boolean {
+  for (let at = LINE_BYTES - 1; at < message.length; at += LINE_BYTES) if (message[at] !== LAST) return false;
+  return true;
+}
+
 /** Counts the messages that look right, and answers an empty one with that count. */
 function counter(): Respond {
+  const borrowed = spec.variant?.includes('borrowed') === true;
   let count = 0;
   return (message: Uint8Array): Uint8Array | undefined => {
     if (message.length > 0) {
-      if (message.length === spec.bytes && message[0] !== 0 && message[message.length - 1] === LAST) count++;
+      const right = message.length === spec.bytes && message[0] !== 0 && message[message.length - 1] === LAST;
+      if (right && (!borrowed || isAllThere(message))) count++;
       return undefined;
     }
     const answer = Buffer.from(String(count));
@@ -79,6 +88,7 @@ if (isServer) {
   const { server, address } = await startServer();
   const client = await contender.connect(spec, address, server);
   const data = randomFillSync(client.payload ?? Buffer.alloc(spec.bytes));
+  for (let at = LINE_BYTES - 1; at < data.length; at += LINE_BYTES) data[at] = LAST;
   data[0] = FIRST;
   data[data.length - 1] = LAST;
   const scenario = spec.scenario === 'flood' ? flood : spec.scenario === 'in-flight' ? inFlight : roundTrips;
