@@ -2,10 +2,10 @@
 //
 // While work keeps coming, each turn follows the last through the microtask and nextTick queues, which lets
 // promises run in between at a small part of the cost of a trip round the event loop. That trip is still made
-// once in every slice, so timers and I/O wait no longer than `spinMicros`.
+// once in every slice, so timers and I/O wait no longer than `spinMicros`, and up to 1 ms that other threads take.
 import { performance } from 'node:perf_hooks';
 import { addon } from '../ring/addon.js';
-import { Idle } from '../ring/idle.js';
+import { Idle, YIELD_COST_MS } from '../ring/idle.js';
 
 export interface Pumped {
   readonly sliceMs: number;
@@ -85,7 +85,8 @@ function spin(): void {
 /** With more threads than cores, every yield outlasts the slice, and a trip round the event loop costs a message's time. */
 function yieldCpu(): void {
   addon().yieldCpu();
-  awayMs = Math.min(awayMs + performance.now() - tendedAt, BREATH_MS);
+  const away = performance.now() - tendedAt;
+  if (away > YIELD_COST_MS) awayMs = Math.min(awayMs + away - YIELD_COST_MS, BREATH_MS);
 }
 
 /** Returns whether anything was taken in or run. */
@@ -119,7 +120,7 @@ function tend(): number {
   if (hot.length === 0) {
     scheduled = false;
     sliceStart = Number.NaN;
-  } else if (now - sliceStart >= sliceMs + awayMs) {
+  } else if (breath !== undefined || now - sliceStart >= sliceMs + awayMs) {
     setImmediate(turnFromLoop);
     return Idle.Sleep;
   }

@@ -3,7 +3,7 @@ const NEAR_MISS = 3;
 /** After this long, a polling thread lets others run between looks, in case it is waiting for one of them. */
 const YIELD_AFTER_MS = 0.003;
 /** What a yield to another thread costs this one. The rest of the time away was not spent polling. */
-const YIELD_COST_MS = 0.005;
+export const YIELD_COST_MS = 0.005;
 /** Away for longer, it has yielded to a thread that computes. Only a sleeper gets the core back from that in time. */
 const LONGEST_YIELD_MS = 1;
 
