@@ -1,5 +1,6 @@
 // Shared memory, as JavaScript sees it: a handle for each mapping, and ArrayBuffers that keep theirs mapped.
 #include "binding/binding.h"
+#include "memory/streaming_copy.h"
 #include "transport/ucx/ucx.h"
 
 namespace ringlane {
@@ -48,6 +49,13 @@ Napi::Value View(const Napi::CallbackInfo& call) {
       new Owner(mapping));
 }
 
+void CopyStreaming(const Napi::CallbackInfo& call) {
+  auto target = call[0].As<Napi::Uint8Array>(), source = call[2].As<Napi::Uint8Array>();
+  const size_t at = Uint32(call[1]), length = source.ElementLength();
+  if (at + length > target.ElementLength()) throw std::out_of_range("a copy must lie within its target");
+  StreamingCopy(target.Data() + at, source.Data(), length);
+}
+
 }  // namespace
 
 Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping) {
@@ -67,6 +75,7 @@ void ExportMemory(Napi::Env env, Napi::Object exports) {
     return WrapMapping(call.Env(), AllocateShared(Text(call[0]), Size(call[1])));
   });
   exports["allocateLater"] = Napi::Function::New(env, AllocateLater);
+  exports["streamingCopy"] = Napi::Function::New(env, CopyStreaming);
   exports["view"] = Napi::Function::New(env, View);
   exports["detach"] = Napi::Function::New(
       env, [](const Napi::CallbackInfo& call) { call[0].As<Napi::ArrayBuffer>().Detach(); });

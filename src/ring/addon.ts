@@ -61,6 +61,8 @@ export interface Addon {
   detach(view: ArrayBuffer): void;
   unregister(handle: unknown): void;
   retire(handle: unknown): void;
+  /** Past the caches. */
+  streamingCopy(target: Uint8Array, at: number, source: Uint8Array): void;
   ringPeer(bell: number): void;
   addressOf(bytes: Uint8Array): number;
   /** The copy is close-on-exec. */

@@ -1,4 +1,4 @@
-import { BufferView, clone, copy } from '../../base/bytes.js';
+import { BufferView, clone } from '../../base/bytes.js';
 import type { RinglaneError } from '../../base/errors.js';
 import type { Reader } from '../../driver/readers.js';
 import { BulkEnd, Completion, padded } from '../../ring/layout.js';
@@ -7,6 +7,7 @@ import type { RingReader } from '../../ring/reader.js';
 import { Chunks } from '../bulk.js';
 import { FRAME_HEADER_BYTES, Frame, Violation } from '../frames.js';
 import type { Fill, TransportSink } from '../transport.js';
+import { Copier } from './copier.js';
 import { PeerReader } from './reader.js';
 import { ShmLink } from './shm-link.js';
 import { PeerWriter } from './writer.js';
@@ -26,6 +27,7 @@ export class DirectLink extends ShmLink implements Reader {
   active = false;
   private readonly writer = new PeerWriter(this.rings);
   private readonly reader = new PeerReader(this.rings);
+  private readonly copier = new Copier(this.rings.outbound.bytes);
   private readonly chunks = new Chunks();
   /** Frames that go by way of the engine are copied twice, so a full ring is worth a short wait. */
   private readonly patienceMs = Math.min(10 * this.scheduler.sliceMs, 1);
@@ -55,7 +57,7 @@ export class DirectLink extends ShmLink implements Reader {
     const { words } = writer;
     words[at >> 2] = size;
     words[(at >> 2) + 1] = tag;
-    copy(writer.bytes, at + 8, data, size);
+    this.copier.copy(at + 8, data, size);
     writer.publish();
     this.scheduler.expectReply(this);
   }
@@ -202,10 +204,10 @@ export class DirectLink extends ShmLink implements Reader {
   private write(kind: number, tag: number, payload: Uint8Array): boolean {
     const at = this.claim(payload.length);
     if (at < 0) return false;
-    const { words, bytes } = this.writer;
+    const { words } = this.writer;
     words[at >> 2] = (kind << 24) | payload.length;
     words[(at >> 2) + 1] = tag;
-    copy(bytes, at + FRAME_HEADER_BYTES, payload);
+    this.copier.copy(at + FRAME_HEADER_BYTES, payload, payload.length);
     return true;
   }
 

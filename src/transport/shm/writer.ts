@@ -11,9 +11,8 @@ const LINE_BYTES = 64;
 
 /** The application's end of the outbound ring. The engine takes its place from `handOver` to `takeBack`. */
 export class PeerWriter {
-  readonly bytes: Buffer;
   readonly words: Int32Array;
-  /** Offsets in `bytes`: of the next frame, and of the point past which `claim` fails. */
+  /** Offsets in the ring's bytes: of the next frame, and of the point past which `claim` fails. */
   at = 0;
   private limit = 0;
   /** What `limit` is while the writer is not locked. */
@@ -25,7 +24,6 @@ export class PeerWriter {
   private view: ArrayBuffer | undefined = undefined;
 
   constructor(private readonly rings: Rings) {
-    this.bytes = rings.outbound.bytes;
     this.words = rings.outbound.words;
     this.enter(0);
     this.published = this.at;
