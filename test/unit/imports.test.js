@@ -4,8 +4,8 @@ import { assert } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
-const TRANSPORT = ['base', 'ring', 'driver', 'transport'];
-const CONNECTION = [...TRANSPORT, 'memory', 'connection'];
+const TRANSPORT = ['base', 'ring', 'memory', 'driver', 'transport'];
+const CONNECTION = [...TRANSPORT, 'connection'];
 
 /** What each folder may import, beside itself. docs/architecture.md says what they hold. */
 const MAY_USE = {
