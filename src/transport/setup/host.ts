@@ -5,7 +5,7 @@ import { networkInterfaces } from 'node:os';
 import { messageOf } from '../../base/errors.js';
 import { addon } from '../../ring/addon.js';
 
-/** A link takes about 7 descriptors and 3 MiB. The rest is left for the application and for links in progress. */
+/** A link takes about 7 descriptors and 2.2 MiB. The rest is left for the application and for links in progress. */
 const SPARE_DESCRIPTORS = 64;
 /** UCX 1.22 itself wants 16 MiB to stay free. */
 export const SPARE_SHM_BYTES = 20 << 20;
