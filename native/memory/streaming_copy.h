@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -15,8 +14,8 @@ inline void StreamingCopy(uint8_t* target, const uint8_t* source, size_t length)
 #ifdef __SSE2__
   const size_t head = std::min<size_t>(length, -reinterpret_cast<uintptr_t>(target) & 63);
   const size_t end = head + ((length - head) & ~size_t(63));
-  memcpy(target, source, head);
-  memcpy(target + end, source + end, length - end);
+  std::copy_n(source, head, target);
+  std::copy_n(source + end, length - end, target + end);
   for (size_t at = head; at < end; at += sizeof(__m128i)) {
     _mm_stream_si128(reinterpret_cast<__m128i*>(target + at),
                      _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + at)));
@@ -24,7 +23,7 @@ inline void StreamingCopy(uint8_t* target, const uint8_t* source, size_t length)
   // Unlike other stores, these could pass the one that publishes them.
   _mm_sfence();
 #else
-  memcpy(target, source, length);
+  std::copy_n(source, length, target);
 #endif
 }
 
