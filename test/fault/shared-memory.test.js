@@ -12,6 +12,7 @@ import {
   range,
   rejects,
   seeded,
+  sendBack,
   sleep,
   until,
 } from '../support/kit.js';
@@ -107,8 +108,8 @@ testEachMode('no wake-up is lost when a flush has the ring emptied just as its r
 });
 
 testEachMode('a sender that is killed in mid-write leaves whole messages, in order, and no more', async (t) => {
-  const flood = async ({ peer, arg: inFill }) => {
-    const sizes = [10, 3000, 60 * KiB, 300 * KiB];
+  const sizes = [10, 3000, 60 * KiB, 300 * KiB];
+  const flood = async ({ peer, arg: { sizes, inFill } }) => {
     for (let tag = 0; tag < 1e5; tag++) {
       const data = pattern(sizes[tag % 4], tag);
       const fill = (target) => {
@@ -122,11 +123,11 @@ testEachMode('a sender that is killed in mid-write leaves whole messages, in ord
   };
   const random = seeded(11);
   for (const inFill of [41, 43, -1, -1]) {
-    const { peer, child } = await t.pair(flood, { arg: inFill });
+    const { peer, child } = await t.pair(flood, { arg: { sizes, inFill } });
     const killAt = inFill < 0 ? 20 + Math.floor(200 * random()) : -1;
     let count = 0;
     const check = (data, tag) => {
-      assertPattern(data, [10, 3000, 60 * KiB, 300 * KiB][count % 4], count);
+      assertPattern(data, sizes[count % 4], count);
       assert.equal(tag, count++);
       if (count === killAt) child.kill();
     };
@@ -226,13 +227,7 @@ testEachMode('views that are kept too long, or transferred to a Worker, crash no
     await worker.terminate();
   };
   const { peer, child } = await t.pair(misuse);
-  const sendBack = async () => {
-    for (;;) {
-      const message = await peer.recv({ borrow: true });
-      await peer.send(message, { tag: message.tag }).finally(message.release);
-    }
-  };
-  await rejects(sendBack(), 'ERR_PEER_CLOSED');
+  await rejects(sendBack({ peer }), 'ERR_PEER_CLOSED');
   await child.succeeded();
 });
 

@@ -5,6 +5,7 @@ import {
   busy,
   echo,
   fileBehind,
+  fillWith,
   KiB,
   loanOf,
   MiB,
@@ -34,8 +35,6 @@ const borrowAll = async ({ peer }) => {
   return sizes;
 };
 
-const fillWith = (seed) => (data) => void pattern(data.length, seed).copy(data);
-
 testEachMode('a handler that borrows sees every message whole and in order, however it was sent', async (t) => {
   const { peer, child } = await t.pair(borrowAll);
   const sizes = range(30).flatMap(() => SIZES);
@@ -60,12 +59,11 @@ const mingle = async ({ peer, arg: { seed, count }, heard }) => {
   const pick = (list) => list[Math.floor(random() * list.length)];
   const sizeOf = (tag) => [8, 8, 100, 100, 3000, 40 * KiB, 64 * KiB, 70 * KiB, 8, 8, 700 * KiB][tag % 11];
   const pause = () => pick([busy, sleep, () => peer.flush()])(3 * random() ** 2);
-  const fill = (tag) => (data) => pattern(data.length, tag).copy(data);
   const ways = [
     (tag) => peer.send(pattern(sizeOf(tag), tag), { tag }),
     async (tag) => peer.send(await loanOf(peer, sizeOf(tag), tag), { tag }),
     async (tag) => {
-      while (!peer.trySendInPlace(sizeOf(tag), fill(tag), tag)) await peer.drain();
+      while (!peer.trySendInPlace(sizeOf(tag), fillWith(tag), tag)) await peer.drain();
     },
   ];
   let received = 0;

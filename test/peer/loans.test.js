@@ -11,19 +11,13 @@ import {
   MiB,
   range,
   rejects,
+  sendBack,
   until,
 } from '../support/kit.js';
 import { run, test, testEachMode } from '../support/suite.js';
 
 const SIZES = [0, 1, 4 * KiB, 64 * KiB + 1, 5 * MiB];
 const BORROW = { borrow: true };
-
-const sendBack = async ({ peer }) => {
-  for (;;) {
-    const message = await peer.recv({ borrow: true });
-    await peer.send(message, { tag: message.tag });
-  }
-};
 
 /** Keeps what it borrows, and releases one each time that it is told to. */
 const keep = async ({ peer, heard }) => {

@@ -24,6 +24,11 @@ export function assertPattern(data, length, seed = 0) {
   assert.ok(pattern(length, seed).equals(data), `the ${length} bytes with seed ${seed} are wrong`);
 }
 
+/** Gives a function that writes the pattern over all of a Buffer. */
+export function fillWith(seed) {
+  return (data) => void pattern(data.length, seed).copy(data);
+}
+
 export async function loanOf(peer, length, seed) {
   const loan = await peer.loan(length);
   pattern(length, seed).copy(loan.data);
@@ -90,6 +95,14 @@ export function seeded(seed) {
 /** An echo server's loop, which keeps tags. */
 export async function echo({ peer }) {
   for await (const { data, tag } of peer) await peer.send(data, { tag });
+}
+
+/** Like `echo`, but it borrows each message and sends that same loan back. It rejects when the peer ends. */
+export async function sendBack({ peer }) {
+  for (;;) {
+    const message = await peer.recv({ borrow: true });
+    await peer.send(message, { tag: message.tag }).finally(message.release);
+  }
 }
 
 /** The share of a core that this process uses: the median of five spells, so that one garbage collection is not seen. */
