@@ -79,6 +79,7 @@ std::shared_ptr<Mapping> MapShared(ucp_ep_h endpoint, std::string_view key) {
 
   ucp_rkey_h rkey;
   const ucs_status_t unpacked = ucx.ucp_ep_rkey_unpack(endpoint, rest.data() + sizeof extent, &rkey);
+  // A bad key may fail only below. Checking a success here would drop the cause that UCX has logged.
   if (unpacked != UCS_OK) CheckUcx(unpacked, "map the peer's memory");
   const std::unique_ptr<ucp_rkey, void (*)(ucp_rkey_h)> owner(rkey, ucx.ucp_rkey_destroy);
   void* start;
