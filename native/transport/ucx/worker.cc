@@ -124,12 +124,15 @@ UcxHub::Armed Worker::Arm(Nanos now) {
   // The engine's timer for the hold covers this worker.
   if (Holding()) return {};
   for (int attempt = 0; attempt < kArmAttempts; attempt++) {
-    if (ucx.ucp_worker_arm(handle()) == UCS_OK) {
+    const bool armed = ucx.ucp_worker_arm(handle()) == UCS_OK;
+    // Even after a success: a verbs device reports only what completes once it is armed, and UCX does not
+    // look for what came just before.
+    if (Progress(now)) return {true};
+    if (armed) {
       set_.poller.Change(event_fd_, kEvents, this);
       armed_ = true;
       return {};
     }
-    if (Progress(now)) return {true};
   }
   backoff_ = std::clamp(2 * backoff_, Hub::kFirstBackoff, Hub::kLongestBackoff);
   return {false, backoff_};
