@@ -10,12 +10,13 @@ import { casesTable, targetsTable } from './report.js';
 import { headlineOf, type Outcome, runSuite, type Suite } from './suite.js';
 import { collectives } from './suites/collectives.js';
 import { crowded, idle, latency, loans, paced } from './suites/latency.js';
+import { regions, words } from './suites/remote.js';
 import { options, scale, sizes } from './suites/sweeps.js';
 import { busy, handoff } from './suites/thread.js';
 import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
 
 const SUITES: Record<string, Suite> = {
-  ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, calls, streams },
+  ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, words, regions, calls, streams },
   ...{ handoff, busy, collectives, sizes, scale, options },
 };
 

@@ -16,6 +16,9 @@ export type { Blocking, HandlerOptions, LoanOptions, RecvOptions, SendOptions } 
 export type { Message } from './messaging/reading.js';
 export type { MessageHandler } from './messaging/subscription.js';
 export type { Peer, PeerStats } from './peer.js';
+export type { AccessOptions } from './remote/attacher.js';
+export type { ExposeOptions, Region } from './remote/region.js';
+export type { RemoteRegion } from './remote/remote-region.js';
 export type { CallOptions } from './rpc/caller.js';
 export type { Meta } from './rpc/envelope.js';
 export type { HandleOptions } from './rpc/handlers.js';

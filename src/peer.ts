@@ -25,6 +25,8 @@ import type { Blocking, HandlerOptions, LoanOptions, RecvOptions, SendOptions } 
 import { Outbox, type Outgoing } from './messaging/outbox.js';
 import { asMessage, iterate, type Message, receiveSync } from './messaging/reading.js';
 import type { MessageHandler } from './messaging/subscription.js';
+import { type AccessOptions, Attacher, limitsIn } from './remote/attacher.js';
+import { RemoteRegion } from './remote/remote-region.js';
 import { Callee } from './rpc/callee.js';
 import { Caller, type CallOptions } from './rpc/caller.js';
 import type { Handlers } from './rpc/handlers.js';
@@ -65,6 +67,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   readonly #caller: Caller;
   readonly #callee: Callee;
   readonly #streams: Streams;
+  #attacher: Attacher | undefined = undefined;
 
   /** @internal */
   constructor(connection: DirectConnection, handlers: Handlers) {
@@ -227,6 +230,12 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     const { signal } = checkOptions(options, ['signal']);
     checkSignal(signal);
     return this.#streams.accept(signal);
+  }
+
+  /** Gives access to the memory that the peer has exposed under this key. */
+  async attach(key: ArrayBufferView | ArrayBufferLike, options?: AccessOptions): Promise<RemoteRegion> {
+    this.#attacher ??= new Attacher(this.#connection);
+    return new RemoteRegion(this.#attacher, await this.#attacher.attach(key, limitsIn(options)));
   }
 
   /** Resolves once every message, call and stream's byte written so far has reached the other process. */

@@ -1,4 +1,3 @@
-import { Buffer } from 'node:buffer';
 import { parseAddress } from './base/address.js';
 import {
   checkBoolean,
@@ -20,7 +19,9 @@ import type { JoinOptions } from './group/bootstrap/plan.js';
 import type { Group } from './group/group.js';
 import { Groups } from './group/groups.js';
 import { Listener } from './listener.js';
+import { allocatePages } from './memory/pages.js';
 import { Peer } from './peer.js';
+import { type ExposeOptions, Region } from './remote/region.js';
 import { addon } from './ring/addon.js';
 import type { Context } from './rpc/context.js';
 import { type HandleOptions, Handlers } from './rpc/handlers.js';
@@ -47,6 +48,9 @@ export class Runtime implements AsyncDisposable {
   readonly #handlers = new Handlers();
   readonly #groups: Groups;
   readonly #peers = new Map<DirectConnection, Peer>();
+  #regions = 0;
+  /** Whether there is a handler or a region. With an open peer, that keeps the process alive. */
+  #serving = false;
   #closing: Promise<void> | undefined;
 
   private constructor(options: RuntimeOptions) {
@@ -87,7 +91,7 @@ export class Runtime implements AsyncDisposable {
   handle(method: string, handler: CallHandler | ModuleHandler, options?: HandleOptions): void {
     this.#network.signal.throwIfAborted();
     this.#handlers.add(method, handler, options);
-    if (this.#handlers.size === 1) for (const connection of this.#peers.keys()) connection.scheduler.hold(1);
+    this.#reviewServing();
   }
 
   /** Joins a job of several processes. Under a launcher it needs no options. */
@@ -95,10 +99,21 @@ export class Runtime implements AsyncDisposable {
     return this.#groups.join(options ?? {});
   }
 
-  /** Zeroed memory in a SharedArrayBuffer. Large sends from it, and receives posted `into` it, skip a copy. */
+  /**
+   * Zeroed memory in a SharedArrayBuffer, which can be exposed. Large sends from it, and receives posted `into` it, skip
+   * a copy.
+   */
   alloc(bytes: number, ...none: []): Buffer {
     checkNoOptions('alloc', none);
-    return Buffer.from(new SharedArrayBuffer(checkInteger('bytes', bytes, 0, 2 ** 32)));
+    return allocatePages(checkInteger('bytes', bytes, 0, 2 ** 32), true);
+  }
+
+  /** Opens memory from {@link alloc}, or a part of it, to the peers that are given the region's key. */
+  expose(memory: ArrayBufferView, options?: ExposeOptions): Region {
+    this.#network.signal.throwIfAborted();
+    const region = new Region(this.#network, memory, options, () => this.#countRegions(-1));
+    this.#countRegions(1);
+    return region;
   }
 
   /** Counters for each thread, peer, group and pool. */
@@ -109,6 +124,7 @@ export class Runtime implements AsyncDisposable {
       threads,
       peers: Array.from(this.#peers.values(), (peer) => peer.stats()),
       groups: this.#groups.stats(),
+      regions: this.#network.stopped ? 0 : this.#regions,
       pools: Object.fromEntries(Array.from(this.#handlers.pools, ([method, pool]) => [method, pool.stats()])),
     };
   }
@@ -147,14 +163,25 @@ export class Runtime implements AsyncDisposable {
     void this.#handlers.destroy();
   }
 
+  #countRegions(change: number): void {
+    this.#regions += change;
+    this.#reviewServing();
+  }
+
+  #reviewServing(): void {
+    const serving = this.#handlers.size > 0 || this.#regions > 0;
+    if (serving === this.#serving) return;
+    this.#serving = serving;
+    for (const connection of this.#peers.keys()) connection.scheduler.hold(serving ? 1 : -1);
+  }
+
   #adopt(connection: DirectConnection): Peer {
     const peer = new Peer(connection, this.#handlers);
     this.#peers.set(connection, peer);
-    // A handler with an open peer keeps the process alive.
-    if (this.#handlers.size > 0) connection.scheduler.hold(1);
+    if (this.#serving) connection.scheduler.hold(1);
     const onEnded = (): void => {
       this.#peers.delete(connection);
-      if (this.#handlers.size > 0) connection.scheduler.hold(-1);
+      if (this.#serving) connection.scheduler.hold(-1);
     };
     connection.observers.push({ onEnded });
     if (channels.peerOpen.hasSubscribers) channels.peerOpen.publish({ peer });

@@ -30,6 +30,8 @@ export interface Stats extends Traffic {
   /** Open peers. */
   peers: PeerStats[];
   groups: GroupStats[];
+  /** Regions that are exposed now. */
+  regions: number;
   /** Module handlers, by method. */
   pools: Record<string, PoolStats>;
 }

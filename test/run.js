@@ -11,16 +11,19 @@ import { tmpdir } from 'node:os';
 import { stripVTControlCharacters } from 'node:util';
 
 // Each test has a deadline of its own. This one is for a file whose thread is stuck in a blocking call.
-const FILE_DEADLINE_MS = (process.env.SOAK ? 120 : 10) * 60_000;
+const FILE_DEADLINE_MS = (process.env.SOAK || process.env.TEST_DEADLINE_MS ? 120 : 10) * 60_000;
 /** These take every core, and would starve a neighbour that counts on its heartbeats. They run last. */
 const HEAVY = ['group/scale.test.js', 'native/races.test.js', 'package/install.test.js'];
 /** These start first, so that neither lane is left with a long file at the end. */
 const LONG = /^(fault\/peers|peer\/|runtime\/tuning|group\/operations|package\/)/;
+/** The files in rdma/ need the modes of a fabric, which scripts/test-rdma gives. */
+const ON_FABRIC = /_verbs/.test(process.env.TEST_MODES ?? '');
 
 const here = new URL('.', import.meta.url);
 const filters = process.argv.slice(2);
 const files = readdirSync(here, { recursive: true })
   .filter((file) => file.endsWith('.test.js') && (filters.length === 0 || filters.some((part) => file.includes(part))))
+  .filter((file) => ON_FABRIC || !file.startsWith('rdma/'))
   .sort((a, b) => LONG.test(b) - LONG.test(a) || a.localeCompare(b));
 
 let passed = 0;
@@ -32,7 +35,7 @@ function environment(reports) {
   return {
     ...process.env,
     ...(TEST_PRELOAD && { LD_PRELOAD: TEST_PRELOAD, ASAN_OPTIONS: `${ASAN_OPTIONS}:log_path=${reports}/report` }),
-    UCX_NET_DEVICES: 'lo',
+    UCX_NET_DEVICES: ON_FABRIC ? 'rxe0:1' : 'lo',
     // Each of the many processes would spend a tenth of a second on the certificates, and none uses TLS.
     NODE_EXTRA_CA_CERTS: undefined,
   };

@@ -20,6 +20,12 @@ Napi::Object Layout(Napi::Env env) {
   RINGLANE_TABLE("Life", RINGLANE_LIVES)
   RINGLANE_TABLE("BulkEnd", RINGLANE_BULK_ENDS)
   RINGLANE_TABLE("Wake", RINGLANE_WAKES)
+  RINGLANE_TABLE("UcxFeature", RINGLANE_UCX_FEATURES)
+  RINGLANE_TABLE("Verb", RINGLANE_VERBS)
+  RINGLANE_TABLE("Outcome", RINGLANE_OUTCOMES)
+  RINGLANE_TABLE("Path", RINGLANE_PATHS)
+  RINGLANE_TABLE("RegionStatus", RINGLANE_REGION_STATUSES)
+  RINGLANE_TABLE("RemoteLimit", RINGLANE_REMOTE_LIMITS)
   RINGLANE_TABLE("PeerWord", RINGLANE_PEER_WORDS)
   RINGLANE_TABLE("LinkWord", RINGLANE_LINK_WORDS)
   RINGLANE_TABLE("PeerRing", RINGLANE_PEER_RING)
@@ -35,6 +41,11 @@ Napi::Object Layout(Napi::Env env) {
   RINGLANE_FIELDS(Map, RINGLANE_SEGMENT_FIELDS)
   RINGLANE_FIELDS(UseRings, RINGLANE_USE_RINGS_FIELDS)
   RINGLANE_FIELDS(Offer, RINGLANE_SEGMENT_FIELDS)
+  RINGLANE_FIELDS(UseRma, RINGLANE_USE_RMA_FIELDS)
+  RINGLANE_FIELDS(Expose, RINGLANE_EXPOSE_FIELDS)
+  RINGLANE_FIELDS(Revoke, RINGLANE_REVOKE_FIELDS)
+  RINGLANE_FIELDS(Access, RINGLANE_ACCESS_FIELDS)
+  layout["REGION_MAPPINGS"] = double(kRegionMappings);
   layout["RECORD_HEADER_BYTES"] = kRecordHeaderBytes;
   layout["MAX_RECORD_BYTES"] = kMaxRecordBytes;
   layout["SLOTS"] = kSlots;
@@ -53,6 +64,10 @@ Napi::Object Init(Napi::Env env, Napi::Object exports) {
   exports["describeUcx"] = Napi::Function::New(env, [](const Napi::CallbackInfo& call) {
     return Napi::String::New(call.Env(), DescribeUcx(Text(call[0])));
   });
+  exports["describeUcxSettings"] = Napi::Function::New(env, [](const Napi::CallbackInfo& call) {
+    return Napi::String::New(call.Env(), DescribeUcxSettings());
+  });
+  ExportAllocation(env, exports);
   ExportEngine(env, exports);
   ExportMemory(env, exports);
   ExportSystem(env, exports);

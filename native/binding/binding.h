@@ -7,6 +7,7 @@
 
 namespace ringlane {
 
+void ExportAllocation(Napi::Env env, Napi::Object exports);
 void ExportEngine(Napi::Env env, Napi::Object exports);
 void ExportMemory(Napi::Env env, Napi::Object exports);
 void ExportSystem(Napi::Env env, Napi::Object exports);
@@ -16,6 +17,7 @@ void ExportReduce(Napi::Env env, Napi::Object exports);
 Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping);
 
 inline uint32_t Uint32(const Napi::Value& value) { return value.As<Napi::Number>().Uint32Value(); }
+inline size_t Size(const Napi::Value& value) { return value.As<Napi::Number>().Int64Value(); }
 inline std::string Text(const Napi::Value& value) { return value.As<Napi::String>(); }
 
 }  // namespace ringlane

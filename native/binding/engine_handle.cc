@@ -156,7 +156,7 @@ Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine
   });
   object["takeMapping"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     MappingTable* table = handle->mappings();
-    return WrapMapping(call.Env(), table ? table->Take(Uint32(call[0]), Uint32(call[1])) : nullptr);
+    return WrapMapping(call.Env(), table ? table->Take(Uint32(call[0]), Size(call[1])) : nullptr);
   });
   object["dropMappings"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     if (MappingTable* table = handle->mappings()) table->Drop(Uint32(call[0]));

@@ -14,12 +14,10 @@ Owner& OwnerOf(const Napi::Value& handle) {
   return *static_cast<Owner*>(owner);
 }
 
-size_t Size(const Napi::Value& value) { return value.As<Napi::Number>().Int64Value(); }
-
 // UCX writes every page of what it allocates, which takes too long for the event loop if there are many.
-class Allocation final : public Napi::AsyncWorker {
+class Allocator final : public Napi::AsyncWorker {
  public:
-  explicit Allocation(const Napi::CallbackInfo& call)
+  explicit Allocator(const Napi::CallbackInfo& call)
       : AsyncWorker(call.Env(), "ringlane"), settings_(Text(call[0])), size_(Size(call[1])) {}
 
   const Napi::Promise::Deferred result{Env()};
@@ -35,9 +33,9 @@ class Allocation final : public Napi::AsyncWorker {
 };
 
 Napi::Value AllocateLater(const Napi::CallbackInfo& call) {
-  auto* allocation = new Allocation(call);
-  allocation->Queue();
-  return allocation->result.Promise();
+  auto* allocator = new Allocator(call);
+  allocator->Queue();
+  return allocator->result.Promise();
 }
 
 Napi::Value View(const Napi::CallbackInfo& call) {

@@ -154,6 +154,19 @@ void Engine::Execute(Command command, uint32_t id, const uint8_t* payload, uint3
     case Command::Offer:
       if (link) link->Offer(As<SegmentCommand>(payload).segment, Input(As<SegmentCommand>(payload)));
       break;
+    case Command::Access:
+      if (link) link->region_client().Access(As<AccessCommand>(payload));
+      break;
+    case Command::Expose: {
+      const auto& expose = As<ExposeCommand>(payload);
+      context_.regions[std::string(Input(expose))] = std::make_shared<Region>(
+          context_.completions, id, Pointer(expose.start), expose.size, expose.writable);
+      break;
+    }
+    case Command::Revoke:
+      return Revoke(Input(As<RevokeCommand>(payload)));
+    case Command::UseRma:
+      return SetUp(&Engine::UseRma, id, payload);
     case Command::Map:
       return SetUp(&Engine::Map, id, payload);
     case Command::UseRings:
@@ -179,9 +192,7 @@ void Engine::SetUp(void (Engine::*step)(uint32_t, const Fields&), uint32_t id, c
 
 void Engine::OpenUcx(uint32_t id, const OpenUcxCommand& command) {
   Link& link = links_.try_emplace(id, context_, id, true, size_t(command.inboundLimit)).first->second;
-  const std::string_view input = Input(command);
-  const size_t split = input.find('\n');
-  link.OpenUcx(*ucx_, {std::string(input.substr(split + 1)), std::string(input.substr(0, split)),
+  link.OpenUcx(*ucx_, {std::string(Input(command)), uint32_t(command.features), uint32_t(command.worker),
                        size_t(command.pieceBytes)});
   Answer(link, command, link.ucx().Address());
 }
@@ -205,6 +216,19 @@ void Engine::UseRings(uint32_t id, const UseRingsCommand& command) {
   if (!link) return;
   link->UseRings(rings_, {Pointer(command.inbound), Pointer(command.outbound),
                           reinterpret_cast<Counter*>(Pointer(command.words)), int(command.bell)});
+}
+
+void Engine::UseRma(uint32_t id, const UseRmaCommand& command) {
+  Link* link = Find(id);
+  if (!link) return;
+  link->UseRma(command.holdMs * kMilli);
+  link->Post(Completion::Reply, {0});
+}
+
+void Engine::Revoke(std::string_view token) {
+  const std::shared_ptr<Region> region = context_.regions.extract(std::string(token)).mapped();
+  region->Close();
+  for (auto& [id, link] : links_) link.region_server().Revoke(*region);
 }
 
 void Engine::Attach(uint32_t id, const AttachCommand& command) {
@@ -282,7 +306,9 @@ void Engine::Shutdown() {
     submissions_.Drain([](uint32_t kind, uint32_t, const uint8_t* payload, uint32_t) {
       if (Command(kind) == Command::Attach) close(int(As<AttachCommand>(payload).socket));
     });
+    for (const auto& [token, region] : context_.regions) region->Close();
     links_.clear();
+    context_.regions.clear();
     ucx_.reset();
     // Pairs with the application's waits: no borrowed memory is touched after this.
     word(Word::Life).store(uint32_t(Life::Ended));

@@ -34,6 +34,8 @@ class Engine {
   void Map(uint32_t id, const SegmentCommand& command);
   void UseRings(uint32_t id, const UseRingsCommand& command);
   void Attach(uint32_t id, const AttachCommand& command);
+  void UseRma(uint32_t id, const UseRmaCommand& command);
+  void Revoke(std::string_view token);
   Link* Find(uint32_t id);
   bool polling() const { return ucx_->polling() || rings_.polling(); }
   bool SendTurn();

@@ -1,4 +1,4 @@
-// The engine's copy of src/ring/layout.ts and peer-layout.ts, which own and document these numbers.
+// The engine's copy of src/ring/layout.ts and its two neighbours, which own and document these numbers.
 // The addon exports each list, and a test compares them.
 #pragma once
 
@@ -10,10 +10,11 @@
   X(Owner, 128) X(Needs, 160) X(Life, 256) X(End, 320)
 #define RINGLANE_COMMANDS(X) \
   X(Data, 1) X(Bulk, 2) X(Target, 3) X(Flush, 4) X(OpenUcx, 5) X(ConnectUcx, 6) X(Attach, 7) X(Close, 8) \
-  X(Echo, 9) X(Map, 10) X(UseRings, 11) X(Offer, 12)
+  X(Echo, 9) X(Map, 10) X(UseRings, 11) X(Offer, 12) X(UseRma, 13) X(Expose, 14) X(Revoke, 15) X(Access, 16)
 #define RINGLANE_COMPLETIONS(X) \
   X(Data, 1) X(Chunk, 2) X(Arrived, 3) X(Sent, 4) X(Acked, 5) X(Goodbye, 6) X(Reply, 7) X(Probed, 8) \
-  X(Ended, 9) X(Echo, 10) X(Mapped, 11) X(Moved, 12)
+  X(Ended, 9) X(Echo, 10) X(Mapped, 11) X(Moved, 12) X(Accessed, 13) X(Revoked, 14) X(Withdrawn, 15) \
+  X(Counted, 16) X(Unregistered, 17)
 #define RINGLANE_ENDINGS(X) X(Closed, 0) X(Disconnected, 1) X(Silent, 2) X(Protocol, 3) X(Failed, 4)
 #define RINGLANE_STEP_FLAGS(X) X(Events, 1) X(Arm, 2) X(SendOnly, 4)
 #define RINGLANE_STEP_RESULTS(X) \
@@ -21,6 +22,12 @@
 #define RINGLANE_LIVES(X) X(Running, 0) X(Ended, 1)
 #define RINGLANE_BULK_ENDS(X) X(More, 0) X(Last, 1) X(Abandoned, 2)
 #define RINGLANE_WAKES(X) X(Bell, 0) X(Events, 1) X(Peers, 2)
+#define RINGLANE_UCX_FEATURES(X) X(Rma, 1) X(Polled, 2)
+#define RINGLANE_VERBS(X) X(Attach, 0) X(Detach, 1) X(Get, 2) X(Put, 3) X(FetchAdd, 4) X(CompareSwap, 5)
+#define RINGLANE_OUTCOMES(X) X(Done, 0) X(Closed, 1) X(OutOfBounds, 2) X(ReadOnly, 3) X(TooMany, 4) X(Revoked, 5)
+#define RINGLANE_PATHS(X) X(Served, 0) X(Mapped, 1) X(OneSided, 2)
+#define RINGLANE_REGION_STATUSES(X) X(Unmapped, 0) X(Open, 1) X(Closed, 2)
+#define RINGLANE_REMOTE_LIMITS(X) X(ServedBytes, 65536) X(Attachments, 4096)
 #define RINGLANE_PEER_WORDS(X) X(Tail, 0) X(Busy, 32) X(End, 64) X(Next, 72)
 #define RINGLANE_LINK_WORDS(X) X(Cursor, 0) X(Position, 1) X(Written, 2) X(Reserved, 3) X(Moves, 4)
 #define RINGLANE_PEER_RING(X) \
@@ -31,12 +38,17 @@
 #define RINGLANE_BULK_FIELDS(X) X(address) X(length) X(slot) X(end)
 #define RINGLANE_TARGET_FIELDS(X) X(address) X(length) X(slot) X(sequence)
 #define RINGLANE_FLUSH_FIELDS(X) X(goodbye)
-#define RINGLANE_OPEN_UCX_FIELDS(X) X(address) X(length) X(capacity) X(pieceBytes) X(inboundLimit)
+#define RINGLANE_OPEN_UCX_FIELDS(X) \
+  X(address) X(length) X(capacity) X(pieceBytes) X(inboundLimit) X(features) X(worker)
 #define RINGLANE_CONNECT_UCX_FIELDS(X) X(address) X(length) X(capacity) X(remoteLink)
 #define RINGLANE_ATTACH_FIELDS(X) \
   X(address) X(length) X(socket) X(overUcx) X(beatMs) X(timeoutMs) X(inboundLimit) X(outboundLimit)
 #define RINGLANE_SEGMENT_FIELDS(X) X(address) X(length) X(segment)
 #define RINGLANE_USE_RINGS_FIELDS(X) X(inbound) X(outbound) X(words) X(bell)
+#define RINGLANE_USE_RMA_FIELDS(X) X(holdMs)
+#define RINGLANE_EXPOSE_FIELDS(X) X(address) X(length) X(start) X(size) X(writable)
+#define RINGLANE_REVOKE_FIELDS(X) X(address) X(length)
+#define RINGLANE_ACCESS_FIELDS(X) X(address) X(length) X(verb) X(request) X(attachment) X(offset)
 // clang-format on
 
 namespace ringlane {
@@ -51,6 +63,16 @@ enum class BulkEnd : uint8_t { RINGLANE_BULK_ENDS(RINGLANE_ENUMERATOR) };
 enum class Wake : uint32_t { RINGLANE_WAKES(RINGLANE_ENUMERATOR) };
 enum class PeerWord : uint32_t { RINGLANE_PEER_WORDS(RINGLANE_ENUMERATOR) };
 enum class LinkWord : uint32_t { RINGLANE_LINK_WORDS(RINGLANE_ENUMERATOR) };
+enum class Verb : uint32_t { RINGLANE_VERBS(RINGLANE_ENUMERATOR) };
+enum class Outcome : uint32_t { RINGLANE_OUTCOMES(RINGLANE_ENUMERATOR) };
+enum class Path : uint32_t { RINGLANE_PATHS(RINGLANE_ENUMERATOR) };
+enum class RegionStatus : uint32_t { RINGLANE_REGION_STATUSES(RINGLANE_ENUMERATOR) };
+namespace remote_limit {
+enum : uint32_t { RINGLANE_REMOTE_LIMITS(RINGLANE_ENUMERATOR) };
+}
+namespace ucx_feature {
+enum : uint32_t { RINGLANE_UCX_FEATURES(RINGLANE_ENUMERATOR) };
+}
 namespace peer_ring {
 enum : uint32_t { RINGLANE_PEER_RING(RINGLANE_ENUMERATOR) };
 }
@@ -86,9 +108,22 @@ struct SegmentCommand {
 struct UseRingsCommand {
   RINGLANE_USE_RINGS_FIELDS(RINGLANE_FIELD)
 };
+struct UseRmaCommand {
+  RINGLANE_USE_RMA_FIELDS(RINGLANE_FIELD)
+};
+struct ExposeCommand {
+  RINGLANE_EXPOSE_FIELDS(RINGLANE_FIELD)
+};
+struct RevokeCommand {
+  RINGLANE_REVOKE_FIELDS(RINGLANE_FIELD)
+};
+struct AccessCommand {
+  RINGLANE_ACCESS_FIELDS(RINGLANE_FIELD)
+};
 
 constexpr uint32_t kRecordHeaderBytes = 8;
 constexpr uint32_t kMaxRecordBytes = 128 * 1024;
 constexpr uint32_t kSlots = 8;
+constexpr uint64_t kRegionMappings = uint64_t(1) << 32;
 
 }  // namespace ringlane

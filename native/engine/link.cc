@@ -6,7 +6,7 @@ namespace {
 // How long a large message waits for the application to name its buffer, before it goes through the ring.
 constexpr Nanos kHold = 2 * kMilli;
 // How many of a peer's segments may wait for the application to take them.
-constexpr size_t kMostMappings = 2048;
+constexpr size_t kMostMappings = 2048 + remote_limit::Attachments;
 
 }  // namespace
 
@@ -14,9 +14,14 @@ Link::Link(LinkContext& context, uint32_t id, bool over_ucx, size_t inbound_limi
     : context_(context),
       id_(id),
       inbound_limit_(inbound_limit),
-      outbox_(context.blocks),
+      outbox_(context.blocks, counts_),
       data_(*this, over_ucx ? Inbound::kData : Inbound::kData | Inbound::kControl),
-      control_(*this, Inbound::kControl) {}
+      control_(*this, Inbound::kControl),
+      hold_(kHold),
+      region_server_(std::in_place, *this, context.regions),
+      region_client_(std::in_place, *this) {
+  if (over_ucx) outbox_.CountCopies();
+}
 
 Backend& Link::backend() {
   if (rings_) return *rings_;
@@ -26,7 +31,7 @@ Backend& Link::backend() {
 void Link::Map(uint32_t segment, std::string_view key) {
   if (ending_ || context_.mappings.Count(id_) >= kMostMappings)
     throw std::runtime_error("no more can be mapped");
-  context_.mappings.Put(id_, segment, ucx_->Map(key));
+  Keep(segment, ucx_->Map(key));
 }
 
 void Link::UseRings(RingHub& hub, RingMemory memory) {
@@ -34,8 +39,15 @@ void Link::UseRings(RingHub& hub, RingMemory memory) {
   control_.Carry(Inbound::kBesideRings);
 }
 
+void Link::UseRma(Nanos hold) {
+  one_sided_ = true;
+  hold_ = hold;
+  ucx_->UseRma();
+  control_.Carry(Inbound::kBesideRma);
+}
+
 void Link::Offer(uint32_t segment, std::string_view key) {
-  const std::string body = std::string(reinterpret_cast<const char*>(&segment), sizeof segment).append(key);
+  const std::string body = std::string(BytesOf(segment)).append(key);
   SendControl({uint32_t(body.size()), PacketKind::Offer}, body);
 }
 
@@ -51,8 +63,37 @@ void Link::OnOffer(std::string_view body) {
   }
 }
 
+bool Link::OnRemote(PacketKind kind, std::string_view body) {
+  try {
+    return kind == PacketKind::Access ? region_server_->OnAccess(body) : region_client_->OnAnswer(body);
+  } catch (const std::exception& error) {
+    Fail(Ending::Failed, error.what());
+    return true;
+  }
+}
+
+bool Link::OnFetched(uint32_t count) {
+  if (!one_sided_ || !ucx_->OnFetched(count, outbox_)) return false;
+  Report();
+  if (!outbox_.empty()) WantSend();
+  return true;
+}
+
+void Link::Report() {
+  const auto [eager, rendezvous, copied, registrations] = std::exchange(counts_, {});
+  if (eager + rendezvous + copied + registrations > 0)
+    Post(Completion::Counted, {double(eager), double(rendezvous), double(copied), double(registrations)});
+  if (const uint32_t bulks = outbox_.TakeSentBulks()) Post(Completion::Sent, {double(bulks)});
+}
+
+void Link::SendPacket(PacketKind kind, std::string_view first, std::string_view second) {
+  if (!rings_) return outbox().AddPacket(kind, first, second);
+  SendControl({uint32_t(first.size() + second.size()), kind}, first);
+  socket_->QueuePacket(second);
+}
+
 void Link::SendControl(PacketHeader header, std::string_view body) {
-  socket_->QueuePacket({reinterpret_cast<const char*>(&header), sizeof header});
+  socket_->QueuePacket(BytesOf(header));
   socket_->QueuePacket(body);
   WantSend();
 }
@@ -67,6 +108,7 @@ void Link::Attach(Fd socket, LinkSettings settings, std::string_view already_rea
   socket_ = std::make_unique<TcpBackend>(context_.poller, std::move(socket), from_socket);
   control_.Release();
   data_.Release();
+  if (one_sided_) ucx_->Resume();
   from_socket.Receive(already_read);
 }
 
@@ -74,6 +116,10 @@ void Link::SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t si
   const bool held = data_.Holding();
   data_.SetTarget(slot, sequence, start, size);
   if (held) backend().Resume();
+  if (one_sided_ && !start)
+    ucx_->AfterReads([this, slot, sequence] {
+      Post(Completion::Withdrawn, {double(slot), double(sequence)});
+    });
 }
 
 void Link::WantSend() {
@@ -85,8 +131,7 @@ void Link::Send() {
   if (ending_) return;
   const bool room = backend().Send(outbox_);
   if (ucx_ && socket_) socket_->SendControl();
-  const uint32_t bulks = outbox_.TakeSentBulks();
-  if (bulks > 0) Post(Completion::Sent, {double(bulks)});
+  Report();
   if (room && !outbox_.empty()) WantSend();
   if (attached() && outbox_.copied_bytes() + socket_->queued_bytes() > settings_.outbound_limit) {
     Fail(Ending::Protocol, "it granted credit for data that it has not read");
@@ -94,7 +139,7 @@ void Link::Send() {
 }
 
 void Link::BeginHold() {
-  if (std::exchange(hold_until_, context_.now + kHold) == 0) context_.holding.push_back(id_);
+  if (std::exchange(hold_until_, context_.now + hold_) == 0) context_.holding.push_back(id_);
 }
 
 Nanos Link::CheckHold() {
@@ -108,6 +153,9 @@ Nanos Link::CheckHold() {
 
 void Link::Acknowledge() {
   if (!socket_) return;
+  // The peer may end the link on this acknowledgement, which can overtake what UCX carries.
+  if (one_sided_ && std::exchange(fetches_acknowledged_, ucx_->fetched()) != ucx_->fetched())
+    SendControl({fetches_acknowledged_, PacketKind::Fetched});
   socket_->QueueAck(++flushes_);
   WantSend();
 }
@@ -154,6 +202,8 @@ void Link::End() {
   rings_.reset();
   ucx_.reset();
   socket_.reset();
+  region_client_.reset();
+  region_server_.reset();
   Post(Completion::Ended, {double(*ending_)}, detail_);
 }
 

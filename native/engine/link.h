@@ -4,6 +4,8 @@
 #include <optional>
 
 #include "protocol/inbound.h"
+#include "remote/client.h"
+#include "remote/server.h"
 #include "transport/shm/ring_backend.h"
 #include "transport/tcp/tcp_backend.h"
 #include "transport/ucx/ucx.h"
@@ -18,6 +20,7 @@ struct LinkContext {
   Poller poller;
   BlockPool blocks;
   MappingTable mappings;
+  Regions regions;
   Nanos now = 0;
   bool heard = false;
   // Links that need a turn, by id, because any of them may end first.
@@ -40,6 +43,12 @@ class Link {
   // Maps memory of the peer's, for the application to take. Throws if that fails.
   void Map(uint32_t segment, std::string_view key);
   void UseRings(RingHub& hub, RingMemory memory);
+  // `hold` is how long a large message waits at the sender for the application to name its buffer.
+  void UseRma(Nanos hold);
+  bool shares_memory() const { return rings_ != nullptr; }
+  bool one_sided() const { return one_sided_; }
+  RegionServer& region_server() { return *region_server_; }
+  RegionClient& region_client() { return *region_client_; }
   // Asks the peer's engine to map memory.
   void Offer(uint32_t segment, std::string_view key);
   void Attach(Fd socket, LinkSettings settings, std::string_view already_read);
@@ -62,13 +71,25 @@ class Link {
   // Delivers what has arrived, lets go of all borrowed memory, and then tells the application.
   void End();
 
-  // For Inbound and the backends.
+  // For Inbound, the backends, and remote memory.
   void Heard() { heard_ = context_.heard = true; }
   void WantSend();
   void BeginHold();
   void Acknowledge();
   void EmptyRing();
   void OnOffer(std::string_view body);
+  // These return false if the peer has broken the protocol.
+  bool OnRemote(PacketKind kind, std::string_view body);
+  bool OnFetched(uint32_t count);
+  // For the application to take.
+  void Keep(uint64_t segment, std::shared_ptr<Mapping> mapping) {
+    context_.mappings.Put(id_, segment, std::move(mapping));
+  }
+  PathCounts& counts() { return counts_; }
+  // Tells the application of the counts, and of the memory that it has back.
+  void Report();
+  // To the peer's engine, behind the packets that wait.
+  void SendPacket(PacketKind kind, std::string_view first, std::string_view second);
   void SendControl(PacketHeader header, std::string_view body = {});
   bool OverLimit(size_t more) const;
   void PostData(std::string_view bytes);
@@ -83,17 +104,23 @@ class Link {
   const uint32_t id_;
   const size_t inbound_limit_;  // More than an honest peer can make this link hold on the way in.
   LinkSettings settings_;
+  PathCounts counts_;
   Outbox outbox_;
   Inbound data_;
   Inbound control_;
   bool queued_ = false;
   bool heard_ = false;
+  bool one_sided_ = false;
   uint32_t flushes_ = 0;
+  uint32_t fetches_acknowledged_ = 0;
+  Nanos hold_;
   Nanos silence_ = 0;
   Nanos since_beat_ = 0;
   Nanos hold_until_ = 0;
   std::optional<Ending> ending_;
   std::string detail_;
+  std::optional<RegionServer> region_server_;
+  std::optional<RegionClient> region_client_;
   // Last, so that they go first: they point at the members above.
   std::unique_ptr<TcpBackend> socket_;
   std::unique_ptr<UcxBackend> ucx_;

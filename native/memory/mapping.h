@@ -1,4 +1,5 @@
-// This process's own view of memory that UCX shares, which stays valid whatever becomes of UCX or the peer.
+// This process's own view of memory that another shares, which stays valid whatever becomes of UCX or the
+// peer.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +14,8 @@ class Mapping {
  public:
   // Maps the shared pages at `source` a second time. `key` is what lets another process map them.
   Mapping(void* source, size_t size, std::string key);
+  // Only reserves the addresses, for its maker to map over.
+  explicit Mapping(size_t size);
   Mapping(const Mapping&) = delete;
   ~Mapping();
 
@@ -34,15 +37,15 @@ class Mapping {
 // What an engine has mapped for its links, until the application thread takes it.
 class MappingTable {
  public:
-  void Put(uint32_t link, uint32_t segment, std::shared_ptr<Mapping> mapping);
+  void Put(uint32_t link, uint64_t segment, std::shared_ptr<Mapping> mapping);
   // Null if there is none.
-  std::shared_ptr<Mapping> Take(uint32_t link, uint32_t segment);
+  std::shared_ptr<Mapping> Take(uint32_t link, uint64_t segment);
   size_t Count(uint32_t link);
   void Drop(uint32_t link);
 
  private:
   std::mutex mutex_;
-  std::map<uint32_t, std::map<uint32_t, std::shared_ptr<Mapping>>> links_;
+  std::map<uint32_t, std::map<uint64_t, std::shared_ptr<Mapping>>> links_;
 };
 
 }  // namespace ringlane

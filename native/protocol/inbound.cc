@@ -7,6 +7,7 @@ namespace {
 
 size_t LargestBody(PacketKind kind) {
   if (kind == PacketKind::Offer) return kMaxOfferBody;
+  if (Bit(kind) & Inbound::kRemote) return kMaxAccessBody;
   return kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe ? kMaxPacketBody
                                                                                            : 0;
 }
@@ -26,17 +27,42 @@ void Inbound::Receive(std::string_view bytes) {
     } else {
       part = std::min(bytes.size(), sizeof header_ - header_filled_);
       memcpy(reinterpret_cast<char*>(&header_) + header_filled_, bytes.data(), part);
-      if ((header_filled_ += part) == sizeof header_) BeginPacket();
+      if ((header_filled_ += part) == sizeof header_) BeginPacket(false);
     }
     bytes.remove_prefix(part);
   }
-  if (link_.OverLimit(early_.size())) Fail(Ending::Protocol, "it sent far more than its window allows");
+  CheckBacklog(early_.size());
 }
 
-void Inbound::BeginPacket() {
+void Inbound::CheckBacklog(size_t bytes) {
+  if (link_.OverLimit(bytes)) Fail(Ending::Protocol, "it sent far more than its window allows");
+}
+
+bool Inbound::BeginFetched(const BulkPart& part) {
+  if (phase_ != Phase::Open) return false;
+  const Slot& slot = slots_[part.header.slot];
+  if (header_filled_ > 0 || body_left_ > 0 || slot.finished != uint32_t(part.sequence) ||
+      slot.received != part.offset) {
+    Fail(Ending::Protocol, "it announced part of a message out of turn");
+  } else {
+    header_ = part.header;
+    BeginPacket(true);
+  }
+  return true;
+}
+
+uint8_t* Inbound::TargetOf(const BulkPart& part) {
+  const Slot& slot = slots_[part.header.slot];
+  const bool fits = part.offset <= slot.size && part.header.length <= slot.size - part.offset;
+  return slot.target && slot.finished == uint32_t(part.sequence) && fits ? slot.target + part.offset
+                                                                         : nullptr;
+}
+
+void Inbound::BeginPacket(bool fetched) {
   header_filled_ = 0;
   const PacketKind kind = header_.kind;
-  const size_t body = kind == PacketKind::Ack || kind == PacketKind::Mapped ? 0 : header_.length;
+  const bool bare = kind == PacketKind::Ack || kind == PacketKind::Mapped || kind == PacketKind::Fetched;
+  const size_t body = bare ? 0 : header_.length;
   if (!(carries_ & Bit(kind)) || (kind == PacketKind::Probe) != (phase_ == Phase::Probing) ||
       body > LargestBody(kind) || header_.slot >= kSlots || header_.end > BulkEnd::Abandoned) {
     return Fail(Ending::Protocol, "it sent a malformed packet");
@@ -46,6 +72,7 @@ void Inbound::BeginPacket() {
     if (slot.target && slot.received + body > slot.size) {
       return Fail(Ending::Protocol, "it sent more of a message than it announced");
     }
+    (fetched ? link_.counts().rendezvous : link_.counts().eager) += body;
     if (!slot.target && slot.received == 0 && body > 0 && hold_ == Hold::None) {
       hold_ = Hold::Waiting;
       link_.BeginHold();
@@ -56,8 +83,9 @@ void Inbound::BeginPacket() {
 
 void Inbound::Body(std::string_view bytes) {
   if (header_.kind == PacketKind::Data) return link_.PostData(bytes);
-  if (header_.kind == PacketKind::Offer) offer_.append(bytes);
-  if (header_.kind != PacketKind::Bulk) return;
+  if (header_.kind == PacketKind::Probe) return;
+  if (header_.kind != PacketKind::Bulk) return void(body_.append(bytes));
+  CountCopy(bytes.size());
   Slot& slot = slots_[header_.slot];
   if (const iovec place = Destination(); place.iov_len > 0) {
     memcpy(place.iov_base, bytes.data(), bytes.size());
@@ -76,6 +104,7 @@ void Inbound::EndPacket() {
     case PacketKind::Bulk:
       if (header_.end != BulkEnd::More) {
         Slot& slot = slots_[header_.slot];
+        link_.Report();
         link_.Post(Completion::Arrived, {double(header_.slot), double(slot.received), double(header_.end)});
         slot = {slot.finished + 1};
       }
@@ -90,7 +119,15 @@ void Inbound::EndPacket() {
       link_.EmptyRing();
       break;
     case PacketKind::Offer:
-      link_.OnOffer(std::exchange(offer_, {}));
+      link_.OnOffer(body_);
+      break;
+    case PacketKind::Access:
+    case PacketKind::Answer:
+      if (!link_.OnRemote(header_.kind, body_))
+        Fail(Ending::Protocol, "it sent a malformed access to memory");
+      break;
+    case PacketKind::Fetched:
+      Fetched(header_.length);
       break;
     case PacketKind::Mapped:
       link_.Post(Completion::Mapped, {double(header_.length), double(header_.slot)});
@@ -106,6 +143,7 @@ void Inbound::EndPacket() {
     case PacketKind::Beat:
       break;
   }
+  body_.clear();
 }
 
 iovec Inbound::Destination() {
@@ -117,6 +155,7 @@ iovec Inbound::Destination() {
 }
 
 void Inbound::ReceivedInPlace(size_t bytes) {
+  if (broken_) return;
   link_.Heard();
   slots_[header_.slot].received += bytes;
   if ((body_left_ -= bytes) == 0) EndPacket();
@@ -134,6 +173,19 @@ void Inbound::SetTarget(uint32_t index, uint32_t sequence, uint8_t* start, size_
 void Inbound::Release() {
   phase_ = Phase::Open;
   Receive(std::exchange(early_, {}));
+}
+
+void Inbound::Fetched(uint32_t count) {
+  if (!link_.OnFetched(count)) Fail(Ending::Protocol, "it fetched what was never announced");
+}
+
+void Inbound::CountCopy(size_t bytes) { link_.counts().copied += bytes; }
+
+void Inbound::Registered(const std::string& problem) {
+  if (problem.empty())
+    link_.counts().registrations++;
+  else
+    link_.Post(Completion::Unregistered, {}, problem);
 }
 
 void Inbound::Writable() { link_.WantSend(); }

@@ -9,18 +9,20 @@ namespace ringlane {
 
 class Link;
 
-constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Mapped ? 1u << uint8_t(kind) : 0; }
+constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Fetched ? 1u << uint8_t(kind) : 0; }
 
 class Inbound final : public Sink {
  public:
   // Sets of packet kinds. The socket of a UCX link carries control packets only, and UCX carries none of
   // them. Beside shared rings, the socket carries all that is meant for the engine.
   static constexpr uint32_t kMarks = Bit(PacketKind::Flush) | Bit(PacketKind::Goodbye);
+  static constexpr uint32_t kRemote = Bit(PacketKind::Access) | Bit(PacketKind::Answer);
   static constexpr uint32_t kData =
-      Bit(PacketKind::Data) | Bit(PacketKind::Bulk) | Bit(PacketKind::Probe) | kMarks;
+      Bit(PacketKind::Data) | Bit(PacketKind::Bulk) | Bit(PacketKind::Probe) | kMarks | kRemote;
   static constexpr uint32_t kControl = Bit(PacketKind::Ack) | Bit(PacketKind::Beat);
+  static constexpr uint32_t kBesideRma = kControl | Bit(PacketKind::Fetched);
   static constexpr uint32_t kBesideRings =
-      kControl | kMarks | Bit(PacketKind::Nudge) | Bit(PacketKind::Offer) | Bit(PacketKind::Mapped);
+      kControl | kMarks | kRemote | Bit(PacketKind::Nudge) | Bit(PacketKind::Offer) | Bit(PacketKind::Mapped);
 
   Inbound(Link& link, uint32_t carries) : link_(link), carries_(carries) {}
   void Carry(uint32_t kinds) { carries_ = kinds; }
@@ -31,6 +33,12 @@ class Inbound final : public Sink {
   bool Holding() const override { return hold_ == Hold::Waiting; }
   void Writable() override;
   void Fail(Ending ending, std::string detail) override;
+  bool BeginFetched(const BulkPart& part) override;
+  uint8_t* TargetOf(const BulkPart& part) override;
+  void Fetched(uint32_t count) override;
+  void CheckBacklog(size_t bytes) override;
+  void CountCopy(size_t bytes) override;
+  void Registered(const std::string& problem) override;
 
   // Names the buffer for a slot's `sequence`th message, or takes it back if `start` is null.
   void SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size);
@@ -49,7 +57,7 @@ class Inbound final : public Sink {
     size_t size = 0;
   };
 
-  void BeginPacket();
+  void BeginPacket(bool fetched);
   void Body(std::string_view bytes);
   void EndPacket();
 
@@ -63,7 +71,8 @@ class Inbound final : public Sink {
   size_t body_left_ = 0;
   Slot slots_[kSlots];
   std::string early_;
-  std::string offer_;
+  // The body of a packet that is for the engine itself.
+  std::string body_;
 };
 
 }  // namespace ringlane

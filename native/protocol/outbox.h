@@ -12,14 +12,23 @@
 
 namespace ringlane {
 
+// How the bytes of large messages have travelled, since the application was last told.
+struct PathCounts {
+  size_t eager = 0, rendezvous = 0, copied = 0, registrations = 0;
+};
+
 class Outbox {
  public:
-  explicit Outbox(BlockPool& pool) : pool_(pool) {}
+  Outbox(BlockPool& pool, PathCounts& counts) : pool_(pool), counts_(counts) {}
+  // Says that the backend copies the bodies of Bulk packets, as all do but the socket.
+  void CountCopies() { copies_ = true; }
 
   // Copies frames. They join the newest packet unless it has begun to leave: this is the batching.
   void AddData(const uint8_t* bytes, size_t length);
   // Borrows the bytes until TakeSentBulks has counted them.
   void AddBulk(const uint8_t* bytes, size_t length, uint8_t slot, BulkEnd end);
+  // Copies both parts of the body.
+  void AddPacket(PacketKind kind, std::string_view first, std::string_view second);
   void AddMark(PacketKind kind);
   void AddProbe();
 
@@ -32,6 +41,9 @@ class Outbox {
   // For a backend that sends no packet headers: the oldest packet, and what is left of its body.
   std::pair<PacketHeader, std::string_view> Front() const;
   void ConsumeBody(size_t bytes) { Consume(bytes + (mid_packet() ? 0 : sizeof(PacketHeader))); }
+  // Removes the oldest packet, which is Bulk, but goes on borrowing its bytes until TakeBackLent.
+  BulkPart LendFront();
+  void TakeBackLent();
   // How often AddData and AddBulk have been called.
   uint32_t additions() const { return additions_; }
   uint32_t TakeSentBulks() { return std::exchange(sent_bulks_, 0); }
@@ -42,10 +54,23 @@ class Outbox {
     const uint8_t* body = nullptr;  // Borrowed.
     BlockPool::Block block{};       // Or owned, with the header in front so that both go in one send.
     bool ends_bulk = false;
+    uint64_t sequence = 0, offset = 0;
+  };
+  struct Lent {
+    size_t length;
+    // How many AddBulk calls are done with their memory once this packet is.
+    uint32_t bulks;
   };
 
   BlockPool& pool_;
+  PathCounts& counts_;
+  bool copies_ = false;
   std::deque<Packet> packets_;
+  std::deque<Lent> lent_;
+  // For each slot, the place of its next packet.
+  struct {
+    uint64_t sequence, offset;
+  } places_[kSlots] = {};
   size_t offset_ = 0;
   bool sealed_ = false;  // A backend may have read the oldest header, so that packet cannot grow.
   size_t copied_bytes_ = 0;

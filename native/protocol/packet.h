@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
+#include <string_view>
 
 #include "engine/layout.h"
 
@@ -9,10 +11,24 @@ namespace ringlane {
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
 
-enum class PacketKind : uint8_t { Data = 1, Bulk, Flush, Goodbye, Ack, Beat, Probe, Nudge, Offer, Mapped };
+enum class PacketKind : uint8_t {
+  Data = 1,
+  Bulk,
+  Flush,
+  Goodbye,
+  Ack,
+  Beat,
+  Probe,
+  Nudge,
+  Offer,
+  Mapped,
+  Access,
+  Answer,
+  Fetched
+};
 
 struct PacketHeader {
-  uint32_t length;  // Of the body. Ack and Mapped have none, and carry a count or a segment's id here.
+  uint32_t length;  // Of the body. Ack, Mapped and Fetched have none, and carry a number here.
   PacketKind kind;
   uint8_t slot = 0;
   BulkEnd end = BulkEnd::More;
@@ -20,9 +36,31 @@ struct PacketHeader {
 };
 static_assert(sizeof(PacketHeader) == 8);
 
+// A Bulk packet, and its place: in which of its slot's messages, and where in that.
+struct BulkPart {
+  PacketHeader header;
+  uint64_t sequence = 0;
+  uint64_t offset = 0;
+};
+
 // Bounds how long an acknowledgement or a heartbeat waits behind data on a socket.
 constexpr uint32_t kMaxPacketBody = 256 * 1024;
 constexpr uint32_t kProbeBytes = 4096;
 constexpr uint32_t kMaxOfferBody = 4096;
+constexpr uint32_t kMaxAccessBody = remote_limit::ServedBytes + 64;
+
+template <typename Fields>
+std::string_view BytesOf(const Fields& fields) {
+  return {reinterpret_cast<const char*>(&fields), sizeof fields};
+}
+
+// Takes `fields` from the front of `bytes`. Returns false if there are too few.
+template <typename Fields>
+bool Take(std::string_view& bytes, Fields& fields) {
+  if (bytes.size() < sizeof fields) return false;
+  memcpy(&fields, bytes.data(), sizeof fields);
+  bytes.remove_prefix(sizeof fields);
+  return true;
+}
 
 }  // namespace ringlane

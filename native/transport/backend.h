@@ -22,6 +22,18 @@ class Sink {
   virtual void Writable() = 0;
   virtual void Fail(Ending ending, std::string detail) = 0;
 
+  // For rendezvous. The packet's body follows, in place or not. Returns false if that must wait for Resume.
+  virtual bool BeginFetched(const BulkPart& part) = 0;
+  // Where a packet that is still to come belongs, or null if the application has not said.
+  virtual uint8_t* TargetOf(const BulkPart& part) = 0;
+  // The peer has fetched this many packets in all.
+  virtual void Fetched(uint32_t count) = 0;
+  // Fails the link if the backend holds more of the peer's bytes than an honest peer would send.
+  virtual void CheckBacklog(size_t bytes) = 0;
+  virtual void CountCopy(size_t bytes) = 0;
+  // Memory has been registered, unless `problem` says why not.
+  virtual void Registered(const std::string& problem) = 0;
+
  protected:
   ~Sink() = default;
 };

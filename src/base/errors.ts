@@ -17,7 +17,11 @@ export type ErrorCode =
   | 'ERR_RUNTIME_FAILED'
   | 'ERR_NO_HANDLER'
   | 'ERR_REMOTE'
-  | 'ERR_COLLECTIVE_MISMATCH';
+  | 'ERR_COLLECTIVE_MISMATCH'
+  | 'ERR_INVALID_KEY'
+  | 'ERR_REGION_CLOSED'
+  | 'ERR_OUT_OF_BOUNDS'
+  | 'ERR_READ_ONLY';
 
 interface Details {
   cause?: unknown;

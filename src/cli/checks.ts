@@ -1,14 +1,15 @@
 // What `doctor` looks at. A check that throws has failed.
 import { randomBytes } from 'node:crypto';
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import { messageOf } from '../base/errors.js';
 import { resolveOptions } from '../base/options.js';
 import { detectLauncher } from '../group/bootstrap/launcher.js';
-import { createRuntime } from '../index.js';
+import { createRuntime, type PeerInfo, type RuntimeOptions } from '../index.js';
 import { addon, addonPath } from '../ring/addon.js';
-import { freeShmBytes, SPARE_SHM_BYTES } from '../transport/setup/host.js';
-import { loadUcx, transportsFor, type Ucx } from '../transport/setup/ucx.js';
+import { freeShmBytes, lockedMemoryLimit, RDMA_DEVICES, SPARE_SHM_BYTES } from '../transport/setup/host.js';
+import { isPolled, loadUcx, transportsFor, type Ucx } from '../transport/setup/ucx.js';
 import { startEcho } from './echo.js';
+import { describeTransport } from './perf-report.js';
 
 export interface Finding {
   status: 'ok' | 'warn' | 'fail';
@@ -18,7 +19,6 @@ export interface Finding {
 
 const SHM_BYTES_PER_PEER = 4 << 20;
 const DESCRIPTORS_PER_SHM_PEER = 8;
-const RDMA_DEVICES = '/sys/class/infiniband';
 
 let ucx: Ucx | undefined;
 
@@ -58,7 +58,7 @@ function checkUcx(): Finding {
   return ok(`${ucx.version} at ${ucx.path}, with ${ucx.resources.join(', ')}`);
 }
 
-function checkRdma(): Finding {
+async function checkRdma(): Promise<Finding> {
   const devices = existsSync(RDMA_DEVICES) ? readdirSync(RDMA_DEVICES).join(', ') : '';
   if (!devices) return ok('no device, so other hosts are reached over TCP');
   if (!ucx || transportsFor('rdma', ucx).length === 0) {
@@ -67,13 +67,29 @@ function checkRdma(): Finding {
       'apt install libucx0 ibverbs-providers; in a container, add --device=/dev/infiniband',
     );
   }
-  if (!/^Max locked memory +unlimited/m.test(readFileSync('/proc/self/limits', 'utf8'))) {
-    return warning(
-      `${devices}, but locked memory is limited`,
-      'ulimit -l unlimited; in a container, --ulimit memlock=-1',
-    );
+  const limit = lockedMemoryLimit();
+  const unlimit = 'ulimit -l unlimited; in a container, --ulimit memlock=-1';
+  const info = await connectOverRdma(transportsFor('rdma', ucx));
+  if (info.transport === 'tcp') {
+    const fix =
+      limit === Infinity ? 'check the port with ibv_devinfo, and UCX_NET_DEVICES and UCX_IB_GID_INDEX' : unlimit;
+    return warning(`${devices}, but RDMA fails: ${info.passedOver[1].reason}`, fix);
   }
-  return ok(devices);
+  const polled = ucx.resources.some(isPolled) ? '; it has no wake-up events, so an idle link is polled each ms' : '';
+  const detail = `${devices}: two runtimes connected over ${describeTransport(info)}${polled}`;
+  return limit === Infinity
+    ? ok(detail)
+    : warning(`${detail}, but locked memory is limited to ${limit / 1024} KiB`, unlimit);
+}
+
+async function connectOverRdma(transports: string[]): Promise<PeerInfo> {
+  const options: RuntimeOptions = { transport: 'auto', ucx: { TLS: transports.join(',') } };
+  const runtimes = [await createRuntime(options), await createRuntime(options)];
+  try {
+    return (await runtimes[0].connect((await runtimes[1].listen()).address)).info();
+  } finally {
+    for (const runtime of runtimes) runtime.destroy();
+  }
 }
 
 function checkShm(): Finding {
@@ -127,6 +143,20 @@ async function selfTest(): Promise<Finding> {
   } finally {
     runtime.destroy();
     echo.stop();
+  }
+}
+
+/** The reasons that depend on the other end show only in a connection to it. */
+export async function checkPeer(address: string): Promise<Finding> {
+  const runtime = await createRuntime();
+  try {
+    const info = (await runtime.connect(address)).info();
+    const detail = `${info.remoteAddress} is reached over ${describeTransport(info)}`;
+    const reasons = info.passedOver.map(({ transport, reason }) => `not ${transport}: ${reason}`).join('. ');
+    if (info.transport === 'tcp') return warning(detail, reasons);
+    return ok(reasons ? `${detail}; ${reasons}` : detail);
+  } finally {
+    await runtime.close();
   }
 }
 

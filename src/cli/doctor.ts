@@ -1,19 +1,21 @@
 import { messageOf } from '../base/errors.js';
-import { CHECKS, type Finding } from './checks.js';
+import { CHECKS, checkPeer, type Finding } from './checks.js';
 import { type Command, parseFlags } from './command.js';
 
 export const doctor: Command = {
-  help: `Usage: ringlane doctor [--json]
+  help: `Usage: ringlane doctor [--connect ADDRESS] [--json]
 
 Reports the addon, UCX, RDMA devices, /dev/shm, limits and the launcher, and runs a self-test between two
 processes. Each warning comes with its fix. The exit code is 1 if ringlane does not work here, and else 0.
 
-  --json   Print one JSON object`,
+  --connect ADDRESS   Also connect to a ringlane listener, and say why each faster transport was passed over
+  --json              Print one JSON object`,
 
   async main(args: string[]): Promise<number> {
-    const { json } = parseFlags(args, { json: { type: 'boolean' } });
+    const { json, connect } = parseFlags(args, { json: { type: 'boolean' }, connect: { type: 'string' } });
+    const checks: typeof CHECKS = typeof connect === 'string' ? { ...CHECKS, peer: () => checkPeer(connect) } : CHECKS;
     const findings: (Finding & { check: string })[] = [];
-    for (const [check, look] of Object.entries(CHECKS)) {
+    for (const [check, look] of Object.entries(checks)) {
       let finding: Finding;
       try {
         finding = await look();

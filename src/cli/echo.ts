@@ -2,7 +2,7 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import type { Listener, Peer, Runtime } from '../index.js';
+import type { Listener, Peer, Region, Runtime } from '../index.js';
 
 /** Unless they are borrowed, large messages have tags of their own, because they go to posted receives and not to handlers. */
 export const Tag = { Echo: 0, Discard: 1, LargeEcho: 2, LargeDiscard: 3, Mark: 4 } as const;
@@ -30,6 +30,7 @@ function answer(peer: Peer, borrow: boolean): () => void {
 export async function serve(runtime: Runtime, listener: Listener): Promise<void> {
   const loops = new WeakMap<Peer, AbortController>();
   const handlers = new WeakMap<Peer, () => void>();
+  const regions = new WeakMap<Peer, Region>();
   runtime.handle('expect', (size, { peer }) => {
     loops.get(peer)?.abort();
     const loop = new AbortController();
@@ -42,6 +43,13 @@ export async function serve(runtime: Runtime, listener: Listener): Promise<void>
     loops.get(peer)?.abort();
     handlers.get(peer)?.();
     handlers.set(peer, answer(peer, true));
+  });
+  runtime.handle('expose', (size, { peer }) => {
+    void regions.get(peer)?.close();
+    const region = runtime.expose(runtime.alloc(Number(size)), { writable: true });
+    regions.set(peer, region);
+    void peer.closed.then(() => region.close());
+    return region.key;
   });
   for await (const peer of listener) handlers.set(peer, answer(peer, false));
 }

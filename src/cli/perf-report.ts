@@ -1,20 +1,31 @@
 import type { PeerInfo } from '../index.js';
 import type { CollectiveRow } from './perf-collectives.js';
 import type { MessageRow } from './perf-messages.js';
+import type { RemoteRow } from './perf-remote.js';
 
 export function formatSize(bytes: number): string {
   const power = [3, 2, 1].find((each) => bytes > 0 && bytes % 1024 ** each === 0) ?? 0;
   return `${bytes / 1024 ** power} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;
 }
 
+export function describeTransport({
+  transport,
+  lanes,
+  oneSided,
+}: Pick<PeerInfo, 'transport' | 'lanes' | 'oneSided'>): string {
+  return `${transport}${lanes.length > 0 ? ` (${lanes.join(', ')}${oneSided ? ', one-sided' : ''})` : ''}`;
+}
+
 function printRow(...cells: (string | number | null)[]): void {
-  const format = (cell: number): string => cell.toLocaleString('en', { maximumFractionDigits: cell < 100 ? 1 : 0 });
+  const format = (cell: number): string =>
+    cell.toLocaleString('en', { maximumFractionDigits: cell < 1 ? 2 : cell < 100 ? 1 : 0 });
   console.log(cells.map((cell) => (typeof cell === 'number' ? format(cell) : (cell ?? '-')).padStart(12)).join(''));
 }
 
 interface Results extends Partial<PeerInfo> {
   messages?: MessageRow[];
   borrowed?: MessageRow[];
+  remote?: RemoteRow[];
   ranks?: number;
   collectives?: CollectiveRow[];
 }
@@ -25,10 +36,10 @@ export class Report {
 
   constructor(private readonly json: boolean) {}
 
-  startMessages({ transport, lanes, passedOver }: PeerInfo): void {
-    Object.assign(this.all, { transport, lanes, passedOver, messages: [] });
+  startMessages({ transport, lanes, oneSided, passedOver }: PeerInfo): void {
+    Object.assign(this.all, { transport, lanes, oneSided, passedOver, messages: [] });
     if (this.json) return;
-    console.log(`transport: ${transport}${lanes.length > 0 ? ` (${lanes.join(', ')})` : ''}`);
+    console.log(`transport: ${describeTransport({ transport, lanes, oneSided })}`);
     for (const other of passedOver) console.log(`  not ${other.transport}: ${other.reason}`);
     console.log(`\n${'round trip, µs'.padStart(43)}${'one way'.padStart(23)}`);
     printRow('size', 'p50', 'p99', 'p99.9', 'messages/s', 'MB/s');
@@ -44,6 +55,19 @@ export class Report {
     (this.all.borrowed ?? this.all.messages)?.push(row);
     if (!this.json)
       printRow(formatSize(row.bytes), row.p50, row.p99, row.p999, row.messagesPerSecond, row.bytesPerSecond / 1e6);
+  }
+
+  startRemote(): void {
+    this.all.remote = [];
+    if (this.json) return;
+    console.log(`\n${'remote memory, mean µs'.padStart(43)}${'MB/s'.padStart(23)}`);
+    printRow('size', 'get', 'put', 'fetchAdd', 'get', 'put');
+  }
+
+  addRemote(row: RemoteRow): void {
+    const { bytes, get, put, fetchAdd } = row;
+    this.all.remote?.push(row);
+    if (!this.json) printRow(formatSize(bytes), get, put, fetchAdd, bytes / get, bytes / put);
   }
 
   startCollectives(ranks: number): void {

@@ -6,15 +6,16 @@ import { MAIN, serve, startEcho } from './echo.js';
 import { launch } from './launch.js';
 import { measureCollectives } from './perf-collectives.js';
 import { measureBorrowed, measureMessages } from './perf-messages.js';
+import { measureRemote } from './perf-remote.js';
 import { Report } from './perf-report.js';
 
 const HELP = `Usage: ringlane perf [options]
 
 Measures round trips, message rate and bandwidth between two processes, for messages that their receiver owns and
-for those that it borrows, and then collectives.
+for those that it borrows; then remote memory, and collectives.
 
   --listen ADDRESS     Be the far end, for a --connect elsewhere. Beyond loopback, set RINGLANE_SECRET on both
-  --connect ADDRESS    Measure messages against a --listen, instead of starting a second process here
+  --connect ADDRESS    Measure messages and remote memory against a --listen, and start no second process here
   --join               Measure collectives as one rank of a job that a launcher has started
   --sizes LIST         Message sizes (default 64,1KiB,4KiB,64KiB,1MiB,16MiB)
   --ranks N            Ranks to start for the collectives, or 0 for none (default 4)
@@ -73,6 +74,10 @@ class Perf {
       this.report.startBorrowed();
       await measureBorrowed(peer, Math.min(64, ...this.sizes), this.duration);
       for (const bytes of this.sizes) this.report.addMessages(await measureBorrowed(peer, bytes, this.duration));
+      if (peer.info().capabilities.includes('memory')) {
+        this.report.startRemote();
+        for await (const row of measureRemote(runtime, peer, this.sizes, this.duration)) this.report.addRemote(row);
+      }
       await peer.close();
     } finally {
       echo.stop();

@@ -17,6 +17,8 @@ export class Input {
   ends = 0;
   /** A double from the start, like Output's. */
   bytes = -0;
+  /** The part of `bytes` that was not in Message frames. */
+  unframedBytes = -0;
   private taken = 0;
   private readonly transfers: (Transfer | undefined)[] = Array(SLOTS).fill(undefined);
 
@@ -63,7 +65,9 @@ export class Input {
     if (!transfer || offset + bytes.length > transfer.size) {
       throw new Violation('sent more of a message than it announced');
     }
-    if (transfer.data) copy(transfer.data, offset, bytes);
+    if (!transfer.data) return;
+    copy(transfer.data, offset, bytes);
+    this.output.paths.copied += bytes.length;
   }
 
   onArrived(slot: number, total: number, whole: boolean): void {
@@ -72,7 +76,10 @@ export class Input {
       throw new Violation('sent a message of another size than it announced');
     }
     this.transfers[slot] = undefined;
-    if (whole) this.count(total);
+    if (whole) {
+      this.count(total);
+      this.unframedBytes += total;
+    }
     transfer.receiver?.onArrived(transfer, whole);
   }
 

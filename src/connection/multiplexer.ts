@@ -158,7 +158,10 @@ export class Multiplexer {
     if (channel?.consumer.borrows === undefined) throw new Violation('sent a loan where none belongs');
     const [size, segment, back] = [numberIn(payload), numberIn(payload, 8), numberIn(payload, 16)];
     const { exports, imports } = this.loans;
-    this.onMessage(back ? exports.onSentBack(segment, size) : imports.onLoan(segment, size), tag);
+    const claim = back ? exports.onSentBack(segment, size) : imports.onLoan(segment, size);
+    claim.paths = this.output.paths;
+    this.input.unframedBytes += size;
+    this.onMessage(claim, tag);
   }
 
   private onOpen(id: number, kind: Kind, label: string): void {

@@ -1,5 +1,6 @@
 import { copy, EMPTY, slice } from '../base/bytes.js';
 import { type Payload, pieceOf } from '../base/gather.js';
+import { PathCounts } from '../memory/paths.js';
 import { BLOCK_BYTES, MOST_BLOCKS, returnBlock, takeBlock } from '../memory/staging.js';
 import { BulkEnd, SLOTS } from '../ring/layout.js';
 import { Frame, INLINE_BYTES } from '../transport/frames.js';
@@ -21,6 +22,9 @@ export class Output {
   ends = 0;
   /** -0 makes it a double from the start. Otherwise V8 throws away the hot code when it passes 2 GiB. */
   bytes = -0;
+  /** The part of `bytes` that was not in Message frames. */
+  unframedBytes = -0;
+  readonly paths: PathCounts;
   stalls = 0;
   credit: number;
   readonly freeSlots: number[] = Array.from({ length: SLOTS }, (_, slot) => slot);
@@ -37,6 +41,7 @@ export class Output {
     private readonly share: number,
   ) {
     this.credit = SHARES * share;
+    this.paths = transport.paths ?? new PathCounts();
   }
 
   frame(channel: number, frame: Frame, tag: number, payload: Uint8Array): void {
@@ -67,6 +72,7 @@ export class Output {
     numbers[1] = segment;
     numbers[2] = Number(back);
     this.frame(channel, Frame.Loan, tag, threeNumbers);
+    this.unframedBytes += size;
     return this.commitMessage(size);
   }
 
@@ -86,6 +92,7 @@ export class Output {
     this.frame(channel, Frame.Begin, tag, twoNumbers);
     this.charge(size);
     this.bytes += size;
+    this.unframedBytes += size;
     return slot;
   }
 
@@ -109,6 +116,7 @@ export class Output {
       const block = takeBlock();
       part = pieceOf(data, offset, BLOCK_BYTES);
       copy(block, 0, part);
+      this.paths.copied += part.length;
       transport.bulk(slot, part.length < BLOCK_BYTES ? slice(block, 0, part.length) : block, endOf(part), () => {
         returnBlock(block);
         this.onBlockFree();

@@ -85,14 +85,19 @@ export class Receiver {
     for (const tag of this.pulls ?? []) this.pull(tag, false);
   }
 
-  /** Moves the message that is on its way out of the memory that the consumer named. */
-  evacuate(): void {
+  /** Moves the message that is on its way out of the memory that the consumer named. It may call `done` later. */
+  evacuate(done: () => void): void {
     const { transfer } = this;
-    const transport = this.channel.multiplexer?.output.transport;
-    if (!transfer?.data || !transport) return;
-    transport.target(transfer.slot, undefined);
-    transfer.data = clone(transfer.data);
-    transport.target(transfer.slot, transfer.data);
+    const output = this.channel.multiplexer?.output;
+    const move = (): void => {
+      if (transfer?.data && output && this.transfer) {
+        transfer.data = clone(transfer.data);
+        output.paths.copied += transfer.size;
+        output.transport.target(transfer.slot, transfer.data);
+      }
+      done();
+    };
+    if (!transfer?.data || !output || output.transport.withdraw(transfer.slot, move)) move();
   }
 
   onPulled(order: number): void {

@@ -93,6 +93,7 @@ export class Sender implements Queue {
     this.onQueued();
     if (memory === Memory.Copy && send.node) {
       send.data = data instanceof Gather ? data.join().subarray(send.offset) : clone(data.subarray(send.offset));
+      if (send.size > INLINE_BYTES && this.id >= 0) this.output.paths.copied += send.data.length;
       send.size -= send.offset;
       send.offset = 0;
       send.lend = true;
@@ -220,7 +221,9 @@ export class Sender implements Queue {
   /** Copies a large message into a segment, if the peer would borrow it and one is free. */
   private stage(data: Payload): Claim | undefined {
     const claim = this.peerBorrows && data.length > INLINE_BYTES ? this.loans.stage(data.length) : undefined;
-    if (claim) copyPayload(claim, data);
+    if (!claim) return undefined;
+    copyPayload(claim, data);
+    this.output.paths.copied += data.length;
     return claim;
   }
 

@@ -1,9 +1,9 @@
 import type { TransportName } from '../transport/setup/offer.js';
 import type { Connection } from './connection.js';
-import type { PeerInfo, Terms } from './terms.js';
+import type { DirectTerms } from './terms.js';
 
 /** A connection of this runtime's own, as opposed to one that rank 0 relays. */
-export type DirectConnection = Connection<Terms & { readonly info: PeerInfo }>;
+export type DirectConnection = Connection<DirectTerms>;
 
 /** Messages and bytes include those of calls, streams and collectives. */
 export interface Traffic {
@@ -11,6 +11,14 @@ export interface Traffic {
   messagesReceived: number;
   bytesSent: number;
   bytesReceived: number;
+  /** Of the bytes sent and received, those that came in the transport's own stream. */
+  eagerBytes: number;
+  /** Those that the receiver's RDMA device read from the sender's memory. */
+  rendezvousBytes: number;
+  /** What this end has copied of messages above 64 KiB. Each copy counts, but not the kernel's. */
+  copiedBytes: number;
+  /** How often memory was registered with an RDMA device. */
+  registrations: number;
   /** How often a send found the other end's window full. */
   windowStalls: number;
 }
@@ -39,12 +47,17 @@ export function addTraffic(parts: readonly Traffic[]): Traffic {
     messagesReceived: sum(parts, (part) => part.messagesReceived),
     bytesSent: sum(parts, (part) => part.bytesSent),
     bytesReceived: sum(parts, (part) => part.bytesReceived),
+    eagerBytes: sum(parts, (part) => part.eagerBytes),
+    rendezvousBytes: sum(parts, (part) => part.rendezvousBytes),
+    copiedBytes: sum(parts, (part) => part.copiedBytes),
+    registrations: sum(parts, (part) => part.registrations),
     windowStalls: sum(parts, (part) => part.windowStalls),
   };
 }
 
 export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: DirectConnection): LinkStats {
   const { output, input, messageWindow } = multiplexer;
+  const { paths } = output;
   return {
     remoteAddress: terms.remoteAddress,
     transport: terms.info.transport,
@@ -53,6 +66,10 @@ export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: D
     messagesReceived: input.serial - input.ends,
     bytesSent: Math.abs(output.bytes),
     bytesReceived: Math.abs(input.bytes),
+    eagerBytes: Math.abs(paths.eager + (output.bytes - output.unframedBytes) + (input.bytes - input.unframedBytes)),
+    rendezvousBytes: Math.abs(paths.rendezvous),
+    copiedBytes: Math.abs(paths.copied),
+    registrations: paths.registrations,
     windowStalls: output.stalls,
     queuedSends: acknowledgements.queued,
     unreadBytes: messageWindow?.unread ?? 0,

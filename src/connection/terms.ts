@@ -7,6 +7,8 @@ export interface PeerInfo {
   transport: TransportName;
   /** UCX's transports and devices, such as `posix/memory`. Empty over TCP. */
   lanes: string[];
+  /** Whether an RDMA device moves large messages, and reaches remote memory, without the other end's CPU. */
+  oneSided: boolean;
   /** Why each faster transport was not used. */
   passedOver: { transport: TransportName; reason: string }[];
   localAddress: string;
@@ -27,6 +29,13 @@ export interface Terms
   readonly dialled: boolean;
   /** This end's own `maxMessageSize`. */
   readonly ownLimit: number;
+}
+
+/** Those of a connection that the runtime has made itself. */
+export interface DirectTerms extends Terms {
+  readonly info: PeerInfo;
+  /** The id of the peer's runtime, with which the keys of its regions start. */
+  readonly remoteRuntime: string;
 }
 
 export function tooLarge(

@@ -1,6 +1,8 @@
 import { BufferView, copy } from '../base/bytes.js';
 import type { Mapping } from '../ring/mapping.js';
 import { largeBuffer } from './large-buffer.js';
+import { allocatePages } from './pages.js';
+import type { PathCounts } from './paths.js';
 import { slab } from './slab.js';
 
 /** What becomes of a segment when a claim on it ends. */
@@ -13,7 +15,7 @@ export const enum Fate {
   Leave = 2,
 }
 
-/** The memory of one loan at a time. Without a mapping it is private, and its bytes travel as a copy. */
+/** The memory of one loan at a time. Without a mapping it is private, and its bytes travel like any others. */
 export class Segment {
   /** Each is called when the segment ends. */
   readonly dependants = new Set<() => void>();
@@ -28,7 +30,7 @@ export class Segment {
 
   /** One buffer serves every loan, because V8 starts a collection for each new 64 MiB. Users can detach it, though. */
   get memory(): ArrayBufferLike {
-    if (!this.buffer?.byteLength) this.buffer = this.mapping?.view() ?? new SharedArrayBuffer(this.size);
+    if (!this.buffer?.byteLength) this.buffer = this.mapping?.view() ?? allocatePages(this.size).buffer;
     return this.buffer;
   }
 
@@ -41,6 +43,8 @@ export class Segment {
 
 /** A message's bytes in a segment, and the sole right to them. Users never see one: they get a Loan, or a copy. */
 export class Claim extends BufferView {
+  /** Those of the connection on which it came. */
+  paths: PathCounts | undefined = undefined;
   /** Undefined once the claim has ended, or has passed to a peer. */
   private onEnd: ((fate: Fate) => void) | undefined;
 
@@ -74,6 +78,7 @@ function copyOut(claim: Claim): Buffer {
   const small = claim.length <= 64 * 1024;
   const data = small ? slab.clone(claim) : largeBuffer(claim.length);
   if (!small) copy(data, 0, claim);
+  if (!small && claim.paths) claim.paths.copied += claim.length;
   claim.end(Fate.Reuse);
   return data;
 }

@@ -38,7 +38,7 @@ export class Inbox extends Source implements Observer, Task {
   private deferred = false;
 
   constructor(private readonly connection: Connection) {
-    super(new Mailbox(connection.terms.window, connection.scheduler.hold), ANY);
+    super(new Mailbox(connection.terms.window, connection.scheduler.hold, connection.multiplexer.output.paths), ANY);
     this.mostSlabs = connection.terms.window / SLAB_BYTES + 8;
     this.blockage = new Blockage(connection, this);
     connection.serve(Kind.Messages, (channel) => this.attach(channel));

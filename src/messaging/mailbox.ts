@@ -4,7 +4,9 @@ import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import { Queues } from '../base/queues.js';
 import { doneWith } from '../driver/pump.js';
+import type { PathCounts } from '../memory/paths.js';
 import { Claim, Fate } from '../memory/segment.js';
+import { INLINE_BYTES } from '../transport/frames.js';
 import { Backlog } from './backlog.js';
 import { ANY, keyOf, keysOf, taggedKeys, tagOf } from './keys.js';
 
@@ -16,8 +18,8 @@ export class Receive<T = unknown> {
   node: Node<Receive> | undefined = undefined;
   order = 0;
   unwatch: (() => void) | undefined = undefined;
-  /** Set while a large message is going straight into `into`. It moves that message elsewhere. */
-  evacuate: (() => void) | undefined = undefined;
+  /** Set while a large message is going straight into `into`. It moves that message elsewhere, and calls `done`. */
+  evacuate: ((done: () => void) => void) | undefined = undefined;
   readonly capacity: number;
 
   constructor(
@@ -31,7 +33,7 @@ export class Receive<T = unknown> {
   }
 
   /** Settles the receive. Returns false if it failed, which leaves the message for another. */
-  take(data: Buffer, tag: number, from: number): boolean {
+  take(data: Buffer, tag: number, from: number, paths: PathCounts | undefined): boolean {
     const { into } = this;
     if (into && into.length !== this.capacity) {
       this.reject(resized('into'));
@@ -42,7 +44,10 @@ export class Receive<T = unknown> {
       this.reject(new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem));
       return false;
     }
-    if (into && !this.evacuate && data.length > 0) copy(into, 0, data);
+    if (into && !this.evacuate && data.length > 0) {
+      copy(into, 0, data);
+      if (paths && data.length > INLINE_BYTES) paths.copied += data.length;
+    }
     if (into?.length && data instanceof Claim) data.end(Fate.Reuse);
     this.resolve(this.shape(into?.length ? slice(into, 0, data.length) : data, tag, from));
     return true;
@@ -66,10 +71,11 @@ export class Mailbox {
   private posted = 0;
   private error: unknown;
 
-  /** `hold` is told as the number of waiting receives changes. */
+  /** `hold` is told as the number of waiting receives changes. `paths` counts copies, if there is one sender. */
   constructor(
     window: number,
     private readonly hold: (change: number) => void,
+    private readonly paths?: PathCounts,
   ) {
     this.backlog = new Backlog(2 * window + (1 << 20));
   }
@@ -102,7 +108,7 @@ export class Mailbox {
     const held = this.early.size > 0 && tagOf(key) !== ANY && !this.backlog.oldest(key) ? this.early : this.backlog;
     const message = held.oldest(key);
     if (message) {
-      if (receive.take(message.data, message.tag, message.from)) held.remove(message);
+      if (receive.take(message.data, message.tag, message.from, this.paths)) held.remove(message);
     } else if (this.error) {
       receive.reject(this.error);
     } else {
@@ -118,9 +124,10 @@ export class Mailbox {
   cancel(receive: Receive, error: unknown): void {
     if (!receive.node) return;
     this.remove(receive);
-    receive.evacuate?.();
+    const { evacuate } = receive;
     receive.evacuate = undefined;
-    receive.reject(error);
+    if (evacuate) evacuate(() => receive.reject(error));
+    else receive.reject(error);
   }
 
   wants(from: number, tag: number): boolean {
@@ -131,7 +138,7 @@ export class Mailbox {
   offer(data: Buffer, from: number, tag: number): boolean {
     for (let receive = this.match(from, tag); receive; receive = this.match(from, tag)) {
       this.remove(receive);
-      if (receive.take(data, tag, from)) return true;
+      if (receive.take(data, tag, from, this.paths)) return true;
     }
     return false;
   }
@@ -141,7 +148,7 @@ export class Mailbox {
     const keys = taggedKeys(from, tag);
     for (let receive = this.oldestOf(keys); receive; receive = this.oldestOf(keys)) {
       this.remove(receive);
-      if (receive.take(data, tag, from)) return true;
+      if (receive.take(data, tag, from, this.paths)) return true;
     }
     return false;
   }

@@ -66,6 +66,8 @@ function postAndBlock(
       receive,
       new RinglaneError('ERR_TIMEOUT', `recvSync got no message within ${timeout} ms${why}`),
     );
+    // A device may still be writing to `into`.
+    connection.scheduler.block(() => failure !== undefined, Infinity);
   }
   if (message) return message;
   throw failure;

@@ -50,7 +50,7 @@ export class Source implements Consumer, Creditor, Puller {
     if (this.mailbox.waiting === 0) return undefined;
     this.settle();
     this.direct = this.mailbox.directReceive(size, this.from, tag);
-    if (this.direct) this.direct.evacuate = (): void => this.receiver?.evacuate();
+    if (this.direct) this.direct.evacuate = (done): void => (this.receiver as Receiver).evacuate(done);
     return this.direct?.into;
   }
 

@@ -53,6 +53,11 @@ export interface Addon {
   joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
   loadUcx(file: string): { version: string; path: string };
   describeUcx(settings: string): string;
+  /** UCX's own manual, which names each setting with its `UCX_` prefix. */
+  describeUcxSettings(): string;
+  /** See allocatePages. */
+  allocatePages(size: number, exposable: boolean): SharedArrayBuffer;
+  isExposable(bytes: Uint8Array): boolean;
   /** Zeroed memory that links with these UCX settings can map. */
   allocate(settings: string, size: number): NativeMapping;
   /** The same, on the thread pool. */

@@ -34,7 +34,7 @@ export const enum Command {
   Data = 1,
   /** Part of a large message, whose memory the engine borrows until Sent. */
   Bulk = 2,
-  /** Where a slot's `sequence`th large message goes. Address 0 takes the memory back. */
+  /** Where a slot's `sequence`th large message goes. Address 0 takes the memory back, over RDMA by Withdrawn. */
   Target = 3,
   /** The peer's engine acknowledges it. */
   Flush = 4,
@@ -53,6 +53,14 @@ export const enum Command {
   UseRings = 11,
   /** Asks the peer's engine to map the memory whose key the command names, until Mapped. */
   Offer = 12,
+  /** Before Attach: the link's device can reach the peer's memory. It gets a Reply. */
+  UseRma = 13,
+  /** Opens a region, whose token the command names. In place of a link's id it has one of its own, for Revoked. */
+  Expose = 14,
+  /** Closes the region whose token the command names. */
+  Revoke = 15,
+  /** Something for one of the peer's regions: see remote-layout.ts. The memory is borrowed until Accessed. */
+  Access = 16,
 }
 
 /** The numbers in each command's payload, in order. `address` and `length` name memory. */
@@ -60,13 +68,17 @@ export const COMMAND_FIELDS = {
   [Command.Bulk]: ['address', 'length', 'slot', 'end'],
   [Command.Target]: ['address', 'length', 'slot', 'sequence'],
   [Command.Flush]: ['goodbye'],
-  [Command.OpenUcx]: ['address', 'length', 'capacity', 'pieceBytes', 'inboundLimit'],
+  [Command.OpenUcx]: ['address', 'length', 'capacity', 'pieceBytes', 'inboundLimit', 'features', 'worker'],
   [Command.ConnectUcx]: ['address', 'length', 'capacity', 'remoteLink'],
   [Command.Attach]: ['address', 'length', 'socket', 'overUcx', 'beatMs', 'timeoutMs', 'inboundLimit', 'outboundLimit'],
   [Command.Close]: [],
   [Command.Map]: ['address', 'length', 'segment'],
   [Command.UseRings]: ['inbound', 'outbound', 'words', 'bell'],
   [Command.Offer]: ['address', 'length', 'segment'],
+  [Command.UseRma]: ['holdMs'],
+  [Command.Expose]: ['address', 'length', 'start', 'size', 'writable'],
+  [Command.Revoke]: ['address', 'length'],
+  [Command.Access]: ['address', 'length', 'verb', 'request', 'attachment', 'offset'],
 } as const;
 
 export type FieldsOf<C extends keyof typeof COMMAND_FIELDS> = Record<(typeof COMMAND_FIELDS)[C][number], number>;
@@ -93,6 +105,24 @@ export const enum Completion {
   Mapped = 11,
   /** The cursor up to which the Data before this has emptied the peer's ring. */
   Moved = 12,
+  /** request, Outcome. After an Attach that is done: size, writable, Path, and where the region starts in its mapping. */
+  Accessed = 13,
+  /** A region is closed, and no peer of this engine has it. */
+  Revoked = 14,
+  /** slot, sequence. The device has finished with the memory that a Target took back. */
+  Withdrawn = 15,
+  /** What to add to the link's PathCounts: eager, rendezvous, copied, registrations. */
+  Counted = 16,
+  /** Text: why some memory could not be registered. */
+  Unregistered = 17,
+}
+
+/** What a UCX context is made for, beyond active messages. */
+export const enum UcxFeature {
+  /** Gets, puts and atomics. */
+  Rma = 1,
+  /** The device has no wake-up events, so an idle worker is looked at on a timer. */
+  Polled = 2,
 }
 
 /** Which descriptor woke a thread's event loop. */

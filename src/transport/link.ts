@@ -3,18 +3,23 @@ import type { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import type { Driver, Port } from '../driver/driver.js';
 import type { Handoff } from '../driver/handoff.js';
+import { PathCounts } from '../memory/paths.js';
 import { addon } from '../ring/addon.js';
 import { BulkEnd, Command, Completion, Ending, type FieldsOf, padded, SLOTS } from '../ring/layout.js';
 import type { RingReader } from '../ring/reader.js';
+import { Accessor } from './accessor.js';
 import { FRAME_HEADER_BYTES, Frame, Violation } from './frames.js';
 import { FrameParser, type LinkFrames } from './parser.js';
+import { onUnregistered } from './setup/fabric.js';
 import type { Transport, TransportSink } from './transport.js';
 
-export type LinkSettings = Omit<FieldsOf<Command.Attach>, 'address' | 'length'>;
+export type LinkSettings = Omit<FieldsOf<Command.Attach>, 'address' | 'length'> & { readonly oneSided: boolean };
 
 /** The transport that an engine provides, over UCX or TCP: commands go into one ring, and completions leave the other. */
 export class Link implements Transport, Port {
   arrival = 0.5;
+  readonly paths = new PathCounts();
+  readonly accessor: Accessor;
   private readonly handoff: Handoff;
   protected sink!: TransportSink;
   protected parser!: FrameParser;
@@ -22,6 +27,8 @@ export class Link implements Transport, Port {
   private readonly lent = new List<{ bytes: Uint8Array; done: (sent: boolean) => void }>();
   /** How many large messages have ended in each slot. The engine ignores a target for one that has. */
   private readonly sequences = new Uint32Array(SLOTS);
+  /** By slot, what waits for the device to finish with a target that has been withdrawn. */
+  private readonly withdrawals = new Map<number, () => void>();
   protected ended = false;
   /** How many Data and Bulk commands the engine has been given, modulo 2^32. */
   protected submitted = 0;
@@ -35,6 +42,7 @@ export class Link implements Transport, Port {
     private unread: Uint8Array,
   ) {
     this.handoff = scheduler.handoff;
+    this.accessor = new Accessor(scheduler, id);
   }
 
   start(sink: TransportSink, own?: LinkFrames): void {
@@ -86,12 +94,16 @@ export class Link implements Transport, Port {
     this.handoff.settle();
   }
 
-  target(slot: number, memory: Uint8Array | undefined): void {
-    const address = memory ? addon().addressOf(memory) : 0;
-    const sequence = this.sequences[slot];
-    this.scheduler.command(Command.Target, this.id, { address, length: memory?.length ?? 0, slot, sequence });
-    this.scheduler.commit(0);
-    if (!memory) this.settle();
+  target(slot: number, memory: Uint8Array): void {
+    this.setTarget(slot, addon().addressOf(memory), memory.length);
+  }
+
+  withdraw(slot: number, done: () => void): boolean {
+    this.setTarget(slot, 0, 0);
+    const waits = this.settings.oneSided && !this.ended;
+    if (waits) this.withdrawals.set(slot, done);
+    else this.settle();
+    return !waits;
   }
 
   mark(goodbye: boolean): void {
@@ -140,11 +152,27 @@ export class Link implements Transport, Port {
         sink.onChunk(record.number(0), record.number(1), record.bytes.subarray(record.start + 16, record.end));
         break;
       case Completion.Arrived:
+        this.onWithdrawn(record.number(0));
         this.sequences[record.number(0)]++;
         sink.onArrived(record.number(0), record.number(1), record.number(2) === BulkEnd.Last);
         break;
       case Completion.Sent:
         for (let left = record.number(0); left > 0; left--) this.lent.shift()?.done(true);
+        break;
+      case Completion.Counted:
+        this.paths.eager += record.number(0);
+        this.paths.rendezvous += record.number(1);
+        this.paths.copied += record.number(2);
+        this.paths.registrations += record.number(3);
+        break;
+      case Completion.Withdrawn:
+        if (record.number(1) === this.sequences[record.number(0)]) this.onWithdrawn(record.number(0));
+        break;
+      case Completion.Accessed:
+        this.accessor.onAccessed(record);
+        break;
+      case Completion.Unregistered:
+        onUnregistered(record.bytes.toString('utf8', record.start, record.end));
         break;
       case Completion.Acked:
         sink.onAcknowledged(record.number(0));
@@ -158,6 +186,17 @@ export class Link implements Transport, Port {
       case Completion.Ended:
         this.onEnded(record.number(0), record.bytes.toString('utf8', record.start + 8, record.end));
     }
+  }
+
+  private setTarget(slot: number, address: number, length: number): void {
+    this.scheduler.command(Command.Target, this.id, { address, length, slot, sequence: this.sequences[slot] });
+    this.scheduler.commit(0);
+  }
+
+  private onWithdrawn(slot: number): void {
+    const done = this.withdrawals.get(slot);
+    this.withdrawals.delete(slot);
+    done?.();
   }
 
   private onEnded(ending: number, detail: string): void {
@@ -175,6 +214,8 @@ export class Link implements Transport, Port {
     this.scheduler.ports.delete(this.id);
     this.onReleased();
     for (const { done } of this.lent.drain()) done(false);
+    for (const slot of this.withdrawals.keys()) this.onWithdrawn(slot);
+    this.accessor.onReleased();
   }
 
   private appendData(length: number): number {

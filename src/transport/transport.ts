@@ -1,8 +1,10 @@
 // What a connection needs from whatever carries it. Link implements this over an engine, a group's Tunnel over
 // other channels, and the tests in memory.
 import type { Task } from '../driver/tasks.js';
+import type { PathCounts } from '../memory/paths.js';
 import type { BulkEnd } from '../ring/layout.js';
 import type { Mapping } from '../ring/mapping.js';
+import type { Accessor } from './accessor.js';
 import type { Run } from './run.js';
 
 /** Writes a message. `data` is valid only during the call. */
@@ -76,14 +78,23 @@ export interface Transport {
   hurry(): void;
   /** Returns once all that is committed has been acted on, and needs nothing more from this thread. */
   settle(): void;
-  /** Offers memory for the large message that is arriving in a slot, or takes it back before it returns. */
-  target(slot: number, memory: Uint8Array | undefined): void;
+  /** Offers memory for the large message that is arriving in a slot. */
+  target(slot: number, memory: Uint8Array): void;
+  /**
+   * Takes that memory back, and returns true. If a device may still be writing to it, it returns false, and calls `done`
+   * when that is over: before the message arrives, and at the latest when the transport has ended.
+   */
+  withdraw(slot: number, done: () => void): boolean;
   /** Asks the other process to acknowledge all that came before, whether or not its JavaScript is running. */
   mark(goodbye: boolean): void;
   /** Ends soon, and then calls `onDisconnected`. */
   disconnect(): void;
   /** Ends before it returns, with all borrowed memory given back. What had arrived may still be delivered meanwhile. */
   abort(): void;
+
+  // Only a link has these.
+  readonly paths?: PathCounts;
+  readonly accessor?: Accessor;
 
   // Only a transport over shared memory has these.
   readonly sharing?: Sharing;

@@ -104,7 +104,7 @@ class Application {
                        word(Word::SubmissionHead)};
   RingReader completions_{memory_.data() + kControlBytes + kRingBytes, kRingBytes, word(Word::CompletionTail),
                           word(Word::CompletionHead)};
-  uint32_t counts_[16] = {}, replies_ = 0, looks_ = 0;
+  uint32_t counts_[32] = {}, replies_ = 0, looks_ = 0;
   size_t reply_bytes_ = 0;
   Engine engine_{memory_.data(), kRingBytes, true};
   std::thread progress_{[this] {
@@ -132,11 +132,11 @@ void LoadBesideReader() {
 }
 
 void WireUp(Application (&ends)[2]) {
-  const std::string settings = "\n!TLS=posix\n?MM_ERROR_HANDLING=y\n?ERROR_HANDLING=y";
+  const std::string settings = "!TLS=posix\n?MM_ERROR_HANDLING=y\n?ERROR_HANDLING=y";
   std::string addresses[2];
   LoadBesideReader();
   for (int i : {0, 1})
-    addresses[i] = ends[i].Ask(Command::OpenUcx, OpenUcxCommand{0, 0, 0, 8000, kLimit}, settings);
+    addresses[i] = ends[i].Ask(Command::OpenUcx, OpenUcxCommand{0, 0, 0, 8000, kLimit, 0, 0}, settings);
   for (int i : {0, 1}) {
     const std::string lanes =
         ends[i].Ask(Command::ConnectUcx, ConnectUcxCommand{0, 0, 0, kLink}, addresses[1 - i]);

@@ -13,7 +13,7 @@ const start = (t, ...args) =>
 
 test('the engine builds under ThreadSanitizer', async (t) => {
   const sources = readdirSync(`${ROOT}native`, { recursive: true })
-    .filter((file) => /^(engine|memory|protocol|transport)\/.*\.cc$/.test(file))
+    .filter((file) => /^(engine|memory|protocol|remote|transport)\/.*\.cc$/.test(file))
     .map((file) => `${ROOT}native/${file}`);
   const flags = ['-std=c++17', '-fsanitize=thread', '-g', '-O1', '-iquote', `${ROOT}native`, '-o', `${work}/races`];
   await t.run(['g++', ...flags, `${ROOT}test/native/races.cc`, ...sources, '-ldl', '-lrt']);

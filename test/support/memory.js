@@ -81,6 +81,7 @@ class End {
   inFlight = 0;
   #slots = new Map();
   #marks = 0;
+  #withdrawals = 0;
   #ended = false;
 
   get arrival() {
@@ -130,6 +131,22 @@ class End {
   target(slot, memory) {
     const state = this.#slot(slot);
     if (state.finished === state.delivered) state.target = memory;
+  }
+
+  /** Every other time, it goes on writing for a while, as an RDMA device does. */
+  withdraw(slot, done) {
+    const state = this.#slot(slot);
+    const stop = () => {
+      if (state.finished === state.delivered) state.target = undefined;
+    };
+    if (this.#ended || ++this.#withdrawals % 2 === 0) return stop() ?? true;
+    state.onWithdrawn = () => {
+      state.onWithdrawn = undefined;
+      stop();
+      done();
+    };
+    this.incoming.push(() => state.onWithdrawn?.());
+    return false;
   }
 
   commit() {}
@@ -197,6 +214,7 @@ class End {
     const total = state.received;
     Object.assign(state, { received: 0, finished: state.finished + 1, target: undefined });
     const arrived = () => {
+      state.onWithdrawn?.();
       state.delivered++;
       this.sink.onArrived(slot, total, end === 1);
     };

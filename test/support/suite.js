@@ -16,17 +16,26 @@ const TRANSPORTS = {
   'ucx-net': { transport: 'ucx', ucx: { TLS: 'tcp' } },
   tcp: { transport: 'tcp' },
 };
-/** A mode's name is its transport, and then `+` with assist or `-` without. */
-const ALL_MODES = Object.entries(TRANSPORTS).flatMap(([transport, options]) =>
-  [true, false].map((assist) => ({
-    name: transport + (assist ? '+' : '-'),
-    transport,
-    options: { ...options, assist },
-  })),
-);
-const MODES = (process.env.TEST_MODES?.split(',') ?? ALL_MODES.map(({ name }) => name)).map(
-  (wanted) => ALL_MODES.find(({ name }) => name === wanted) ?? assert.fail(`TEST_MODES has no mode '${wanted}'`),
-);
+/** These need the device that scripts/soft-roce gives, and its machine is slow. `rc` wires up over `ud`. */
+export const SLOW = { connectTimeout: 120_000, peerTimeout: 300_000, closeTimeout: 120_000 };
+export const FABRICS = {
+  rc_verbs: { ...SLOW, ucx: { TLS: 'rc_verbs,ud_verbs' } },
+  ud_verbs: { ...SLOW, ucx: { TLS: 'ud_verbs' } },
+};
+
+/** A mode's name is its transport or fabric, and then `+` with assist or `-` without. */
+function modeNamed(name) {
+  const [, way, sign] = /^(.*)([+-])$/.exec(name) ?? [];
+  const options = TRANSPORTS[way] ?? FABRICS[way] ?? assert.fail(`TEST_MODES has no mode '${name}'`);
+  const fabric = way in FABRICS ? way : undefined;
+  return { way, fabric, transport: fabric ? 'ucx-net' : way, options: { ...options, assist: sign === '+' } };
+}
+
+const MODES = (
+  process.env.TEST_MODES?.split(',') ?? Object.keys(TRANSPORTS).flatMap((way) => [`${way}+`, `${way}-`])
+).map(modeNamed);
+/** A run over fabrics leaves out the tests that take no mode. */
+const OVER_FABRICS = MODES.some(({ fabric }) => fabric);
 const DEFAULT_MODE = { transport: 'ucx-shm', options: {} };
 
 /** What a test starts through this is ended when the test is. */
@@ -34,7 +43,8 @@ class Context {
   #cleanups = [];
   #reports = [];
 
-  constructor({ transport, options }) {
+  constructor({ transport, fabric, options }) {
+    this.fabric = fabric;
     this.transport = transport;
     this.options = options;
   }
@@ -80,7 +90,13 @@ class Context {
     });
     const [peer, theirs] = await Promise.all([listener.accept(), child.heard()]);
     assert.deepEqual([peer.transport, theirs], [transport, transport], JSON.stringify(peer.info()));
+    if (transport === this.transport) this.assertLane(peer);
     return { peer, child };
+  }
+
+  assertLane(peer) {
+    const { lanes, oneSided } = peer.info();
+    if (this.fabric) assert.deepEqual([lanes, oneSided], [[`${this.fabric}/rxe0:1`], this.fabric === 'rc_verbs']);
   }
 
   /** `options` are for both ends, and `here` and `there` for one. */
@@ -126,19 +142,24 @@ function register(name, body, mode, deadline) {
 }
 
 export function test(name, body, deadline = DEADLINE_MS) {
-  register(name, body, DEFAULT_MODE, deadline);
+  if (!OVER_FABRICS) register(name, body, DEFAULT_MODE, deadline);
+}
+
+/** For what needs one fabric in particular. It runs if any of the modes has that. */
+export function testOver(fabric, name, body, deadline = DEADLINE_MS) {
+  const mode = MODES.find((each) => each.fabric === fabric);
+  if (mode) register(`${name} [${fabric}]`, body, mode, deadline);
 }
 
 /** Runs over each transport, with assist on and off. */
 export function testEachMode(name, body, deadline = DEADLINE_MS) {
-  for (const mode of MODES)
-    register(`${name} [${mode.transport}, assist ${mode.options.assist}]`, body, mode, deadline);
+  for (const mode of MODES) register(`${name} [${mode.way}, assist ${mode.options.assist}]`, body, mode, deadline);
 }
 
 /** Runs over each transport, for behaviour that does not depend on which thread steps the engine. */
 export function testEachTransport(name, body, deadline = DEADLINE_MS) {
-  for (const transport of new Set(MODES.map((mode) => mode.transport)))
-    register(`${name} [${transport}]`, body, { transport, options: TRANSPORTS[transport] }, deadline);
+  for (const way of new Set(MODES.map((mode) => mode.way)))
+    register(`${name} [${way}]`, body, { ...modeNamed(`${way}+`), options: TRANSPORTS[way] ?? FABRICS[way] }, deadline);
 }
 
 export function run() {

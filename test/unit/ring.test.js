@@ -3,13 +3,13 @@ import { addon } from '../../dist/src/ring/addon.js';
 import { Idle, IdlePolicy } from '../../dist/src/ring/idle.js';
 import { RingReader } from '../../dist/src/ring/reader.js';
 import { RingWriter } from '../../dist/src/ring/writer.js';
-import { loadUcx, settingsFor } from '../../dist/src/transport/setup/ucx.js';
-import { assert, assertPattern, pattern, range } from '../support/kit.js';
+import { assert, assertPattern, pattern } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 
 const layout = {
   ...(await import('../../dist/src/ring/layout.js')),
   ...(await import('../../dist/src/ring/peer-layout.js')),
+  ...(await import('../../dist/src/ring/remote-layout.js')),
 };
 const { allocateMemory, Command, Completion, mapMemory } = layout;
 
@@ -103,42 +103,6 @@ test("the addon's numbers are those of the layout", () => {
         `${name}.${key}`,
       );
     }
-  }
-});
-
-test('a shared UCX worker serves each runtime once, and is replaced when many have gone', () => {
-  const memory = allocateMemory(1 << 20);
-  const writer = new RingWriter(mapMemory(memory).submission);
-  const engine = addon().createEngine(new Uint8Array(memory), 1 << 20, () => {}, false);
-  const settings = settingsFor('tcp', loadUcx({}), {}, 'lo');
-  const execute = (kind, link, fields) => {
-    const names = layout.COMMAND_FIELDS[kind];
-    writer.numbers.set(
-      names.map((name) => fields[name]),
-      writer.append(kind, link, 8 * names.length) / 8,
-    );
-    writer.publish();
-    engine.step(0);
-  };
-  let link = 0;
-  /** Returns the address of the worker that a link to this runtime gets. */
-  const open = (remote) => {
-    const buffer = Buffer.alloc(4096);
-    const input = { address: addon().addressOf(buffer), length: buffer.write(`${remote}\n${settings}`) };
-    execute(Command.OpenUcx, ++link, { ...input, capacity: 4096, pieceBytes: 8192, inboundLimit: 1 << 20 });
-    return buffer.toString('hex', 0, 32);
-  };
-  try {
-    const first = open('steady');
-    assert.notEqual(open('steady'), first);
-    const shared = range(300).filter((index) => {
-      const address = open(`passing${index}`);
-      execute(Command.Close, link);
-      return address === first;
-    });
-    assert.deepEqual(shared, range(256));
-  } finally {
-    engine.close();
   }
 });
 

@@ -100,7 +100,7 @@ bool RingBackend::Read(bool may_hold) {
     return bytes.size();
   });
   if (outcome == PeerReader::Outcome::Corrupt) sink_.Fail(Ending::Protocol, "it corrupted its ring");
-  if (link_.OverLimit(0)) sink_.Fail(Ending::Protocol, "it sent far more than its window allows");
+  sink_.CheckBacklog(0);
   if (outcome == PeerReader::Outcome::Empty) return false;
   if (hub_.assist_) link_.Post(Completion::Moved, {double(int32_t(reader_.cursor()))});
   return true;

@@ -19,6 +19,8 @@ Endpoint::Endpoint(WorkerSet& set, std::shared_ptr<Worker> worker, uint32_t link
 
 Endpoint::~Endpoint() {
   worker_->Leave(link_);
+  const bool device_may_be_busy = one_sided_.has_value();
+  one_sided_.reset();
   if (pending_) {
     request_->endpoint = nullptr;
     set_.pending_sends--;
@@ -27,7 +29,9 @@ Endpoint::~Endpoint() {
   }
   // A worker of the link's own takes the endpoint with it. That, like forcing, cancels a pending send. It
   // loses nothing: a clean close waits for the peer's acknowledgement before it comes here.
-  if (!endpoint_ || !worker_->shared()) return;
+  // Forcing also stops the device at once, from writing to this end's memory and from serving the peer's
+  // reads.
+  if (!endpoint_ || !(worker_->shared() || device_may_be_busy)) return;
   ucp_request_param_t params{};
   params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   params.flags = UCP_EP_CLOSE_FLAG_FORCE;
@@ -50,48 +54,72 @@ std::string Endpoint::Connect(std::string_view address, uint32_t remote_link) {
   return CapturePrint([this](FILE* stream) { ucx.ucp_ep_print_info(endpoint_, stream); });
 }
 
+std::shared_ptr<Registration> Endpoint::Register(uint8_t* start, size_t size) {
+  auto registration = std::make_shared<UcxRegistration>(worker_->registrar().context(), start, size);
+  sink_.Registered(registration->problem);
+  return registration;
+}
+
+void Endpoint::Resume() {
+  if (one_sided_) worker_->Schedule(this);
+  worker_->Wake();
+}
+
 void Endpoint::Drain() {
   if (endpoint_) worker_->Drain();
 }
 
-bool Endpoint::Send(Outbox& outbox) {
+bool Endpoint::Send(Outbox& outbox) try {
   if (pending_) return false;
   const Segments::Scope scope(worker_->segments());
   outbox.Consume(std::exchange(unconsumed_, 0));
+  if (one_sided_ && std::exchange(one_sided_->reported, fetched()) != fetched() &&
+      !SendPiece(Piece::Fetched, fetched(), "")) {
+    return false;
+  }
   for (size_t total = 0; total < kTurnBytes && !outbox.empty();) {
-    iovec spans[2];
-    outbox.Peek(spans, 1);
-    const size_t bytes = std::min(spans[0].iov_len, piece_bytes_);
-    if (!request_) request_ = worker_->TakeRequest();
-    request_->endpoint = this;
-    request_->header = {remote_link_, sent_++};
-
-    ucp_request_param_t params;
-    params.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FIELD_CALLBACK |
-                          UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS |
-                          UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-    params.request = request_->handle;
-    params.cb.send = OnSent;
-    params.user_data = request_;
-    params.flags = UCP_AM_SEND_FLAG_EAGER;
-    params.memory_type = UCS_MEMORY_TYPE_HOST;
-    worker_->Wake();
-    void* result = ucx.ucp_am_send_nbx(endpoint_, Worker::kMessageId, &request_->header, sizeof(PieceHeader),
-                                       spans[0].iov_base, bytes, &params);
-    if (UCS_PTR_IS_ERR(result)) {
-      Fail(UCS_PTR_STATUS(result));
-      return false;
-    }
-    if (result) {
-      pending_ = true;
-      set_.pending_sends++;
-      unconsumed_ = bytes;
-      return false;
-    }
-    outbox.Consume(bytes);
-    total += bytes;
+    if (!SendNext(outbox, total)) return false;
   }
   return true;
+} catch (const std::exception& error) {
+  sink_.Fail(Ending::Failed, error.what());
+  return false;
+}
+
+bool Endpoint::SendNext(Outbox& outbox, size_t& total) {
+  using Result = Announcer::Result;
+  const Result result = one_sided_ ? one_sided_->announcer.Announce(outbox, announcement_) : Result::Eager;
+  if (result == Result::Full) return false;
+  if (result == Result::Announced) {
+    total += piece_bytes_;
+    return SendPiece(Piece::Announcement, sent_++, announcement_);
+  }
+  iovec spans[2];
+  outbox.Peek(spans, 1);
+  unconsumed_ = std::min(spans[0].iov_len, piece_bytes_);
+  total += unconsumed_;
+  if (!SendPiece(Piece::Stream, sent_++, {static_cast<char*>(spans[0].iov_base), unconsumed_})) return false;
+  outbox.Consume(std::exchange(unconsumed_, 0));
+  return true;
+}
+
+bool Endpoint::SendPiece(Piece kind, uint32_t sequence, std::string_view bytes) {
+  if (!request_) request_ = worker_->TakeRequest();
+  request_->endpoint = this;
+  request_->header = {remote_link_, sequence};
+  ucp_request_param_t params = request_->Parameters(OnSent);
+  params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+  params.flags = UCP_AM_SEND_FLAG_EAGER;
+  worker_->Wake();
+  void* result = ucx.ucp_am_send_nbx(endpoint_, unsigned(kind), &request_->header, sizeof(PieceHeader),
+                                     bytes.data(), bytes.size(), &params);
+  if (UCS_PTR_IS_ERR(result)) {
+    Fail(UCS_PTR_STATUS(result));
+  } else if (result) {
+    pending_ = true;
+    set_.pending_sends++;
+  }
+  return !result;
 }
 
 void Endpoint::OnSent(void*, ucs_status_t status, void* data) {
@@ -109,15 +137,33 @@ void Endpoint::OnSent(void*, ucs_status_t status, void* data) {
   }
 }
 
-void Endpoint::Deliver(uint32_t sequence, std::string_view bytes) noexcept {
+void Endpoint::Deliver(Piece kind, uint32_t sequence, std::string_view bytes) noexcept {
   try {
+    // It waits behind nothing, so that neither direction holds up the other.
+    if (kind == Piece::Fetched) return sink_.Fetched(sequence);
     if (sequence != received_) {
       if (overtakers_.size() == kMostOvertakers) return sink_.Fail(Ending::Protocol, "UCX lost a message");
-      overtakers_.emplace(sequence, bytes);
+      overtakers_.try_emplace(sequence, kind, bytes);
       return;
     }
-    sink_.Receive(bytes);
-    while (auto next = overtakers_.extract(++received_)) sink_.Receive(next.mapped());
+    DeliverInOrder(kind, bytes);
+    while (auto next = overtakers_.extract(++received_))
+      DeliverInOrder(next.mapped().first, next.mapped().second);
+  } catch (const std::exception& error) {
+    sink_.Fail(Ending::Failed, error.what());
+  }
+}
+
+void Endpoint::DeliverInOrder(Piece kind, std::string_view bytes) {
+  if (kind == Piece::Stream) return one_sided_ ? one_sided_->fetcher.OnBytes(bytes) : sink_.Receive(bytes);
+  if (one_sided_) return one_sided_->fetcher.OnAnnouncement(bytes);
+  sink_.Fail(Ending::Protocol, "it announced a rendezvous on a link that has none");
+}
+
+void Endpoint::Advance() noexcept {
+  try {
+    one_sided_->fetcher.Advance();
+    if (one_sided_->reported != fetched()) sink_.Writable();
   } catch (const std::exception& error) {
     sink_.Fail(Ending::Failed, error.what());
   }

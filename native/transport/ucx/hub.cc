@@ -14,18 +14,18 @@ class Workers final : public UcxHub {
   explicit Workers(Poller& poller) : set_{poller} {}
 
   std::unique_ptr<UcxBackend> Open(const UcxRequest& request, uint32_t link, Sink& sink) override {
-    Configuration& configuration = configurations_[request.settings];
-    if (!configuration.context) configuration.context = MakeUcxContext(request.settings);
-    std::shared_ptr<Worker> worker;
-    if (!request.remote.empty()) {
-      worker = configuration.shared.lock();
-      if (!worker || worker->worn_out())
-        configuration.shared = worker = std::make_shared<Worker>(set_, configuration.context, true);
-      if (!worker->Claim(request.remote)) worker = nullptr;
+    Configuration& configuration = configurations_[{request.settings, request.features}];
+    if (!configuration.registrar)
+      configuration.registrar.emplace(MakeUcxContext(request.settings, request.features));
+    std::shared_ptr<Worker> worker =
+        request.worker == configuration.number ? configuration.shared.lock() : nullptr;
+    if (!worker) worker = std::make_shared<Worker>(set_, *configuration.registrar, request);
+    if (worker->shared()) {
+      configuration.shared = worker;
+      configuration.number = request.worker;
+      // The peer's probe may have to come before this end makes its endpoint.
+      worker->Wake();
     }
-    if (!worker) worker = std::make_shared<Worker>(set_, configuration.context, false);
-    // The peer's probe may have to come before this end makes its endpoint.
-    if (!request.remote.empty()) worker->Wake();
     return std::make_unique<Endpoint>(set_, std::move(worker), link, request.piece_bytes, sink);
   }
 
@@ -54,8 +54,10 @@ class Workers final : public UcxHub {
 
  private:
   struct Configuration {
-    UcxContext context;
+    std::optional<Registrar> registrar;
+    // The latest shared worker. An earlier one ends with its last link.
     std::weak_ptr<Worker> shared;
+    uint32_t number = 0;
   };
 
   void ForgetArmed() {
@@ -65,7 +67,7 @@ class Workers final : public UcxHub {
   }
 
   WorkerSet set_;
-  std::unordered_map<std::string, Configuration> configurations_;
+  std::map<std::pair<std::string, uint32_t>, Configuration> configurations_;
 };
 
 }  // namespace

@@ -2,7 +2,8 @@
 //
 // UCX opens its descriptors without close-on-exec, some of them on its own thread, and Node's child
 // processes inherit whatever is open. Marking them afterwards would race with a spawn, so the replacements
-// add the flag. They also let Segments see the shared memory that UCX makes and opens.
+// add the flag. They also let Segments see the shared memory that UCX makes and opens, and let UCX 1.13
+// reuse a registration.
 #include "transport/ucx/ucx.h"
 
 #ifdef RINGLANE_UCX
@@ -20,7 +21,7 @@
 #include <cstring>
 
 #include "transport/shm/segments.h"
-#include "transport/ucx/library.h"
+#include "transport/ucx/registrar.h"
 
 namespace ringlane {
 namespace {
@@ -63,6 +64,8 @@ void* Replacement(std::string_view name) {
   if (name == "open" || name == "open64") return reinterpret_cast<void*>(Open);
   if (name == "shm_open") return reinterpret_cast<void*>(Segments::OpenShared);
   if (name == "uct_rkey_unpack") return reinterpret_cast<void*>(UnpackKey);
+  if (name == "uct_md_mem_reg") return reinterpret_cast<void*>(UcxRegistration::Register);
+  if (name == "uct_md_mem_dereg") return reinterpret_cast<void*>(UcxRegistration::Deregister);
   return nullptr;
 }
 

@@ -18,6 +18,7 @@ UcxFunctions ucx;
 
 namespace {
 
+void* library;
 thread_local std::string logged_error;
 
 // A dying peer makes UCX log errors that the application gets as ERR_PEER_LOST, so only fatal ones print.
@@ -32,7 +33,7 @@ ucs_log_func_rc_t OnLog(const char*, unsigned, const char*, ucs_log_level_t leve
   return UCS_LOG_FUNC_RC_STOP;
 }
 
-void* Symbol(void* library, const char* name) {
+void* Symbol(const char* name) {
   if (void* symbol = dlsym(library, name)) return symbol;
   throw std::runtime_error(std::string("this UCX lacks ") + name + "; version 1.13 or later is needed");
 }
@@ -51,12 +52,12 @@ UcxLibraryInfo LoadUcx(const std::string& file) {
   const TemporaryEnvironment environment{
       "UCX_ERROR_SIGNALS=", "UCX_DEBUG_SIGNO=0", "UCX_MEM_EVENTS=no",          "UCX_LOG_FILE=stderr",
       "UCX_VFS_ENABLE=no",  "UCX_MODULES=^cma",  "UCX_WARN_UNUSED_ENV_VARS=no"};
-  void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_NODELETE);
+  library = dlopen(file.c_str(), RTLD_LAZY | RTLD_NODELETE);
   if (!library) throw std::runtime_error(dlerror());
-#define RINGLANE_RESOLVE(name) ucx.name = reinterpret_cast<decltype(ucx.name)>(Symbol(library, #name));
+#define RINGLANE_RESOLVE(name) ucx.name = reinterpret_cast<decltype(ucx.name)>(Symbol(#name));
   RINGLANE_UCX_FUNCTIONS(RINGLANE_RESOLVE)
   if (!getenv("UCX_LOG_LEVEL")) {
-    reinterpret_cast<void (*)(ucs_log_func_t)>(Symbol(library, "ucs_log_push_handler"))(OnLog);
+    reinterpret_cast<void (*)(ucs_log_func_t)>(Symbol("ucs_log_push_handler"))(OnLog);
   }
   InterposeUcx();
   Dl_info place;
@@ -72,15 +73,17 @@ void CheckUcx(ucs_status_t status, const std::string& doing) {
 }
 
 std::string CapturePrint(const std::function<void(FILE*)>& print) {
-  std::string text(32 * 1024, '\0');
-  FILE* stream = fmemopen(text.data(), text.size() - 1, "w");
+  char* text;
+  size_t length;
+  FILE* stream = open_memstream(&text, &length);
   if (!stream) throw std::bad_alloc();
   print(stream);
   fclose(stream);
-  return text.c_str();
+  const std::unique_ptr<char, void (*)(void*)> owner(text, free);
+  return {text, length};
 }
 
-UcxContext MakeUcxContext(const std::string& settings) {
+UcxContext MakeUcxContext(const std::string& settings, uint32_t features) {
   ucp_config_t* read;
   CheckUcx(ucx.ucp_config_read(nullptr, nullptr, &read), "read the UCX_* variables");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucx.ucp_config_release);
@@ -92,11 +95,32 @@ UcxContext MakeUcxContext(const std::string& settings) {
     CheckUcx(line[0] == '!' ? status : UCS_OK, "accept the setting " + line.substr(1));
   }
   ucp_params_t params{};
-  params.field_mask = UCP_PARAM_FIELD_FEATURES;
-  params.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
+  params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
+  params.features = UCP_FEATURE_AM;
+  if (!(features & ucx_feature::Polled)) params.features |= UCP_FEATURE_WAKEUP;
+  if (features & ucx_feature::Rma) params.features |= UCP_FEATURE_RMA | UCP_FEATURE_AMO64;
+  // Memory is deregistered on whichever thread frees it.
+  params.mt_workers_shared = (features & ucx_feature::Rma) != 0;
   ucp_context_h context;
   CheckUcx(ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, read, &context), "start");
   return UcxContext(context, ucx.ucp_cleanup);
+}
+
+std::string PackKey(ucp_context_h context, ucp_mem_h memory) {
+  void* packed;
+  size_t length;
+  CheckUcx(ucx.ucp_rkey_pack(context, memory, &packed, &length), "pack a key");
+  const std::unique_ptr<void, void (*)(void*)> owner(packed, ucx.ucp_rkey_buffer_release);
+  return {static_cast<const char*>(packed), length};
+}
+
+std::string DescribeUcxSettings() {
+  // Later versions take a filter too, and earlier ones ignore it.
+  using Print = void (*)(FILE*, const char* prefix, int flags, void* tables, const char* filter);
+  const auto print = reinterpret_cast<Print>(Symbol("ucs_config_parser_print_all_opts"));
+  void* tables = Symbol("ucs_config_global_list");
+  const int flags = UCS_CONFIG_PRINT_CONFIG | UCS_CONFIG_PRINT_DOC | UCS_CONFIG_PRINT_HIDDEN;
+  return CapturePrint([&](FILE* stream) { print(stream, "UCX_", flags, tables, nullptr); });
 }
 
 std::string DescribeUcx(const std::string& settings) {

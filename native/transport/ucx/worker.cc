@@ -18,38 +18,61 @@ constexpr int kDrainCalls = 4096;
 constexpr int kArmAttempts = 3;
 // One-shot, because the descriptor stays readable until the worker is next armed.
 constexpr uint32_t kEvents = EPOLLIN | EPOLLONESHOT;
+// The longest that a message waits at an idle worker which has no wake-up events.
+constexpr Nanos kLongestPoll = kMilli;
 
 }  // namespace
 
-Worker::Worker(WorkerSet& set, UcxContext context, bool shared)
-    : set_(set), context_(std::move(context)), shared_(shared), worker_(nullptr, ucx.ucp_worker_destroy) {
+ucp_request_param_t Request::Parameters(ucp_send_nbx_callback_t on_complete) {
+  ucp_request_param_t params;
+  params.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  params.request = handle;
+  params.cb.send = on_complete;
+  params.user_data = this;
+  params.memory_type = UCS_MEMORY_TYPE_HOST;
+  return params;
+}
+
+Worker::Worker(WorkerSet& set, Registrar& registrar, const UcxRequest& request)
+    : set_(set),
+      registrar_(registrar),
+      shared_(request.worker != 0),
+      polled_(request.features & ucx_feature::Polled),
+      worker_(nullptr, ucx.ucp_worker_destroy) {
+  const ucp_context_h context = registrar_.context().get();
   const Segments::Scope scope(segments_);
   ucp_context_attr_t attributes{};
   attributes.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE;
-  CheckUcx(ucx.ucp_context_query(context_.get(), &attributes), "report its request size");
+  CheckUcx(ucx.ucp_context_query(context, &attributes), "report its request size");
   request_bytes_ = attributes.request_size;
 
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
   ucp_worker_h worker;
-  CheckUcx(ucx.ucp_worker_create(context_.get(), &params, &worker), "create a worker");
+  CheckUcx(ucx.ucp_worker_create(context, &params, &worker), "create a worker");
   worker_.reset(worker);
 
   ucp_am_handler_param_t handler{};
   handler.field_mask =
       UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
-  handler.id = kMessageId;
-  handler.cb = OnMessage;
   handler.arg = this;
-  CheckUcx(ucx.ucp_worker_set_am_recv_handler(worker, &handler), "set a message handler");
+  for (const auto& [kind, callback] : {std::pair(Piece::Stream, OnMessage<Piece::Stream>),
+                                       std::pair(Piece::Announcement, OnMessage<Piece::Announcement>),
+                                       std::pair(Piece::Fetched, OnMessage<Piece::Fetched>)}) {
+    handler.id = unsigned(kind);
+    handler.cb = callback;
+    CheckUcx(ucx.ucp_worker_set_am_recv_handler(worker, &handler), "set a message handler");
+  }
+  if (polled_) return;
   CheckUcx(ucx.ucp_worker_get_efd(worker, &event_fd_), "give an event descriptor");
   // With no events yet: the first endpoint wakes it.
   set_.poller.Add(event_fd_, 0, this);
 }
 
 Worker::~Worker() {
-  set_.poller.Remove(event_fd_);
+  if (!polled_) set_.poller.Remove(event_fd_);
   set_.unarmed.erase(std::remove(set_.unarmed.begin(), set_.unarmed.end(), this), set_.unarmed.end());
 }
 
@@ -61,6 +84,8 @@ std::string Worker::Address() const {
   ucx.ucp_worker_release_address(handle(), address);
   return bytes;
 }
+
+void Worker::Leave(uint32_t link) { scheduled_.erase(endpoints_.extract(link).mapped()); }
 
 Request* Worker::TakeRequest() {
   if (free_.empty()) {
@@ -74,6 +99,7 @@ Request* Worker::TakeRequest() {
   return request;
 }
 
+template <Piece kind>
 ucs_status_t Worker::OnMessage(void* self, const void* header, size_t header_bytes, void* data, size_t bytes,
                                const ucp_am_recv_param_t* param) {
   Worker& worker = *static_cast<Worker*>(self);
@@ -83,7 +109,7 @@ ucs_status_t Worker::OnMessage(void* self, const void* header, size_t header_byt
   worker.received_ += bytes;
   const auto found = worker.endpoints_.find(piece.link);
   if (found != worker.endpoints_.end())
-    found->second->Deliver(piece.sequence, {static_cast<char*>(data), bytes});
+    found->second->Deliver(kind, piece.sequence, {static_cast<char*>(data), bytes});
   return UCS_OK;
 }
 
@@ -94,7 +120,9 @@ void Worker::Wake() {
 
 bool Worker::ProgressOnce() {
   const Segments::Scope scope(segments_);
-  const bool worked = ucx.ucp_worker_progress(handle()) > 0 || !retired_.empty();
+  const bool worked = ucx.ucp_worker_progress(handle()) > 0 || !retired_.empty() || !scheduled_.empty();
+  while (!scheduled_.empty()) scheduled_.extract(scheduled_.begin()).value()->Advance();
+  for (Request* request : retired_) request->operation.reset();
   free_.insert(free_.end(), retired_.begin(), retired_.end());
   retired_.clear();
   return worked;
@@ -123,8 +151,8 @@ UcxHub::Armed Worker::Arm(Nanos now) {
   last_work_ = now;
   // The engine's timer for the hold covers this worker.
   if (Holding()) return {};
-  for (int attempt = 0; attempt < kArmAttempts; attempt++) {
-    const bool armed = ucx.ucp_worker_arm(handle()) == UCS_OK;
+  for (int attempt = 0; attempt < (polled_ ? 1 : kArmAttempts); attempt++) {
+    const bool armed = !polled_ && ucx.ucp_worker_arm(handle()) == UCS_OK;
     // Even after a success: a verbs device reports only what completes once it is armed, and UCX does not
     // look for what came just before.
     if (Progress(now)) return {true};
@@ -134,7 +162,7 @@ UcxHub::Armed Worker::Arm(Nanos now) {
       return {};
     }
   }
-  backoff_ = std::clamp(2 * backoff_, Hub::kFirstBackoff, Hub::kLongestBackoff);
+  backoff_ = std::clamp(2 * backoff_, Hub::kFirstBackoff, polled_ ? kLongestPoll : Hub::kLongestBackoff);
   return {false, backoff_};
 }
 

@@ -5,13 +5,15 @@
 #include <unordered_set>
 
 #include "transport/shm/segments.h"
-#include "transport/ucx/library.h"
-#include "transport/ucx/ucx.h"
+#include "transport/ucx/registrar.h"
 
 namespace ringlane {
 
 class Endpoint;
 class Worker;
+
+// The id of an active message. With Fetched, the header's `sequence` is how many announced packets have been.
+enum class Piece : unsigned { Stream, Announcement, Fetched };
 
 // In front of every active message. UCX promises no order, so the receiver checks it.
 struct PieceHeader {
@@ -19,14 +21,18 @@ struct PieceHeader {
   uint32_t sequence;
 };
 
-// A send's storage. It can outlive its endpoint, so the worker owns it.
+// The storage of one call to UCX. It can outlive its endpoint, so the worker owns it.
 struct Request {
+  ucp_request_param_t Parameters(ucp_send_nbx_callback_t on_complete);
+
   Worker* worker;
   Endpoint* endpoint;
   PieceHeader header;
   std::unique_ptr<char[]> memory;
   // What UCX is given: it keeps its own state in the bytes before this pointer.
   void* handle;
+  // What a get, a put or an atomic needs until UCX has finished with it.
+  std::shared_ptr<void> operation{};
 };
 
 struct WorkerSet {
@@ -37,23 +43,18 @@ struct WorkerSet {
 
 class Worker final : Pollable {
  public:
-  static constexpr unsigned kMessageId = 0;
-
-  Worker(WorkerSet& set, UcxContext context, bool shared);
+  Worker(WorkerSet& set, Registrar& registrar, const UcxRequest& request);
   ~Worker();
 
   ucp_worker_h handle() const { return worker_.get(); }
   bool shared() const { return shared_; }
+  Registrar& registrar() { return registrar_; }
   Segments& segments() { return segments_; }
   std::string Address() const;
   void Join(uint32_t link, Endpoint* endpoint) { endpoints_[link] = endpoint; }
-  void Leave(uint32_t link) { endpoints_.erase(link); }
-  // UCX pairs the endpoints of two workers by the order of their creation, which concurrent handshakes
-  // do not keep. So a shared worker serves each remote runtime once; returns false after that.
-  bool Claim(const std::string& remote) { return remotes_.insert(remote).second; }
-  // This worker, and UCX inside it, remember every runtime that they have served. So once many have gone,
-  // new links go to a new worker, and this one ends with its last link.
-  bool worn_out() const { return remotes_.size() >= endpoints_.size() + kMostDeparted; }
+  void Leave(uint32_t link);
+  // Calls the endpoint's Advance during the next progress, outside UCX's callbacks.
+  void Schedule(Endpoint* endpoint) { scheduled_.insert(endpoint); }
 
   Request* TakeRequest();
   // Called from UCX's callback. The request is reused only after UCX has returned.
@@ -68,8 +69,7 @@ class Worker final : Pollable {
   UcxHub::Armed Arm(Nanos now);
 
  private:
-  static constexpr size_t kMostDeparted = 256;
-
+  template <Piece kind>
   static ucs_status_t OnMessage(void* self, const void* header, size_t header_bytes, void* data, size_t bytes,
                                 const ucp_am_recv_param_t* param);
   void OnReady(uint32_t) override { Wake(); }
@@ -77,14 +77,15 @@ class Worker final : Pollable {
   bool Holding() const;
 
   WorkerSet& set_;
-  const UcxContext context_;
+  Registrar& registrar_;
   const bool shared_;
+  const bool polled_;
   Segments segments_;
   size_t request_bytes_;
   std::vector<std::unique_ptr<Request>> requests_;
   std::vector<Request*> free_, retired_;
   std::unordered_map<uint32_t, Endpoint*> endpoints_;
-  std::unordered_set<std::string> remotes_;
+  std::unordered_set<Endpoint*> scheduled_;
   int event_fd_ = -1;
   bool armed_ = true;
   size_t received_ = 0;

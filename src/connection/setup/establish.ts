@@ -8,7 +8,7 @@ import { addon } from '../../ring/addon.js';
 import { Link } from '../../transport/link.js';
 import { type Role, shakeHands } from '../../transport/setup/handshake.js';
 import type { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
-import { deviceWith, unmapped } from '../../transport/setup/host.js';
+import { deviceWith, lockedMemoryAdvice, unmapped } from '../../transport/setup/host.js';
 import {
   type Offer,
   obstacleTo,
@@ -17,8 +17,9 @@ import {
   sharedCapabilities,
   transportOf,
 } from '../../transport/setup/offer.js';
-import { PIECE_BYTES, settingsFor, type Ucx } from '../../transport/setup/ucx.js';
-import { Wireup } from '../../transport/setup/wireup.js';
+import type { Turn } from '../../transport/setup/shared-worker.js';
+import { featuresFor, PIECE_BYTES, settingsFor, type Ucx } from '../../transport/setup/ucx.js';
+import { Wireup, type WireupPlan } from '../../transport/setup/wireup.js';
 import { DirectLink } from '../../transport/shm/direct-link.js';
 import { ShmLink } from '../../transport/shm/shm-link.js';
 import { Connection } from '../connection.js';
@@ -37,7 +38,15 @@ interface Side {
   readonly refusal?: string | undefined;
 }
 
-const PROBE_TIMEOUT_MS = 3000;
+interface Sharing extends Partial<Pick<WireupPlan, 'worker' | 'passive'>> {
+  readonly trial?: boolean;
+}
+
+/** How much of `connectTimeout` a route may spend in waiting for its probe. */
+const PROBE_SHARE = 0.3;
+const LONGEST_PROBE_MS = 10_000;
+/** Waiting for a busy receiver delays only the sender, and saves two copies. It is 20 ms by default. */
+const HOLDS_PER_TIMEOUT = 500;
 const BEATS_PER_TIMEOUT = 4;
 /** Beyond the windows: control frames, and the engine's own bookkeeping. */
 const SLACK_BYTES = 16 << 20;
@@ -49,6 +58,7 @@ class Establishment {
   private socket = -1;
   private readonly passedOver: PeerInfo['passedOver'] = [];
   private readonly localIp: string;
+  private readonly remoteIp: string;
   private readonly localAddress: string;
   private readonly remoteAddress: string;
 
@@ -59,7 +69,8 @@ class Establishment {
     const { localAddress = '', localPort = 0, remoteAddress = '', remotePort = 0 } = handshake.socket;
     this.localIp = unmapped(localAddress);
     this.localAddress = formatAddress({ host: this.localIp, port: localPort });
-    this.remoteAddress = formatAddress({ host: unmapped(remoteAddress), port: remotePort });
+    this.remoteIp = unmapped(remoteAddress);
+    this.remoteAddress = formatAddress({ host: this.remoteIp, port: remotePort });
   }
 
   async run<T>({ role, secret, refusal }: Side, adopt: Adopt<T>): Promise<T> {
@@ -68,7 +79,7 @@ class Establishment {
       // A malformed UCX address aborts the process, so only those who could do that anyway may send one.
       const trusted = secret !== undefined || addon().peerUid(this.handshake.fd) === process.geteuid?.();
       this.duplicateSocket();
-      this.reservation = this.network.reserve(trusted);
+      this.reservation = this.network.reserve(trusted, this.remoteIp);
       return this.reservation.offer;
     };
     try {
@@ -110,7 +121,9 @@ class Establishment {
   /** Returns undefined for plain TCP. */
   private async chooseRoute(role: Role, mine: Offer, theirs: Offer): Promise<Route | undefined> {
     for (const route of ROUTES) {
-      const reason = obstacleTo(route, mine, theirs) || (await this.tryRoute(role, route, theirs));
+      const reason =
+        obstacleTo(route, mine, theirs) ||
+        (await (route === 'rdma' ? this.tryRdma(role, mine, theirs) : this.wireUp(route)));
       if (route === 'shm' && reason) this.reservation?.releaseShm();
       if (!reason) return route;
       if (this.passedOver.at(-1)?.reason !== reason || route === 'rdma') {
@@ -127,27 +140,42 @@ class Establishment {
   }
 
   /** Only an RDMA worker is too costly for a link to keep for itself. */
-  private async tryRoute(role: Role, route: Route, theirs: Offer): Promise<string> {
-    const problem = await this.wireUp(route, '', false);
-    if (problem || route !== 'rdma') return problem;
-    // That showed that each end reaches the other. A request that a shared worker could not answer would crash it.
-    this.cancelWireup();
-    return this.wireUp(route, theirs.engine, role === 'dialler');
+  private async tryRdma(role: Role, mine: Offer, theirs: Offer): Promise<string> {
+    const { sharedWorker } = this.reservation as Reservation;
+    const share = async (turn: Turn): Promise<string> => {
+      // A request that a shared worker could not answer would crash it, so each end first shows that it reaches the other.
+      const unreachable = turn.proven ? '' : await this.wireUp('rdma', { trial: true });
+      if (unreachable) return unreachable;
+      this.cancelWireup();
+      const problem = await this.wireUp('rdma', { worker: turn.begin(), passive: role === 'dialler' });
+      if (!problem) turn.onPaired();
+      return problem;
+    };
+    // The two ends of a link cannot be on one worker.
+    const problem = await (mine.engine === theirs.engine
+      ? this.wireUp('rdma')
+      : sharedWorker.inTurn(theirs.engine, role, this.handshake, share));
+    if (!problem) this.network.fabric.onWorked(this.remoteIp);
+    else if (!this.network.signal.aborted) this.network.fabric.onFailed(this.remoteIp, problem);
+    return problem;
   }
 
-  private async wireUp(route: Route, remote: string, passive: boolean): Promise<string> {
+  private async wireUp(route: Route, { worker = 0, passive = false, trial = false }: Sharing = {}): Promise<string> {
     const { settings, ucx } = this.network;
     const wireup = new Wireup(this.driver, this.handshake);
     this.wireup = wireup;
     const device = route === 'tcp' ? deviceWith(this.localIp) : undefined;
     const problem = await wireup.run({
-      settings: settingsFor(route, ucx as Ucx, settings.ucx, device),
-      remote,
+      settings: settingsFor(route, ucx as Ucx, settings.ucx, device, trial),
+      features: featuresFor(route, ucx as Ucx),
+      worker,
       passive,
       rings: route === 'shm',
       pieceBytes: PIECE_BYTES[route],
       inboundLimit: this.inboundLimit,
-      probeTimeoutMs: Math.min(PROBE_TIMEOUT_MS, settings.connectTimeout / 3),
+      probeTimeoutMs: Math.min(settings.connectTimeout * PROBE_SHARE, LONGEST_PROBE_MS),
+      holdMs: settings.peerTimeout / HOLDS_PER_TIMEOUT,
+      advice: route === 'rdma' ? lockedMemoryAdvice() : '',
     });
     if (problem) this.cancelWireup();
     return problem;
@@ -166,7 +194,8 @@ class Establishment {
     const info: PeerInfo = {
       transport: route ? transportOf(route) : 'tcp',
       lanes: wireup?.lanes ?? [],
-      passedOver: this.passedOver.filter(({ transport }) => !route || transport !== transportOf(route)),
+      oneSided: wireup?.oneSided ?? false,
+      passedOver: this.passedOver,
       localAddress: this.localAddress,
       remoteAddress: this.remoteAddress,
       maxMessageSize: Math.min(maxMessageSize, theirs.maxMessageSize),
@@ -177,6 +206,7 @@ class Establishment {
     const settings = {
       socket: this.socket,
       overUcx: Number(wireup !== undefined),
+      oneSided: info.oneSided,
       beatMs: theirs.peerTimeout / BEATS_PER_TIMEOUT,
       timeoutMs: peerTimeout,
       inboundLimit: this.inboundLimit,
@@ -189,6 +219,7 @@ class Establishment {
     const connection = new Connection(link, {
       ...info,
       info,
+      remoteRuntime: theirs.engine.split('_')[0],
       window,
       closeTimeout,
       maxLoanBytes,

@@ -3,14 +3,17 @@ import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import type { Settings } from '../../base/options.js';
 import { Driver } from '../../driver/driver.js';
-import { hostIdentity, shmShortage } from '../../transport/setup/host.js';
+import { Fabric } from '../../transport/setup/fabric.js';
+import { hostIdentity, shmShortage, userChange } from '../../transport/setup/host.js';
 import { CAPABILITIES, type Offer, type Route } from '../../transport/setup/offer.js';
+import { SharedWorker } from '../../transport/setup/shared-worker.js';
 import { loadUcx, transportsFor, type Ucx } from '../../transport/setup/ucx.js';
 import { addTraffic, type DirectConnection, linkStats, type Traffic } from '../stats.js';
 
 /** A place for one connection, counted against `maxPeers` and `maxShmPeers` from the handshake to its end. */
 export interface Reservation {
   readonly driver: Driver;
+  readonly sharedWorker: SharedWorker;
   readonly offer: Offer;
   releaseShm(): void;
   release(): void;
@@ -26,13 +29,19 @@ export class Network {
   readonly ucx: Ucx | undefined;
   /** Why there is no `ucx`. */
   readonly ucxProblem: string = "transport is 'tcp'";
-  private readonly id = randomBytes(12).toString('hex');
+  readonly id = randomBytes(12).toString('hex');
+  readonly fabric = new Fabric();
+  stopped = false;
+  private readonly sharedWorkers: SharedWorker[];
   private readonly closing = new AbortController();
   private reserved = 0;
   private shmReserved = 0;
 
   constructor(readonly settings: Settings) {
     this.pastTraffic = Array.from({ length: settings.threads }, () => addTraffic([]));
+    this.sharedWorkers = this.pastTraffic.map(
+      (_, i) => new SharedWorker(`${this.id}_${i}`, () => this.drivers[i].reserved),
+    );
     try {
       if (settings.transport !== 'tcp') this.ucx = loadUcx(settings.ucx);
     } catch (error) {
@@ -70,18 +79,23 @@ export class Network {
 
   /** Ends the engines, and with them every connection that is left. */
   stop(reason: RinglaneError): void {
+    this.stopped = true;
     this.refuseConnections(reason);
     for (const driver of this.drivers) driver.stop(reason);
   }
 
-  /** `trusted` says whether the other end may be offered UCX. */
-  reserve(trusted: boolean): Reservation {
+  /** `trusted` says whether the other end may be offered UCX. `host` is its IP address. */
+  reserve(trusted: boolean, host: string): Reservation {
     const { maxPeers, transport, window, maxMessageSize, peerTimeout } = this.settings;
     if (this.reserved >= maxPeers)
       throw new RinglaneError('ERR_CONNECT', `the runtime has ${maxPeers} peers (maxPeers)`);
     const driver = this.drivers.reduce((best, other) => (other.reserved < best.reserved ? other : best));
     const obstacle = (route: Route): string => this.obstacleTo(route, trusted);
-    const obstacles = { shm: obstacle('shm'), rdma: obstacle('rdma'), tcp: obstacle('tcp') };
+    const obstacles = {
+      shm: obstacle('shm'),
+      rdma: obstacle('rdma') || this.fabric.obstacleTo(host),
+      tcp: obstacle('tcp'),
+    };
     let shm = obstacles.shm === '';
     this.reserved++;
     driver.reserved++;
@@ -98,6 +112,7 @@ export class Network {
     };
     return {
       driver,
+      sharedWorker: this.sharedWorkers[driver.index],
       offer: {
         ...{ transport, window, maxMessageSize, peerTimeout, obstacles },
         engine: `${this.id}_${driver.index}`,
@@ -130,6 +145,6 @@ export class Network {
     if (route !== 'shm') return '';
     if (this.shmReserved >= settings.maxShmPeers)
       return `the runtime has ${settings.maxShmPeers} such peers (maxShmPeers)`;
-    return shmShortage();
+    return userChange() || shmShortage();
   }
 }

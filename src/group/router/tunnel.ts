@@ -72,6 +72,10 @@ export class Tunnel implements Transport, Consumer {
   settle(): void {}
   target(): void {}
 
+  withdraw(): boolean {
+    return true;
+  }
+
   disconnect(): void {
     this.abort();
   }

@@ -10,16 +10,14 @@ const SPARE_DESCRIPTORS = 64;
 /** UCX 1.22 itself wants 16 MiB to stay free. */
 export const SPARE_SHM_BYTES = 20 << 20;
 
+export const RDMA_DEVICES = '/sys/class/infiniband';
 const CLOCK_OFFSETS = '/proc/self/timens_offsets';
-
-let identity: string | undefined;
 
 /**
  * Shared memory needs all of these to match. With another network namespace, UCX loses wake-ups silently, and with
  * another clock, calls would expire at the wrong time.
  */
 export function hostIdentity(): string {
-  if (identity) return identity;
   try {
     const facts = [
       // So that an end without this capability, which knows nothing of it, passes over shared memory too.
@@ -29,11 +27,29 @@ export function hostIdentity(): string {
       [process.geteuid?.(), process.getegid?.(), statSync('/dev/shm').dev],
       existsSync(CLOCK_OFFSETS) && readFileSync(CLOCK_OFFSETS, 'utf8'),
     ];
-    identity = createHash('sha256').update(JSON.stringify(facts)).digest('hex');
-    return identity;
+    return createHash('sha256').update(JSON.stringify(facts)).digest('hex');
   } catch {
     return randomUUID();
   }
+}
+
+/** Peers open shared memory through /proc/PID/fd, which the kernel gives to root when a process changes its user. */
+export function userChange(): string {
+  const owner = statSync('/proc/self/fd', { throwIfNoEntry: false })?.uid;
+  if (owner === undefined || owner === process.geteuid?.()) return '';
+  return 'the process has changed its user or group (setuid), which closes its memory to peers; start it as that user';
+}
+
+/** In bytes: how much memory this process may register with an RDMA device. */
+export function lockedMemoryLimit(): number {
+  const limit = /^Max locked memory +(\d+)/m.exec(readFileSync('/proc/self/limits', 'utf8'));
+  return limit ? Number(limit[1]) : Infinity;
+}
+
+/** What to add to the description of a failure that a limit on locked memory could explain. */
+export function lockedMemoryAdvice(): string {
+  const limit = lockedMemoryLimit();
+  return limit === Infinity ? '' : `; locked memory is limited to ${limit / 1024} KiB, so set ulimit -l unlimited`;
 }
 
 export function freeShmBytes(): number {

@@ -5,7 +5,7 @@ import { parseObject, protocolError } from './handshake-socket.js';
 export type TransportName = 'ucx-shm' | 'ucx-net' | 'tcp';
 
 /** The optional parts of the protocol that this version has. A connection uses those that both ends name. */
-export const CAPABILITIES: readonly string[] = ['pull', 'rings'];
+export const CAPABILITIES: readonly string[] = ['pull', 'rings', 'rendezvous', 'memory'];
 
 /** The ways to use UCX, fastest first. */
 export const ROUTES = ['shm', 'rdma', 'tcp'] as const;
@@ -17,7 +17,7 @@ export function transportOf(route: Route): TransportName {
 
 /** What each end tells the other about itself. Both work out the same plan from the two. */
 export interface Offer extends Pick<Settings, 'transport' | 'window' | 'maxMessageSize' | 'peerTimeout'> {
-  /** Random, and the same for all the links of one engine. */
+  /** The runtime's id, which is random, an underscore, and the engine's index. */
   engine: string;
   /** Equal at two ends that can share memory through UCX. */
   host: string;
@@ -49,14 +49,22 @@ export function parseOffer(text: unknown): Offer {
 
 /** Why the two ends cannot use a route, or '' if they can try it. */
 export function obstacleTo(route: Route, mine: Offer, theirs: Offer): string {
+  const apart = route === 'shm' && mine.host !== theirs.host;
+  const reasons = [
+    firstObstacle(route, mine, theirs),
+    apart && 'the peer has another host, user, /dev/shm, or IPC, PID or network namespace',
+  ];
+  return reasons.filter(Boolean).join('; ');
+}
+
+function firstObstacle(route: Route, mine: Offer, theirs: Offer): string {
   if (mine.obstacles[route]) return `here, ${mine.obstacles[route]}`;
   if (theirs.obstacles[route]) return `at the peer, ${theirs.obstacles[route]}`;
   if (mine.ucxVersion !== theirs.ucxVersion)
     return `UCX is ${mine.ucxVersion} here and ${theirs.ucxVersion} at the peer`;
   if (route === 'shm' && !theirs.capabilities.includes('rings'))
     return "the peer's ringlane has no shared rings; upgrade it";
-  if (route === 'shm' && mine.host !== theirs.host) {
-    return 'the peer has another host, user, /dev/shm, or IPC, PID or network namespace';
-  }
+  if (route === 'rdma' && !theirs.capabilities.includes('rendezvous'))
+    return "the peer's ringlane has no rendezvous over RDMA; upgrade it";
   return '';
 }

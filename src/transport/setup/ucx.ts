@@ -1,7 +1,10 @@
+import { existsSync, readlinkSync } from 'node:fs';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import type { Settings } from '../../base/options.js';
 import { addon } from '../../ring/addon.js';
-import type { Route } from './offer.js';
+import { UcxFeature } from '../../ring/layout.js';
+import { RDMA_DEVICES } from './host.js';
+import { ROUTES, type Route } from './offer.js';
 
 export interface Ucx {
   readonly version: string;
@@ -17,7 +20,10 @@ const SEGMENT_BYTES = 8192;
 /** Room in a segment for UCX's headers and ours. */
 const HEADROOM = 128;
 
-/** The most that goes in one UCX message. A larger one would be cut up, and copied once more to rejoin it. */
+/**
+ * The most that goes in one UCX message. A larger one would be cut up, and copied once more to rejoin it. Over `ud` and
+ * `srd`, where a segment is one MTU, that happens to these too.
+ */
 export const PIECE_BYTES: Record<Route, number> = {
   shm: SEGMENT_BYTES - HEADROOM,
   rdma: 8192 - HEADROOM,
@@ -44,20 +50,73 @@ const TUNING: Record<Route, Record<string, string>> = {
     // A mapping of huge pages cannot be made a second time.
     MM_HUGETLB_MODE: 'n',
   },
-  rdma: {},
+  // Gets and puts from this size move in place, as native/transport/ucx/rma.h expects. No piece is as large.
+  rdma: { ZCOPY_THRESH: '16384' },
   tcp: { TCP_CONN_NB: 'y', TCP_TX_SEG_SIZE: '64k', TCP_RX_SEG_SIZE: '64k' },
 };
 
+/** A worker that only shows that the peer can be reached needs few buffers, and each one is locked memory. */
+const TRIAL = { IB_RX_QUEUE_LEN: '128', IB_RX_BUFS_GROW: '128', IB_TX_QUEUE_LEN: '64', IB_TX_BUFS_GROW: '64' };
+
+/** A request can outlive its worker, and holds a key, so keys must not come from the worker's pool. */
+const FIXED = ['!RKEY_MPOOL_MAX_MD=-1'];
+
+/** The prefixes of the settings of each route's transports. */
+const PREFIXES: Record<Route, RegExp> = {
+  shm: /^(MM|POSIX|SYSV)_/,
+  rdma: /^IB_|(?<=^(RC|UD))_(VERBS|MLX5)/,
+  tcp: /^TCP_/,
+};
+
 /** Before 1.17, UCX takes a transport's setting only without its prefix, and after that only with it. */
-function spellings(name: string): string[] {
-  return [...new Set([name, name.replace(/^(MM|POSIX|SYSV|TCP)_/, '')])];
+function spellings(name: string, route: Route): string[] {
+  return [...new Set([name, name.replace(PREFIXES[route], '')])];
 }
 
-function userLines(user: Settings['ucx']): string[] {
-  return Object.entries(user).flatMap(([name, value]) => {
-    const names = spellings(name);
-    return names.map((spelling) => `${names.length > 1 ? '?' : '!'}${spelling}=${value}`);
-  });
+function userLines(user: Settings['ucx'], route: Route): string[] {
+  return Object.entries(user).flatMap(([name, value]) =>
+    spellings(name, route).map(
+      (spelling) => `${ROUTES.some((each) => PREFIXES[each].test(name)) ? '?' : '!'}${spelling}=${value}`,
+    ),
+  );
+}
+
+/** Before 1.21, UCX takes any name without a word. Its manual has them all. */
+function checkNames(user: Settings['ucx'], version: string): void {
+  const given = Object.keys(user);
+  if (given.length === 0) return;
+  const names = Array.from(
+    addon()
+      .describeUcxSettings()
+      .matchAll(/(?:^|(?<=inherits:.*) )UCX_(\w+)/gm),
+    ([, name]) => name,
+  );
+  const known = new Set(names.flatMap((name) => ROUTES.flatMap((route) => spellings(name, route))));
+  const unknown = given.find((name) => !known.has(name));
+  if (unknown === undefined) return;
+  const problem = `option ucx: UCX ${version} has no setting ${unknown}; 'ucx_info -f' lists those that it has`;
+  throw new RinglaneError('ERR_INVALID_OPTION', problem);
+}
+
+/**
+ * Only a reliable connection is used for gets and puts. `ud` has none, and over `dc` and `srd`, closing an endpoint does
+ * not stop the peer from reading memory that has gone back to the application.
+ */
+export function isReliable(resource: string): boolean {
+  return resource.startsWith('rc_');
+}
+
+/** EFA has no wake-up events, so a context that asks for them cannot use it. */
+export function isPolled(resource: string): boolean {
+  const [transport, device] = resource.split(/[/:]/);
+  const driver = `${RDMA_DEVICES}/${device}/device/driver`;
+  return transport === 'srd' || (existsSync(driver) && readlinkSync(driver).endsWith('/efa'));
+}
+
+/** UcxFeature bits. */
+export function featuresFor(route: Route, { resources }: Ucx): number {
+  if (route !== 'rdma') return 0;
+  return (resources.some(isReliable) ? UcxFeature.Rma : 0) | (resources.some(isPolled) ? UcxFeature.Polled : 0);
 }
 
 /** Loads UCX, and finds out what it can use. Throws the reason if there is no usable UCX. */
@@ -65,12 +124,16 @@ export function loadUcx(user: Settings['ucx']): Ucx {
   const { describeUcx, loadUcx: load } = addon();
   try {
     const library = load(process.env.RINGLANE_UCX_LIBRARY?.trim() || 'libucp.so.0');
-    const description = describeUcx(userLines(user).join('\n'));
+    // A context loads the modules, which bring their settings.
+    if (Object.keys(user).length > 0) describeUcx('!TLS=self');
+    checkNames(user, library.version);
+    const description = describeUcx(userLines(user, 'rdma').join('\n'));
     return {
       ...library,
       resources: Array.from(description.matchAll(/resource \d+.* (\S+\/\S+)$/gm), (match) => match[1]),
     };
   } catch (cause) {
+    if (cause instanceof RinglaneError) throw cause;
     const problem = messageOf(cause);
     if (problem.includes('accept the setting')) throw new RinglaneError('ERR_INVALID_OPTION', `option ucx: ${problem}`);
     const advice = problem.includes('cannot open') ? "; install it with 'apt install libucx0'" : '';
@@ -85,17 +148,28 @@ export function transportsFor(route: Route, ucx: Ucx): string[] {
   return route === 'shm' ? usable.slice(0, 1) : usable;
 }
 
-/** The settings of a route's workers, as the addon takes them. `device` is the one that the link's socket uses. */
-export function settingsFor(route: Route, ucx: Ucx, user: Settings['ucx'], device: string | undefined): string {
-  const chosen = new Set(
-    [...Object.keys(user), ...Object.keys(process.env).flatMap((name) => /^UCX_(.*)/.exec(name)?.[1] ?? [])].flatMap(
-      spellings,
-    ),
-  );
-  const ours = Object.entries({ ...COMMON, ...TUNING[route], ...(route === 'tcp' && { NET_DEVICES: device }) })
-    .filter(([name]) => !spellings(name).some((spelling) => chosen.has(spelling)))
-    .flatMap(([name, value]) => spellings(name).map((spelling) => `?${spelling}=${value}`));
+/**
+ * The settings of a route's workers, as the addon takes them. `device` is the one that the link's socket uses. A `trial`
+ * worker carries nothing but the probe.
+ */
+export function settingsFor(
+  route: Route,
+  ucx: Ucx,
+  user: Settings['ucx'],
+  device: string | undefined,
+  trial: boolean = false,
+): string {
+  const variables = Object.keys(process.env).flatMap((name) => /^UCX_(.*)/.exec(name)?.[1] ?? []);
+  const chosen = new Set([...Object.keys(user), ...variables].flatMap((name) => spellings(name, route)));
+  const ours = Object.entries({
+    ...COMMON,
+    ...TUNING[route],
+    ...(route === 'tcp' && { NET_DEVICES: device }),
+    ...(trial && TRIAL),
+  })
+    .filter(([name]) => !spellings(name, route).some((spelling) => chosen.has(spelling)))
+    .flatMap(([name, value]) => spellings(name, route).map((spelling) => `?${spelling}=${value}`));
   // The user's TLS has already narrowed `ucx.resources`. Narrowing it further keeps a shared-memory worker
   // off the network, and keeps the shared network worker free of a FIFO that one dead peer could block.
-  return [...ours, ...userLines(user), `!TLS=${transportsFor(route, ucx).join(',')}`].join('\n');
+  return [...ours, ...userLines(user, route), ...FIXED, `!TLS=${transportsFor(route, ucx).join(',')}`].join('\n');
 }

@@ -2,11 +2,12 @@ import { Buffer } from 'node:buffer';
 import { messageOf } from '../../base/errors.js';
 import type { Driver, Port } from '../../driver/driver.js';
 import { addon, type NativeMapping } from '../../ring/addon.js';
-import { Command, Completion } from '../../ring/layout.js';
+import { Command, Completion, UcxFeature } from '../../ring/layout.js';
 import { Mapping } from '../../ring/mapping.js';
 import type { RingReader } from '../../ring/reader.js';
 import { Rings } from '../shm/rings.js';
 import { type HandshakeSocket, protocolError } from './handshake-socket.js';
+import { isReliable } from './ucx.js';
 
 /** Holds a worker's address or an endpoint's description. */
 const REPLY_BYTES = 32 * 1024;
@@ -15,8 +16,10 @@ type Message = Record<string, unknown>;
 
 export interface WireupPlan {
   readonly settings: string;
-  /** The peer's engine if the link may share a worker, or else ''. */
-  readonly remote: string;
+  /** UcxFeature bits. */
+  readonly features: number;
+  /** The number of the worker that the link shares, or 0 for one of its own. */
+  readonly worker: number;
   /**
    * Whether this end makes its endpoint only once the peer's probe has come. On shared workers one end must: if both
    * send a wire-up request and one then gives up, its worker answers from a new endpoint, and the other's UCX aborts.
@@ -27,6 +30,10 @@ export interface WireupPlan {
   readonly pieceBytes: number;
   readonly inboundLimit: number;
   readonly probeTimeoutMs: number;
+  /** How long a rendezvous waits for this thread to name the message's buffer. */
+  readonly holdMs: number;
+  /** Added to a problem of this end's. */
+  readonly advice: string;
 }
 
 function bytesOf(field: unknown, what: string): Buffer {
@@ -39,12 +46,15 @@ function bytesOf(field: unknown, what: string): Buffer {
 export class Wireup implements Port {
   readonly id: number;
   lanes: string[] = [];
+  /** Whether both ends' devices can reach the other's memory. */
+  oneSided = false;
   rings: Rings | undefined;
   /** Why UCX failed at this end, or ''. */
   problem = '';
   private readonly buffer = Buffer.allocUnsafeSlow(REPLY_BYTES);
   private reply: Buffer | undefined;
   private probed = false;
+  private advice = '';
   private wake: (() => void) | undefined;
 
   constructor(
@@ -58,8 +68,8 @@ export class Wireup implements Port {
 
   /** Returns why it failed, or ''. Both ends stop at the same step. */
   async run(plan: WireupPlan): Promise<string> {
-    const request = Buffer.from(`${plan.remote}\n${plan.settings}`);
-    this.driver.command(Command.OpenUcx, this.id, { ...this.lend(request), ...plan });
+    this.advice = plan.advice;
+    this.driver.command(Command.OpenUcx, this.id, { ...this.lend(Buffer.from(plan.settings)), ...plan });
     const mine = await this.answer();
     const rings = plan.rings && this.attempt(() => this.openRings(plan));
     const opened = await this.agree({ address: mine?.toString('base64'), link: this.id, ...rings });
@@ -72,8 +82,10 @@ export class Wireup implements Port {
     if (connecting) await this.awaitProbe(plan, connecting);
     if (this.probed || !plan.passive) await this.connect(address, link);
     if (this.rings) await this.connectRings(this.rings, opened);
-    const connected = await this.agree({}, connecting);
+    const oneSided = (plan.features & UcxFeature.Rma) !== 0 && this.lanes.length > 0 && this.lanes.every(isReliable);
+    const connected = await this.agree({ oneSided }, connecting);
     if (typeof connected === 'string') return connected;
+    if (oneSided && connected.oneSided === true) await this.useRma(plan);
 
     const probing = this.handshake.read();
     await this.awaitProbe(plan, probing);
@@ -109,6 +121,12 @@ export class Wireup implements Port {
     this.lanes = [
       ...new Set(Array.from(description.matchAll(/lane\[\d+\]: +\d+:(\S+?)(?:\.\d+)? /g), (match) => match[1])),
     ];
+  }
+
+  private async useRma(plan: WireupPlan): Promise<void> {
+    this.oneSided = true;
+    this.driver.command(Command.UseRma, this.id, plan);
+    await this.answer();
   }
 
   private openRings({ settings }: WireupPlan): object {
@@ -154,7 +172,7 @@ export class Wireup implements Port {
 
   /** Returns the peer's message, or the problems that the two ends have had. */
   private async agree(message: object, reading: Promise<Message> = this.handshake.read()): Promise<Message | string> {
-    const { problem } = this;
+    const problem = this.problem && this.problem + this.advice;
     this.handshake.send({ ...message, problem });
     const theirs = await reading;
     const other = typeof theirs.problem === 'string' && theirs.problem !== problem ? theirs.problem : '';

@@ -70,6 +70,8 @@ export class DirectLink extends ShmLink implements Reader {
   bulkNow(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean {
     if (!this.write(Frame.Bulk, slot | (end << 8), bytes)) return false;
     this.copied.push(done);
+    this.paths.eager += bytes.length;
+    this.paths.copied += bytes.length;
     return true;
   }
 
@@ -105,6 +107,10 @@ export class DirectLink extends ShmLink implements Reader {
 
   /** Large messages come as frames, which this thread copies out. */
   override target(): void {}
+
+  override withdraw(): boolean {
+    return true;
+  }
 
   get roused(): boolean {
     return this.reader.roused;
@@ -143,6 +149,7 @@ export class DirectLink extends ShmLink implements Reader {
   override onLinkFrame(kind: number, tag: number, payload: Buffer): boolean {
     if (kind !== Frame.Bulk) return super.onLinkFrame(kind, tag, payload);
     if (tag >>> 8 > BulkEnd.Abandoned) throw new Violation('sent a malformed frame');
+    this.paths.eager += payload.length;
     this.chunks.deliver(this.sink, tag & 0xff, payload, tag >>> 8);
     return tag >>> 8 === BulkEnd.Last;
   }

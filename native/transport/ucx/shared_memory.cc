@@ -2,17 +2,17 @@
 
 #ifdef RINGLANE_UCX
 
-#include <cstring>
 #include <unordered_map>
 
+#include "protocol/packet.h"
 #include "transport/shm/segments.h"
-#include "transport/ucx/registration.h"
+#include "transport/ucx/shared_memory.h"
 
 namespace ringlane {
 namespace {
 
 // In a key, between the identity of the memory's file and UCX's own key.
-struct Extent {
+struct Span {
   uint64_t address;
   uint64_t size;
 };
@@ -23,16 +23,6 @@ struct Allocator {
   std::unordered_map<std::string, UcxContext> contexts;
 };
 Allocator& allocator = *new Allocator;  // Never destroyed: threads can outlive static destructors.
-
-std::string PackKey(ucp_context_h context, ucp_mem_h handle, const Segments& segments, Extent extent) {
-  void* packed;
-  size_t length;
-  CheckUcx(ucx.ucp_rkey_pack(context, handle, &packed, &length), "pack a key");
-  const std::unique_ptr<void, void (*)(void*)> owner(packed, ucx.ucp_rkey_buffer_release);
-  return segments.Describe()
-      .append(reinterpret_cast<const char*>(&extent), sizeof extent)
-      .append(static_cast<const char*>(packed), length);
-}
 
 }  // namespace
 
@@ -63,8 +53,9 @@ std::shared_ptr<Mapping> AllocateShared(const std::string& settings, size_t size
   attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
   CheckUcx(ucx.ucp_mem_query(handle, &attributes), "find shared memory");
   const uintptr_t start = (reinterpret_cast<uintptr_t>(attributes.address) + page - 1) & -page;
-  auto mapping = std::make_shared<Mapping>(reinterpret_cast<void*>(start), size,
-                                           PackKey(context.get(), handle, segments, {start, size}));
+  const std::string key =
+      segments.Describe().append(BytesOf(Span{start, size})) + PackKey(context.get(), handle);
+  auto mapping = std::make_shared<Mapping>(reinterpret_cast<void*>(start), size, key);
   mapping->registration = std::move(registration);
   return mapping;
 }
@@ -72,19 +63,18 @@ std::shared_ptr<Mapping> AllocateShared(const std::string& settings, size_t size
 std::shared_ptr<Mapping> MapShared(ucp_ep_h endpoint, std::string_view key) {
   Segments segments;
   const Segments::Scope scope(segments);
-  const std::string_view rest = segments.Expect(key);
-  Extent extent;
-  if (rest.size() <= sizeof extent) throw std::length_error("the key of the peer's memory is cut short");
-  memcpy(&extent, rest.data(), sizeof extent);
+  std::string_view rest = segments.Expect(key);
+  Span span;
+  if (!Take(rest, span) || rest.empty()) throw std::length_error("the key of the peer's memory is cut short");
 
   ucp_rkey_h rkey;
-  const ucs_status_t unpacked = ucx.ucp_ep_rkey_unpack(endpoint, rest.data() + sizeof extent, &rkey);
+  const ucs_status_t unpacked = ucx.ucp_ep_rkey_unpack(endpoint, rest.data(), &rkey);
   // A bad key may fail only below. Checking a success here would drop the cause that UCX has logged.
   if (unpacked != UCS_OK) CheckUcx(unpacked, "map the peer's memory");
   const std::unique_ptr<ucp_rkey, void (*)(ucp_rkey_h)> owner(rkey, ucx.ucp_rkey_destroy);
   void* start;
-  CheckUcx(ucx.ucp_rkey_ptr(rkey, extent.address, &start), "map the peer's memory");
-  return std::make_shared<Mapping>(start, extent.size, std::string(key));
+  CheckUcx(ucx.ucp_rkey_ptr(rkey, span.address, &start), "map the peer's memory");
+  return std::make_shared<Mapping>(start, span.size, std::string(key));
 }
 
 }  // namespace ringlane

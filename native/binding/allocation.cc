@@ -1,0 +1,51 @@
+// Allocations, as JavaScript sees them: SharedArrayBuffers that own their pages.
+//
+// Node-API cannot put a SharedArrayBuffer over given memory, so this file alone calls V8. Its three calls are
+// the same, to the linker, in every version of Node from 20 on.
+#include "memory/allocation.h"
+
+#include <v8-array-buffer.h>
+#include <v8-isolate.h>
+
+#include "binding/binding.h"
+
+namespace ringlane {
+namespace {
+
+using Owner = std::shared_ptr<Allocation>;
+
+Napi::Value Allocate(const Napi::CallbackInfo& call) {
+  const size_t size = Size(call[0]);
+  const Owner allocation = Allocation::Make(size, call[1].ToBoolean());
+  // V8 calls this on any thread, once no thread has the buffer.
+  const auto release = [](void*, size_t, void* owner) { delete static_cast<Owner*>(owner); };
+  const v8::Local<v8::Value> buffer = v8::SharedArrayBuffer::New(
+      v8::Isolate::GetCurrent(),
+      v8::SharedArrayBuffer::NewBackingStore(allocation->data(), size, release, new Owner(allocation)));
+  const auto value = reinterpret_cast<napi_value>(*buffer);
+
+  // V8 does not count shared memory, and would let any amount of it wait for a collection.
+  const auto uncount = [](auto env, void* bytes, void*) {
+    int64_t total;
+    napi_adjust_external_memory(env, -int64_t(bytes), &total);
+  };
+  Napi::MemoryManagement::AdjustExternalMemory(call.Env(), allocation->size());
+  napi_add_finalizer(call.Env(), value, reinterpret_cast<void*>(allocation->size()), uncount, nullptr,
+                     nullptr);
+  return {call.Env(), value};
+}
+
+Napi::Value IsExposable(const Napi::CallbackInfo& call) {
+  auto bytes = call[0].As<Napi::Uint8Array>();
+  const Owner allocation = Allocation::Find(bytes.Data(), bytes.ElementLength());
+  return Napi::Boolean::New(call.Env(), allocation && allocation->exposable());
+}
+
+}  // namespace
+
+void ExportAllocation(Napi::Env env, Napi::Object exports) {
+  exports["allocatePages"] = Napi::Function::New(env, Allocate);
+  exports["isExposable"] = Napi::Function::New(env, IsExposable);
+}
+
+}  // namespace ringlane

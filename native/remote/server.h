@@ -1,0 +1,33 @@
+// The owner's side of remote memory, on one link. It trusts nothing that the peer says.
+#pragma once
+
+#include "remote/access.h"
+#include "remote/region.h"
+
+namespace ringlane {
+
+class Link;
+
+class RegionServer {
+ public:
+  RegionServer(Link& link, const Regions& regions) : link_(link), regions_(regions) {}
+
+  // Returns false if the packet is malformed.
+  bool OnAccess(std::string_view body);
+  // Tells the peer, if it has this region attached. It answers with Detach.
+  void Revoke(const Region& region);
+
+ private:
+  bool Attach(const AccessHeader& access, std::string_view token);
+  // Returns the best path, and adds what the peer needs for it.
+  Path Describe(Region& region, std::string& description);
+  Outcome Check(const AccessHeader& access, const Region* region) const;
+  void Serve(const AccessHeader& access, uint8_t* place, std::string_view data);
+  void Answer(AnswerHeader header, std::string_view data = {});
+
+  Link& link_;
+  const Regions& regions_;
+  std::unordered_map<uint32_t, std::shared_ptr<Region>> attachments_;
+};
+
+}  // namespace ringlane
