@@ -13,6 +13,7 @@
 
 #include "binding/binding.h"
 #include "engine/posix.h"
+#include "memory/lockable.h"
 
 namespace ringlane {
 namespace {
@@ -99,6 +100,7 @@ void ExportSystem(Napi::Env env, Napi::Object exports) {
     Checked(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
     return limit.rlim_cur;
   });
+  exports["lockableBytes"] = NumberFunction(env, [](Napi::Value) { return LockableBytes(); });
   exports["adviseHugePages"] = Napi::Function::New(env, AdviseHugePages);
   exports["ringPeer"] =
       Napi::Function::New(env, [](const Napi::CallbackInfo& call) { RingPipe(Uint32(call[0])); });

@@ -221,7 +221,7 @@ void Engine::UseRings(uint32_t id, const UseRingsCommand& command) {
 void Engine::UseRma(uint32_t id, const UseRmaCommand& command) {
   Link* link = Find(id);
   if (!link) return;
-  link->UseRma(command.holdMs * kMilli);
+  link->UseRma(command.holdMs * kMilli, command.atomics);
   link->Post(Completion::Reply, {0});
 }
 

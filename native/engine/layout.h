@@ -45,7 +45,7 @@
   X(address) X(length) X(socket) X(overUcx) X(beatMs) X(timeoutMs) X(inboundLimit) X(outboundLimit)
 #define RINGLANE_SEGMENT_FIELDS(X) X(address) X(length) X(segment)
 #define RINGLANE_USE_RINGS_FIELDS(X) X(inbound) X(outbound) X(words) X(bell)
-#define RINGLANE_USE_RMA_FIELDS(X) X(holdMs)
+#define RINGLANE_USE_RMA_FIELDS(X) X(holdMs) X(atomics)
 #define RINGLANE_EXPOSE_FIELDS(X) X(address) X(length) X(start) X(size) X(writable)
 #define RINGLANE_REVOKE_FIELDS(X) X(address) X(length)
 #define RINGLANE_ACCESS_FIELDS(X) X(address) X(length) X(verb) X(request) X(attachment) X(offset)

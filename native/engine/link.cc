@@ -39,7 +39,8 @@ void Link::UseRings(RingHub& hub, RingMemory memory) {
   control_.Carry(Inbound::kBesideRings);
 }
 
-void Link::UseRma(Nanos hold) {
+void Link::UseRma(Nanos hold, bool atomics) {
+  device_atomics_ = atomics;
   one_sided_ = true;
   hold_ = hold;
   ucx_->UseRma();

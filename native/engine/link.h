@@ -44,9 +44,10 @@ class Link {
   void Map(uint32_t segment, std::string_view key);
   void UseRings(RingHub& hub, RingMemory memory);
   // `hold` is how long a large message waits at the sender for the application to name its buffer.
-  void UseRma(Nanos hold);
+  void UseRma(Nanos hold, bool atomics);
   bool shares_memory() const { return rings_ != nullptr; }
   bool one_sided() const { return one_sided_; }
+  bool device_atomics() const { return device_atomics_; }
   RegionServer& region_server() { return *region_server_; }
   RegionClient& region_client() { return *region_client_; }
   // Asks the peer's engine to map memory.
@@ -111,6 +112,7 @@ class Link {
   bool queued_ = false;
   bool heard_ = false;
   bool one_sided_ = false;
+  bool device_atomics_ = false;
   uint32_t flushes_ = 0;
   uint32_t fetches_acknowledged_ = 0;
   Nanos hold_;

@@ -33,6 +33,8 @@ struct MappedRegion {
   Extent data;
 };
 
+inline bool IsAtomic(Verb verb) { return verb == Verb::FetchAdd || verb == Verb::CompareSwap; }
+
 // The 16 bytes of an atomic operation. The first eight come back as the old value.
 struct Operands {
   uint64_t replacement;

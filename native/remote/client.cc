@@ -36,17 +36,18 @@ void RegionClient::Access(const AccessCommand& command) {
   const auto found = attachments_.find(access.attachment);
   if (found == attachments_.end() || found->second.ending) {
     link_.Post(Completion::Accessed, {command.request, double(Outcome::Closed)});
-  } else if (Attachment& attachment = found->second; attachment.key) {
+  } else if (Attachment& attachment = found->second;
+             attachment.key && (!IsAtomic(access.verb) || link_.device_atomics())) {
     attachment.running++;
     link_.ucx().Access(access.verb, attachment.key, access.offset, local, access.length, [this, access] {
       link_.Post(Completion::Accessed, {double(access.request), double(Outcome::Done)});
       Attachment& used = attachments_.at(access.attachment);
       if (--used.running == 0 && used.ending) Detach(access.attachment);
     });
-  } else if (access.verb == Verb::Get || access.verb == Verb::Put) {
-    Ask({access, local}, access.verb == Verb::Put ? bytes : "");
-  } else {
+  } else if (IsAtomic(access.verb)) {
     Ask({access, local}, {bytes.data(), sizeof(Operands)});
+  } else {
+    Ask({access, local}, access.verb == Verb::Put ? bytes : "");
   }
 }
 

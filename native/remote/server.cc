@@ -5,8 +5,6 @@
 namespace ringlane {
 namespace {
 
-bool IsAtomic(Verb verb) { return verb == Verb::FetchAdd || verb == Verb::CompareSwap; }
-
 bool IsWellFormed(const AccessHeader& access, size_t data_bytes) {
   if (IsAtomic(access.verb)) return access.length == sizeof(uint64_t) && data_bytes == sizeof(Operands);
   if (access.length == 0 || access.length > remote_limit::ServedBytes) return false;

@@ -9,6 +9,8 @@ export interface PeerInfo {
   lanes: string[];
   /** Whether an RDMA device moves large messages, and reaches remote memory, without the other end's CPU. */
   oneSided: boolean;
+  /** Whether that device does atomics too. Otherwise a CPU does. */
+  deviceAtomics: boolean;
   /** Why each faster transport was not used. */
   passedOver: { transport: TransportName; reason: string }[];
   localAddress: string;

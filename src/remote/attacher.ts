@@ -61,7 +61,12 @@ export class Attacher {
   }
 
   /** What a mapping fails to do goes to the engine, which knows whether the region is closed or the peer is lost. */
-  access(name: string, limits: Limits, access: Omit<Access, 'abortable' | 'done'>, mapped: MappedRegion | undefined): Promise<void> {
+  access(
+    name: string,
+    limits: Limits,
+    access: Omit<Access, 'abortable' | 'done'>,
+    mapped: MappedRegion | undefined,
+  ): Promise<void> {
     const { verb, offset, local } = access;
     const { length } = local;
     const abortable = limits.signal !== undefined || limits.timeout !== Infinity;

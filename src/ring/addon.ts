@@ -75,6 +75,8 @@ export interface Addon {
   /** The owner of a connection's other end, or -1 if that is not on this host. */
   peerUid(fd: number): number;
   descriptorLimit(): number;
+  /** How much more an RDMA device may lock, or Infinity. */
+  lockableBytes(): number;
   adviseHugePages(bytes: Uint8Array): void;
   pinThread(cpu: number): void;
   yieldCpu(): void;

@@ -75,7 +75,7 @@ export const COMMAND_FIELDS = {
   [Command.Map]: ['address', 'length', 'segment'],
   [Command.UseRings]: ['inbound', 'outbound', 'words', 'bell'],
   [Command.Offer]: ['address', 'length', 'segment'],
-  [Command.UseRma]: ['holdMs'],
+  [Command.UseRma]: ['holdMs', 'atomics'],
   [Command.Expose]: ['address', 'length', 'start', 'size', 'writable'],
   [Command.Revoke]: ['address', 'length'],
   [Command.Access]: ['address', 'length', 'verb', 'request', 'attachment', 'offset'],

@@ -1,6 +1,18 @@
 // The short pass over soft-RoCE. Starting a process there takes seconds, so each test checks several things.
 import { pipeline } from 'node:stream/promises';
-import { assert, assertPattern, echo, KiB, loanOf, MiB, pattern, range, rejects, seeded, until } from '../support/kit.js';
+import {
+  assert,
+  assertPattern,
+  echo,
+  KiB,
+  loanOf,
+  MiB,
+  pattern,
+  range,
+  rejects,
+  seeded,
+  until,
+} from '../support/kit.js';
 import { pathsOf } from '../support/paths.js';
 import { runRanks } from '../support/ranks.js';
 import { attachNext, checkAtomics, checkRefusals, checkTransfers, own } from '../support/remote.js';
@@ -39,7 +51,9 @@ testOver('rc_verbs', 'registered memory moves without a copy, and is registered 
   const size = 512 * KiB;
   const [data, into] = [runtime.alloc(size).fill(pattern(size)), runtime.alloc(size)];
   const roundTrip = (message, target) => () =>
-    Promise.all([peer.recv({ into: target?.fill(0) }), peer.send(message)]).then(([answer]) => assertPattern(answer.data, size));
+    Promise.all([peer.recv({ into: target?.fill(0) }), peer.send(message)]).then(([answer]) =>
+      assertPattern(answer.data, size),
+    );
   const direct = { eagerBytes: 0, rendezvousBytes: 2 * size, copiedBytes: 0, registrations: 0 };
   assert.deepEqual(await pathsOf(peer, roundTrip(data, into)), { ...direct, registrations: 2 });
   assert.deepEqual(await pathsOf(peer, roundTrip(data, into)), direct);
@@ -50,7 +64,11 @@ testOver('rc_verbs', 'registered memory moves without a copy, and is registered 
     const paths = await pathsOf(peer, roundTrip(message));
     assert.deepEqual({ ...paths, registrations: 0 }, { ...direct, copiedBytes: 2 * size });
   }
-  assert.deepEqual(await pathsOf(peer, () => peer.send('small')), { ...direct, eagerBytes: 10, rendezvousBytes: 0 });
+  assert.deepEqual(await pathsOf(peer, () => Promise.all([peer.send('small'), peer.recv()])), {
+    ...direct,
+    eagerBytes: 10,
+    rendezvousBytes: 0,
+  });
 });
 
 testEachMode("remote memory works while its owner's JavaScript is blocked, until the owner is killed", async (t) => {
@@ -59,6 +77,7 @@ testEachMode("remote memory works while its owner's JavaScript is blocked, until
   const remote = await attachNext(peer, { size: 2 * MiB, writable: true, block: true });
   // The device needs nothing of the owner's process at all.
   if (t.fabric === 'rc_verbs') await child.stop();
+  assert.equal(peer.info().deviceAtomics, t.fabric === 'rc_verbs');
   await checkTransfers(runtime, remote, [1, 8, 20 * KiB, 300 * KiB]);
   await checkAtomics(remote);
   const gets = range(16).map((i) => remote.get(0, i % 2 ? runtime.alloc(2 * MiB) : Buffer.alloc(2 * MiB)));
@@ -73,7 +92,9 @@ testEachMode('an abort, a close and a kill in mid-transfer each leave nothing ha
   const size = 6 * MiB;
   const serve = ({ runtime, peer, arg }) => {
     const data = runtime.alloc(arg).fill(pattern(251, 1));
-    peer.onMessage((request) => (request.length > 0 ? peer.send(`got ${request.length}`) : peer.send(data).catch(() => {})));
+    peer.onMessage((request) =>
+      request.length > 0 ? peer.send(`got ${request.length}`) : peer.send(data).catch(() => {}),
+    );
   };
   const { runtime, listener, peer, child } = await t.pair(serve, { arg: size });
   const into = runtime.alloc(size);
@@ -116,7 +137,7 @@ testEachMode('a group reduces and broadcasts', async (t) => {
   const body = async ({ group, runtime }) => {
     const sums = await group.allreduce(new Float64Array(64 * KiB).fill(group.rank + 1), 'sum');
     assert.ok(sums.every((sum) => sum === 6));
-    assertPattern(await group.broadcast(group.rank === 1 ? pattern(300 * KiB) : undefined, 1), 300 * KiB);
+    assertPattern(await group.broadcast(group.rank === 1 ? pattern(300 * KiB) : undefined, { root: 1 }), 300 * KiB);
     await group.barrier();
     return [...new Set(group.stats().links.map(({ transport }) => transport)), runtime.stats().rendezvousBytes > 0];
   };

@@ -20,6 +20,8 @@ export function own({ runtime, peer }) {
 
 export async function attachNext(peer, request) {
   const call = peer.call('expose', JSON.stringify(request));
+  // An owner that blocks may be killed before it answers.
+  call.catch(() => {});
   return peer.attach(request.block ? (await peer.recv({ tag: 99 })).data : await call);
 }
 

@@ -53,6 +53,19 @@ ucs_status_t UnpackKey(uct_component_h component, const void* packed, uct_rkey_b
   return ucx.uct_rkey_unpack(component, packed, key) == UCS_OK ? UCS_OK : UCS_ERR_UNREACHABLE;
 }
 
+thread_local bool creating_worker = false;
+
+// UCX passes over a device's atomics unless they include and, or, xor and swap, which plain verbs lack. It
+// then has none that work with error handling, from 1.16 on. ringlane only ever adds, and compares and swaps.
+ucs_status_t QueryInterface(uct_iface_h interface, uct_iface_attr_t* attributes) {
+  const ucs_status_t status = ucx.uct_iface_query(interface, attributes);
+  constexpr uint64_t kNeeded = UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);
+  auto& atomics = attributes->cap.atomic64;
+  if (status == UCS_OK && creating_worker && (atomics.fop_flags & kNeeded) == kNeeded)
+    atomics.op_flags = atomics.fop_flags = UCS_MASK(UCT_ATOMIC_OP_LAST);
+  return status;
+}
+
 void* Replacement(std::string_view name) {
   if (name == "socket") return reinterpret_cast<void*>(Socket);
   if (name == "accept") return reinterpret_cast<void*>(Accept);
@@ -64,6 +77,7 @@ void* Replacement(std::string_view name) {
   if (name == "open" || name == "open64") return reinterpret_cast<void*>(Open);
   if (name == "shm_open") return reinterpret_cast<void*>(Segments::OpenShared);
   if (name == "uct_rkey_unpack") return reinterpret_cast<void*>(UnpackKey);
+  if (name == "uct_iface_query") return reinterpret_cast<void*>(QueryInterface);
   if (name == "uct_md_mem_reg") return reinterpret_cast<void*>(UcxRegistration::Register);
   if (name == "uct_md_mem_dereg") return reinterpret_cast<void*>(UcxRegistration::Deregister);
   return nullptr;
@@ -103,6 +117,13 @@ int Redirect(dl_phdr_info* library, size_t, void*) {
 }
 
 }  // namespace
+
+ucs_status_t CreateWorker(ucp_context_h context, const ucp_worker_params_t& params, ucp_worker_h* worker) {
+  creating_worker = true;
+  const ucs_status_t status = ucx.ucp_worker_create(context, &params, worker);
+  creating_worker = false;
+  return status;
+}
 
 void InterposeUcx() { dl_iterate_phdr(Redirect, nullptr); }
 

@@ -17,7 +17,8 @@
   X(ucp_ep_create) X(ucp_ep_close_nbx) X(ucp_ep_print_info) X(ucp_am_send_nbx) X(ucp_request_free) \
   X(ucp_mem_map) X(ucp_mem_unmap) X(ucp_mem_query) X(ucp_rkey_pack) X(ucp_rkey_buffer_release) \
   X(ucp_ep_rkey_unpack) X(ucp_rkey_ptr) X(ucp_rkey_destroy) X(uct_rkey_unpack) X(ucs_status_string) \
-  X(ucp_get_nbx) X(ucp_put_nbx) X(ucp_atomic_op_nbx) X(ucp_ep_flush_nbx) X(uct_md_mem_reg) X(uct_md_mem_dereg)
+  X(ucp_get_nbx) X(ucp_put_nbx) X(ucp_atomic_op_nbx) X(ucp_ep_flush_nbx) X(uct_md_mem_reg) X(uct_md_mem_dereg) \
+  X(uct_iface_query)
 // clang-format on
 
 namespace ringlane {
@@ -38,6 +39,9 @@ using UcxContext = std::shared_ptr<ucp_context>;
 // `features` are bits of ucx_feature.
 UcxContext MakeUcxContext(const std::string& settings, uint32_t features = 0);
 std::string PackKey(ucp_context_h context, ucp_mem_h memory);
+
+// Makes a worker that uses a device's atomics if it has the two that ringlane needs.
+ucs_status_t CreateWorker(ucp_context_h context, const ucp_worker_params_t& params, ucp_worker_h* worker);
 
 // Puts the replacements of interpose.cc in the import tables of the UCX that has been loaded.
 void InterposeUcx();

@@ -4,10 +4,14 @@
 
 #include <unordered_set>
 
+#include "memory/lockable.h"
 #include "transport/ucx/registrar.h"
 
 namespace ringlane {
 namespace {
+
+// UCX locks more buffers as it needs them, and its sends wait for ever if it cannot.
+constexpr size_t kLeftForUcx = 16 << 20;
 
 // The handles that belong to a UcxRegistration, and that UCX must not release after a get or a put.
 struct Kept {
@@ -28,6 +32,8 @@ UcxRegistration::UcxRegistration(UcxContext context, uint8_t* start, size_t size
   params.length = size;
   params.memory_type = UCS_MEMORY_TYPE_HOST;
   try {
+    if (LockableBytes() < size + kLeftForUcx)
+      throw std::runtime_error("there is no room to lock " + std::to_string(size) + " more bytes");
     const Scope scope(this);
     ucp_mem_h handle;
     // So that a failure does not quote what UCX logged earlier.

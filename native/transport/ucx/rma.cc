@@ -49,7 +49,7 @@ void Rma::Access(Verb verb, const std::shared_ptr<RemoteKey>& remote, uint64_t o
   const ucp_rkey_h key = static_cast<UcxKey&>(*remote).handle;
   const uint64_t address = remote->address + offset;
   worker_.Wake();
-  if (verb == Verb::FetchAdd || verb == Verb::CompareSwap) {
+  if (IsAtomic(verb)) {
     Issue(operation, [&](ucp_request_param_t& params) {
       params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
       params.datatype = ucp_dt_make_contig(sizeof(uint64_t));

@@ -51,7 +51,7 @@ Worker::Worker(WorkerSet& set, Registrar& registrar, const UcxRequest& request)
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
   ucp_worker_h worker;
-  CheckUcx(ucx.ucp_worker_create(context, &params, &worker), "create a worker");
+  CheckUcx(CreateWorker(context, params, &worker), "create a worker");
   worker_.reset(worker);
 
   ucp_am_handler_param_t handler{};

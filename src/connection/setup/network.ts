@@ -15,6 +15,8 @@ export interface Reservation {
   readonly driver: Driver;
   readonly sharedWorker: SharedWorker;
   readonly offer: Offer;
+  /** Set for a link on the shared worker. */
+  onRelease?: () => void;
   releaseShm(): void;
   release(): void;
   fill(connection: DirectConnection): void;
@@ -39,9 +41,7 @@ export class Network {
 
   constructor(readonly settings: Settings) {
     this.pastTraffic = Array.from({ length: settings.threads }, () => addTraffic([]));
-    this.sharedWorkers = this.pastTraffic.map(
-      (_, i) => new SharedWorker(`${this.id}_${i}`, () => this.drivers[i].reserved),
-    );
+    this.sharedWorkers = this.pastTraffic.map((_, index) => new SharedWorker(`${this.id}_${index}`));
     try {
       if (settings.transport !== 'tcp') this.ucx = loadUcx(settings.ucx);
     } catch (error) {
@@ -107,10 +107,11 @@ export class Network {
     };
     const release = (): void => {
       releaseShm();
+      reservation.onRelease?.();
       this.reserved--;
       driver.reserved--;
     };
-    return {
+    const reservation: Reservation = {
       driver,
       sharedWorker: this.sharedWorkers[driver.index],
       offer: {
@@ -132,6 +133,7 @@ export class Network {
         connection.observers.push({ onEnded });
       },
     };
+    return reservation;
   }
 
   private obstacleTo(route: Route, trusted: boolean): string {

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { warn } from '../../base/diagnostics.js';
-import { lockedMemoryAdvice } from './host.js';
+import { lockedMemoryAdvice } from './locked-memory.js';
 
 const MEMORY_MS = 60_000;
 /** Once this many hosts in a row have failed, the fault is taken to be here. */

@@ -40,18 +40,6 @@ export function userChange(): string {
   return 'the process has changed its user or group (setuid), which closes its memory to peers; start it as that user';
 }
 
-/** In bytes: how much memory this process may register with an RDMA device. */
-export function lockedMemoryLimit(): number {
-  const limit = /^Max locked memory +(\d+)/m.exec(readFileSync('/proc/self/limits', 'utf8'));
-  return limit ? Number(limit[1]) : Infinity;
-}
-
-/** What to add to the description of a failure that a limit on locked memory could explain. */
-export function lockedMemoryAdvice(): string {
-  const limit = lockedMemoryLimit();
-  return limit === Infinity ? '' : `; locked memory is limited to ${limit / 1024} KiB, so set ulimit -l unlimited`;
-}
-
 export function freeShmBytes(): number {
   const { bavail, bsize } = statfsSync('/dev/shm');
   return bavail * bsize;

@@ -11,10 +11,19 @@ type History = 'none' | 'paired' | 'unfinished';
 export interface Turn {
   /** Whether the two workers are known to reach each other. */
   readonly proven: boolean;
-  /** Call just before the wire-up. Returns the number of the worker to use. */
-  begin(): number;
-  /** Call after a wire-up that succeeded. */
-  onPaired(): void;
+  /** Call just before the wire-up. Returns the number of the worker to use, and whether a link is keeping it. */
+  begin(): { worker: number; exists: boolean };
+  /** Call after a wire-up that succeeded. Returns the function to call when the link has gone. */
+  onPaired(): () => void;
+}
+
+class Generation {
+  /** By the other engine. */
+  readonly histories = new Map<string, History>();
+  wireups = 0;
+  links = 0;
+
+  constructor(readonly number: number) {}
 }
 
 /**
@@ -23,17 +32,11 @@ export interface Turn {
  * at one end only, the dialler takes a new worker.
  */
 export class SharedWorker {
-  private number = 1;
-  private served = 0;
-  private histories = new Map<string, History>();
+  private present = new Generation(1);
   /** For each engine, the end of the latest turn that has been asked for. */
   private readonly queues = new Map<string, Promise<void>>();
 
-  /** `links` counts this engine's links that have not gone. */
-  constructor(
-    private readonly engine: string,
-    private readonly links: () => number,
-  ) {}
+  constructor(private readonly engine: string) {}
 
   /** Both ends call this at the same step of their handshake. */
   async inTurn<T>(remote: string, role: Role, handshake: HandshakeSocket, use: (turn: Turn) => Promise<T>): Promise<T> {
@@ -42,7 +45,7 @@ export class SharedWorker {
     const earlier = this.queues.get(remote);
     const result = (async (): Promise<T> => {
       await earlier;
-      const mine = this.histories.get(remote) ?? 'none';
+      const mine = this.present.histories.get(remote) ?? 'none';
       handshake.send({ history: mine });
       const { history: theirs } = heard ?? (await handshake.read());
       if (role === 'dialler' && [mine, theirs].includes('unfinished')) this.replace();
@@ -56,19 +59,25 @@ export class SharedWorker {
 
   private turnFor(remote: string, proven: boolean): Turn {
     // Another link may replace the worker meanwhile, and this wire-up then says nothing about the new one.
-    let { histories } = this;
-    const begin = (): number => {
-      if (this.served >= this.links() + MOST_DEPARTED) this.replace();
-      this.served++;
-      histories = this.histories.set(remote, 'unfinished');
-      return this.number;
+    let used = this.present;
+    return {
+      proven,
+      begin: (): { worker: number; exists: boolean } => {
+        if (this.present.wireups >= this.present.links + MOST_DEPARTED) this.replace();
+        used = this.present;
+        used.wireups++;
+        used.histories.set(remote, 'unfinished');
+        return { worker: used.number, exists: used.links > 0 };
+      },
+      onPaired: (): (() => void) => {
+        used.histories.set(remote, 'paired');
+        used.links++;
+        return (): void => void used.links--;
+      },
     };
-    return { proven, begin, onPaired: (): void => void histories.set(remote, 'paired') };
   }
 
   private replace(): void {
-    this.number++;
-    this.served = 0;
-    this.histories = new Map();
+    this.present = new Generation(this.present.number + 1);
   }
 }

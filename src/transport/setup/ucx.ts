@@ -56,7 +56,7 @@ const TUNING: Record<Route, Record<string, string>> = {
 };
 
 /** A worker that only shows that the peer can be reached needs few buffers, and each one is locked memory. */
-const TRIAL = { IB_RX_QUEUE_LEN: '128', IB_RX_BUFS_GROW: '128', IB_TX_QUEUE_LEN: '64', IB_TX_BUFS_GROW: '64' };
+const TRIAL = { IB_RX_QUEUE_LEN: '256', IB_TX_BUFS_GROW: '128' };
 
 /** A request can outlive its worker, and holds a key, so keys must not come from the worker's pool. */
 const FIXED = ['!RKEY_MPOOL_MAX_MD=-1'];
@@ -141,10 +141,14 @@ export function loadUcx(user: Settings['ucx']): Ucx {
   }
 }
 
+/** The `transport/device` pairs that a route may use. */
+export function resourcesFor(route: Route, ucx: Ucx): string[] {
+  return ucx.resources.filter((resource) => TRANSPORTS[route].test(resource.split('/')[0]));
+}
+
 /** The UCX transports that a route may use. */
 export function transportsFor(route: Route, ucx: Ucx): string[] {
-  const names = new Set(ucx.resources.map((resource) => resource.split('/')[0]));
-  const usable = [...names].filter((name) => TRANSPORTS[route].test(name)).sort();
+  const usable = [...new Set(resourcesFor(route, ucx).map((resource) => resource.split('/')[0]))].sort();
   return route === 'shm' ? usable.slice(0, 1) : usable;
 }
 

@@ -48,11 +48,14 @@ export class Wireup implements Port {
   lanes: string[] = [];
   /** Whether both ends' devices can reach the other's memory. */
   oneSided = false;
+  /** Whether they also do atomics there. */
+  deviceAtomics = false;
   rings: Rings | undefined;
-  /** Why UCX failed at this end, or ''. */
+  /** Why UCX failed at this end, or ''. If it is set before `run`, that only tells the peer. */
   problem = '';
   private readonly buffer = Buffer.allocUnsafeSlow(REPLY_BYTES);
   private reply: Buffer | undefined;
+  private hasAtomicLane = false;
   private probed = false;
   private advice = '';
   private wake: (() => void) | undefined;
@@ -69,7 +72,8 @@ export class Wireup implements Port {
   /** Returns why it failed, or ''. Both ends stop at the same step. */
   async run(plan: WireupPlan): Promise<string> {
     this.advice = plan.advice;
-    this.driver.command(Command.OpenUcx, this.id, { ...this.lend(Buffer.from(plan.settings)), ...plan });
+    if (!this.problem)
+      this.driver.command(Command.OpenUcx, this.id, { ...this.lend(Buffer.from(plan.settings)), ...plan });
     const mine = await this.answer();
     const rings = plan.rings && this.attempt(() => this.openRings(plan));
     const opened = await this.agree({ address: mine?.toString('base64'), link: this.id, ...rings });
@@ -118,14 +122,16 @@ export class Wireup implements Port {
   private async connect(address: Buffer, remoteLink: number): Promise<void> {
     this.driver.command(Command.ConnectUcx, this.id, { ...this.lend(address), remoteLink });
     const description = String((await this.answer()) ?? '');
+    this.hasAtomicLane = description.includes(' amo#');
     this.lanes = [
       ...new Set(Array.from(description.matchAll(/lane\[\d+\]: +\d+:(\S+?)(?:\.\d+)? /g), (match) => match[1])),
     ];
   }
 
-  private async useRma(plan: WireupPlan): Promise<void> {
+  private async useRma({ holdMs }: WireupPlan): Promise<void> {
     this.oneSided = true;
-    this.driver.command(Command.UseRma, this.id, plan);
+    this.deviceAtomics = this.hasAtomicLane;
+    this.driver.command(Command.UseRma, this.id, { holdMs, atomics: Number(this.deviceAtomics) });
     await this.answer();
   }
 
