@@ -46,6 +46,13 @@ test('perf measures messages and collectives, and says what carried them', async
   );
   for (const { p50, p99, messagesPerSecond } of [...report.messages, ...report.borrowed])
     assert.ok(p50 > 0 && p99 >= p50 && messagesPerSecond > 0);
+  assert.deepEqual(
+    report.remote.map(({ bytes, get, put, fetchAdd }) => [bytes, get > 0, put > 0, fetchAdd > 0]),
+    [
+      [8, true, true, true],
+      [1 << 20, true, true, false],
+    ],
+  );
   assert.ok(report.collectives.slice(1).every(({ tree, ring }) => tree > 0 && ring > 0));
 });
 
@@ -82,6 +89,14 @@ test('doctor reports what it finds, with the fix for what is missing', async (t)
   assert.match(bare.ucx.fix + bare.descriptors.fix, /apt install libucx0.*ulimit -n/);
   const broken = await examine({ RINGLANE_THREADS: 'many' });
   assert.deepEqual([broken.code, broken.variables.status], [1, 'fail']);
+});
+
+test('doctor --connect says why each faster transport to a listener was passed over', async (t) => {
+  const { address } = await (await t.runtime({ transport: 'tcp' })).listen();
+  assert.match(
+    await t.run(ringlane(`doctor --connect ${address}`)),
+    /warn +peer +127.* over tcp\n +fix: not ucx-shm: at the peer, transport is 'tcp'. not ucx-net: here, UCX finds no RDMA/,
+  );
 });
 
 run();

@@ -37,6 +37,11 @@ test('4K frames pass through three processes, and none is copied', async (t) => 
   );
 });
 
+test('readers of the key-value table see no torn value while its owner rewrites it', async (t) => {
+  const line = '20000 of 20000 values whole over ucx-shm, from ([2-9]|\\d\\d+) generations, with \\d+ retries\n';
+  assert.match(await t.run([process.execPath, example('key-value')]), RegExp(`^(${line}){2}$`));
+});
+
 test('the front end answers, keeps deadlines, and finishes its requests on SIGTERM', async (t) => {
   const server = t.start([process.execPath, example('inference/front-end')]);
   await until(() => server.stdout.includes('\n'));

@@ -28,6 +28,10 @@ test('a bad option is refused with its name, its value and what is allowed', asy
     [{ peerTimeout: null }, /peerTimeout.*null/],
     [{ secret: 123456 }, /^option secret must be a string that is not empty$/],
     [{ ucx: { UCX_TLS: 'tcp' } }, /without the UCX_ prefix/],
+    ...['TLSS', 'NET_DEVICE', 'TCP_CONN_NBB', 'IB_GID_INDX'].map((name) => [
+      { ucx: { [name]: '1' } },
+      RegExp(`no setting ${name};`),
+    ]),
     [{ ucx: { MAX_EAGER_RAILS: 'many' } }, /MAX_EAGER_RAILS=many/],
     ['fast', /must be an object/],
   ]) {

@@ -2,7 +2,8 @@ import { readFileSync } from 'node:fs';
 import { addonPath } from '../../dist/src/ring/addon.js';
 import { loadUcx } from '../../dist/src/transport/setup/ucx.js';
 import { assert, assertPattern, createRuntime, echo, isPending, MiB, pattern, rejects } from '../support/kit.js';
-import { run, SANITIZED, test } from '../support/suite.js';
+import { pathsOf } from '../support/paths.js';
+import { run, SANITIZED, test, testEachMode } from '../support/suite.js';
 import { OFFER, Raw } from '../support/wire.js';
 
 const NO_UCX = { RINGLANE_UCX_LIBRARY: '/nonexistent/libucp.so.0' };
@@ -17,6 +18,7 @@ test("two local processes get UCX's shared memory, and ucx: { TLS: 'tcp' } its n
   assert.deepEqual([peer.info().lanes, peer.info().passedOver], [['posix/memory'], []]);
   const net = await t.pair(echo, { options: { transport: 'ucx', ucx: { TLS: 'tcp' } }, transport: 'ucx-net' });
   assert.deepEqual(net.peer.info().lanes, ['tcp/lo']);
+  assert.match(net.peer.info().passedOver[1].reason, /no RDMA device/);
 });
 
 test('the run is on the UCX and the addon that it was meant for', async (t) => {
@@ -29,6 +31,55 @@ test("a user's UCX variables win, and 'auto' never takes UCX's own TCP", async (
   const { peer } = await t.pair(echo, { env: { UCX_TLS: 'tcp' }, transport: 'tcp' });
   assert.match(peer.info().passedOver[0].reason, /at the peer, UCX's settings allow no shm/);
   await assertEchoes(peer);
+});
+
+test("the settings of UCX's transports are taken under their own names and those that they inherit", async (t) => {
+  const ucx = {
+    POSIX_FIFO_SIZE: 8,
+    MM_SEG_SIZE: '16k',
+    TCP_CONN_NB: true,
+    IB_GID_INDEX: 0,
+    RC_VERBS_RX_QUEUE_LEN: 512,
+    RC_TIMEOUT: '2s',
+  };
+  await assertEchoes((await t.pair(echo, { options: { ucx } })).peer);
+});
+
+test('after setuid, two runtimes of one user get TCP, and are told why', async (t) => {
+  const connect = async () => {
+    const runtimes = [await createRuntime(), await createRuntime()];
+    process.setuid(65534);
+    const listener = await runtimes[0].listen();
+    const info = (await runtimes[1].connect(listener.address)).info();
+    await listener.close();
+    return info;
+  };
+  const { transport, passedOver } = await t.child(connect).result;
+  assert.equal(transport, 'tcp');
+  assert.match(passedOver[0].reason, /^here, the process has changed its user .*setuid.*start it as that user$/);
+});
+
+test('a peer with another version of UCX gets TCP, and the reason names both', async (t) => {
+  const listener = await (await t.runtime()).listen();
+  const offer = { ...OFFER, transport: 'auto', obstacles: { ...OFFER.obstacles, shm: '' }, ucxVersion: '1.12.0' };
+  await new Raw(t, listener.address).shakeHands('', offer);
+  assert.match(
+    (await listener.accept()).info().passedOver[0].reason,
+    /^UCX is 1\.\d+\.\d+ here and 1\.12\.0 at the peer/,
+  );
+});
+
+testEachMode('the counters say how messages travelled, and what was copied', async (t) => {
+  const { runtime, peer } = await t.pair(echo);
+  const roundTrip = (data, into) => () => Promise.all([peer.recv({ into }), peer.send(data)]);
+  const none = { eagerBytes: 0, rendezvousBytes: 0, copiedBytes: 0, registrations: 0 };
+  assert.deepEqual(await pathsOf(peer, roundTrip('small')), { ...none, eagerBytes: 10 });
+  const { copiedBytes, ...rest } = await pathsOf(peer, roundTrip(pattern(MiB), Buffer.alloc(MiB)));
+  assert.deepEqual({ ...none, ...rest }, { ...none, eagerBytes: 2 * MiB });
+  // Once on the way out and once into `into`, and up to twice more each way.
+  assert.ok(copiedBytes >= 2 * MiB && copiedBytes <= 6 * MiB, String(copiedBytes));
+  await peer.close();
+  assert.deepEqual([runtime.stats().eagerBytes, runtime.stats().copiedBytes], [2 * MiB + 10, copiedBytes]);
 });
 
 test("transport 'tcp' never loads UCX, and the other end says why it fell back", async (t) => {

@@ -3,7 +3,18 @@ import { createHmac } from 'node:crypto';
 import { connect } from 'node:net';
 import { once } from './kit.js';
 
-export const Packet = { Data: 1, Bulk: 2, Flush: 3, Goodbye: 4, Ack: 5, Beat: 6, Probe: 7 };
+export const Packet = {
+  Data: 1,
+  Bulk: 2,
+  Flush: 3,
+  Goodbye: 4,
+  Ack: 5,
+  Beat: 6,
+  Probe: 7,
+  Access: 11,
+  Answer: 12,
+  Fetched: 13,
+};
 export const Frame = Object.fromEntries(
   'Message Head Open Reset Begin Accept Credit Signal End Pull Pulled Due Select Taken Closing Farewell'
     .split(' ')
