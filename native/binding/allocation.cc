@@ -12,16 +12,16 @@
 namespace ringlane {
 namespace {
 
-using Owner = std::shared_ptr<Allocation>;
+using SharedAllocation = std::shared_ptr<Allocation>;
 
 Napi::Value Allocate(const Napi::CallbackInfo& call) {
   const size_t size = Size(call[0]);
-  const Owner allocation = Allocation::Make(size, call[1].ToBoolean());
+  const SharedAllocation allocation = Allocation::Make(size, call[1].ToBoolean());
   // V8 calls this on any thread, once no thread has the buffer.
-  const auto release = [](void*, size_t, void* owner) { delete static_cast<Owner*>(owner); };
+  const auto release = [](void*, size_t, void* owner) { delete static_cast<SharedAllocation*>(owner); };
   const v8::Local<v8::Value> buffer = v8::SharedArrayBuffer::New(
-      v8::Isolate::GetCurrent(),
-      v8::SharedArrayBuffer::NewBackingStore(allocation->data(), size, release, new Owner(allocation)));
+      v8::Isolate::GetCurrent(), v8::SharedArrayBuffer::NewBackingStore(allocation->data(), size, release,
+                                                                        new SharedAllocation(allocation)));
   const auto value = reinterpret_cast<napi_value>(*buffer);
 
   // V8 does not count shared memory, and would let any amount of it wait for a collection.
@@ -37,7 +37,7 @@ Napi::Value Allocate(const Napi::CallbackInfo& call) {
 
 Napi::Value IsExposable(const Napi::CallbackInfo& call) {
   auto bytes = call[0].As<Napi::Uint8Array>();
-  const Owner allocation = Allocation::Find(bytes.Data(), bytes.ElementLength());
+  const SharedAllocation allocation = Allocation::Find(bytes.Data(), bytes.ElementLength());
   return Napi::Boolean::New(call.Env(), allocation && allocation->exposable());
 }
 

@@ -12,11 +12,8 @@ const start = (t, ...args) =>
   t.start(['setarch', '-R', `${work}/races`, ...args], { env: { TSAN_OPTIONS: 'halt_on_error=1' } });
 
 test('the engine builds under ThreadSanitizer', async (t) => {
-  const sources = readdirSync(`${ROOT}native`, { recursive: true })
-    .filter((file) => /^(engine|memory|protocol|remote|transport)\/.*\.cc$/.test(file))
-    .map((file) => `${ROOT}native/${file}`);
   const flags = ['-std=c++17', '-fsanitize=thread', '-g', '-O1', '-iquote', `${ROOT}native`, '-o', `${work}/races`];
-  await t.run(['g++', ...flags, `${ROOT}test/native/races.cc`, ...sources, '-ldl', '-lrt']);
+  await t.run(['g++', ...flags, `${ROOT}test/native/races.cc`, `${ROOT}native/unity/engine.cc`, '-ldl', '-lrt']);
   assert.deepEqual(readdirSync(work), ['races']);
 }, 300_000);
 

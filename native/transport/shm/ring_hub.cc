@@ -6,7 +6,7 @@
 namespace ringlane {
 namespace {
 
-std::array<Fd, 2> Pipe() {
+std::array<Fd, 2> OpenPipe() {
   int ends[2];
   Checked(pipe2(ends, O_CLOEXEC | O_NONBLOCK), "pipe2");
   return {Fd(ends[0]), Fd(ends[1])};
@@ -19,7 +19,7 @@ void RemoveIf(std::vector<RingBackend*>& list, Test test) {
 
 }  // namespace
 
-RingHub::RingHub(Poller& poller, bool assist) : assist_(assist), bell_(Pipe()) {
+RingHub::RingHub(Poller& poller, bool assist) : assist_(assist), bell_(OpenPipe()) {
   // With assist, the application's event loop watches it instead.
   if (!assist_) poller.Add(bell(), EPOLLIN, this);
 }

@@ -94,7 +94,7 @@ bool Endpoint::SendNext(Outbox& outbox, size_t& total) {
     total += piece_bytes_;
     return SendPiece(Piece::Announcement, sent_++, announcement_);
   }
-  iovec spans[2];
+  iovec spans[2] = {};
   outbox.Peek(spans, 1);
   unconsumed_ = std::min(spans[0].iov_len, piece_bytes_);
   total += unconsumed_;
