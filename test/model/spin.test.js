@@ -7,7 +7,9 @@ async function check(t, model, ...switches) {
   const path = fileURLToPath(new URL(`${model}.pml`, import.meta.url));
   const options = { cwd: t.directory() };
   await t.run(['spin', ...switches.map((name) => `-D${name}`), '-a', path], options);
-  await t.run(['cc', '-O1', '-DSAFETY', '-DMEMLIM=2048', '-o', 'pan', 'pan.c'], options);
+  // A search that has a fault to find ends at once, so optimizing it would take longer than it saves.
+  const optimize = switches.some((name) => name.startsWith('NO_')) ? '-O0' : '-O1';
+  await t.run(['cc', optimize, '-DSAFETY', '-DMEMLIM=2048', '-o', 'pan', 'pan.c'], options);
   const pan = t.start(['./pan', '-m1000000', '-n'], options);
   await pan.exited;
   assert.doesNotMatch(pan.stdout, /depth too small|out of memory|MEMLIM/);

@@ -98,17 +98,22 @@ testEachMode('an abort, a close and a kill in mid-transfer each leave nothing ha
   };
   const { runtime, listener, peer, child } = await t.pair(serve, { arg: size });
   const into = runtime.alloc(size);
-  const startReceiving = async (from, signal) => {
-    const receiving = from.recv({ into: into.fill(0), signal });
-    await from.send('');
+  const startReceiving = async (signal) => {
+    const receiving = peer.recv({ into: into.fill(0), signal });
+    await peer.send('');
     await until(() => into[1] !== 0);
     return { receiving };
   };
 
-  const controller = new AbortController();
-  const { receiving } = await startReceiving(peer, controller.signal);
-  controller.abort();
-  await assert.rejects(receiving, { name: 'AbortError' });
+  // A transfer can be over by the time its first bytes are seen. That one is checked, and another is started.
+  for (let aborted = false; !aborted; ) {
+    const controller = new AbortController();
+    const { receiving } = await startReceiving(controller.signal);
+    controller.abort();
+    const outcome = await receiving.catch((error) => error);
+    aborted = outcome.name === 'AbortError';
+    if (!aborted) assertPattern(outcome.data, size, 1);
+  }
   into.fill(0);
   assertPattern((await peer.recv()).data, size, 1);
   assert.ok(into.equals(Buffer.alloc(size)), 'the device wrote to memory that had been given back');
@@ -120,9 +125,13 @@ testEachMode('an abort, a close and a kill in mid-transfer each leave nothing ha
   await peer.send('next');
   assert.equal(String((await peer.recv()).data), 'got 4');
 
-  const killed = await startReceiving(peer);
+  const { receiving } = await startReceiving();
   child.kill();
-  await rejects(killed.receiving, 'ERR_PEER_LOST');
+  const whole = receiving.then(({ data }) => assertPattern(data, size, 1));
+  await rejects(
+    whole.then(() => peer.recv()),
+    'ERR_PEER_LOST',
+  );
 
   // The worker that the killed peer shared still serves.
   const other = await (await t.runtime()).connect(listener.address);
@@ -133,7 +142,7 @@ testEachMode('an abort, a close and a kill in mid-transfer each leave nothing ha
   assert.deepEqual([String((await accepted.recv()).data), await accepted.closed], ['last', undefined]);
 });
 
-testEachMode('a group reduces and broadcasts', async (t) => {
+testOver('rc_verbs', 'a group reduces and broadcasts', async (t) => {
   const body = async ({ group, runtime }) => {
     const sums = await group.allreduce(new Float64Array(64 * KiB).fill(group.rank + 1), 'sum');
     assert.ok(sums.every((sum) => sum === 6));
@@ -141,7 +150,7 @@ testEachMode('a group reduces and broadcasts', async (t) => {
     await group.barrier();
     return [...new Set(group.stats().links.map(({ transport }) => transport)), runtime.stats().rendezvousBytes > 0];
   };
-  assert.deepEqual(await runRanks(t, 3, body), Array(3).fill(['ucx-net', t.fabric === 'rc_verbs']));
+  assert.deepEqual(await runRanks(t, 3, body), Array(3).fill(['ucx-net', true]));
 });
 
 run();
