@@ -30,9 +30,9 @@ export const regions: Suite = {
   title: '1 MiB of remote memory',
   columns: { gigabytes: 'GB/s' },
   cases: {
-    'ucx_perftest, ucp_get': trial('perftest', { test: 'ucp_get', bytes: LARGE, iterations: 30_000 }),
+    'ucx_perftest, ucp_get': trial('perftest', { test: 'ucp_get', bytes: LARGE, iterations: 10_000 }),
     get: access('get', LARGE),
-    'ucx_perftest, ucp_put_bw': trial('perftest', { test: 'ucp_put_bw', bytes: LARGE, iterations: 30_000 }),
+    'ucx_perftest, ucp_put_bw': trial('perftest', { test: 'ucp_put_bw', bytes: LARGE, iterations: 10_000 }),
     put: access('put', LARGE),
     'get, TCP': access('get', LARGE, TCP),
     'put, TCP': access('put', LARGE, TCP),
