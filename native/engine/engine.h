@@ -36,6 +36,7 @@ class Engine {
   void Attach(uint32_t id, const AttachCommand& command);
   void UseRma(uint32_t id, const UseRmaCommand& command);
   void Revoke(std::string_view token);
+  void DiscardCommands();
   Link* Find(uint32_t id);
   bool polling() const { return ucx_->polling() || rings_.polling(); }
   bool SendTurn();

@@ -1,0 +1,163 @@
+// What the engine does for each command in the submission ring.
+#include "engine/engine.h"
+
+namespace ringlane {
+namespace {
+
+uint8_t* Pointer(double address) { return reinterpret_cast<uint8_t*>(uintptr_t(address)); }
+
+template <typename Fields>
+const Fields& As(const uint8_t* payload) {
+  return *reinterpret_cast<const Fields*>(payload);
+}
+
+// The bytes that a command names.
+template <typename Fields>
+std::string_view Input(const Fields& command) {
+  return {reinterpret_cast<const char*>(Pointer(command.address)), size_t(command.length)};
+}
+
+// Writes the answer to a command over its input.
+template <typename Fields>
+void Answer(Link& link, const Fields& command, const std::string& answer) {
+  if (answer.size() > command.capacity) throw std::length_error("UCX's answer is too long");
+  answer.copy(reinterpret_cast<char*>(Pointer(command.address)), answer.size());
+  link.Post(Completion::Reply, {double(answer.size())});
+}
+
+}  // namespace
+
+void Engine::Execute(Command command, uint32_t id, const uint8_t* payload, uint32_t length) {
+  Link* link = Find(id);
+  switch (command) {
+    case Command::Data:
+      if (link) link->outbox().AddData(payload, length);
+      break;
+    case Command::Bulk: {
+      const auto& bulk = As<BulkCommand>(payload);
+      if (link)
+        link->outbox().AddBulk(Pointer(bulk.address), bulk.length, bulk.slot, BulkEnd(uint8_t(bulk.end)));
+      break;
+    }
+    case Command::Target: {
+      const auto& target = As<TargetCommand>(payload);
+      if (link) link->SetTarget(target.slot, target.sequence, Pointer(target.address), target.length);
+      break;
+    }
+    case Command::Flush:
+      if (link)
+        link->outbox().AddMark(As<FlushCommand>(payload).goodbye ? PacketKind::Goodbye : PacketKind::Flush);
+      break;
+    case Command::Close:
+      if (link) link->Fail(Ending::Closed, "");
+      // Now, because the application takes its memory back as soon as the ring's head passes this command.
+      EndFailedLinks();
+      break;
+    case Command::Echo:
+      context_.completions.Post(Completion::Echo, id, {}, {reinterpret_cast<const char*>(payload), length});
+      break;
+    case Command::Offer:
+      if (link) link->Offer(As<SegmentCommand>(payload).segment, Input(As<SegmentCommand>(payload)));
+      break;
+    case Command::Access:
+      if (link) link->region_client().Access(As<AccessCommand>(payload));
+      break;
+    case Command::Expose: {
+      const auto& expose = As<ExposeCommand>(payload);
+      context_.regions[std::string(Input(expose))] = std::make_shared<Region>(
+          context_.completions, id, Pointer(expose.start), expose.size, expose.writable);
+      break;
+    }
+    case Command::Revoke:
+      return Revoke(Input(As<RevokeCommand>(payload)));
+    case Command::UseRma:
+      return SetUp(&Engine::UseRma, id, payload);
+    case Command::Map:
+      return SetUp(&Engine::Map, id, payload);
+    case Command::UseRings:
+      return SetUp(&Engine::UseRings, id, payload);
+    case Command::OpenUcx:
+      return SetUp(&Engine::OpenUcx, id, payload);
+    case Command::ConnectUcx:
+      return SetUp(&Engine::ConnectUcx, id, payload);
+    case Command::Attach:
+      return SetUp(&Engine::Attach, id, payload);
+  }
+}
+
+// A step of set-up that throws fails its own link, and nothing else.
+template <typename Fields>
+void Engine::SetUp(void (Engine::*step)(uint32_t, const Fields&), uint32_t id, const uint8_t* payload) {
+  try {
+    (this->*step)(id, As<Fields>(payload));
+  } catch (const std::exception& error) {
+    if (Link* link = Find(id)) link->Fail(Ending::Failed, error.what());
+  }
+}
+
+void Engine::OpenUcx(uint32_t id, const OpenUcxCommand& command) {
+  Link& link = links_.try_emplace(id, context_, id, true, size_t(command.inboundLimit)).first->second;
+  link.OpenUcx(*ucx_, {std::string(Input(command)), uint32_t(command.features), uint32_t(command.worker),
+                       size_t(command.pieceBytes)});
+  Answer(link, command, link.ucx().Address());
+}
+
+void Engine::ConnectUcx(uint32_t id, const ConnectUcxCommand& command) {
+  Link* link = Find(id);
+  if (!link) return;
+  Answer(*link, command, link->ucx().Connect(Input(command), uint32_t(command.remoteLink)));
+  link->outbox().AddProbe();
+}
+
+void Engine::Map(uint32_t id, const SegmentCommand& command) {
+  Link* link = Find(id);
+  if (!link) return;
+  link->Map(command.segment, Input(command));
+  link->Post(Completion::Reply, {0});
+}
+
+void Engine::UseRings(uint32_t id, const UseRingsCommand& command) {
+  Link* link = Find(id);
+  if (!link) return;
+  link->UseRings(rings_, {Pointer(command.inbound), Pointer(command.outbound),
+                          reinterpret_cast<Counter*>(Pointer(command.words)), int(command.bell)});
+}
+
+void Engine::UseRma(uint32_t id, const UseRmaCommand& command) {
+  Link* link = Find(id);
+  if (!link) return;
+  link->UseRma(command.holdMs * kMilli, command.atomics);
+  link->Post(Completion::Reply, {0});
+}
+
+void Engine::Revoke(std::string_view token) {
+  const std::shared_ptr<Region> region = context_.regions.extract(std::string(token)).mapped();
+  region->Close();
+  for (auto& [id, link] : links_) link.region_server().Revoke(*region);
+}
+
+void Engine::Attach(uint32_t id, const AttachCommand& command) {
+  Fd socket(int(command.socket));
+  if (!command.overUcx) links_.try_emplace(id, context_, id, false, size_t(command.inboundLimit));
+  Link* link = Find(id);
+  if (!link) return;
+  link->Attach(
+      std::move(socket),
+      {Nanos(command.beatMs * kMilli), Nanos(command.timeoutMs * kMilli), size_t(command.outboundLimit)},
+      Input(command));
+  if (tick_interval_ == 0) last_tick_ = context_.now;
+  if (tick_interval_ == 0 || link->tick_interval() < tick_interval_) {
+    tick_interval_ = link->tick_interval();
+    tick_timer_.FireBy(last_tick_ + tick_interval_);
+  }
+  link->Post(Completion::Reply, {0});
+}
+
+// A socket belongs to the engine from the moment that it is submitted.
+void Engine::DiscardCommands() {
+  submissions_.Drain([](uint32_t kind, uint32_t, const uint8_t* payload, uint32_t) {
+    if (Command(kind) == Command::Attach) close(int(As<AttachCommand>(payload).socket));
+  });
+}
+
+}  // namespace ringlane
