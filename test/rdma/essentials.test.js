@@ -72,7 +72,7 @@ testOver('rc_verbs', 'registered memory moves without a copy, and is registered 
 });
 
 testEachMode("remote memory works while its owner's JavaScript is blocked, until the owner is killed", async (t) => {
-  const { runtime, peer, child } = await t.pair(own);
+  const { runtime, peer, child } = await t.pair(own, { options: { ucx: { ...t.options.ucx, PROTO_ENABLE: 'n' } } });
   await checkRefusals(runtime, peer);
   const remote = await attachNext(peer, { size: 2 * MiB, writable: true, block: true });
   // The device needs nothing of the owner's process at all.

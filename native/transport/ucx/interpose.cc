@@ -55,8 +55,8 @@ ucs_status_t UnpackKey(uct_component_h component, const void* packed, uct_rkey_b
 
 thread_local bool creating_worker = false;
 
-// UCX passes over a device's atomics unless they include and, or, xor and swap, which plain verbs lack. It
-// then has none that work with error handling, from 1.16 on. ringlane only ever adds, and compares and swaps.
+// UCX passes over a device's atomics unless they include and, or, xor and swap, which plain verbs lack.
+// ringlane only ever adds, and compares and swaps.
 ucs_status_t QueryInterface(uct_iface_h interface, uct_iface_attr_t* attributes) {
   const ucs_status_t status = ucx.uct_iface_query(interface, attributes);
   constexpr uint64_t kNeeded = UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);

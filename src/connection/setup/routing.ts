@@ -112,6 +112,7 @@ export class Routing {
       pieceBytes: PIECE_BYTES[route],
       inboundLimit,
       probeTimeoutMs: Math.min(settings.connectTimeout * PROBE_SHARE, LONGEST_PROBE_MS),
+      atomics: ucx.atomics,
       holdMs: settings.peerTimeout / HOLDS_PER_TIMEOUT,
       advice: route === 'rdma' ? lockedMemoryAdvice() : '',
     };

@@ -32,6 +32,8 @@ export interface WireupPlan {
   readonly probeTimeoutMs: number;
   /** How long a rendezvous waits for this thread to name the message's buffer. */
   readonly holdMs: number;
+  /** See Ucx. */
+  readonly atomics: boolean;
   /** Added to a problem of this end's. */
   readonly advice: string;
 }
@@ -128,9 +130,9 @@ export class Wireup implements Port {
     ];
   }
 
-  private async useRma({ holdMs }: WireupPlan): Promise<void> {
+  private async useRma({ holdMs, atomics }: WireupPlan): Promise<void> {
     this.oneSided = true;
-    this.deviceAtomics = this.hasAtomicLane;
+    this.deviceAtomics = atomics && this.hasAtomicLane;
     this.driver.command(Command.UseRma, this.id, { holdMs, atomics: Number(this.deviceAtomics) });
     await this.answer();
   }
