@@ -154,13 +154,6 @@ testOver('rc_verbs', 'the device is given memory once, however often it moves, a
   assert.ok(pinnedBytes() < 8 * MiB, `${memory.length} bytes are still pinned`);
 });
 
-testOver('rc_verbs', 'remote memory works with the protocols that this version of UCX prefers', async (t) => {
-  const { runtime, peer } = await t.pair(own);
-  const remote = await attachNext(peer, { size: MiB, writable: true, block: true });
-  await checkTransfers(runtime, remote, [8, 300 * KiB]);
-  await checkAtomics(remote);
-});
-
 testOver('rc_verbs', "without the device's atomics, the owner's engine does them", async (t) => {
   const { peer } = await t.pair(own, { options: { ucx: { ...t.options.ucx, ATOMIC_MODE: 'cpu' } } });
   assert.equal(peer.info().deviceAtomics, false);

@@ -5,7 +5,14 @@ import { deviceWith } from '../../transport/setup/host.js';
 import { lockedMemoryAdvice, withLockedMemory, workerBytes } from '../../transport/setup/locked-memory.js';
 import { type Offer, obstacleTo, ROUTES, type Route, transportOf } from '../../transport/setup/offer.js';
 import type { Turn } from '../../transport/setup/shared-worker.js';
-import { featuresFor, PIECE_BYTES, resourcesFor, settingsFor, type Ucx } from '../../transport/setup/ucx.js';
+import {
+  featuresFor,
+  hasDeviceAtomics,
+  PIECE_BYTES,
+  resourcesFor,
+  settingsFor,
+  type Ucx,
+} from '../../transport/setup/ucx.js';
 import { Wireup } from '../../transport/setup/wireup.js';
 import type { PeerInfo } from '../terms.js';
 import type { Network, Reservation } from './network.js';
@@ -112,7 +119,7 @@ export class Routing {
       pieceBytes: PIECE_BYTES[route],
       inboundLimit,
       probeTimeoutMs: Math.min(settings.connectTimeout * PROBE_SHARE, LONGEST_PROBE_MS),
-      atomics: ucx.atomics,
+      atomics: hasDeviceAtomics(ucx),
       holdMs: settings.peerTimeout / HOLDS_PER_TIMEOUT,
       advice: route === 'rdma' ? lockedMemoryAdvice() : '',
     };

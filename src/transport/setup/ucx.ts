@@ -11,8 +11,6 @@ export interface Ucx {
   readonly path: string;
   /** The `transport/device` pairs that the user's settings allow. */
   readonly resources: readonly string[];
-  /** Whether it can give atomics to a device. */
-  readonly atomics: boolean;
 }
 
 const TRANSPORTS: Record<Route, RegExp> = { shm: /^(posix|sysv)$/, rdma: /^(rc_|dc_|ud_|srd)/, tcp: /^tcp$/ };
@@ -122,12 +120,11 @@ export function featuresFor(route: Route, { resources }: Ucx): number {
 }
 
 /**
- * UCX's newer protocols, its default from 1.16, have no atomics on an endpoint that reports errors. The endpoint still
- * lists a lane for them, and the first one would end the link.
+ * From 1.16, UCX's protocols have no atomics on an endpoint that reports errors. The endpoint still lists a lane for them,
+ * and the first one would end the link.
  */
-function hasAtomics(version: string, user: Settings['ucx']): boolean {
-  const newer = user.PROTO_ENABLE ?? process.env.UCX_PROTO_ENABLE;
-  return newer === undefined ? /^1\.1[0-5]\./.test(version) : /^(n|no|off|0)$/i.test(newer);
+export function hasDeviceAtomics({ version }: Ucx): boolean {
+  return /^1\.1[0-5]\./.test(version);
 }
 
 /** Loads UCX, and finds out what it can use. Throws the reason if there is no usable UCX. */
@@ -142,7 +139,6 @@ export function loadUcx(user: Settings['ucx']): Ucx {
     return {
       ...library,
       resources: Array.from(description.matchAll(/resource \d+.* (\S+\/\S+)$/gm), (match) => match[1]),
-      atomics: hasAtomics(library.version, user),
     };
   } catch (cause) {
     if (cause instanceof RinglaneError) throw cause;

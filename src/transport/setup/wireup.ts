@@ -32,7 +32,7 @@ export interface WireupPlan {
   readonly probeTimeoutMs: number;
   /** How long a rendezvous waits for this thread to name the message's buffer. */
   readonly holdMs: number;
-  /** See Ucx. */
+  /** Whether UCX can give atomics to a device. */
   readonly atomics: boolean;
   /** Added to a problem of this end's. */
   readonly advice: string;
