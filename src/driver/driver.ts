@@ -127,10 +127,11 @@ export class Driver implements Pumped {
     if (this.readers.size > 0 && !this.stopped) this.pollReaders(true);
   }
 
-  /** Blocks until `isDone`, or returns false after `timeoutMs`. No user code runs. */
+  /** Blocks until `isDone`, or returns false after `timeoutMs` or once the engine has stopped. No user code runs. */
   block(isDone: () => boolean, timeoutMs: number): boolean {
     let deadline = Number.NaN;
     while (!isDone()) {
+      if (this.stopped) return false;
       if (!this.hot) this.heat(false);
       for (let polls = POLLS_PER_LOOK; polls > 0 && !this.poll(); polls--);
       if (isDone()) break;

@@ -67,6 +67,27 @@ const scribble = async ({ arg: { address, rounds, dist }, tell }) => {
   }
 };
 
+test('a runtime can be destroyed while a fault waits unread in a ring', async (t) => {
+  const body = async ({ arg: dist }) => {
+    const { Rings } = await import(`${dist}transport/shm/rings.js`);
+    const { connect } = Rings.prototype;
+    const all = [];
+    Rings.prototype.connect = function (...args) {
+      all.push(this);
+      return connect.apply(this, args);
+    };
+    const runtime = await createRuntime();
+    const peer = await runtime.connect((await runtime.listen()).address);
+    await peer.send('hello');
+    await peer.flush();
+    for (const rings of all) rings.outbound.words[0] = 2 ** 31 - 8;
+    runtime.destroy();
+    return [peer.transport, (await peer.closed).code];
+  };
+  const child = t.child(body, { arg: new URL('../../dist/src/', import.meta.url).href });
+  assert.deepEqual(await child.result, ['ucx-shm', 'ERR_PROTOCOL']);
+});
+
 for (const assist of [true, false]) {
   test(`a peer that scribbles on cursors, links and headers ends its own connection only [assist ${assist}]`, async (t) => {
     const { runtime, listener, peer: bystander } = await t.pair(echo, { here: { assist } });
