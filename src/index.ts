@@ -7,12 +7,22 @@ export type { PeerInfo } from './connection/terms.js';
 export type { CallEvent, HandlerEndEvent, HandlerStartEvent, PeerCloseEvent, PeerOpenEvent } from './events.js';
 export type { JoinOptions } from './group/bootstrap/plan.js';
 export type { Algorithm } from './group/collective/choice.js';
-export type { NumericArray, Operation } from './group/collective/operands.js';
+export type { NumericArray } from './group/collective/elements.js';
+export type { Operation, Reducer } from './group/collective/operands.js';
 export type { CollectiveOptions } from './group/communicator/deadline.js';
-export type { Group, GroupMessage, GroupStats } from './group/group.js';
+export type { Group, GroupMessage, GroupMessageInfo, SplitOptions } from './group/group.js';
+export type { GroupStats } from './group/stats.js';
 export type { Listener } from './listener.js';
 export type { BorrowedMessage, Loan } from './memory/loan.js';
-export type { Blocking, HandlerOptions, LoanOptions, RecvOptions, SendOptions } from './messaging/options.js';
+export type {
+  Blocking,
+  HandlerOptions,
+  LoanOptions,
+  MessageInfo,
+  ProbeOptions,
+  RecvOptions,
+  SendOptions,
+} from './messaging/options.js';
 export type { Message } from './messaging/reading.js';
 export type { MessageHandler } from './messaging/subscription.js';
 export type { Peer, PeerStats } from './peer.js';

@@ -20,10 +20,18 @@ import { done, doneWith } from './driver/pump.js';
 import { type BorrowedMessage, Loan } from './memory/loan.js';
 import { Inbox } from './messaging/inbox.js';
 import { ANY, keyOf } from './messaging/keys.js';
-import type { Shape } from './messaging/mailbox.js';
-import type { Blocking, HandlerOptions, LoanOptions, RecvOptions, SendOptions } from './messaging/options.js';
+import type {
+  Blocking,
+  HandlerOptions,
+  LoanOptions,
+  MessageInfo,
+  ProbeOptions,
+  RecvOptions,
+  SendOptions,
+} from './messaging/options.js';
 import { Outbox, type Outgoing } from './messaging/outbox.js';
 import { asMessage, iterate, type Message, receiveSync } from './messaging/reading.js';
+import type { Shape } from './messaging/receive.js';
 import type { MessageHandler } from './messaging/subscription.js';
 import { type AccessOptions, Attacher, limitsIn } from './remote/attacher.js';
 import { RemoteRegion } from './remote/remote-region.js';
@@ -49,7 +57,7 @@ export interface PeerStats extends LinkStats {
 }
 
 const SEND_KEYS = ['tag', 'signal'] as const;
-const RECV_KEYS = ['tag', 'into', 'borrow', 'signal'] as const;
+const RECV_KEYS = ['tag', 'into', 'borrow', 'signal', 'timeout'] as const;
 const SEND_SYNC_KEYS = ['tag', 'timeout'] as const;
 const RECV_SYNC_KEYS = ['tag', 'into', 'borrow', 'timeout'] as const;
 
@@ -169,19 +177,41 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   recv(options?: RecvOptions): Promise<Message>;
   recv(options?: RecvOptions): Promise<Message> {
     try {
-      const { tag, into, borrow, signal } = checkOptions(options, RECV_KEYS);
+      const { tag, into, borrow, signal, timeout } = checkOptions(options, RECV_KEYS);
+      const limit = checkTimeout(timeout);
       checkSignal(signal);
       const shape = borrow === undefined ? asMessage : this.#shapeFor(borrow, into);
       const unrouted = tag === undefined && into === undefined && this.#inbox.takeUnrouted(shape);
       if (unrouted) return doneWith(unrouted);
       this.#inbox.beforeReceive();
       const target = into === undefined ? undefined : viewBytes('into', into);
-      const promise = this.#inbox.mailbox.receive(ANY, tag === undefined ? ANY : checkTag(tag), target, signal, shape);
+      const promise = this.#inbox.mailbox.receive(
+        ANY,
+        tag === undefined ? ANY : checkTag(tag),
+        target,
+        signal,
+        limit,
+        shape,
+      );
       if (tag !== undefined) this.#inbox.checkBlockage();
       return promise;
     } catch (error) {
       return Promise.reject(error);
     }
+  }
+
+  /** Waits as {@link recv} does, and tells of the message, which stays for whoever would have got it. */
+  async probe(options?: ProbeOptions): Promise<MessageInfo> {
+    const { tag, signal, timeout } = checkOptions(options, ['tag', 'signal', 'timeout']);
+    checkSignal(signal);
+    const wanted = tag === undefined ? ANY : checkTag(tag);
+    this.#inbox.beforeReceive();
+    const promise = this.#inbox.mailbox.probe(ANY, wanted, signal, checkTimeout(timeout), (data, tag) => ({
+      tag,
+      size: data.length,
+    }));
+    if (tag !== undefined) this.#inbox.checkBlockage();
+    return promise;
   }
 
   /** Like {@link recv}, but blocks the thread. No handler on it runs meanwhile. */

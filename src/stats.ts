@@ -1,7 +1,7 @@
 import type { Network } from './connection/setup/network.js';
 import { addTraffic, linkStats, type Traffic } from './connection/stats.js';
 import type { Driver } from './driver/driver.js';
-import type { GroupStats } from './group/group.js';
+import type { GroupStats } from './group/stats.js';
 import type { PeerStats } from './peer.js';
 import type { PoolStats } from './rpc/pool.js';
 

@@ -29,6 +29,11 @@ Napi::Object Layout(Napi::Env env) {
   RINGLANE_TABLE("PeerWord", RINGLANE_PEER_WORDS)
   RINGLANE_TABLE("LinkWord", RINGLANE_LINK_WORDS)
   RINGLANE_TABLE("PeerRing", RINGLANE_PEER_RING)
+  RINGLANE_TABLE("BoardLayout", RINGLANE_BOARD_LAYOUT)
+  RINGLANE_TABLE("StepKind", RINGLANE_STEP_KINDS)
+  RINGLANE_TABLE("ScheduleEnd", RINGLANE_SCHEDULE_ENDS)
+  RINGLANE_TABLE("ElementType", RINGLANE_ELEMENT_TYPES)
+  RINGLANE_TABLE("Operator", RINGLANE_OPERATORS)
 #define RINGLANE_NAME(name) #name " "
 #define RINGLANE_FIELDS(command, LIST) table[uint32_t(Command::command)] = LIST(RINGLANE_NAME);
   layout["COMMAND_FIELDS"] = table = Napi::Object::New(env);
@@ -45,6 +50,9 @@ Napi::Object Layout(Napi::Env env) {
   RINGLANE_FIELDS(Expose, RINGLANE_EXPOSE_FIELDS)
   RINGLANE_FIELDS(Revoke, RINGLANE_REVOKE_FIELDS)
   RINGLANE_FIELDS(Access, RINGLANE_ACCESS_FIELDS)
+  RINGLANE_FIELDS(OpenBoard, RINGLANE_OPEN_BOARD_FIELDS)
+  RINGLANE_FIELDS(Run, RINGLANE_RUN_FIELDS)
+  layout["STEP_NUMBERS"] = kStepNumbers;
   layout["REGION_MAPPINGS"] = double(kRegionMappings);
   layout["RECORD_HEADER_BYTES"] = kRecordHeaderBytes;
   layout["MAX_RECORD_BYTES"] = kMaxRecordBytes;
@@ -71,7 +79,7 @@ Napi::Object Init(Napi::Env env, Napi::Object exports) {
   ExportEngine(env, exports);
   ExportMemory(env, exports);
   ExportSystem(env, exports);
-  ExportReduce(env, exports);
+  ExportCollective(env, exports);
   return exports;
 }
 

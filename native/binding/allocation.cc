@@ -1,6 +1,6 @@
 // Allocations, as JavaScript sees them: SharedArrayBuffers that own their pages.
 //
-// Node-API cannot put a SharedArrayBuffer over given memory, so this file alone calls V8. Its three calls are
+// Node-API cannot put a SharedArrayBuffer over given memory, so this file calls V8. Its three calls are
 // the same, to the linker, in Node 20, 22, 24 and 26.
 #include "memory/allocation.h"
 

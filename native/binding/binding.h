@@ -11,7 +11,7 @@ void ExportAllocation(Napi::Env env, Napi::Object exports);
 void ExportEngine(Napi::Env env, Napi::Object exports);
 void ExportMemory(Napi::Env env, Napi::Object exports);
 void ExportSystem(Napi::Env env, Napi::Object exports);
-void ExportReduce(Napi::Env env, Napi::Object exports);
+void ExportCollective(Napi::Env env, Napi::Object exports);
 
 // Undefined for null.
 Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping);

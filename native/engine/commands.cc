@@ -11,6 +11,10 @@ const Fields& As(const uint8_t* payload) {
   return *reinterpret_cast<const Fields*>(payload);
 }
 
+std::unique_ptr<Schedule> TakeSchedule(const uint8_t* payload) {
+  return std::unique_ptr<Schedule>(reinterpret_cast<Schedule*>(Pointer(As<RunCommand>(payload).schedule)));
+}
+
 // The bytes that a command names.
 template <typename Fields>
 std::string_view Input(const Fields& command) {
@@ -70,6 +74,12 @@ void Engine::Execute(Command command, uint32_t id, const uint8_t* payload, uint3
     }
     case Command::Revoke:
       return Revoke(Input(As<RevokeCommand>(payload)));
+    case Command::OpenBoard:
+      return OpenBoard(id, As<OpenBoardCommand>(payload));
+    case Command::Run:
+      return boards_.Run(id, TakeSchedule(payload), As<RunCommand>(payload).resumes);
+    case Command::CloseBoard:
+      return boards_.Close(id);
     case Command::UseRma:
       return SetUp(&Engine::UseRma, id, payload);
     case Command::Map:
@@ -130,6 +140,14 @@ void Engine::UseRma(uint32_t id, const UseRmaCommand& command) {
   link->Post(Completion::Reply, {0});
 }
 
+void Engine::OpenBoard(uint32_t id, const OpenBoardCommand& command) {
+  try {
+    boards_.Open(id, command);
+  } catch (const std::exception& error) {
+    context_.completions.Post(Completion::Ended, id, {double(Ending::Failed)}, error.what());
+  }
+}
+
 void Engine::Revoke(std::string_view token) {
   const std::shared_ptr<Region> region = context_.regions.extract(std::string(token)).mapped();
   region->Close();
@@ -153,10 +171,11 @@ void Engine::Attach(uint32_t id, const AttachCommand& command) {
   link->Post(Completion::Reply, {0});
 }
 
-// A socket belongs to the engine from the moment that it is submitted.
+// A socket or a schedule belongs to the engine from the moment that it is submitted.
 void Engine::DiscardCommands() {
   submissions_.Drain([](uint32_t kind, uint32_t, const uint8_t* payload, uint32_t) {
     if (Command(kind) == Command::Attach) close(int(As<AttachCommand>(payload).socket));
+    if (Command(kind) == Command::Run) TakeSchedule(payload);
   });
 }
 

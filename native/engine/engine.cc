@@ -43,7 +43,8 @@ Engine::Engine(uint8_t* memory, uint32_t ring_bytes, bool assist)
       progress_bell_(Bell()),
       application_bell_(Bell()),
       ucx_(MakeUcxHub(context_.poller)),
-      rings_(context_.poller, assist) {}
+      rings_(context_.poller, assist),
+      boards_(context_.poller, context_.completions) {}
 
 uint32_t Engine::Step(uint32_t flags) {
   const Ownership ownership(word(Word::Owner));
@@ -69,6 +70,7 @@ uint32_t Engine::OwnedStep(uint32_t flags) {
     }
     worked |= ucx_->Progress(now);
     worked |= rings_.Progress(now);
+    worked |= boards_.Progress(now);
     worked |= std::exchange(context_.heard, false);
   }
   worked |= EndFailedLinks();
@@ -79,6 +81,7 @@ uint32_t Engine::OwnedStep(uint32_t flags) {
     Hub::Armed armed{false, hold};
     armed.Add(ucx_->Arm(now));
     armed.Add(rings_.Arm(now));
+    armed.Add(boards_.Arm(now));
     if (armed.retry > 0) retry_timer_.FireBy(now + armed.retry);
     unarmed = worked = armed.worked || !context_.failed.empty();
   }
@@ -159,6 +162,7 @@ void Engine::Shutdown() {
     DiscardCommands();
     for (const auto& [token, region] : context_.regions) region->Close();
     links_.clear();
+    boards_.CloseAll();
     context_.regions.clear();
     ucx_.reset();
     // Pairs with the application's waits: no borrowed memory is touched after this.

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "collective/board.h"
 #include "engine/link.h"
 
 namespace ringlane {
@@ -35,10 +36,11 @@ class Engine {
   void UseRings(uint32_t id, const UseRingsCommand& command);
   void Attach(uint32_t id, const AttachCommand& command);
   void UseRma(uint32_t id, const UseRmaCommand& command);
+  void OpenBoard(uint32_t id, const OpenBoardCommand& command);
   void Revoke(std::string_view token);
   void DiscardCommands();
   Link* Find(uint32_t id);
-  bool polling() const { return ucx_->polling() || rings_.polling(); }
+  bool polling() const { return ucx_->polling() || rings_.polling() || boards_.polling(); }
   bool SendTurn();
   Nanos CheckHolds();
   void Tick();
@@ -53,6 +55,7 @@ class Engine {
   Fd application_bell_;
   std::unique_ptr<UcxHub> ucx_;
   RingHub rings_;
+  BoardHub boards_;
   std::unordered_map<uint32_t, Link> links_;
   std::pair<uint32_t, Link*> found_{0, nullptr};
   std::vector<uint32_t> turn_;

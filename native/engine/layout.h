@@ -1,4 +1,4 @@
-// The engine's copy of src/ring/layout.ts and its two neighbours, which own and document these numbers.
+// The engine's copy of src/ring/layout.ts and its neighbours, which own and document these numbers.
 // The addon exports each list, and a test compares them.
 #pragma once
 
@@ -10,11 +10,12 @@
   X(Owner, 128) X(Needs, 160) X(Life, 256) X(End, 320)
 #define RINGLANE_COMMANDS(X) \
   X(Data, 1) X(Bulk, 2) X(Target, 3) X(Flush, 4) X(OpenUcx, 5) X(ConnectUcx, 6) X(Attach, 7) X(Close, 8) \
-  X(Echo, 9) X(Map, 10) X(UseRings, 11) X(Offer, 12) X(UseRma, 13) X(Expose, 14) X(Revoke, 15) X(Access, 16)
+  X(Echo, 9) X(Map, 10) X(UseRings, 11) X(Offer, 12) X(UseRma, 13) X(Expose, 14) X(Revoke, 15) X(Access, 16) \
+  X(OpenBoard, 17) X(Run, 18) X(CloseBoard, 19)
 #define RINGLANE_COMPLETIONS(X) \
   X(Data, 1) X(Chunk, 2) X(Arrived, 3) X(Sent, 4) X(Acked, 5) X(Goodbye, 6) X(Reply, 7) X(Probed, 8) \
   X(Ended, 9) X(Echo, 10) X(Mapped, 11) X(Moved, 12) X(Accessed, 13) X(Revoked, 14) X(Withdrawn, 15) \
-  X(Counted, 16) X(Unregistered, 17)
+  X(Counted, 16) X(Unregistered, 17) X(Ran, 18)
 #define RINGLANE_ENDINGS(X) X(Closed, 0) X(Disconnected, 1) X(Silent, 2) X(Protocol, 3) X(Failed, 4)
 #define RINGLANE_STEP_FLAGS(X) X(Events, 1) X(Arm, 2) X(SendOnly, 4)
 #define RINGLANE_STEP_RESULTS(X) \
@@ -34,6 +35,14 @@
   X(ControlBytes, 4096) X(Blocks, 8) X(BlockBytes, 135168) X(BlockShift, 18) X(OffsetMask, 0x3ffff) \
   X(PositionMask, 0x1ffff8) X(EpochShift, 21) X(Sleeping, 1) X(Held, 4) X(Taking, 2) \
   X(BulkFrame, 64) X(BulkBytes, 65536)
+#define RINGLANE_BOARD_LAYOUT(X) \
+  X(HeaderBytes, 4096) X(BankBytes, 524480) X(DataAt, 16) X(SignatureAt, 524352) X(SignatureBytes, 128)
+#define RINGLANE_STEP_KINDS(X) X(Copy, 0) X(Combine, 1) X(Accumulate, 2) X(Divide, 3) X(Put, 4) X(Expect, 5) X(Meet, 6)
+#define RINGLANE_SCHEDULE_ENDS(X) X(Done, 0) X(Unexpected, 1) X(Mismatch, 2)
+#define RINGLANE_ELEMENT_TYPES(X) \
+  X(Int8Array, 0) X(Uint8Array, 1) X(Uint8ClampedArray, 2) X(Int16Array, 3) X(Uint16Array, 4) X(Int32Array, 5) \
+  X(Uint32Array, 6) X(BigInt64Array, 7) X(BigUint64Array, 8) X(Float16Array, 9) X(Float32Array, 10) X(Float64Array, 11)
+#define RINGLANE_OPERATORS(X) X(Sum, 0) X(Product, 1) X(Minimum, 2) X(Maximum, 3) X(And, 4) X(Or, 5) X(Xor, 6)
 
 #define RINGLANE_BULK_FIELDS(X) X(address) X(length) X(slot) X(end)
 #define RINGLANE_TARGET_FIELDS(X) X(address) X(length) X(slot) X(sequence)
@@ -49,6 +58,8 @@
 #define RINGLANE_EXPOSE_FIELDS(X) X(address) X(length) X(start) X(size) X(writable)
 #define RINGLANE_REVOKE_FIELDS(X) X(address) X(length)
 #define RINGLANE_ACCESS_FIELDS(X) X(address) X(length) X(verb) X(request) X(attachment) X(offset)
+#define RINGLANE_OPEN_BOARD_FIELDS(X) X(address) X(rank) X(size) X(bell)
+#define RINGLANE_RUN_FIELDS(X) X(schedule) X(resumes)
 // clang-format on
 
 namespace ringlane {
@@ -67,6 +78,13 @@ enum class Verb : uint32_t { RINGLANE_VERBS(RINGLANE_ENUMERATOR) };
 enum class Outcome : uint32_t { RINGLANE_OUTCOMES(RINGLANE_ENUMERATOR) };
 enum class Path : uint32_t { RINGLANE_PATHS(RINGLANE_ENUMERATOR) };
 enum class RegionStatus : uint32_t { RINGLANE_REGION_STATUSES(RINGLANE_ENUMERATOR) };
+enum class StepKind : uint32_t { RINGLANE_STEP_KINDS(RINGLANE_ENUMERATOR) };
+enum class ScheduleEnd : uint32_t { RINGLANE_SCHEDULE_ENDS(RINGLANE_ENUMERATOR) };
+enum class ElementType : uint32_t { RINGLANE_ELEMENT_TYPES(RINGLANE_ENUMERATOR) };
+enum class Operator : uint32_t { RINGLANE_OPERATORS(RINGLANE_ENUMERATOR) };
+namespace board_layout {
+enum : uint32_t { RINGLANE_BOARD_LAYOUT(RINGLANE_ENUMERATOR) };
+}
 namespace remote_limit {
 enum : uint32_t { RINGLANE_REMOTE_LIMITS(RINGLANE_ENUMERATOR) };
 }
@@ -120,7 +138,14 @@ struct RevokeCommand {
 struct AccessCommand {
   RINGLANE_ACCESS_FIELDS(RINGLANE_FIELD)
 };
+struct OpenBoardCommand {
+  RINGLANE_OPEN_BOARD_FIELDS(RINGLANE_FIELD)
+};
+struct RunCommand {
+  RINGLANE_RUN_FIELDS(RINGLANE_FIELD)
+};
 
+constexpr uint32_t kStepNumbers = 9;
 constexpr uint32_t kRecordHeaderBytes = 8;
 constexpr uint32_t kMaxRecordBytes = 128 * 1024;
 constexpr uint32_t kSlots = 8;

@@ -1,6 +1,8 @@
 // The engine as one translation unit, which compiles in a quarter of the time that its files take one by one.
 // So a name in an unnamed namespace must be unique among these files. None of them knows of Node.
 #include "engine/engine.cc"
+#include "collective/board.cc"
+#include "collective/kernels.cc"
 #include "engine/commands.cc"
 #include "engine/completions.cc"
 #include "engine/link.cc"

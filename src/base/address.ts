@@ -14,6 +14,10 @@ export function isLoopback(ip: string): boolean {
   return loopback.check(ip, isIPv6(ip) ? 'ipv6' : 'ipv4');
 }
 
+export function isWildcard(ip: string): boolean {
+  return ip === '0.0.0.0' || (isIPv6(ip) && /^[0:]+$/.test(ip));
+}
+
 export function parseAddress(text: unknown, name: string = 'address'): Address {
   const match = typeof text === 'string' && /^(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})$/.exec(text.trim());
   if (!match || Number(match[3]) > 65535 || (match[1] !== undefined && !isIPv6(match[1]))) {

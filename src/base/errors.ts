@@ -18,6 +18,7 @@ export type ErrorCode =
   | 'ERR_NO_HANDLER'
   | 'ERR_REMOTE'
   | 'ERR_COLLECTIVE_MISMATCH'
+  | 'ERR_ABORTED'
   | 'ERR_INVALID_KEY'
   | 'ERR_REGION_CLOSED'
   | 'ERR_OUT_OF_BOUNDS'

@@ -8,6 +8,7 @@ export const enum Kind {
   Control = 3,
   Collective = 4,
   Tunnel = 5,
+  RankMessages = 6,
 }
 
 export interface Traits {
@@ -33,8 +34,9 @@ export const TRAITS: Readonly<Record<Kind, Traits>> = {
   [Kind.Calls]: { reportsLoss: true },
   [Kind.Stream]: { firstWindow: STREAM_WINDOW, pieceBytes: PIECE_BYTES },
   [Kind.Control]: { pieceBytes: CONTROL_BYTES, essential: 'part in a group' },
-  [Kind.Collective]: { pieceBytes: 1 << 20 },
-  [Kind.Tunnel]: { pieceBytes: PIECE_BYTES },
+  [Kind.Collective]: { pieceBytes: 1 << 20, reportsLoss: true },
+  [Kind.Tunnel]: { pieceBytes: PIECE_BYTES, reportsLoss: true },
+  [Kind.RankMessages]: { outlastsGoodbye: true, reportsLoss: true },
 };
 
 /** What a message costs beyond its size and its head, so that a window bounds empty ones too. */

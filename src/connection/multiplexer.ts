@@ -10,7 +10,6 @@ import { Kind, MOST_UNACCEPTED, shareOf } from './kinds.js';
 import { Loans } from './loans/loans.js';
 import { Output } from './output.js';
 import type { Terms } from './terms.js';
-import type { Window } from './window.js';
 
 export interface MultiplexerOwner {
   /** The error for what will not reach the peer. */
@@ -40,8 +39,8 @@ export class Multiplexer {
   readonly channels = new Map<number, Channel>();
   /** For each kind that this end serves, what takes the peer's channels. It must set a consumer and call `accept`. */
   readonly services = new Map<Kind, (channel: Channel) => void>();
-  /** The window of the peer's messages. Its unread ones can outlast their channel. */
-  messageWindow: Window | undefined = undefined;
+  /** The channels of the peer's messages. Their unread ones can outlast them. */
+  private messages: Channel[] = [];
   private readonly quotas = new Map<number, Quota>();
   private lastId: number;
   private selectedId = -1;
@@ -63,6 +62,15 @@ export class Multiplexer {
   /** Whether the selected channel's messages may be the transport's own memory. */
   get borrows(): boolean {
     return this.selected?.receiver.borrows === true;
+  }
+
+  /** What the peer's unread messages take of their windows. */
+  get unreadBytes(): number {
+    return this.messages.reduce((sum, { receiver }) => sum + receiver.window.unread, 0);
+  }
+
+  watchUnread(channel: Channel): void {
+    this.messages = [...this.messages.filter(({ over }) => !over), channel];
   }
 
   /** Takes no round trip: the channel's messages may follow at once. */

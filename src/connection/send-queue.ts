@@ -90,6 +90,15 @@ export class SendQueue {
     }
   }
 
+  /** The tags that the receiver waits for in vain, if nothing more will be added. Each is given once for each pull. */
+  takeUnanswerable(): number[] {
+    const { next, wanted } = this;
+    // One that is on its way may be the answer.
+    if (!wanted || next?.pulled || (next && next.slot >= 0)) return [];
+    this.wanted = undefined;
+    return [...wanted];
+  }
+
   /** Returns the order before which every send has left, if the receiver needs to hear of it, and else 0. */
   takeDue(): number {
     if (this.due > this.highestPulled || this.pulled.size > 0) return 0;

@@ -41,6 +41,8 @@ export class Sender implements Queue {
   onReady: () => void = ignore;
   /** Set once the peer has borrowed a message. Large ones are then worth putting where it can read them in place. */
   peerBorrows = false;
+  /** Set once nothing more will be sent. A pull that nothing can answer then gets its tag back as a signal. */
+  exhausted = false;
   private readonly queue = new SendQueue();
   private output!: Output;
   private loans!: Loans;
@@ -153,6 +155,7 @@ export class Sender implements Queue {
       } finally {
         this.advancing = false;
       }
+      if (this.exhausted) for (const tag of this.queue.takeUnanswerable()) this.channel.signal(tag);
       if (!this.stopped && (this.blocked || output.credit <= 0)) output.waiting.add(this);
       else output.waiting.delete(this);
       if (this.ready) this.onReady();

@@ -56,7 +56,7 @@ export function addTraffic(parts: readonly Traffic[]): Traffic {
 }
 
 export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: DirectConnection): LinkStats {
-  const { output, input, messageWindow } = multiplexer;
+  const { output, input } = multiplexer;
   const { paths } = output;
   return {
     remoteAddress: terms.remoteAddress,
@@ -72,6 +72,6 @@ export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: D
     registrations: paths.registrations,
     windowStalls: output.stalls,
     queuedSends: acknowledgements.queued,
-    unreadBytes: messageWindow?.unread ?? 0,
+    unreadBytes: multiplexer.unreadBytes,
   };
 }

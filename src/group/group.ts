@@ -1,15 +1,28 @@
-import { checkInteger, checkOptions, checkSignal, checkTag, withoutOptions } from '../base/arguments.js';
+import {
+  checkBoolean,
+  checkInteger,
+  checkOptions,
+  checkSignal,
+  checkTag,
+  checkTimeout,
+  withoutOptions,
+} from '../base/arguments.js';
 import { type Data, toBytes, viewBytes } from '../base/bytes.js';
-import { invalidArgument } from '../base/errors.js';
-import { type DirectConnection, type LinkStats, linkStats } from '../connection/stats.js';
+import type { RinglaneError } from '../base/errors.js';
 import { ANY } from '../messaging/keys.js';
+import { boxScalar, checkAlgorithm, checkColor, checkCounts, checkKey, checkParts } from './arguments.js';
+import { abridge, barrierCall, movementCall, reductionCall } from './collective/calls.js';
 import type { Algorithm } from './collective/choice.js';
-import { allgather, alltoall, barrier, broadcast, gather, scatter } from './collective/movement.js';
-import { type NumericArray, type Operation, readOperands } from './collective/operands.js';
-import type { Program } from './collective/program.js';
-import { allreduce, reduce } from './collective/reduction.js';
+import type { NumericArray } from './collective/elements.js';
+import { allgather, alltoall, broadcast, gather, scatter } from './collective/moving.js';
+import { Contribution, type Operation, type Reducer } from './collective/operands.js';
+import type { Site } from './collective/program.js';
+import type { Call } from './collective/sequencer.js';
 import type { Communicator } from './communicator/communicator.js';
-import { type CollectiveOptions, runWithDeadline } from './communicator/deadline.js';
+import { type CollectiveOptions, checkDeadline, runWithDeadline } from './communicator/deadline.js';
+import { leftGroup } from './communicator/point-to-point.js';
+import { shrink, split } from './communicator/subgroups.js';
+import { type GroupStats, groupStats } from './stats.js';
 
 /** A message from a rank. */
 export interface GroupMessage {
@@ -18,51 +31,72 @@ export interface GroupMessage {
   from: number;
 }
 
-/** One group's counters, as this rank sees them. */
-export interface GroupStats {
-  rank: number;
+/** What `group.probe` tells of a message. */
+export interface GroupMessageInfo {
+  from: number;
+  tag: number;
   size: number;
-  /** The ranks to which this one has a link of its own. */
-  links: (LinkStats & { rank: number })[];
-  /** The ranks that it reaches through rank 0. */
-  relayedRanks: number[];
-  /** Messages that it has passed on, if it is rank 0. */
-  relayedMessages: number;
-  /** Collectives that have finished. */
-  collectives: number;
+}
+
+/** Options of `group.split`. */
+export interface SplitOptions extends CollectiveOptions {
+  /** Ranks of one color form a group. `'host'` stands for this host, and a rank with `undefined` joins none. */
+  color: number | 'host' | undefined;
+  /** The new ranks follow the keys, and where those are equal, the old ranks. */
+  key?: number;
 }
 
 /** `root` is 0 by default, and `algorithm` is `'auto'`. Both must be the same on every rank. */
 type Rooted = CollectiveOptions & { root?: number };
 type Chosen = CollectiveOptions & { algorithm?: Algorithm };
+/** The parts go there end to end, and the collective resolves to it. */
+type Into<T> = CollectiveOptions & { into: T };
+type MaybeInto<T> = CollectiveOptions & { into?: T };
+type Matching = { from?: number; tag?: number; signal?: AbortSignal; timeout?: number };
+type Reducible = NumericArray | number | bigint;
+type Op<T = NumericArray> = Operation | Reducer<T>;
 
 const COMMON = ['signal', 'timeout'] as const;
+const INTO = [...COMMON, 'into'] as const;
+const ROOTED = [...INTO, 'root'] as const;
+const CHOSEN = [...INTO, 'algorithm'] as const;
+const ROOTED_CHOSEN = [...ROOTED, 'algorithm'] as const;
 
 function asMessage(data: Buffer, tag: number, from: number): GroupMessage {
   return { data, tag, from };
 }
 
-function checkAlgorithm(algorithm: unknown = 'auto'): Algorithm {
-  if (algorithm === 'auto' || algorithm === 'tree' || algorithm === 'ring') return algorithm;
-  throw invalidArgument('algorithm', algorithm, "'auto', 'tree' or 'ring'");
+function asInfo(data: Buffer, tag: number, from: number): GroupMessageInfo {
+  return { from, tag, size: data.length };
 }
 
 /**
- * The processes of one job. Ranks call collectives in the same order, and need not await one before they start the
- * next. A lost rank or a failed collective fails the group: pending and later operations reject on every rank.
+ * The processes of one job, or some of them. Ranks call collectives in the same order, and need not await one before they
+ * start the next. A lost rank or a failed collective fails the group: pending and later operations reject on every rank.
  */
 export class Group implements AsyncDisposable {
   /** This process's number, from 0. */
   readonly rank: number;
   /** How many ranks there are. */
   readonly size: number;
+  /** This process's number among the group's ranks on its host. */
+  readonly localRank: number;
+  /** How many of those there are. */
+  readonly localSize: number;
   readonly #communicator: Communicator;
+  readonly #site: Site;
+  #shrunk: Promise<Group> | undefined;
 
   /** @internal */
   constructor(communicator: Communicator) {
+    const { rank, size, hostNames } = communicator;
+    const local = [...hostNames.keys()].filter((other) => hostNames[other] === hostNames[rank]);
     this.#communicator = communicator;
-    this.rank = communicator.plan.rank;
-    this.size = communicator.plan.size;
+    this.#site = communicator.sequencer;
+    this.rank = rank;
+    this.size = size;
+    this.localRank = local.indexOf(rank);
+    this.localSize = local.length;
   }
 
   /** Resolves when `data` may be reused. A rank can send to itself. */
@@ -74,127 +108,227 @@ export class Group implements AsyncDisposable {
     try {
       await communicator.messages.send(this.#checkRank('to', to), toBytes(data), checkTag(tag), signal);
     } catch (error) {
-      // A connection's own error does not say which rank is at fault, and the group's does.
-      const aborted = signal?.aborted && error === signal.reason;
-      throw communicator.over && !aborted ? communicator.refusal : error;
+      if (signal?.aborted && error === signal.reason) throw error;
+      // A connection's own error does not say which rank is at fault.
+      if (communicator.over) throw communicator.refusal;
+      const { code, ranks } = error as RinglaneError;
+      throw code === 'ERR_PEER_CLOSED' && !ranks ? leftGroup([to], 'and will not read this message') : error;
     }
   }
 
   /** Resolves to the oldest message that matches. Without `from` or `tag`, any does. */
-  async recv(options?: {
-    from?: number;
-    tag?: number;
-    into?: ArrayBufferView;
-    signal?: AbortSignal;
-  }): Promise<GroupMessage> {
-    const { from, tag, into, signal } = checkOptions(options, ['from', 'tag', 'into', 'signal']);
+  async recv(options?: Matching & { into?: ArrayBufferView }): Promise<GroupMessage> {
+    const { from, tag, into, signal, timeout } = checkOptions(options, ['from', 'tag', 'into', ...COMMON]);
     checkSignal(signal);
     return await this.#communicator.messages.mailbox.receive(
       from === undefined ? ANY : this.#checkRank('from', from),
       tag === undefined ? ANY : checkTag(tag),
       into === undefined ? undefined : viewBytes('into', into),
       signal,
+      checkTimeout(timeout),
       asMessage,
     );
   }
 
+  /** Waits as {@link recv} does, and tells of the message, which stays. */
+  async probe(options?: Matching): Promise<GroupMessageInfo> {
+    const { from, tag, signal, timeout } = checkOptions(options, ['from', 'tag', ...COMMON]);
+    checkSignal(signal);
+    return await this.#communicator.messages.mailbox.probe(
+      from === undefined ? ANY : this.#checkRank('from', from),
+      tag === undefined ? ANY : checkTag(tag),
+      signal,
+      checkTimeout(timeout),
+      asInfo,
+    );
+  }
+
   /** Resolves once every rank has called it. */
-  async barrier(options?: CollectiveOptions): Promise<void> {
-    await this.#run('barrier()', barrier(this.#communicator.sequencer), checkOptions(options, COMMON));
+  barrier(options?: CollectiveOptions): Promise<void> {
+    return this.#run(options, COMMON, () => barrierCall(this.#site, 'barrier()'));
   }
 
   /** Resolves to every rank's data, in rank order. Sizes may differ. */
-  async allgather(data: Data, options?: Chosen): Promise<Buffer[]> {
-    const given = checkOptions(options, [...COMMON, 'algorithm']);
-    const algorithm = checkAlgorithm(given.algorithm);
-    return await this.#run(
-      `allgather(${algorithm})`,
-      allgather(this.#communicator.sequencer, toBytes(data), algorithm),
-      given,
-    );
+  allgather<T extends ArrayBufferView>(data: Data, options: Chosen & Into<T>): Promise<T>;
+  allgather(data: Data, options?: Chosen): Promise<Buffer[]>;
+  allgather(data: Data, options?: Chosen & MaybeInto<ArrayBufferView>): Promise<unknown> {
+    return this.#run(options, CHOSEN, ({ into, algorithm: given }) => {
+      const algorithm = checkAlgorithm(given);
+      return movementCall(this.#site, {
+        signature: `allgather(${algorithm})`,
+        auto: algorithm === 'auto',
+        inputs: [toBytes(data)],
+        into,
+        lone: false,
+        make: (inputs, target) => allgather(this.#site, inputs[0], algorithm, target),
+      });
+    });
   }
 
   /** Resolves to the root's data. What other ranks pass is ignored. */
-  async broadcast(data: Data | undefined, options?: Rooted & Chosen): Promise<Buffer> {
-    const given = checkOptions(options, [...COMMON, 'root', 'algorithm']);
-    const root = this.#checkRank('root', given.root ?? 0);
-    const algorithm = checkAlgorithm(given.algorithm);
-    const program = broadcast(
-      this.#communicator.sequencer,
-      root === this.rank ? toBytes(data) : undefined,
-      root,
-      algorithm,
-    );
-    return await this.#run(`broadcast(root ${root}, ${algorithm})`, program, given);
+  broadcast<T extends ArrayBufferView>(data: Data | undefined, options: Rooted & Chosen & Into<T>): Promise<T>;
+  broadcast(data: Data | undefined, options?: Rooted & Chosen): Promise<Buffer>;
+  broadcast(data: Data | undefined, options?: Rooted & Chosen & MaybeInto<ArrayBufferView>): Promise<unknown> {
+    return this.#run(options, ROOTED_CHOSEN, (given) => {
+      const root = this.#checkRank('root', given.root ?? 0);
+      const algorithm = checkAlgorithm(given.algorithm);
+      return movementCall(this.#site, {
+        signature: `broadcast(root ${root}, ${algorithm})`,
+        auto: algorithm === 'auto',
+        inputs: root === this.rank ? [toBytes(data)] : [],
+        into: given.into,
+        lone: true,
+        make: (inputs, target) => broadcast(this.#site, inputs.at(0), root, algorithm, target),
+      });
+    });
   }
 
   /** Resolves at the root to every rank's data, in rank order, and elsewhere to `undefined`. */
-  async gather(data: Data, options?: Rooted): Promise<Buffer[] | undefined> {
-    const given = checkOptions(options, [...COMMON, 'root']);
-    const root = this.#checkRank('root', given.root ?? 0);
-    return await this.#run(`gather(root ${root})`, gather(this.#communicator.sequencer, toBytes(data), root), given);
+  gather<T extends ArrayBufferView>(data: Data, options: Rooted & Into<T>): Promise<T | undefined>;
+  gather(data: Data, options?: Rooted): Promise<Buffer[] | undefined>;
+  gather(data: Data, options?: Rooted & MaybeInto<ArrayBufferView>): Promise<unknown> {
+    return this.#run(options, ROOTED, (given) => {
+      const root = this.#checkRank('root', given.root ?? 0);
+      return movementCall(this.#site, {
+        signature: `gather(root ${root})`,
+        auto: true,
+        inputs: [toBytes(data)],
+        into: root === this.rank ? given.into : undefined,
+        lone: false,
+        make: (inputs, target) => gather(this.#site, inputs[0], root, target),
+      });
+    });
   }
 
   /** The root gives one part for each rank, and each resolves to its own. */
-  async scatter(parts: readonly Data[] | undefined, options?: Rooted): Promise<Buffer> {
-    const given = checkOptions(options, [...COMMON, 'root']);
-    const root = this.#checkRank('root', given.root ?? 0);
-    const program = scatter(
-      this.#communicator.sequencer,
-      root === this.rank ? this.#checkParts(parts) : undefined,
-      root,
-    );
-    return await this.#run(`scatter(root ${root})`, program, given);
+  scatter<T extends ArrayBufferView>(parts: readonly Data[] | undefined, options: Rooted & Into<T>): Promise<T>;
+  scatter(parts: readonly Data[] | undefined, options?: Rooted): Promise<Buffer>;
+  scatter(parts: readonly Data[] | undefined, options?: Rooted & MaybeInto<ArrayBufferView>): Promise<unknown> {
+    return this.#run(options, ROOTED, (given) => {
+      const root = this.#checkRank('root', given.root ?? 0);
+      return movementCall(this.#site, {
+        signature: `scatter(root ${root})`,
+        auto: true,
+        inputs: root === this.rank ? checkParts(parts, this.size) : [],
+        into: given.into,
+        lone: true,
+        make: (inputs, target) => scatter(this.#site, root === this.rank ? inputs : undefined, root, target),
+      });
+    });
   }
 
   /** Sends `parts[r]` to rank r, and resolves to what each rank sent to this one. */
-  async alltoall(parts: readonly Data[], options?: CollectiveOptions): Promise<Buffer[]> {
-    const given = checkOptions(options, COMMON);
-    return await this.#run('alltoall()', alltoall(this.#communicator.sequencer, this.#checkParts(parts)), given);
+  alltoall<T extends ArrayBufferView>(parts: readonly Data[], options: Into<T>): Promise<T>;
+  alltoall(parts: readonly Data[], options?: CollectiveOptions): Promise<Buffer[]>;
+  alltoall(parts: readonly Data[], options?: MaybeInto<ArrayBufferView>): Promise<unknown> {
+    return this.#run(options, INTO, ({ into }) =>
+      movementCall(this.#site, {
+        signature: 'alltoall()',
+        auto: true,
+        inputs: checkParts(parts, this.size),
+        into,
+        lone: false,
+        make: (inputs, target) => alltoall(this.#site, inputs, target),
+      }),
+    );
   }
 
   /** Combines all ranks' arrays, element by element. Every rank gets the same bits. `into` may be the input. */
-  async allreduce<T extends NumericArray>(array: T, op: Operation, options?: Chosen & { into?: T }): Promise<T> {
-    const given = checkOptions(options, [...COMMON, 'into', 'algorithm']);
-    const operands = readOperands(array, op, given.into, checkAlgorithm(given.algorithm));
-    const output = operands.output();
-    const program = allreduce(this.#communicator.sequencer, operands, output.bytes);
-    await this.#run(`allreduce(${operands.description}, ${operands.algorithm})`, program, given);
-    return output.array;
+  allreduce(value: number, op: Operation, options?: Chosen): Promise<number>;
+  allreduce(value: bigint, op: Operation, options?: Chosen): Promise<bigint>;
+  allreduce<T extends NumericArray>(array: T, op: Op<T>, options?: Chosen & MaybeInto<T>): Promise<T>;
+  allreduce(value: Reducible, op: Op, options?: Chosen & MaybeInto<NumericArray>): Promise<unknown> {
+    return this.#run(options, CHOSEN, ({ into, algorithm }) => {
+      const box = boxScalar(value, op, into);
+      const own = new Contribution(box ?? (value as NumericArray), op, checkAlgorithm(algorithm));
+      const { array, out } = own.output(box ?? into);
+      return reductionCall(this.#site, own, { is: 'allreduce', out }, own.algorithm, () => (box ? box[0] : array));
+    });
   }
 
   /** Like {@link allreduce}, but only the root gets the result. The others resolve to `undefined`. */
-  async reduce<T extends NumericArray>(
+  reduce(value: number, op: Operation, options?: Rooted & Chosen): Promise<number | undefined>;
+  reduce(value: bigint, op: Operation, options?: Rooted & Chosen): Promise<bigint | undefined>;
+  reduce<T extends NumericArray>(array: T, op: Op<T>, options?: Rooted & Chosen & MaybeInto<T>): Promise<T | undefined>;
+  reduce(value: Reducible, op: Op, options?: Rooted & Chosen & MaybeInto<NumericArray>): Promise<unknown> {
+    return this.#run(options, ROOTED_CHOSEN, (given) => {
+      const root = this.#checkRank('root', given.root ?? 0);
+      const box = boxScalar(value, op, given.into);
+      const own = new Contribution(box ?? (value as NumericArray), op, checkAlgorithm(given.algorithm));
+      const output = root === this.rank || given.into ? own.output(box ?? given.into) : undefined;
+      const out = root === this.rank ? output?.out : undefined;
+      const result = (): unknown => out && (box ? box[0] : output?.array);
+      return reductionCall(this.#site, own, { is: 'reduce', out, root }, `root ${root}, ${own.algorithm}`, result);
+    });
+  }
+
+  /** Like {@link allreduce}, but rank r gets only the rth block, of `counts[r]` elements. By default they are nearly equal. */
+  reduceScatter<T extends NumericArray>(
     array: T,
-    op: Operation,
-    options?: Rooted & Chosen & { into?: T },
-  ): Promise<T | undefined> {
-    const given = checkOptions(options, [...COMMON, 'root', 'into', 'algorithm']);
-    const root = this.#checkRank('root', given.root ?? 0);
-    const operands = readOperands(array, op, given.into, checkAlgorithm(given.algorithm));
-    const output = root === this.rank ? operands.output() : undefined;
-    const program = reduce(this.#communicator.sequencer, operands, output?.bytes, root);
-    await this.#run(`reduce(${operands.description}, root ${root}, ${operands.algorithm})`, program, given);
-    return output?.array;
+    op: Op<T>,
+    options?: MaybeInto<T> & { counts?: ArrayLike<number> },
+  ): Promise<T> {
+    return this.#run(options, [...INTO, 'counts'], ({ into, counts }) => {
+      const own = new Contribution(array, op, 'auto');
+      const starts = checkCounts(counts, array.length, this.size);
+      const output = own.output(into, starts[this.rank + 1] - starts[this.rank]);
+      const goal = {
+        is: 'reduceScatter',
+        out: output.out,
+        offsets: starts.map((start) => start * own.elementBytes),
+      } as const;
+      return reductionCall(this.#site, own, goal, `blocks from ${abridge(starts.slice(0, -1))}`, () => output.array);
+    });
+  }
+
+  /** Combines the arrays of the ranks up to this one, or if `exclusive`, before it. Rank 0 then gets the identity of `op`. */
+  scan(value: number, op: Operation, options?: CollectiveOptions & { exclusive?: boolean }): Promise<number>;
+  scan(value: bigint, op: Operation, options?: CollectiveOptions & { exclusive?: boolean }): Promise<bigint>;
+  scan<T extends NumericArray>(array: T, op: Op<T>, options?: MaybeInto<T> & { exclusive?: boolean }): Promise<T>;
+  scan(value: Reducible, op: Op, options?: MaybeInto<NumericArray> & { exclusive?: boolean }): Promise<unknown> {
+    return this.#run(options, [...INTO, 'exclusive'], ({ into, exclusive = false }) => {
+      const box = boxScalar(value, op, into);
+      const own = new Contribution(box ?? (value as NumericArray), op, 'auto');
+      const { array, out } = own.output(box ?? into);
+      const identity = checkBoolean('exclusive', exclusive) ? (): Uint8Array => own.identity() : undefined;
+      const detail = exclusive ? 'exclusive' : 'inclusive';
+      return reductionCall(this.#site, own, { is: 'scan', out, identity }, detail, () => (box ? box[0] : array));
+    });
+  }
+
+  /** A collective that makes a group of the ranks of each color. It lives, fails and is closed apart from this one. */
+  split(options: SplitOptions & { color: number | 'host' }): Promise<Group>;
+  split(options: SplitOptions): Promise<Group | undefined>;
+  async split(options: SplitOptions): Promise<Group | undefined> {
+    const [color, key] = this.#check(
+      options,
+      [...COMMON, 'color', 'key'],
+      (given) => [checkColor(given), checkKey(given.key ?? 0)] as const,
+    );
+    const child = await split(this.#communicator, color, key, options);
+    return child && new Group(child);
+  }
+
+  /**
+   * Resolves to a group of the ranks that are neither lost nor have closed this one, in their old order. They must all call
+   * it, and all get the same ranks. This group is closed.
+   */
+  async shrink(options?: CollectiveOptions): Promise<Group> {
+    const given = this.#check(options, COMMON, (checked) => checked);
+    if (!this.#shrunk) this.#communicator.closed.signal.throwIfAborted();
+    this.#shrunk ??= shrink(this.#communicator, given).then((survivors) => new Group(survivors));
+    return await this.#shrunk;
   }
 
   /** This group's entry in {@link Runtime.stats}. */
   stats(): GroupStats {
-    const { router, sequencer } = this.#communicator;
-    const routes = [...router.routes].sort(([a], [b]) => a - b);
-    return {
-      rank: this.rank,
-      size: this.size,
-      links: routes.flatMap(([rank, { state }]) =>
-        state.is === 'direct' ? { rank, ...linkStats(state.connection as DirectConnection) } : [],
-      ),
-      relayedRanks: routes.flatMap(([rank, { state }]) => (state.is === 'relayed' ? rank : [])),
-      relayedMessages: router.relayed,
-      collectives: sequencer.finished,
-    };
+    return groupStats(this.#communicator);
   }
 
-  /** Finishes this rank's operations, and waits for all ranks to close. It runs by itself on a natural exit. */
+  /**
+   * Finishes this rank's operations. If this is its last group of the job, it then waits for all ranks, however long they
+   * work. It runs by itself on a natural exit.
+   */
   close(...none: []): Promise<void> {
     return withoutOptions('close', none, () => this.#communicator.close());
   }
@@ -208,14 +342,31 @@ export class Group implements AsyncDisposable {
     return checkInteger(name, rank, 0, this.size - 1);
   }
 
-  #checkParts(parts: unknown): Uint8Array[] {
-    if (!Array.isArray(parts) || parts.length !== this.size) {
-      throw invalidArgument('parts', parts, `an array of ${this.size}, one for each rank`);
+  /** `read` checks a collective's other arguments. A call that is refused still takes its place in the sequence. */
+  #check<O extends CollectiveOptions, T>(
+    options: O | undefined,
+    known: readonly (keyof O)[],
+    read: (given: Partial<O>) => T,
+  ): T {
+    try {
+      const given = checkOptions(options, known);
+      if (options) checkDeadline(given);
+      return read(given);
+    } catch (error) {
+      this.#communicator.refuse();
+      throw error;
     }
-    return Array.from(parts, (part, rank) => toBytes(part, `parts[${rank}]`));
   }
 
-  #run<T>(signature: string, program: Program<T>, options: CollectiveOptions): Promise<T> {
-    return runWithDeadline(this.#communicator, signature, program, options);
+  #run<O extends CollectiveOptions, T>(
+    options: O | undefined,
+    known: readonly (keyof O)[],
+    read: (given: Partial<O>) => Call<T>,
+  ): Promise<T> {
+    try {
+      return runWithDeadline(this.#communicator, this.#check(options, known, read), options);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 }

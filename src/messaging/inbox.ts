@@ -12,7 +12,8 @@ import type { Unread } from './backlog.js';
 import { type Arrival, Batch } from './batch.js';
 import { Blockage } from './blockage.js';
 import { ANY, keyOf } from './keys.js';
-import { Mailbox, type Shape } from './mailbox.js';
+import { Mailbox } from './mailbox.js';
+import type { Shape } from './receive.js';
 import { Source } from './source.js';
 import { deliver, type MessageHandler, type Subscription } from './subscription.js';
 
@@ -38,7 +39,7 @@ export class Inbox extends Source implements Observer, Task {
   private deferred = false;
 
   constructor(private readonly connection: Connection) {
-    super(new Mailbox(connection.terms.window, connection.scheduler.hold, connection.multiplexer.output.paths), ANY);
+    super(new Mailbox(connection.terms.window, connection.scheduler, connection.multiplexer.output.paths), ANY);
     this.mostSlabs = connection.terms.window / SLAB_BYTES + 8;
     this.blockage = new Blockage(connection, this);
     connection.serve(Kind.Messages, (channel) => this.attach(channel));

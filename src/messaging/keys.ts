@@ -9,6 +9,10 @@ export function keyOf(from: number, tag: number): number {
   return (from + 1) * TAGS + (tag + 1);
 }
 
+export function senderOf(key: number): number {
+  return Math.floor(key / TAGS) - 1;
+}
+
 export function tagOf(key: number): number {
   return (key % TAGS) - 1;
 }

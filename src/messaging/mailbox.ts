@@ -1,58 +1,14 @@
 import { watchAbort } from '../base/abort.js';
-import { copy, isShared, resized, slice } from '../base/bytes.js';
+import { isShared } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import { Queues } from '../base/queues.js';
 import { doneWith } from '../driver/pump.js';
 import type { PathCounts } from '../memory/paths.js';
-import { Claim, Fate } from '../memory/segment.js';
-import { INLINE_BYTES } from '../transport/frames.js';
+import type { Scheduler } from '../transport/transport.js';
 import { Backlog } from './backlog.js';
-import { ANY, keyOf, keysOf, taggedKeys, tagOf } from './keys.js';
-
-/** Makes what a receive resolves to. */
-export type Shape<T> = (data: Buffer, tag: number, from: number) => T;
-
-/** A receive that waits for a message. */
-export class Receive<T = unknown> {
-  node: Node<Receive> | undefined = undefined;
-  order = 0;
-  unwatch: (() => void) | undefined = undefined;
-  /** Set while a large message is going straight into `into`. It moves that message elsewhere, and calls `done`. */
-  evacuate: ((done: () => void) => void) | undefined = undefined;
-  readonly capacity: number;
-
-  constructor(
-    readonly key: number,
-    readonly into: Buffer | undefined,
-    private readonly shape: Shape<T>,
-    private readonly resolve: (value: T) => void,
-    readonly reject: (error: unknown) => void,
-  ) {
-    this.capacity = into?.length ?? Infinity;
-  }
-
-  /** Settles the receive. Returns false if it failed, which leaves the message for another. */
-  take(data: Buffer, tag: number, from: number, paths: PathCounts | undefined): boolean {
-    const { into } = this;
-    if (into && into.length !== this.capacity) {
-      this.reject(resized('into'));
-      return false;
-    }
-    if (data.length > this.capacity) {
-      const problem = `the message has ${data.length} bytes, but into holds ${this.capacity}; the message is still queued`;
-      this.reject(new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem));
-      return false;
-    }
-    if (into && !this.evacuate && data.length > 0) {
-      copy(into, 0, data);
-      if (paths && data.length > INLINE_BYTES) paths.copied += data.length;
-    }
-    if (into?.length && data instanceof Claim) data.end(Fate.Reuse);
-    this.resolve(this.shape(into?.length ? slice(into, 0, data.length) : data, tag, from));
-    return true;
-  }
-}
+import { ANY, keyOf, keysOf, senderOf, taggedKeys, tagOf } from './keys.js';
+import { Probe, Receive, type Shape } from './receive.js';
 
 /** A sender whose window is full, and which must therefore be told what receives wait for. */
 export interface Puller {
@@ -67,14 +23,16 @@ export class Mailbox {
   readonly early = new Backlog(0);
   readonly pullers = new Set<Puller>();
   waiting = 0;
+  /** Why no further message can match a key, if none can. Call `review` when that changes. */
+  obstacleTo: ((key: number) => RinglaneError | undefined) | undefined = undefined;
   private readonly receives = new Queues<Receive>();
   private posted = 0;
   private error: unknown;
 
-  /** `hold` is told as the number of waiting receives changes. `paths` counts copies, if there is one sender. */
+  /** `paths` counts copies, if there is one sender. */
   constructor(
     window: number,
-    private readonly hold: (change: number) => void,
+    private readonly scheduler: Pick<Scheduler, 'hold' | 'after' | 'catchUp'>,
     private readonly paths?: PathCounts,
   ) {
     this.backlog = new Backlog(2 * window + (1 << 20));
@@ -85,21 +43,19 @@ export class Mailbox {
     tag: number,
     into: Buffer | undefined,
     signal: AbortSignal | undefined,
+    timeout: number,
     shape: Shape<T>,
   ): Promise<T> {
     const key = keyOf(from, tag);
     const message = into ? undefined : this.backlog.oldest(key);
-    if (message) {
-      this.backlog.remove(message);
-      return doneWith(shape(message.data, message.tag, message.from));
-    }
-    let waits = false;
-    const promise = new Promise<T>((resolve, reject) => {
-      const receive = new Receive(key, into, shape, resolve, reject) as Receive;
-      waits = this.post(receive);
-      if (waits && signal) receive.unwatch = watchAbort(signal, (reason) => this.cancel(receive, reason));
-    });
-    return waits ? promise : promise.then(doneWith);
+    if (!message) return this.wait(Receive<T>, key, into, signal, timeout, shape);
+    this.backlog.remove(message);
+    return doneWith(shape(message.data, message.tag, message.from));
+  }
+
+  /** Waits as `receive` does, but the message stays. */
+  probe<T>(from: number, tag: number, signal: AbortSignal | undefined, timeout: number, shape: Shape<T>): Promise<T> {
+    return this.wait(Probe<T>, keyOf(from, tag), undefined, signal, timeout, shape);
   }
 
   /** Settles a receive now if it can, and else returns true and keeps it waiting. */
@@ -109,13 +65,13 @@ export class Mailbox {
     const message = held.oldest(key);
     if (message) {
       if (receive.take(message.data, message.tag, message.from, this.paths)) held.remove(message);
-    } else if (this.error) {
-      receive.reject(this.error);
+    } else if (this.error ?? this.obstacleTo?.(key)) {
+      receive.reject(this.error ?? this.obstacleTo?.(key));
     } else {
       receive.order = this.posted++;
       receive.node = this.receives.push(receive.key, receive);
       this.waiting++;
-      this.hold(1);
+      this.scheduler.hold(1);
       if (this.pullers.size > 0) this.tellPullers(key, this.pullers);
     }
     return receive.node !== undefined;
@@ -137,8 +93,7 @@ export class Mailbox {
   /** Gives a message to the oldest receive that takes it. Returns false if none does. */
   offer(data: Buffer, from: number, tag: number): boolean {
     for (let receive = this.match(from, tag); receive; receive = this.match(from, tag)) {
-      this.remove(receive);
-      if (receive.take(data, tag, from, this.paths)) return true;
+      if (this.give(receive, data, from, tag)) return true;
     }
     return false;
   }
@@ -147,10 +102,18 @@ export class Mailbox {
   offerEarly(data: Buffer, from: number, tag: number): boolean {
     const keys = taggedKeys(from, tag);
     for (let receive = this.oldestOf(keys); receive; receive = this.oldestOf(keys)) {
-      this.remove(receive);
-      if (receive.take(data, tag, from, this.paths)) return true;
+      if (this.give(receive, data, from, tag)) return true;
     }
     return false;
+  }
+
+  /** Rejects the waiting receives that can no longer get a message. */
+  review(): void {
+    for (const { key } of this.receives.firsts()) {
+      const error = this.error ?? this.obstacleTo?.(key);
+      for (let receive = this.receives.first(key); error && receive; receive = this.receives.first(key))
+        this.cancel(receive, error);
+    }
   }
 
   addPuller(puller: Puller): void {
@@ -169,7 +132,45 @@ export class Mailbox {
   /** Rejects the waiting receives, and later ones that find no message. */
   close(error: unknown): void {
     this.error ??= error;
-    while (this.waiting > 0) for (const receive of this.receives.firsts()) this.cancel(receive, error);
+    this.review();
+  }
+
+  private wait<T>(
+    Kind: typeof Receive<T>,
+    key: number,
+    into: Buffer | undefined,
+    signal: AbortSignal | undefined,
+    timeout: number,
+    shape: Shape<T>,
+  ): Promise<T> {
+    let waits = false;
+    const promise = new Promise<T>((resolve, reject) => {
+      const receive = new Kind(key, into, shape, resolve, reject) as Receive;
+      waits = this.post(receive);
+      if (waits && (signal || timeout < Infinity)) this.watch(receive, signal, timeout);
+    });
+    return waits ? promise : promise.then(doneWith);
+  }
+
+  private watch(receive: Receive, signal: AbortSignal | undefined, timeout: number): void {
+    const expire = (): void => {
+      // This thread may have been too busy to notice the message.
+      this.scheduler.catchUp();
+      const from = senderOf(receive.key);
+      const problem = `no message came${from === ANY ? '' : ` from rank ${from}`} within ${timeout} ms`;
+      this.cancel(receive, new RinglaneError('ERR_TIMEOUT', problem, from === ANY ? {} : { ranks: [from] }));
+    };
+    const cancelTimer = timeout < Infinity ? this.scheduler.after(timeout, expire) : undefined;
+    const unwatch = signal && watchAbort(signal, (reason) => this.cancel(receive, reason));
+    receive.unwatch = (): void => {
+      cancelTimer?.();
+      unwatch?.();
+    };
+  }
+
+  private give(receive: Receive, data: Buffer, from: number, tag: number): boolean {
+    this.remove(receive);
+    return receive.take(data, tag, from, this.paths);
   }
 
   private match(from: number, tag: number): Receive | undefined {
@@ -191,7 +192,7 @@ export class Mailbox {
     receive.node = undefined;
     receive.unwatch?.();
     this.waiting--;
-    this.hold(-1);
+    this.scheduler.hold(-1);
     if (this.pullers.size > 0) this.tellPullers(receive.key, this.pullers);
   }
 

@@ -16,6 +16,17 @@ export interface RecvOptions {
   borrow?: boolean;
   /** An aborted receive loses no message. */
   signal?: AbortSignal;
+  /** Milliseconds to wait before `ERR_TIMEOUT`, which loses no message either. None by default. */
+  timeout?: number;
+}
+
+/** Options of `peer.probe`. */
+export type ProbeOptions = Pick<RecvOptions, 'tag' | 'signal' | 'timeout'>;
+
+/** What `peer.probe` tells of a message. */
+export interface MessageInfo {
+  tag: number;
+  size: number;
 }
 
 /** Options of `peer.onMessage`. */

@@ -4,7 +4,7 @@ import type { Connection } from '../connection/connection.js';
 import { doneWith } from '../driver/pump.js';
 import { owned } from '../memory/segment.js';
 import type { Inbox } from './inbox.js';
-import { Receive, type Shape } from './mailbox.js';
+import { Receive, type Shape } from './receive.js';
 
 /** A received message. The receiver owns `data` for good. */
 export interface Message {

@@ -3,7 +3,8 @@ import type { Multiplexer } from '../connection/multiplexer.js';
 import type { Consumer, Receiver } from '../connection/receiver.js';
 import { Violation } from '../transport/frames.js';
 import { type Creditor, NO_CREDITOR, type Unread } from './backlog.js';
-import type { Mailbox, Puller, Receive } from './mailbox.js';
+import type { Mailbox, Puller } from './mailbox.js';
+import type { Receive } from './receive.js';
 
 /**
  * Feeds a mailbox from one sender's channel. Once unread messages fill the window, nothing more would come, so it pulls
@@ -34,7 +35,7 @@ export class Source implements Consumer, Creditor, Puller {
     if (this.receiver) throw new Violation('opened a second channel for its messages');
     this.receiver = channel.receiver;
     const multiplexer = channel.multiplexer as Multiplexer;
-    multiplexer.messageWindow = channel.receiver.window;
+    multiplexer.watchUnread(channel);
     this.mayPull = multiplexer.terms.capabilities.includes('pull');
     channel.consumer = this;
     channel.accept();

@@ -2,6 +2,7 @@
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
 import { messageOf, RinglaneError } from '../base/errors.js';
+import type { ElementType, Operator } from './board-layout.js';
 import type { Wake } from './layout.js';
 
 /** See Mapping. */
@@ -31,21 +32,6 @@ export interface NativeEngine {
 }
 
 type OnWake = (wake: Wake) => void;
-
-/** The first argument of `reduce` is an index into this, and the second into OPERATIONS. */
-export const ELEMENT_TYPES = [
-  'Int8Array',
-  'Uint8Array',
-  'Int16Array',
-  'Uint16Array',
-  'Int32Array',
-  'Uint32Array',
-  'Float32Array',
-  'Float64Array',
-  'BigInt64Array',
-  'BigUint64Array',
-] as const;
-export const OPERATIONS = ['sum', 'prod', 'min', 'max'] as const;
 
 export interface Addon {
   readonly layout: Record<string, number | Record<string, number | string>>;
@@ -80,7 +66,19 @@ export interface Addon {
   adviseHugePages(bytes: Uint8Array): void;
   pinThread(cpu: number): void;
   yieldCpu(): void;
-  reduce(type: number, operation: number, out: Uint8Array, left: Uint8Array, right: Uint8Array): void;
+  combine(type: ElementType, operator: Operator, out: Uint8Array, left: Uint8Array, right: Uint8Array): void;
+  /** Copies `count` steps from the address `steps`, and pins the buffers. The result must go into a Run command. */
+  makeSchedule(
+    signature: string,
+    steps: number,
+    count: number,
+    ...data: [] | [buffers: readonly Uint8Array[], type: ElementType, operator: Operator]
+  ): number;
+  /** These two return a descriptor: of an empty file in memory, and of a pipe's reading end. */
+  createMemoryFile(): number;
+  createPipe(): number;
+  /** Maps the start of a file that a process of this user has open. */
+  mapFile(pid: number, fd: number, inode: number, size: number): NativeMapping;
 }
 
 export const PACKAGE_ROOT: string = fileURLToPath(new URL('../../..', import.meta.url));

@@ -61,6 +61,12 @@ export const enum Command {
   Revoke = 15,
   /** Something for one of the peer's regions: see remote-layout.ts. The memory is borrowed until Accessed. */
   Access = 16,
+  /** Takes a place at a board: see board-layout.ts. In place of a link's id it has one of its own. It may get Ended. */
+  OpenBoard = 17,
+  /** Gives a board a schedule from `makeSchedule`, to run after its others, or in place of one that was given up. */
+  Run = 18,
+  /** Drops the board's schedules. Their memory, the board's and its bell are free once this has been read. */
+  CloseBoard = 19,
 }
 
 /** The numbers in each command's payload, in order. `address` and `length` name memory. */
@@ -79,6 +85,9 @@ export const COMMAND_FIELDS = {
   [Command.Expose]: ['address', 'length', 'start', 'size', 'writable'],
   [Command.Revoke]: ['address', 'length'],
   [Command.Access]: ['address', 'length', 'verb', 'request', 'attachment', 'offset'],
+  [Command.OpenBoard]: ['address', 'rank', 'size', 'bell'],
+  [Command.Run]: ['schedule', 'resumes'],
+  [Command.CloseBoard]: [],
 } as const;
 
 export type FieldsOf<C extends keyof typeof COMMAND_FIELDS> = Record<(typeof COMMAND_FIELDS)[C][number], number>;
@@ -115,6 +124,8 @@ export const enum Completion {
   Counted = 16,
   /** Text: why some memory could not be registered. */
   Unregistered = 17,
+  /** ScheduleEnd, the latest round, and after a mismatch the rank that differs. */
+  Ran = 18,
 }
 
 /** What a UCX context is made for, beyond active messages. */

@@ -2,17 +2,17 @@
 import fc from 'fast-check';
 import { assert, echo, KiB, MiB, range, until } from '../support/kit.js';
 import { run, SOAK, test } from '../support/suite.js';
-import { Frame, frame, frames, Kind, number, open, packet, Raw } from '../support/wire.js';
+import { Frame, frame, frames, Kind, number, OFFER, open, packet, Raw } from '../support/wire.js';
 
 const numRuns = SOAK ? 5000 : 250;
 const OPTIONS = { window: 64 * KiB, maxMessageSize: MiB };
-const ENTRY = ['', 4 * MiB, MiB, ['pull']];
+const ENTRY = ['', 4 * MiB, MiB, ['pull'], 'elsewhere', false];
 const json = (value) => JSON.stringify(value);
 const bytes = fc.uint8Array({ maxLength: 40 }).map((each) => Buffer.from(each));
 const numbers = fc.tuple(fc.constantFrom(0, 1, 2, 65537, 2 ** 52), fc.nat(8)).map((pair) => number(...pair));
 
 /** Packets for the channels with ids 2, 4 and so on that `opening` has opened, and for others. */
-function packetsOf(opening, texts) {
+function packetsOf(opening, texts, wholeMessages = []) {
   const select = fc
     .constantFrom(...range(opening.length).map((index) => 2 * index + 2), 3, 5, 20)
     .map((id) => frame(Frame.Select, id));
@@ -26,6 +26,7 @@ function packetsOf(opening, texts) {
       ),
     },
     { weight: 2, arbitrary: select },
+    ...(wholeMessages.length > 0 ? [fc.constantFrom(...wholeMessages)] : []),
     fc.tuple(fc.constantFrom(Frame.Open, Frame.Reset), fc.nat(6), text).map((fields) => frame(...fields)),
     {
       weight: 3,
@@ -85,17 +86,27 @@ test('a rank that sends fuzzed messages, collectives, tunnels and control fails 
   const spare = await runtime.listen();
   await spare.close();
   const plan = { size: 3, direct: false, treeWidth: 16 };
-  const opening = [[Kind.Control], [Kind.Messages], [Kind.Collective], [Kind.Tunnel, json([1, 2, ENTRY])]];
+  const opening = [[Kind.Control], [Kind.RankMessages], [Kind.Collective], [Kind.Tunnel, json([1, 2, ENTRY])]];
   const hello = json(['hello', 1, 0, { ...plan, entry: ENTRY }]);
-  const texts = [hello, json(['leave', 1, 0, 0]), json(['late', 1, 0]), json(['table', 1, 0]), json([1, 2, ENTRY])];
+  const texts = [hello, json(['report', 1, 0]), json(['late', 1, 0]), json(['table', 1, 0]), json([1, 2, ENTRY])];
   const inTunnel = ['0', '1', '4', '6', '8', '12', '99', 'more', 'last', 'mark', 'ack'];
-  const arbitrary = packetsOf(opening, [...texts, ...inTunnel, 'barrier()', json(['ERR_TIMEOUT', 'x', [1]])]);
+  const failure = ['ERR_TIMEOUT', 'x', [1]];
+  const reports = [
+    ['notice', { group: '', from: 1, failure }, [0, 2]],
+    ['notice', { group: '', from: 1, left: { collectives: 0, receivers: [] } }, [2]],
+    ['lost', 2, { why: 'x', departed: false }],
+    ['vote', 'x', [0, 1], null],
+    ['decision', 'x', [9]],
+  ].map((report) =>
+    Buffer.concat([frame(Frame.Select, 2), frame(Frame.Head, 0, texts[1]), frame(Frame.Message, 0, json(report))]),
+  );
+  const arbitrary = packetsOf(opening, [...texts, ...inTunnel, 'barrier()', json(failure)], reports);
   const reached = new Set();
   const property = fc.asyncProperty(arbitrary, async (packets) => {
     const joining = [0, 2].map((rank) => runtime.join({ ...plan, rank, root: spare.address }));
     await until(() => runtime.stats().threads[0].peers === 2);
     const raw = new Raw(t, spare.address);
-    await raw.shakeHands();
+    await raw.shakeHands('', { ...OFFER, capabilities: ['pull', 'subgroups'] });
     raw.socket.write(frames(open(2, Kind.Control), frame(Frame.Head, 0, hello), frame(Frame.Message, 0)));
     const groups = await Promise.all(joining);
     const failures = groups.map(async (group) => {
@@ -105,7 +116,7 @@ test('a rank that sends fuzzed messages, collectives, tunnels and control fails 
     // The tunnel starts with a channel of its own, so that what follows reaches rank 2's mailbox.
     const inner = [
       [Frame.Select, 2],
-      [Frame.Open, Kind.Messages],
+      [Frame.Open, Kind.RankMessages],
     ].flatMap(([kind, tag]) => [frame(Frame.Head, 0, String(kind)), frame(Frame.Message, tag)]);
     raw.socket.end(Buffer.concat([frames(...openAll(opening, 1), ...inner), ...packets]));
     for (const { reason } of await Promise.allSettled(failures)) {
@@ -119,6 +130,7 @@ test('a rank that sends fuzzed messages, collectives, tunnels and control fails 
       assert.doesNotMatch(reason.message, /could not receive/);
     }
     if (groups[0].stats().relayedMessages > 0) reached.add('relay');
+    await Promise.all(groups.map((group) => group.close()));
     await until(() => runtime.stats().threads[0].peers === 0);
   });
   await fc.assert(property, { seed: 12, numRuns });

@@ -2,7 +2,7 @@ import { readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { assert, createRuntime, MiB, range, rejects, sleep, until } from '../support/kit.js';
 import { runRanks, startRanks } from '../support/ranks.js';
-import { run, test, testEachMode } from '../support/suite.js';
+import { run, test, testEachMode, testEachTransport } from '../support/suite.js';
 
 const untilFailure = async ({ group, tell }) => {
   const array = new Float64Array(MiB / 8);
@@ -77,9 +77,64 @@ test('a rank that leaves early, a timeout and an abort each fail the group', asy
   assert.deepEqual(await runRanks(t, 3, late), Array(3).fill(['ERR_TIMEOUT', [1]]));
   const aborting = ({ group }) =>
     (group.rank === 1 ? group.barrier({ signal: AbortSignal.timeout(50) }) : group.recv()).catch(
-      ({ name, ranks }) => ranks ?? name,
+      ({ name, code, ranks }) => (ranks ? [code, ranks] : name),
     );
-  assert.deepEqual(await runRanks(t, 3, aborting), [[1], 'TimeoutError', [1]]);
+  assert.deepEqual(await runRanks(t, 3, aborting), [['ERR_ABORTED', [1]], 'TimeoutError', ['ERR_ABORTED', [1]]]);
+});
+
+testEachTransport(
+  'a call that one rank refuses is an error on the others, and one that all refuse changes nothing',
+  async (t) => {
+    const body = async ({ runtime }) => {
+      const refusals = [
+        (g) => g.allreduce(1, 'summ'),
+        (g) => g.allreduce(Float64Array.of(1), 'xor'),
+        (g) => g.allreduce(2n ** 63n, 'sum'),
+        (g) => g.allreduce(1, 'sum', { timeout: -1 }),
+        (g) => g.allreduce(1, 'sum', { signal: {} }),
+        (g) => g.barrier({ timeOut: 1 }),
+        (g) => g.allgather('', { into: [] }),
+        (g) => g.broadcast('', { root: 9 }),
+        (g) => g.reduceScatter(new Int8Array(3), 'sum', { counts: [1, 1, 2] }),
+        (g) => g.scan(1, () => {}),
+        (g) => g.split({ colour: 1 }),
+        (g) => g.split({ color: 0.5 }),
+        (g) => g.shrink({ timeout: 'soon' }),
+      ];
+      const world = await runtime.join({ host: '127.0.0.1' });
+      for (const refused of refusals) {
+        const group = await world.split({ color: 0 });
+        await rejects(refused(group), 'ERR_INVALID_ARGUMENT');
+        assert.equal(await group.allreduce(10, 'sum'), 30);
+        if (group.rank === 1) await rejects(refused(group), 'ERR_INVALID_ARGUMENT');
+        const { ranks } = await rejects(group.allreduce(1, 'sum'), 'ERR_COLLECTIVE_MISMATCH', /a bad argument/);
+        assert.ok(ranks.includes(1));
+      }
+      // Nobody waits for a refusal that is a rank's last call.
+      if (world.rank === 2) await rejects(world.barrier(7), 'ERR_INVALID_ARGUMENT');
+      await world.close();
+      return true;
+    };
+    assert.deepEqual(await runRanks(t, 3, body), [true, true, true]);
+  },
+);
+
+test('a function that throws, or returns its result, fails the group and names its rank', async (t) => {
+  const body = async ({ group }) => {
+    for (const [op, message] of [
+      [() => assert.fail('out of range'), /rank 1 could not run allreduce.*out of range/],
+      [(sum, next) => sum.map((each, i) => each + next[i]), /must change its first argument/],
+      [async () => {}, /must change its first argument/],
+    ]) {
+      const copy = await group.split({ color: 0 });
+      assert.deepEqual(
+        (await rejects(copy.allreduce(Int8Array.of(1), op), 'ERR_INVALID_ARGUMENT', message)).ranks,
+        [1],
+      );
+    }
+    return group.allreduce(1n, 'sum');
+  };
+  assert.deepEqual(await runRanks(t, 2, body), [2n, 2n]);
 });
 
 test('outside any launcher, join says what to set', async (t) => {
@@ -148,6 +203,24 @@ test('ranks may start before rank 0, beside a stale file; the file is private, a
   children.push(start(1));
   assert.deepEqual(await Promise.all(children.map(({ result }) => result)), [3, 3, 3]);
   assert.deepEqual(readdirSync(directory), []);
+});
+
+test("groups that are smaller than their job never get each other's ranks", async (t) => {
+  const body = async ({ group, runtime }) => {
+    const join = (options) => runtime.join({ host: '127.0.0.1', ...options });
+    const half = { rank: group.rank % 2, size: 2 };
+    if (group.rank > 1) await rejects(join(half), 'ERR_INVALID_OPTION', /its own job option.*split/);
+    const groups = [await join({ ...half, job: group.rank > 1 ? 'upper' : undefined })];
+    if (group.rank > 0) groups.push(await join({ rank: group.rank - 1, size: 3 }));
+    groups.push(...(await Promise.all([join(), join()])));
+    return Promise.all(groups.map(async (each) => (await each.allgather(String(group.rank))).join('')));
+  };
+  assert.deepEqual(await runRanks(t, 4, body), [
+    ['01', '0123', '0123'],
+    ['01', '123', '0123', '0123'],
+    ['23', '123', '0123', '0123'],
+    ['23', '123', '0123', '0123'],
+  ]);
 });
 
 run();

@@ -61,7 +61,7 @@ for (const direct of ['lazy', false]) {
       const parts = await gathering;
       if (parts) assertPattern(parts[2], 64 * MiB, 2);
     };
-    const children = startRanks(t, 4, body, { join: { direct }, options: { window: 512 * KiB } });
+    const children = startRanks(t, 4, body, { join: { direct }, options: { window: 512 * KiB, transport: 'tcp' } });
     const others = children.toSpliced(1, 1);
     await Promise.all(others.map((child) => child.heard()));
     await sleep(300);
@@ -77,7 +77,7 @@ test('the relay holds only a window of a broadcast whose receiver is busy', asyn
     const { rank } = group;
     const { live } = await footprint();
     if (rank === 2) for (const _ of range(2)) await group.recv();
-    const spreading = group.broadcast(rank === 1 ? pattern(64 * MiB) : undefined, { root: 1, algorithm: 'tree' });
+    const spreading = group.broadcast(rank === 1 ? pattern(64 * MiB) : undefined, { root: 1 });
     if (rank === 2) holdUntilInput();
     else await group.send(2, 'called');
     assertPattern(await spreading, 64 * MiB);
@@ -86,7 +86,7 @@ test('the relay holds only a window of a broadcast whose receiver is busy', asyn
     tell((await footprint()).live - live);
     await heard();
   };
-  const children = startRanks(t, 3, body, { join: { direct: false }, options: { window: 512 * KiB } });
+  const children = startRanks(t, 3, body, { join: { direct: false }, options: { window: 512 * KiB, maxShmPeers: 0 } });
   // Rank 0 has its own copy.
   assert.ok((await children[0].heard()) < (64 + 16) * MiB);
   children[0].tell();

@@ -3,8 +3,9 @@ import { existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'nod
 import { hostname, tmpdir } from 'node:os';
 import { detectLauncher } from '../../dist/src/group/bootstrap/launcher.js';
 import { assert, assertPattern, MiB, pattern, range, until } from '../support/kit.js';
+import { mixture } from '../support/mixture.js';
 import { makeHosts, partition } from '../support/network.js';
-import { ROOT } from '../support/processes.js';
+import { CLI, ROOT } from '../support/processes.js';
 import { runRanks } from '../support/ranks.js';
 import { run, test } from '../support/suite.js';
 
@@ -18,13 +19,14 @@ async function assertLaunches(t, host, argv, env) {
   assert.deepEqual(readdirSync(`${HOME}/.ringlane`), []);
 }
 
-test("a job needs no options under Open MPI's mpirun", async (t) => {
+const MPIRUN = 'mpirun.openmpi --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo'.split(' ');
+
+test("a job needs no options under Open MPI's mpirun, whatever other launchers have left in the environment", async (t) => {
   const [host] = await makeHosts(t, 1);
-  await assertLaunches(
-    t,
-    host,
-    'mpirun.openmpi --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -n 3'.split(' '),
-  );
+  const stale = { RANK: 0, WORLD_SIZE: 1, TORCHELASTIC_RUN_ID: 'old', RINGLANE_RANK: 0, RINGLANE_SIZE: 1 };
+  for (const env of [{}, stale]) await assertLaunches(t, host, [...MPIRUN, '-n', '3'], env);
+  const inner = [...host.prefix, ...MPIRUN, '-n', '1', process.execPath, CLI, 'run', '-n', '3', JOB[1]];
+  assert.equal(await t.run(inner), `[0] ${ANSWER}`);
 });
 
 test('nor under Hydra', async (t) => {
@@ -55,15 +57,42 @@ test("nor under Slurm's srun", async (t) => {
   for (const daemon of ['slurmctld', 'slurmd']) t.start([...host.prefix, daemon, '-D'], { env, detached: true });
   const nodeState = () => t.run([...host.prefix, 'sinfo', '-h', '-o', '%t'], { env }).catch(() => '');
   await until(async () => (await nodeState()) === 'idle\n');
-  await assertLaunches(t, host, ['srun', '-n', '3'], env);
+  for (const mpi of ['none', 'pmi2']) await assertLaunches(t, host, ['srun', `--mpi=${mpi}`, '-n', '3'], env);
 });
 
 test("nor under torchrun's variables, which win over those of the allocation around them", async (t) => {
   const allocation = { SLURM_PROCID: '0', SLURM_STEP_NUM_TASKS: '1', SLURM_JOB_ID: '7' };
   const job = { ...allocation, HOME: t.directory(), WORLD_SIZE: 3, LOCAL_WORLD_SIZE: 3, TORCHELASTIC_RUN_ID: '../a b' };
-  assert.deepEqual(await Promise.all(range(3).map((RANK) => t.run(JOB, { env: { ...job, RANK } }))), [ANSWER, '', '']);
-  assert.equal(detectLauncher({ ...allocation, PMI_RANK: '1', PMI_SIZE: '2' }).launcher, 'Hydra');
-  assert.equal(detectLauncher(allocation).launcher, 'Slurm');
+  // Each node's agent counts its own restarts.
+  const ranks = range(3).map((RANK) => t.run(JOB, { env: { ...job, RANK, TORCHELASTIC_RESTART_COUNT: RANK } }));
+  assert.deepEqual(await Promise.all(ranks), [ANSWER, '', '']);
+});
+
+test('the innermost launcher wins where that can be known, and else the error names both', () => {
+  const slurm = { SLURM_PROCID: '1', SLURM_STEP_NUM_TASKS: '2', SLURM_JOB_ID: '7', SLURM_STEP_ID: '3' };
+  const pmi = { PMI_RANK: '1', PMI_SIZE: '2' };
+  const torch = { RANK: '0', WORLD_SIZE: '4' };
+  const ompi = { OMPI_COMM_WORLD_RANK: '2', OMPI_COMM_WORLD_SIZE: '3', OMPI_COMM_WORLD_LOCAL_SIZE: '3' };
+  const detect = (env, ...above) => {
+    const { launcher, job } = detectLauncher(env, true, () => above.map((each) => ({ words: ['sh'], env: each })));
+    return [launcher, job];
+  };
+  assert.deepEqual(detect({ ...slurm, ...pmi }), ['Slurm', '7-3']);
+  assert.deepEqual(detect({ ...slurm, ...torch }, slurm), ['torchrun', undefined]);
+  assert.deepEqual(detect({ ...slurm, ...ompi }, { ...slurm, ...ompi }, ompi), ['Slurm', '7-3']);
+  assert.deepEqual(detect({ ...slurm, ...ompi }), ['Open MPI', undefined]);
+  assert.throws(() => detect({ ...slurm, ...torch }), /SLURM_PROCID=1.*RANK=0 and WORLD_SIZE=4/);
+  assert.throws(() => detect({ ...ompi, ...torch }, { ...ompi, ...torch }), /Open MPI's.*torchrun's/);
+  assert.equal(
+    detectLauncher({ ...ompi, ...torch, RINGLANE_RANK: '0', RINGLANE_SIZE: '2' }, true, () => []).outranksOurs,
+    false,
+  );
+
+  // Intel MPI's proxy has no --control-port, and two of its jobs may share an allocation.
+  const proxy = () => [{ words: ['/opt/intel/bin/hydra_pmi_proxy', '--usize', '-1'], env: slurm }];
+  const intel = { ...slurm, ...pmi, MPI_LOCALNRANKS: '2' };
+  assert.equal(detectLauncher({ ...intel, I_MPI_HYDRA_UUID: 'one' }, true, proxy).job, 'one');
+  assert.equal(detectLauncher(intel, true, proxy).job, undefined);
 });
 
 const spread = async ({ group }) => {
@@ -92,6 +121,72 @@ test('a job spans three hosts, with shared memory within each, and the relay whe
   assert.deepEqual(await runRanks(t, 6, spread, options), paths(false));
   await partition(t, hosts[1], hosts[2]);
   assert.deepEqual(await runRanks(t, 6, spread, options), paths(true));
+});
+
+test('uneven hosts each have one leader, who alone talks to the others in an allreduce', async (t) => {
+  const hosts = await makeHosts(t, 3);
+  const body = `async (context) => {
+    const { group } = context;
+    const crossed = () => group.stats().links.reduce((sum, link) => sum + (link.transport === 'tcp' ? link.bytesSent : 0), 0);
+    await group.allreduce(new Float64Array(MiB / 8), 'sum');
+    const spoke = crossed() > MiB / 2;
+    const local = await group.split({ color: 'host' });
+    assert.deepEqual([local.rank, local.size], [group.localRank, group.localSize]);
+    const reversed = await group.split({ color: 0, key: -group.rank });
+    await (${mixture})({ ...context, group: reversed });
+    return [await (${mixture})(context), spoke, (await local.allgather(String(group.rank))).join('')];
+  }`;
+  const options = {
+    hosts: [0, 1, 0, 2, 1, 0, 0].map((index) => hosts[index]),
+    join: { root: `${hosts[0].address}:7000`, host: undefined },
+    options: { secret: 's' },
+    arg: { seed: 8, count: 30 },
+  };
+  const locals = ['0256', '14', '0256', '3', '14', '0256', '0256'];
+  assert.deepEqual(
+    await runRanks(t, 7, body, options),
+    locals.map((local, rank) => [[0, 1, 3], [0, 1, 3].includes(rank), local]),
+  );
+});
+
+test("ranks reach each other where a host's name maps to 127.0.1.1, and where they listen on a wildcard", async (t) => {
+  const directory = t.directory();
+  const hosts = (await makeHosts(t, 2)).map((host, index, [first]) => {
+    const table = `${directory}/hosts-${index}`;
+    writeFileSync(table, `127.0.0.1 localhost\n127.0.1.1 node${index}\n${index ? `${first.address} node0\n` : ''}`);
+    const script = 'hostname "$0" && mount --bind "$1" /etc/hosts && shift && exec "$@"';
+    return { ...host, prefix: [...host.prefix, 'unshare', '--uts', 'sh', '-c', script, `node${index}`, table] };
+  });
+  const body = async ({ runtime, arg: joins }) => {
+    const paths = [];
+    for (const options of joins) {
+      const group = await runtime.join(options);
+      // The higher rank dials in one group, and the lower in the next, so that each address is tried.
+      for (const other of range(4)) {
+        const sends = paths.length % 2 ? other > group.rank : other < group.rank;
+        if (other !== group.rank) await (sends ? group.send(other, '') : group.recv({ from: other }));
+      }
+      paths.push(group.stats().links.length);
+      await group.close();
+    }
+    return paths;
+  };
+  const named = { root: 'node0:7000' };
+  const joins = [
+    named,
+    {},
+    { host: '0.0.0.0' },
+    { host: '::' },
+    { ...named, host: '0.0.0.0' },
+    { ...named, host: '::' },
+  ].flatMap((join) => [join, join]);
+  const options = {
+    hosts: [0, 0, 1, 1].map((index) => hosts[index]),
+    join: { host: undefined },
+    options: { secret: 's' },
+    arg: joins,
+  };
+  assert.deepEqual(await runRanks(t, 4, body, options), Array(4).fill(joins.map(() => 3)));
 });
 
 run();

@@ -1,9 +1,119 @@
-import { assert, assertPattern, KiB, MiB, pattern, range, rejects, seeded } from '../support/kit.js';
+import {
+  assert,
+  assertPattern,
+  busy,
+  collectGarbage,
+  holdUntilInput,
+  KiB,
+  MiB,
+  pattern,
+  range,
+  rejects,
+  seeded,
+  sleep,
+} from '../support/kit.js';
+import { mixture } from '../support/mixture.js';
 import { everything, testEverythingAt } from '../support/operations.js';
-import { runRanks } from '../support/ranks.js';
+import { runRanks, startRanks } from '../support/ranks.js';
 import { run, test, testEachMode } from '../support/suite.js';
 
 for (const size of [1, 2, 3, 5]) testEverythingAt(size);
+
+testEachMode('a mixture of collectives is right, at a board where ranks share memory', async (t) => {
+  const leaders = t.transport === 'ucx-shm' ? [0] : [0, 1, 2];
+  const arg = { seed: 3, count: t.fabric ? 10 : 60, large: (t.fabric ? 100 : 600) * KiB };
+  assert.deepEqual(await runRanks(t, 3, mixture, { arg }), Array(3).fill(leaders));
+});
+
+for (const [size, options] of [
+  [2, { spinMicros: 0 }],
+  [7, { assist: false, ringSize: 4 * KiB }],
+]) {
+  test(`and at ${size} ranks, with ${JSON.stringify(options)}`, async (t) => {
+    assert.deepEqual(
+      await runRanks(t, size, mixture, { arg: { seed: size, count: 60 }, options }),
+      Array(size).fill([0]),
+    );
+  });
+}
+
+test('ranks that cannot share a board use messages beside those that can, and say why', async (t) => {
+  const body = `async (context) => {
+    const join = async (options) => (await createRuntime(options)).join({ host: '127.0.0.1' });
+    const { rank } = context.group;
+    const some = await (${mixture})({ ...context, group: await join({ transport: rank === 1 ? 'tcp' : 'auto' }) });
+    const { addon } = await import(context.arg.addon);
+    if (rank === 2) addon().mapFile = () => assert.fail('no room');
+    return [some, await (${mixture})({ ...context, group: await join() })];
+  }`;
+  const addon = new URL('../../dist/src/ring/addon.js', import.meta.url).href;
+  const children = startRanks(t, 4, body, { arg: { seed: 4, count: 20, addon } });
+  for (const child of children) assert.deepEqual(await child.result, [[0, 1], range(4)]);
+  await children[2].succeeded();
+  assert.match(children[2].stderr, /RINGLANE_NO_BOARD.*no room/);
+});
+
+for (const assist of [true, false]) {
+  test(`collectives finish while JavaScript is blocked, one after another [assist ${assist}]`, async (t) => {
+    const body = async ({ group, runtime }) => {
+      const { rank } = group;
+      const array = (rank ? new Float64Array(MiB) : new Float64Array(runtime.alloc(8 * MiB).buffer)).fill(rank + 1);
+      const all = new Float64Array(3 * MiB);
+      const calls = [
+        group.allreduce(array, 'avg', { into: array }),
+        group.allgather(array, { into: all }),
+        group.broadcast(all, { into: all, root: 1 }),
+        group.allreduce(all, 'sum', { into: all }),
+      ];
+      if (rank < 2) holdUntilInput();
+      await Promise.all(calls);
+      return all.every((sum) => sum === 6);
+    };
+    const children = startRanks(t, 3, body, { options: { assist } });
+    assert.equal(await children[2].result, true);
+    for (const child of children.slice(0, 2)) child.release();
+    for (const child of children) assert.equal(await child.result, true);
+  });
+}
+
+test('an array that is transferred or dropped in mid-collective harms nothing, and an abort gives it back', async (t) => {
+  const body = async ({ group }) => {
+    const late = () => group.rank === 1 && sleep(100);
+    await late();
+    const array = new Float64Array(MiB).fill(1);
+    const summing = group.allreduce(array, 'sum', { into: array });
+    if (group.rank === 0) structuredClone(array.buffer, { transfer: [array.buffer] });
+    collectGarbage();
+    assert.equal((await summing)[MiB - 1], group.rank ? 2 : undefined);
+
+    const into = new Float64Array(MiB);
+    const signal = group.rank === 0 ? AbortSignal.timeout(10) : undefined;
+    if (group.rank === 1) busy(200);
+    const { name, code } = await group
+      .allreduce(new Float64Array(MiB).fill(1), 'sum', { into, signal })
+      .catch((error) => error);
+    into.fill(7);
+    await sleep(300);
+    return [signal ? name : code, into.every((each) => each === 7)];
+  };
+  assert.deepEqual(await runRanks(t, 2, body), [
+    ['TimeoutError', true],
+    ['ERR_ABORTED', true],
+  ]);
+});
+
+test('the mean of integers is exact, however large their sum', async (t) => {
+  const body = ({ group }) =>
+    Promise.all(
+      [
+        Int8Array.of(-128, 127, -1),
+        Uint32Array.of(2 ** 32 - 1),
+        BigInt64Array.of(-(2n ** 63n), -1n),
+        BigUint64Array.of(2n ** 64n - 1n),
+      ].map(async (array) => [await group.allreduce(array, 'avg'), array]),
+    );
+  for (const [mean, array] of (await runRanks(t, 3, body)).flat()) assert.deepEqual(mean, array);
+});
 
 testEachMode('every operation is right at 3 ranks, with a small window and ring', async (t) => {
   const arg = { joins: [{ treeWidth: 2 }, { direct: false }], large: 5 * MiB };

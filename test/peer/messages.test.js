@@ -148,6 +148,29 @@ testEachMode('into takes a message that fits, and leaves one that does not', asy
   }
 });
 
+testEachMode('probe tells of a message and leaves it, and a recv that times out loses none', async (t) => {
+  const { peer } = await t.pair(echo);
+  await rejects(peer.recv({ timeout: 10 }), 'ERR_TIMEOUT', /within 10 ms/);
+  await rejects(peer.probe({ timeout: 0 }), 'ERR_TIMEOUT');
+  await rejects(peer.probe({ timeout: -1 }), 'ERR_INVALID_ARGUMENT', /timeout/);
+  const waiting = peer.probe({ tag: 2 });
+  for (const tag of [1, 2]) await peer.send(pattern(tag ** 18, tag), { tag });
+  assert.deepEqual(
+    [await waiting, await peer.probe()],
+    [
+      { tag: 2, size: 2 ** 18 },
+      { tag: 1, size: 1 },
+    ],
+  );
+  for (const tag of [1, 2]) assertPattern((await peer.recv({ timeout: 0 })).data, tag ** 18, tag);
+
+  const probed = peer.probe();
+  const handled = new Promise((resolve) => peer.onMessage(resolve));
+  await peer.send('handled');
+  assert.deepEqual([await probed, String(await handled)], [{ tag: 0, size: 7 }, 'handled']);
+  await Promise.all([rejects(peer.probe(), 'ERR_CLOSED'), peer.close()]);
+});
+
 testEachMode('a full window holds sends, and reading lets them go', async (t) => {
   const reader = async ({ peer, heard }) => {
     await heard();

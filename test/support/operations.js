@@ -43,6 +43,10 @@ export async function everything({ runtime, arg: { joins, large } }) {
       turned.map(String),
       range(size).map((from) => `${from} to ${rank}`),
     );
+    if (options.direct === false) {
+      for (const to of range(size)) await group.send(to, '');
+      for (const from of range(size)) await group.recv({ from });
+    }
     await group.barrier();
     const { links, relayedRanks } = group.stats();
     assert.equal(relayedRanks.length, options.direct === false && rank > 0 ? size - 2 : 0);

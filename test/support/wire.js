@@ -20,7 +20,7 @@ export const Frame = Object.fromEntries(
     .split(' ')
     .map((name, kind) => [name, kind]),
 );
-export const Kind = { Messages: 0, Calls: 1, Stream: 2, Control: 3, Collective: 4, Tunnel: 5 };
+export const Kind = { Messages: 0, Calls: 1, Stream: 2, Control: 3, Collective: 4, Tunnel: 5, RankMessages: 6 };
 
 export function word(value) {
   const bytes = Buffer.alloc(4);

@@ -23,8 +23,16 @@ const MAY_USE = {
   'group/collective': ['base', 'ring'],
   'group/router': CONNECTION,
   'group/bootstrap': [...CONNECTION, 'group/collective', 'group/router'],
-  'group/communicator': [...CONNECTION, 'messaging', 'group/collective', 'group/router', 'group/bootstrap'],
-  group: [...CONNECTION, 'messaging', 'group/collective', 'group/bootstrap', 'group/communicator'],
+  'group/job': [...CONNECTION, 'group/router', 'group/bootstrap'],
+  'group/communicator': [
+    ...CONNECTION,
+    'messaging',
+    'group/collective',
+    'group/router',
+    'group/bootstrap',
+    'group/job',
+  ],
+  group: [...CONNECTION, 'messaging', 'group/collective', 'group/bootstrap', 'group/job', 'group/communicator'],
   src: [
     ...CONNECTION,
     'messaging',

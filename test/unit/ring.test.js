@@ -8,6 +8,7 @@ import { run, test } from '../support/suite.js';
 
 const layout = {
   ...(await import('../../dist/src/ring/layout.js')),
+  ...(await import('../../dist/src/ring/board-layout.js')),
   ...(await import('../../dist/src/ring/peer-layout.js')),
   ...(await import('../../dist/src/ring/remote-layout.js')),
 };

@@ -12,6 +12,8 @@ export interface DialOptions {
   readonly secret: string | undefined;
   readonly signal?: AbortSignal | undefined;
   readonly retry?: boolean | undefined;
+  /** In place of `connectTimeout`, how long to wait for a listener whose host has answered. Its JavaScript may be busy. */
+  readonly patience?: number | undefined;
 }
 
 /** Node drops a connection without a word when it has no descriptor for it. */
@@ -20,7 +22,7 @@ const SILENT_DROP = ' before it said a word, as a listener does that is out of f
 async function dialOnce<T>(
   network: Network,
   address: Address,
-  secret: string | undefined,
+  { secret, patience }: DialOptions,
   signal: AbortSignal,
   adopt: Adopt<T>,
 ): Promise<T> {
@@ -34,13 +36,17 @@ async function dialOnce<T>(
   };
   const late = (): void =>
     abort(new RinglaneError('ERR_CONNECT', `no answer within ${connectTimeout} ms (connectTimeout)`));
-  const timer = setTimeout(late, connectTimeout);
+  let timer = setTimeout(late, connectTimeout);
   const unwatch = watchAbort(signal, abort);
   try {
     await once(socket.connect({ ...address, autoSelectFamily: true }), 'connect', { signal: attempt.signal });
     // With nobody listening, the kernel may give a local dialler the very port that it is dialling.
     if (socket.localPort === socket.remotePort && socket.localAddress === socket.remoteAddress) {
       throw new Error('nothing is listening');
+    }
+    if (patience !== undefined && patience > connectTimeout) {
+      clearTimeout(timer);
+      timer = setTimeout(late, patience);
     }
     return await establish(network, handshake, { role: 'dialler', secret }, adopt);
   } catch (error) {
@@ -71,7 +77,7 @@ export async function dial<T>(network: Network, address: Address, options: DialO
     return options.retry === true && error.code === 'ERR_CONNECT';
   };
   try {
-    return await retry(signal, () => dialOnce(network, address, options.secret, signal, adopt), mayHeal);
+    return await retry(signal, () => dialOnce(network, address, options, signal, adopt), mayHeal);
   } catch (error) {
     // Callers compare the error with the signal's reason, so the platform's bare one is given a cause and not wrapped.
     if (last && error instanceof DOMException && !('cause' in error)) Reflect.set(error, 'cause', last);

@@ -56,6 +56,12 @@ export class Network {
     return this.closing.signal;
   }
 
+  /** Whether the settings let this runtime share memory with other processes at all. */
+  get sharesMemory(): boolean {
+    const { ucx, settings } = this;
+    return ucx !== undefined && transportsFor('shm', ucx).length > 0 && settings.maxShmPeers > 0 && !userChange();
+  }
+
   async start(onFailure: (error: RinglaneError) => void): Promise<void> {
     const { threads, cpus } = this.settings;
     try {

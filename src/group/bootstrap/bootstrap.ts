@@ -1,25 +1,16 @@
 // How ranks find each other: where each listens, and how the others reach rank 0.
 import { randomBytes } from 'node:crypto';
-import { lookup } from 'node:dns/promises';
-import { hostname } from 'node:os';
-import { isLoopback, parseAddress } from '../../base/address.js';
-import { messageOf, RinglaneError } from '../../base/errors.js';
+import { formatAddress, isLoopback, isWildcard, parseAddress } from '../../base/address.js';
+import { messageOf, type RinglaneError } from '../../base/errors.js';
 import { retry } from '../../base/retry.js';
 import { dial } from '../../connection/setup/dial.js';
 import type { Network } from '../../connection/setup/network.js';
 import { Server } from '../../connection/setup/server.js';
 import type { Control } from '../router/control.js';
 import type { Router } from '../router/router.js';
+import { anyAddress, hostAddresses, listeningAddress, namedAddress } from './addresses.js';
 import type { Plan } from './plan.js';
 import { look, publish } from './rendezvous.js';
-
-const LOOPBACK = '127.0.0.1';
-
-/** The address of the host's name, unless other hosts could not use it. */
-async function publicAddress(): Promise<string | undefined> {
-  const addresses = await lookup(hostname(), { all: true }).catch(() => []);
-  return addresses.find(({ address }) => !isLoopback(address) && !address.startsWith('fe80'))?.address;
-}
 
 export class Bootstrap {
   /** Why the latest attempt failed, for the message if joining times out. */
@@ -36,42 +27,51 @@ export class Bootstrap {
   /** Rank 0's part. */
   async host(): Promise<void> {
     const { root, host, file, oneHost } = this.plan;
+    const { router, network } = this;
     if (root) {
       // An orchestrator may publish rank 0's name only once it is running.
       const unresolved = (error: Error): boolean => (error.cause as { syscall?: string })?.syscall === 'getaddrinfo';
-      await this.retry(() => this.listen(host ?? root.host, root.port), unresolved);
+      const open = router.secret !== undefined || network.settings.insecure;
+      await this.retry(async () => this.listen(await listeningAddress(host ?? root.host, open), root.port), unresolved);
       return;
     }
-    const address = host ?? (oneHost ? LOOPBACK : await publicAddress());
-    if (!address && oneHost === false) {
-      throw new RinglaneError(
-        'ERR_LISTEN',
-        `the name ${hostname()} has no address that other hosts can reach; set RINGLANE_HOST`,
-      );
-    }
-    this.router.secret = randomBytes(32).toString('hex');
-    this.unpublish = publish(file, await this.listen(address ?? LOOPBACK, 0), this.router.secret);
+    router.secret = randomBytes(32).toString('hex');
+    const ip = host
+      ? await listeningAddress(host, true)
+      : oneHost
+        ? '127.0.0.1'
+        : ((await namedAddress()) ?? anyAddress());
+    const port = await this.listen(ip, 0);
+    const hosts = isWildcard(ip) ? await hostAddresses(ip) : [ip];
+    this.unpublish = publish(
+      file,
+      hosts.map((each) => formatAddress({ host: each, port })),
+      router.secret,
+    );
   }
 
   /** Another rank's part. Returns its connection to rank 0, and its own address. */
   async attend(): Promise<{ control: Control; address: string }> {
-    const { root, file, host, direct } = this.plan;
+    const { root, file, direct } = this.plan;
     const { router } = this;
+    let attempts = 0;
     const reach = async (): Promise<Control> => {
-      const { address, secret } = root ? { address: root, secret: router.secret } : await look(file);
+      const { addresses, secret } = root ? { addresses: [root], secret: router.secret } : await look(file);
       router.secret = secret;
+      const address = addresses[attempts++ % addresses.length];
       return dial(this.network, address, { secret, signal: router.signal }, (connection) => router.adopt(connection));
     };
     // A stale file leads nowhere, or to a stranger, until rank 0 replaces it.
     const control = await this.retry(reach, ({ code }) =>
       root ? code === 'ERR_CONNECT' : code !== 'ERR_UCX_UNAVAILABLE',
     );
-    if (!direct) return { control, address: '' };
-    const local = parseAddress(control.connection.terms.info.localAddress).host;
-    return {
-      control,
-      address: await this.listen(host ?? (isLoopback(local) ? local : ((await publicAddress()) ?? local)), 0),
-    };
+    const { localAddress, remoteAddress } = control.connection.terms.info;
+    router.rootHost = parseAddress(remoteAddress).host;
+    // Without `direct` it listens only in case the hub is lost, so it can do without.
+    const address = await this.advertise(parseAddress(localAddress).host).catch((error) =>
+      direct ? Promise.reject(error) : '',
+    );
+    return { control, address };
   }
 
   /** Nobody else will need to find rank 0. */
@@ -85,7 +85,23 @@ export class Bootstrap {
     this.server?.close();
   }
 
-  private async listen(host: string, port: number): Promise<string> {
+  /**
+   * Listens, and returns where the others should dial. `local` is this end of the connection to rank 0. If that is loopback,
+   * the ranks of other hosts cannot use it, and a wildcard tells them to dial where they found rank 0.
+   */
+  private async advertise(local: string): Promise<string> {
+    const { host, root } = this.plan;
+    const open = this.router.secret !== undefined || this.network.settings.insecure;
+    let ip: string;
+    if (host) ip = await listeningAddress(host, open);
+    else if (isLoopback(local)) ip = root && isWildcard(await listeningAddress(root.host, open)) ? anyAddress() : local;
+    else ip = (await namedAddress()) ?? local;
+    const port = await this.listen(ip, 0);
+    return formatAddress({ host: isWildcard(ip) && !isLoopback(local) ? local : ip, port });
+  }
+
+  /** Resolves to the port. */
+  private async listen(host: string, port: number): Promise<number> {
     const server = new Server(this.network, this.router.secret, {
       onConnection: (connection) => void this.router.adopt(connection),
     });
@@ -94,7 +110,7 @@ export class Bootstrap {
     this.server = server;
     if (this.router.signal.aborted) server.close();
     this.router.signal.throwIfAborted();
-    return server.address;
+    return parseAddress(server.address).port;
   }
 
   private async retry<T>(attempt: () => Promise<T>, mayHeal: (error: RinglaneError) => boolean): Promise<T> {

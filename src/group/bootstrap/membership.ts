@@ -8,20 +8,19 @@ import { type Entry, entryOf, isEntry } from '../router/entry.js';
 import type { Router } from '../router/router.js';
 import { Bootstrap } from './bootstrap.js';
 import type { Plan } from './plan.js';
-import { type Application, listRanks, Roster } from './roster.js';
+import { type Application, listRanks, Roster, versionProblem } from './roster.js';
 
 export interface MembershipOwner {
   fail(error: RinglaneError): void;
-  /** A rank has left, after this many collectives. */
-  onLeft(rank: number, collectives: number): void;
 }
 
 /** How long a rank that is out of time waits for rank 0 to say who is missing. */
 const VERDICT_MS = 1000;
 
-/** Joining and leaving, which both go through rank 0. */
+/** Joining, which goes through rank 0. */
 export class Membership {
-  state: 'joining' | 'member' | 'leaving' | 'released' = 'joining';
+  /** Whether this rank has the table of all ranks. */
+  joined = false;
   private readonly bootstrap: Bootstrap;
   private readonly roster: Roster | undefined;
   private readonly waiters = new Waiters<void>();
@@ -43,7 +42,7 @@ export class Membership {
     const { maxPeers } = this.network.settings;
     if (size === 1) {
       this.router.table = [this.entry('')];
-      this.state = 'member';
+      this.joined = true;
       return;
     }
     if (rank === 0 && size - 1 > maxPeers) {
@@ -57,23 +56,13 @@ export class Membership {
       this.root = control;
       this.router.connect(0, control);
       if (control.connection.refusal) throw this.lostRoot(control.connection.refusal);
+      const outdated = versionProblem(control, 0);
+      if (outdated) throw outdated;
       control.tell(['hello', rank, 0, { size, direct, treeWidth, entry: this.entry(address) } satisfies Application]);
     }
-    if (this.state === 'joining') await this.waiters.wait(this.router.signal);
+    if (!this.joined) await this.waiters.wait(this.router.signal);
     if (direct === 'early') await this.wireNeighbours();
     clearTimeout(this.timer);
-  }
-
-  /** `ready` resolves to the number of collectives, once this rank's own work is done and has arrived. */
-  async leave(ready: Promise<number>): Promise<void> {
-    this.startClock();
-    const collectives = await ready;
-    this.router.signal.throwIfAborted();
-    this.state = 'leaving';
-    const released = this.waiters.wait(this.router.signal);
-    if (this.root) this.root.tell(['leave', this.plan.rank, 0, collectives]);
-    else this.onLeave(0, collectives);
-    await released;
   }
 
   stop(): void {
@@ -85,12 +74,9 @@ export class Membership {
     const { roster } = this;
     const isTable = (entries: unknown[]): boolean => entries.length === this.plan.size && entries.every(isEntry);
     if (roster && verb === 'hello') this.onHello(roster, control, from, detail);
-    else if (roster?.has(control) && verb === 'late') this.onLate();
-    else if (roster?.has(control) && verb === 'leave') this.onLeave(from, Number(detail));
+    else if (roster?.has(control) && verb === 'late') this.onLate(roster.complete);
     else if (control !== this.root) throw new Violation(`sent '${verb}' out of turn`);
-    else if (verb === 'table') this.onTable(parseFields(data.toString(), isTable));
-    else if (verb === 'left' && Array.isArray(detail)) this.owner.onLeft(...(detail as [number, number]));
-    else if (verb === 'released') this.advance('released');
+    else if (verb === 'table' && !this.joined) this.onTable(parseFields(data.toString(), isTable));
     else throw new Violation(`sent '${verb}' out of turn`);
   }
 
@@ -103,22 +89,17 @@ export class Membership {
     // A group that has formed is not brought down by a latecomer.
     if (refusal && roster.complete) control.fail(refusal);
     else if (refusal) this.owner.fail(refusal);
-    else if (roster.complete) this.onTable(this.router.table);
+    else if (roster.full) {
+      // First, so that a rank which joins another group at once does not find this one's file.
+      this.bootstrap.withdraw();
+      roster.form();
+      this.onTable(this.router.table);
+    }
   }
 
   private onTable(table: readonly Entry[]): void {
     this.router.table = table;
-    this.bootstrap.withdraw();
-    this.advance('member');
-  }
-
-  private onLeave(rank: number, collectives: number): void {
-    this.owner.onLeft(rank, collectives);
-    if (!this.router.signal.aborted && this.roster?.leave(rank, collectives)) this.advance('released');
-  }
-
-  private advance(state: 'member' | 'released'): void {
-    this.state = state;
+    this.joined = true;
     this.waiters.resolveAll();
   }
 
@@ -137,12 +118,12 @@ export class Membership {
     }, this.plan.timeout);
   }
 
-  private onLate(): void {
-    if (this.state === 'released') return;
+  /** A rank's question may cross the table that answers it. */
+  private onLate(answered: boolean = false): void {
+    if (answered) return;
     const ranks = this.roster?.missing() ?? [0];
-    const doing = this.state === 'joining' ? 'join' : 'leave';
     const why = this.bootstrap.obstacle && ` (${this.bootstrap.obstacle})`;
-    const problem = `${listRanks(ranks)} did not ${doing} the group within ${this.plan.timeout} ms${why}`;
+    const problem = `${listRanks(ranks)} did not join the group within ${this.plan.timeout} ms${why}`;
     this.owner.fail(new RinglaneError('ERR_TIMEOUT', problem, { ranks }));
   }
 
@@ -154,6 +135,6 @@ export class Membership {
   }
 
   private entry(address: string): Entry {
-    return entryOf(address, this.network.settings);
+    return entryOf(address, this.network);
   }
 }

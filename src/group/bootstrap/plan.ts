@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { type Address, parseAddress } from '../../base/address.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { choice, integer, milliseconds, readOptions, readText, text } from '../../base/values.js';
-import { detectLauncher } from './launcher.js';
+import { detectLauncher, type Launch } from './launcher.js';
 
 /** Options of {@link Runtime.join}. They override variables such as `RINGLANE_RANK`, which override the launcher. */
 export interface JoinOptions {
@@ -17,7 +17,7 @@ export interface JoinOptions {
   direct?: 'lazy' | 'early' | false;
   /** The most children that a rank has in the tree. Default 16. */
   treeWidth?: number;
-  /** Milliseconds that joining, and leaving, may take. Default 300 000. */
+  /** Milliseconds that joining may take. Default 300 000. */
   timeout?: number;
   /** The address on which this rank listens for the others. */
   host?: string;
@@ -35,6 +35,8 @@ export interface Plan extends Required<Pick<JoinOptions, 'rank' | 'size' | 'dire
   readonly oneHost: boolean | undefined;
 }
 
+type Position = Pick<JoinOptions, 'rank' | 'size'>;
+
 const MOST_RANKS = 16_384;
 
 const KINDS = {
@@ -48,9 +50,6 @@ const KINDS = {
   job: text,
   rendezvousDir: text,
 };
-
-/** A process may join several groups of one job. Each rank's nth join belongs to the same group. */
-const joins = new Map<string, number>();
 
 function invalid(problem: string): RinglaneError {
   return new RinglaneError('ERR_INVALID_OPTION', problem);
@@ -66,26 +65,52 @@ function parseRoot(root: string): Address {
   }
 }
 
-function rendezvousFile(directory: string | undefined, job: string | undefined): string {
+function rendezvousFile(directory: string | undefined, job: string | undefined, part: string): string {
   if (job === undefined && directory === undefined) {
     throw invalid(
       "join cannot find rank 0: set RINGLANE_ROOT to its 'host:port', or, if the ranks share a home directory, " +
         'set RINGLANE_JOB to a name that only this job has',
     );
   }
-  const name = join(directory ?? join(homedir(), '.ringlane'), (job ?? 'job').replace(/[^\w.-]/g, '_').slice(0, 200));
-  const count = (joins.get(name) ?? 0) + 1;
-  joins.set(name, count);
-  return `${name}.${count}.json`;
+  const name = (job ?? 'job').replace(/[^\w.-]/g, '_').slice(0, 200);
+  return join(directory ?? join(homedir(), '.ringlane'), `${name}${part}.1.json`);
+}
+
+/**
+ * What sets the file of a group that is smaller than its job apart. Nothing can tell two such groups of one size from each
+ * other, so where the job has room for two, only the one whose ranks keep their numbers may do without a name.
+ */
+function partOf(rank: number, size: number, whole: Position): string {
+  if (whole.size === undefined || size >= whole.size) return '';
+  if (2 * size > whole.size || rank === whole.rank) return `.of-${size}`;
+  throw invalid(
+    `rank ${whole.rank} of a job of ${whole.size} joins a group of ${size} as rank ${rank}, and could meet the ranks of ` +
+      'another such group. Give each its own job option, or join the whole job and use group.split.',
+  );
+}
+
+/** The launcher's word. RINGLANE_RANK and RINGLANE_SIZE are one more launcher's, and either alone overrides it. */
+function positionOf(launch: Launch | undefined, options: JoinOptions): Position {
+  const read = (name: keyof Position): number | undefined => {
+    const variable = `RINGLANE_${name.toUpperCase()}`;
+    const [source, written] =
+      launch && (launch.outranksOurs || !process.env[variable]?.trim())
+        ? [`${launch[name]} (from ${launch.launcher})`, process.env[launch[name]]]
+        : [`${variable} (option ${name})`, process.env[variable]];
+    if (!written?.trim()) return undefined;
+    // A variable that an option overrides may hold anything.
+    return options[name] === undefined ? readText(source, KINDS[name], written) : KINDS[name].check(Number(written));
+  };
+  return { rank: read('rank'), size: read('size') };
 }
 
 export function makePlan(given: unknown): Plan {
   const options = readOptions<JoinOptions>(KINDS, given);
-  const launch = detectLauncher();
-  const fromLauncher = (name: 'rank' | 'size'): number | undefined =>
-    launch && readText(`${launch[name]} (from ${launch.launcher})`, KINDS[name], process.env[launch[name]] ?? '');
-  const rank = options.rank ?? fromLauncher('rank');
-  const size = options.size ?? fromLauncher('size');
+  const { rank: ownRank, size: ownSize } = given as JoinOptions;
+  const launch = detectLauncher(process.env, ownRank === undefined || ownSize === undefined);
+  const whole = positionOf(launch, { rank: ownRank, size: ownSize });
+  const rank = ownRank ?? whole.rank;
+  const size = ownSize ?? whole.size;
   if (rank === undefined || size === undefined) {
     throw invalid(
       `join does not know this process's ${rank === undefined ? 'rank' : 'size'}. Start it with 'ringlane run -n N', ` +
@@ -98,10 +123,20 @@ export function makePlan(given: unknown): Plan {
     rank,
     size,
     root,
-    file: root || size === 1 ? '' : rendezvousFile(options.rendezvousDir, options.job ?? launch?.job),
+    file:
+      root || size === 1
+        ? ''
+        : rendezvousFile(
+            options.rendezvousDir,
+            options.job ?? launch?.job,
+            options.job === undefined ? partOf(rank, size, whole) : '',
+          ),
     host: options.host?.replace(/^\[(.*)\]$/, '$1'),
     // A launcher speaks only of its own processes.
-    oneHost: options.size === undefined ? launch?.oneHost : undefined,
+    oneHost:
+      size <= (whole.size ?? 0) && (launch?.outranksOurs || !process.env.RINGLANE_SIZE?.trim())
+        ? launch?.oneHost
+        : undefined,
     direct: options.direct ?? 'lazy',
     treeWidth: options.treeWidth ?? 16,
     timeout: options.timeout ?? 300_000,

@@ -18,12 +18,17 @@ export function listRanks(ranks: readonly number[]): string {
   return `${ranks.length === 1 ? 'rank' : 'ranks'} ${shown}${ranks.length > 32 ? ` and ${ranks.length - 32} more` : ''}`;
 }
 
-/** Rank 0's record of who has joined and who has left. */
+export function versionProblem({ connection }: Control, rank: number): RinglaneError | undefined {
+  if (connection.terms.capabilities.includes('subgroups')) return undefined;
+  const problem = `rank ${rank} has an older ringlane, whose groups work differently; upgrade all the ranks together`;
+  return new RinglaneError('ERR_PROTOCOL', problem, { ranks: [rank] });
+}
+
+/** Rank 0's record of who has joined. */
 export class Roster {
   complete = false;
   private readonly present = new Map<number, { control: Control; entry: Entry }>();
   private readonly ranks = new Map<Control, number>();
-  private readonly left = new Set<number>();
 
   constructor(
     private readonly plan: Plan,
@@ -31,9 +36,15 @@ export class Roster {
     private readonly own: Entry,
   ) {}
 
+  get full(): boolean {
+    return this.present.size === this.plan.size - 1;
+  }
+
   /** Returns why the rank cannot join, if it cannot. */
   admit(control: Control, rank: number, detail: unknown): RinglaneError | undefined {
     const application = detail as Application | null;
+    const outdated = versionProblem(control, rank);
+    if (outdated) return outdated;
     if (!isEntry(application?.entry) || this.ranks.has(control)) throw new Violation('sent a malformed hello');
     const refusal = (problem: string): RinglaneError =>
       new RinglaneError('ERR_INVALID_OPTION', problem, { ranks: [rank] });
@@ -49,7 +60,6 @@ export class Roster {
       return refusal(`two processes claim rank ${rank}: at ${other} and at ${control.connection.terms.remoteAddress}`);
     this.present.set(rank, { control, entry: application.entry });
     this.ranks.set(control, rank);
-    if (this.present.size === this.plan.size - 1) this.form();
     return undefined;
   }
 
@@ -63,23 +73,12 @@ export class Roster {
     return this.ranks.has(control);
   }
 
-  /** Who has not joined, or after that, who has not left. */
   missing(): number[] {
-    const all = Array.from({ length: this.plan.size }, (_, rank) => rank);
-    return all.filter((rank) => (this.complete ? !this.left.has(rank) : rank > 0 && !this.present.has(rank)));
+    return [...Array(this.plan.size).keys()].filter((rank) => rank > 0 && !this.present.has(rank));
   }
 
-  /** Returns true once all have left. The first to leave is announced, since no collective can finish after that. */
-  leave(rank: number, collectives: number): boolean {
-    this.left.add(rank);
-    if (this.left.size === 1)
-      for (const [to, { control }] of this.present) control.tell(['left', 0, to, [rank, collectives]]);
-    if (this.left.size < this.plan.size) return false;
-    for (const [to, { control }] of this.present) control.tell(['released', 0, to, null]);
-    return true;
-  }
-
-  private form(): void {
+  /** Gives every rank the table. */
+  form(): void {
     this.complete = true;
     this.router.table = Array.from({ length: this.plan.size }, (_, rank) => this.present.get(rank)?.entry ?? this.own);
     const data = Buffer.from(JSON.stringify(this.router.table));

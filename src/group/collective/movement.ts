@@ -1,4 +1,4 @@
-// The collectives that move bytes without looking at them.
+// The collectives that move bytes without looking at them, by messages.
 import { Buffer } from 'node:buffer';
 import { clone, copy, EMPTY } from '../../base/bytes.js';
 import { padded } from '../../ring/layout.js';
@@ -11,7 +11,7 @@ import { branchOf, fence, treeAllgather, treeBroadcast } from './tree.js';
 const FENCE_BYTES = 256 * 1024;
 
 /** Zero-filled, because padding goes to other ranks. */
-function concatenate(parts: Uint8Array[]): Buffer {
+export function concatenate(parts: Uint8Array[]): Buffer {
   let length = 0;
   for (const part of parts) length += padded(part.length);
   if (length === 0) return EMPTY;
@@ -91,8 +91,9 @@ function distribute(place: Place, parts: readonly Uint8Array[]): void {
   }
 }
 
+// The rest have no fence of their own, and must follow a barrier.
+
 export function* gather(place: Place, data: Uint8Array, root: number): Program<Buffer[] | undefined> {
-  yield* barrier(place);
   if (place.rank === root) return yield* collect(place, data);
   sendSized(place, root, data);
   return undefined;
@@ -100,14 +101,12 @@ export function* gather(place: Place, data: Uint8Array, root: number): Program<B
 
 /** `parts` is given at the root only. */
 export function* scatter(place: Place, parts: readonly Uint8Array[] | undefined, root: number): Program<Buffer> {
-  yield* barrier(place);
   if (!parts) return yield* receiveSized(place, root);
   distribute(place, parts);
   return clone(parts[root]);
 }
 
 export function* alltoall(place: Place, parts: readonly Uint8Array[]): Program<Buffer[]> {
-  yield* barrier(place);
   distribute(place, parts);
   return yield* collect(place, parts[place.rank]);
 }

@@ -1,93 +1,133 @@
-// The typed arrays of a reduction.
+// The arguments of a reduction, and the program that they call for.
 import { Buffer } from 'node:buffer';
-import { clone, viewBytes } from '../../base/bytes.js';
-import { invalidArgument } from '../../base/errors.js';
-import { addon, ELEMENT_TYPES, OPERATIONS } from '../../ring/addon.js';
+import { clone, copy, isResizable, overlap, resized, viewBytes } from '../../base/bytes.js';
+import { invalidArgument, RinglaneError } from '../../base/errors.js';
+import { addon } from '../../ring/addon.js';
+import { ElementType, Operator } from '../../ring/board-layout.js';
+import { averageExactly } from './average.js';
+import { reduceInOrder } from './chain.js';
 import type { Algorithm } from './choice.js';
-import type { Reduction } from './reduction.js';
+import { ELEMENT_TYPES, identityOf, type NumericArray, typeOf, viewAs } from './elements.js';
+import type { Program, Site } from './program.js';
+import { type Goal, type Operands, reduce } from './reducing.js';
 
-/** What can be reduced. Integers wrap, and NaN wins `'min'` and `'max'`. */
-export type NumericArray =
-  | Int8Array
-  | Uint8Array
-  | Uint8ClampedArray
-  | Int16Array
-  | Uint16Array
-  | Int32Array
-  | Uint32Array
-  | Float32Array
-  | Float64Array
-  | BigInt64Array
-  | BigUint64Array;
-
-/** How a reduction combines elements. */
-export type Operation = (typeof OPERATIONS)[number];
-
-type Constructor = new (memory: ArrayBufferLike, offset: number, length: number) => NumericArray;
-
-/** Types that the addon has no kernel for, because they round or clamp as only JavaScript's own stores do. */
-const PORTABLE = ['Uint8ClampedArray', 'Float16Array'];
-const IN_JAVASCRIPT: Record<Operation, (a: number, b: number) => number> = {
-  sum: (a, b) => a + b,
-  prod: (a, b) => a * b,
-  min: Math.min,
-  max: Math.max,
+const OPERATORS = {
+  sum: Operator.Sum,
+  prod: Operator.Product,
+  min: Operator.Minimum,
+  max: Operator.Maximum,
+  avg: Operator.Sum,
+  and: Operator.And,
+  or: Operator.Or,
+  xor: Operator.Xor,
 };
 
-function typeOf(array: unknown): string | undefined {
-  return ArrayBuffer.isView(array) ? (array as Uint8Array)[Symbol.toStringTag] : undefined;
+/** How a reduction combines elements. */
+export type Operation = keyof typeof OPERATORS;
+
+/** Folds the next rank's array into the accumulator, which starts as a copy of rank 0's. */
+export type Reducer<T> = (accumulator: T, next: T) => void;
+
+function operatorOf(op: unknown, type: ElementType, name: string): Operator {
+  if (typeof op === 'function') return Operator.Sum;
+  if (typeof op !== 'string' || !Object.hasOwn(OPERATORS, op)) {
+    throw invalidArgument('op', op, `'${Object.keys(OPERATORS).join("', '")}', or a function`);
+  }
+  const operator = OPERATORS[op as Operation];
+  if (operator >= Operator.And && type >= ElementType.Float16Array) {
+    throw new RinglaneError(
+      'ERR_INVALID_ARGUMENT',
+      `op '${op}' needs integers or a bigint, and not a ${name} or a number`,
+    );
+  }
+  return operator;
 }
 
-function viewAs(type: string, bytes: Uint8Array, elementBytes: number): NumericArray {
-  const Type = (globalThis as unknown as Record<string, Constructor>)[type];
-  return new Type(bytes.buffer, bytes.byteOffset, bytes.length / elementBytes);
-}
+/** One rank's array in a reduction, and the operation. */
+export class Contribution<T extends NumericArray = NumericArray> implements Operands {
+  readonly input: Buffer;
+  readonly length: number;
+  readonly elementBytes: number;
+  readonly averages: boolean;
+  readonly type: ElementType;
+  readonly operator: Operator;
+  readonly name: string;
 
-function kernel(type: string, operation: Operation, elementBytes: number): Reduction['combine'] {
-  const index = (ELEMENT_TYPES as readonly string[]).indexOf(type);
-  const code = OPERATIONS.indexOf(operation);
-  if (index >= 0) return (out, left, right) => addon().reduce(index, code, out, left, right);
-  return (...bytes) => {
-    const [out, left, right] = bytes.map((each) => viewAs(type, each, elementBytes) as Uint8ClampedArray);
-    for (let i = 0; i < out.length; i++) out[i] = IN_JAVASCRIPT[operation](left[i], right[i]);
-  };
-}
+  constructor(
+    private readonly array: T,
+    private readonly op: Operation | Reducer<T>,
+    readonly algorithm: Algorithm,
+  ) {
+    this.name = typeOf(array) ?? '';
+    const type = ELEMENT_TYPES.get(this.name);
+    if (type === undefined) throw invalidArgument('array', array, 'a numeric typed array, such as a Float64Array');
+    this.type = type;
+    this.operator = operatorOf(op, type, this.name);
+    this.input = viewBytes('array', array);
+    this.length = this.input.length;
+    this.elementBytes = array.BYTES_PER_ELEMENT;
+    this.averages = op === 'avg';
+  }
 
-export interface Operands<T> extends Reduction {
   /** The type, length and operation, in words. */
-  readonly description: string;
-  /** Makes or checks the array for the result, and gives its bytes. */
-  output(): { array: T; bytes: Buffer };
-}
+  get description(): string {
+    const { name, op } = this;
+    return `${name}(${this.length / this.elementBytes}), ${typeof op === 'function' ? 'a function' : `'${op}'`}`;
+  }
 
-export function readOperands<T extends NumericArray>(
-  array: T,
-  operation: Operation,
-  into: T | undefined,
-  algorithm: Algorithm,
-): Operands<T> {
-  const type = typeOf(array) ?? '';
-  if (!(ELEMENT_TYPES as readonly string[]).includes(type) && !PORTABLE.includes(type)) {
-    throw invalidArgument('array', array, 'a numeric typed array, such as a Float64Array');
+  readonly combine = (out: Uint8Array, left: Uint8Array, right: Uint8Array): void =>
+    addon().combine(this.type, this.operator, out, left, right);
+
+  /** Checks or makes the array for a result of `count` elements, and gives its bytes. */
+  output(into: T | undefined, count: number = this.length / this.elementBytes): { array: T; out: Buffer } {
+    if (into === undefined) {
+      const out = Buffer.allocUnsafeSlow(count * this.elementBytes);
+      return { array: this.view(out), out };
+    }
+    if (typeOf(into) !== this.name || into.length !== count)
+      throw invalidArgument('into', into, `a ${this.name} of length ${count}`);
+    return { array: into, out: into === this.array ? this.input : viewBytes('into', into) };
   }
-  if (!OPERATIONS.includes(operation)) throw invalidArgument('op', operation, "'sum', 'prod', 'min' or 'max'");
-  if (into !== undefined && (typeOf(into) !== type || into.length !== array.length)) {
-    throw invalidArgument('into', into, `a ${type} of length ${array.length}, like the input`);
+
+  /** What an exclusive scan gives rank 0. */
+  identity(): Uint8Array {
+    const { array, out } = this.output(undefined);
+    array.fill(identityOf(this.name, this.operator) as never);
+    return out;
   }
-  const elementBytes = array.BYTES_PER_ELEMENT;
-  const given = viewBytes('array', array);
-  // In place is safe, but a shifted overlap would overwrite elements before they are read.
-  const shifted = into?.buffer === array.buffer && into.byteOffset !== array.byteOffset;
-  return {
-    input: shifted && Math.abs(into.byteOffset - array.byteOffset) < given.length ? clone(given) : given,
-    elementBytes,
-    algorithm,
-    combine: kernel(type, operation, elementBytes),
-    description: `${type}(${array.length}), '${operation}'`,
-    output(): { array: T; bytes: Buffer } {
-      if (into) return { array: into, bytes: viewBytes('into', into) };
-      const bytes = Buffer.allocUnsafeSlow(given.length);
-      return { array: (Buffer.isBuffer(array) ? bytes : viewAs(type, bytes, elementBytes)) as T, bytes };
-    },
-  };
+
+  /** Whether the kernels can work on the user's arrays as they are. */
+  isPlain({ is, out }: Goal): boolean {
+    const { input } = this;
+    if (typeof this.op === 'function' || (this.averages && this.type < ElementType.Float32Array)) return false;
+    if (isResizable(input)) return false;
+    // In place is safe, but any other overlap would overwrite elements before they are read.
+    const clashes = out && overlap(input, out) && (is === 'reduceScatter' || out.byteOffset !== input.byteOffset);
+    return !out || !(clashes || isResizable(out));
+  }
+
+  /** The program for arrays that are not plain. It works on copies. */
+  *reduceAside(site: Site, goal: Goal): Program<void> {
+    const { op, name, type, operator, length, elementBytes, algorithm, averages, combine } = this;
+    const input = clone(this.input);
+    if (input.length !== length) throw resized('array');
+    const aside = { ...goal, out: goal.out && clone(goal.out) } as Goal;
+    const operands = { input, type, operator, length, elementBytes, algorithm, averages, combine };
+    if (typeof op === 'function') yield* reduceInOrder(site, input, (...both) => this.apply(op, ...both), aside);
+    else if (averages && type < ElementType.Float32Array) yield* averageExactly(site, name, operands, aside);
+    else yield* reduce(site, operands, aside);
+    if (goal.out) copy(goal.out, 0, aside.out as Buffer);
+  }
+
+  private apply(reducer: Reducer<T>, accumulator: Buffer, next: Buffer): void {
+    const array = this.view(accumulator);
+    const result: unknown = reducer(array, this.view(next));
+    if (result instanceof Promise || (ArrayBuffer.isView(result) && result.buffer !== array.buffer)) {
+      throw new Error('op must change its first argument before it returns, and not return a promise or a new array');
+    }
+  }
+
+  private view(bytes: Buffer): T {
+    return (Buffer.isBuffer(this.array) ? bytes : viewAs(this.name, bytes)) as T;
+  }
 }

@@ -1,7 +1,10 @@
-// An algorithm is a generator: it sends through its Place, and yields whenever it needs the next message from a rank.
-// It knows nothing of sockets, so the tests and the simulation run the same code as a real group.
+// An algorithm is a generator: it sends through its Place, and yields whenever it needs the next message from a rank, or
+// has a schedule for its host's board. It knows nothing of sockets, so
+// the tests and the simulation run the same code as a real group.
 import { Buffer } from 'node:buffer';
 import { copy, slice } from '../../base/bytes.js';
+import type { Hosts } from './hosts.js';
+import type { Schedule } from './schedule.js';
 
 /** Large data moves in segments, so that one hop can forward the first while the last is still arriving. */
 export const SEGMENT_BYTES = 256 * 1024;
@@ -12,9 +15,18 @@ export interface Want {
   readonly length?: number;
   /** The algorithm is done with the message by its next `yield`. */
   readonly transient?: boolean;
+  /** Ranks whose first message it needs too, which a timeout should name as well. */
+  readonly among?: readonly number[];
 }
 
-export type Program<T> = Generator<Want, T, Buffer>;
+/** A program yields this before it runs user code. */
+export const TURN: unique symbol = Symbol('turn');
+/** And this before it changes memory from which it has sent. */
+export const SENT: unique symbol = Symbol('sent');
+/** What a program gets for a schedule that was given up at an Expect. */
+export const UNEXPECTED: Buffer = Buffer.alloc(0);
+
+export type Program<T> = Generator<Want | Schedule | typeof TURN | typeof SENT, T, Buffer>;
 
 /** One rank's place in a group. */
 export interface Place {
@@ -26,6 +38,13 @@ export interface Place {
   readonly direct: boolean;
   /** `data` must not change until its receiver has it, or the collective settles. */
   send(to: number, data: Uint8Array): void;
+}
+
+/** A place in the whole group, which knows who shares its board. */
+export interface Site extends Place {
+  readonly hosts: Hosts;
+  /** A double in the data of one of this board's ranks, after a schedule was given up. */
+  peek(seat: number, offset: number): number;
 }
 
 /** Sets `out` to `left` combined with `right`, element by element. `out` may be `left`. */

@@ -1,8 +1,9 @@
+// Reductions by messages.
 import { Buffer } from 'node:buffer';
 import { copy, EMPTY } from '../../base/bytes.js';
 import { type Algorithm, INLINE_BYTES, usesRing } from './choice.js';
 import { barrier } from './movement.js';
-import type { Combine, Place, Program } from './program.js';
+import { type Combine, type Place, type Program, segments } from './program.js';
 import { ringAllreduce } from './ring.js';
 import { branchOf, fence, treeBroadcast, treeReduce } from './tree.js';
 
@@ -48,4 +49,18 @@ export function* reduce(place: Place, reduction: Reduction, out: Buffer | undefi
   const branch = branchOf(place, usesRing(place, algorithm, input.length) ? 1 : place.width, root);
   const partials = out ?? (branch.children.length > 0 ? Buffer.allocUnsafeSlow(input.length) : EMPTY);
   yield* treeReduce(place, branch, input, partials, combine);
+}
+
+/** Along a chain, in rank order. `out` is the input's own memory, or apart from it. If `exclusive`, rank 0's is not set. */
+export function* scan(place: Place, { input, combine }: Reduction, out: Buffer, exclusive: boolean): Program<void> {
+  const { rank, size } = place;
+  const outs = segments(out);
+  for (const [index, own] of segments(input).entries()) {
+    // Apart from `out`, which an exclusive scan overwrites while this is still on its way.
+    const sum = Buffer.from(own);
+    const before = rank > 0 ? yield { from: rank - 1, length: own.length, transient: true } : undefined;
+    if (before) combine(sum, before, own);
+    if (rank + 1 < size) place.send(rank + 1, sum);
+    if (before || !exclusive) copy(outs[index], 0, exclusive ? (before as Buffer) : sum);
+  }
 }

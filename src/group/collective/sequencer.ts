@@ -1,61 +1,76 @@
-import { Buffer } from 'node:buffer';
+import type { Buffer } from 'node:buffer';
+import { EMPTY } from '../../base/bytes.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
-import { List } from '../../base/list.js';
-import { type Place, type Program, SEGMENT_BYTES, type Want } from './program.js';
-import { branchOf } from './tree.js';
+import { List, type Node } from '../../base/list.js';
+import { Arrivals, type Signed } from './arrivals.js';
+import { Hosts } from './hosts.js';
+import { type Place, type Program, SENT, type Site, TURN, UNEXPECTED, type Want } from './program.js';
+import { Schedule } from './schedule.js';
+
+/** What the sequencer needs of a board. It calls back with `onRan` or `onMismatch`, once for each schedule. */
+export interface Runner {
+  run(signature: string, schedule: Schedule, resumes: boolean): void;
+  peek(seat: number, offset: number): number;
+  /** The seats that have not come to the round at which this rank waits. */
+  absent(): number[];
+}
 
 export interface Messenger {
   /** `done` may be called before this returns. */
   send(to: number, tag: number, signature: string, data: Uint8Array, done: () => void): void;
   /** The group must fail, and then call `stop`. */
   fail(error: RinglaneError): void;
+  /** Calls `run` when user code may run. */
+  defer(run: () => void): void;
+}
+
+export interface Call<T> {
+  /** What was called, in words. It must be the same on every rank. */
+  readonly signature: string;
+  /** If it returns an error, the call rejects and the group goes on. */
+  readonly program: Program<T | RinglaneError>;
+  /** It yields only schedules and touches the user's arrays only through them, so it can start before its turn. */
+  readonly eager?: boolean;
 }
 
 interface Collective {
-  /** What was called, in words. It must be the same on every rank. */
-  readonly signature: string;
-  readonly program: Program<unknown>;
-  readonly resolve: (result: never) => void;
-  readonly reject: (error: unknown) => void;
-}
-
-interface Arrival {
-  readonly from: number;
-  readonly signature: string;
-  readonly data: Buffer;
-  readonly onTaken: () => void;
+  readonly call: Call<unknown>;
+  readonly settle: (error: unknown, result?: never) => void;
 }
 
 type State =
-  | { readonly is: 'idle' }
+  | { readonly is: 'idle' | 'scheduled' | 'deferred' | 'flushing' }
+  | { readonly is: 'resuming'; readonly value: Buffer }
   | { readonly is: 'receiving'; readonly want: Want }
   | { readonly is: 'sending'; readonly result: unknown }
   | { readonly is: 'stopped'; readonly error: unknown };
 
-// A tag is a collective's number and the message's place among those from its sender to its receiver.
-// Numbers may wrap, because no rank is ever more than one collective ahead.
-const NUMBERS = 1 << 10;
-const STEPS = 1 << 20;
-const SPARE_SEGMENTS = 8;
+const IDLE: State = { is: 'idle' };
+const SCHEDULED: State = { is: 'scheduled' };
+const RAN: State = { is: 'resuming', value: EMPTY };
 
-/** Runs one rank's collectives in turn, and feeds each its messages in whatever order they come. */
-export class Sequencer implements Place {
+/** Runs one rank's collectives in turn, and gives each program what it yields for. */
+export class Sequencer implements Site {
   readonly rank: number;
   readonly size: number;
   readonly width: number;
   readonly direct: boolean;
+  hosts: Hosts;
   /** How many collectives have been started, and how many have settled. */
   started = 0;
   finished = 0;
-  private state: State = { is: 'idle' };
+  /** How many of those were not the user's. */
+  uncounted = 0;
+  readonly arrivals: Arrivals;
+  private board: Runner | undefined = undefined;
+  private state: State = IDLE;
   private readonly queue = new List<Collective>();
-  private readonly arrivals = new Map<number, Arrival>();
-  /** For each rank, how many messages the running collective has sent to it and taken from it. */
-  private sent = new Map<number, number>();
-  private taken = new Map<number, number>();
+  /** The oldest collective whose program has not begun. */
+  private fresh: Node<Collective> | undefined = undefined;
+  /** For each rank, how many messages the running collective has sent to it. */
+  private readonly sent = new Map<number, number>();
   private sending = 0;
   private advancing = false;
-  private readonly spare: Buffer[] = [];
   private readonly onSent = (): void => {
     if (--this.sending === 0) this.advance();
   };
@@ -68,15 +83,30 @@ export class Sequencer implements Place {
     this.size = size;
     this.width = width;
     this.direct = direct;
+    this.hosts = new Hosts(
+      Array.from({ length: size }, (_, each) => [each]),
+      rank,
+    );
+    this.arrivals = new Arrivals(size);
   }
 
-  run<T>(signature: string, program: Program<T>): Promise<T> {
-    if (this.state.is === 'stopped') return Promise.reject(this.state.error);
-    return new Promise((resolve, reject) => {
-      this.started++;
-      this.queue.push({ signature, program, resolve, reject });
-      this.advance();
-    });
+  /** The program of the first collective calls this as it ends. */
+  useBoards(lists: readonly (readonly number[])[], board: Runner | undefined): void {
+    this.hosts = new Hosts(lists, this.rank);
+    this.board = board;
+    this.uncounted = this.started;
+  }
+
+  /** `settle` must not run user code, and may be called before this returns. */
+  run<T>(call: Call<T>, settle: (error: unknown, result?: T) => void): void {
+    if (this.state.is === 'stopped') {
+      settle(this.state.error);
+      return;
+    }
+    this.started++;
+    const node = this.queue.push({ call, settle });
+    this.fresh ??= node;
+    this.advance();
   }
 
   send(to: number, data: Uint8Array): void {
@@ -84,57 +114,72 @@ export class Sequencer implements Place {
     const step = this.sent.get(to) ?? 0;
     this.sent.set(to, step + 1);
     this.sending++;
-    this.messenger.send(to, this.tagOf(step), (this.queue.first as Collective).signature, data, this.onSent);
+    this.messenger.send(to, this.arrivals.tagOf(step), this.signature, data, this.onSent);
   }
 
-  /** Memory for a segment that is about to arrive. Fresh memory would cost a page fault for each 4 KiB. */
-  buffer(size: number): Buffer | undefined {
-    return size <= SEGMENT_BYTES ? (this.spare.pop() ?? Buffer.allocUnsafeSlow(SEGMENT_BYTES)) : undefined;
+  peek(seat: number, offset: number): number {
+    return (this.board as Runner).peek(seat, offset);
   }
 
-  /** A later collective's message is kept, and a duplicate is dropped. `onTaken` is called when it is held no more. */
-  receive(from: number, tag: number, signature: string, data: Buffer, onTaken: () => void): void {
-    const ahead = (Math.floor(tag / STEPS) - (this.finished % NUMBERS) + NUMBERS) % NUMBERS;
-    const past = ahead >= NUMBERS / 2 || (ahead === 0 && tag % STEPS < (this.taken.get(from) ?? 0));
-    if (past || this.state.is === 'stopped') {
-      onTaken();
-      return;
-    }
-    this.arrivals.set(tag * this.size + from, { from, signature, data, onTaken });
+  receive(from: number, tag: number, message: Signed): void {
+    if (this.state.is === 'stopped') message.onTaken();
+    else this.arrivals.add(from, tag, message);
     if (this.state.is === 'receiving' && this.state.want.from === from) this.advance();
   }
 
-  /** The ranks whose messages the running collective lacks. */
-  missing(): number[] {
-    if (this.state.is !== 'receiving') return [];
-    const { from } = this.state.want;
-    const silent = branchOf(this, this.width).children.filter(
-      (child) => !this.taken.has(child) && !this.arrivals.has(this.tagOf(0) * this.size + child),
-    );
-    return silent.length > 0 ? silent : [from];
+  /** The board has ended its oldest schedule, or has given it up. */
+  onRan(whole: boolean): void {
+    if (this.state.is === 'stopped') return;
+    this.state = whole ? RAN : { is: 'resuming', value: UNEXPECTED };
+    this.advance();
   }
 
+  onMismatch(seat: number, signature: string): void {
+    if (this.state.is !== 'stopped')
+      this.messenger.fail(this.mismatch(this.hosts.lists[this.hosts.own][seat], signature));
+  }
+
+  /** The ranks for which the running collective waits. */
+  missing(): number[] {
+    const { state, hosts, arrivals } = this;
+    if (state.is === 'scheduled') return (this.board as Runner).absent().map((seat) => hosts.lists[hosts.own][seat]);
+    if (state.is !== 'receiving') return [];
+    const silent = state.want.among?.filter((rank) => !arrivals.heardFrom(rank)) ?? [];
+    return silent.length > 0 ? silent : [state.want.from];
+  }
+
+  /** The board must have been closed, since the callers get their memory back. */
   stop(error: unknown): void {
     if (this.state.is === 'stopped') return;
     this.state = { is: 'stopped', error };
+    this.fresh = undefined;
     this.arrivals.clear();
-    for (const collective of this.queue.drain()) collective.reject(error);
+    for (const { settle } of this.queue.drain()) settle(error);
   }
 
-  private tagOf(step: number): number {
-    return (this.finished % NUMBERS) * STEPS + step;
+  private get signature(): string {
+    return (this.queue.first as Collective).call.signature;
   }
 
   private advance(): void {
     if (this.advancing) return;
     this.advancing = true;
+    let collective: Collective | undefined;
     try {
-      while (this.queue.first && this.move(this.queue.first));
+      do collective = this.queue.first;
+      while (collective && this.move(collective));
+      // The board then goes from each to the next without JavaScript.
+      while (collective?.call.eager && this.fresh?.value.call.eager) {
+        collective = this.fresh.value;
+        this.fresh = this.fresh.next;
+        (this.board as Runner).run(collective.call.signature, collective.call.program.next().value as Schedule, false);
+      }
     } catch (cause) {
-      const problem = `rank ${this.rank} could not run ${this.queue.first?.signature}: ${messageOf(cause)}`;
-      const ranks = [this.rank];
+      const problem = `rank ${this.rank} could not run ${collective?.call.signature}: ${messageOf(cause)}`;
       this.messenger.fail(
-        cause instanceof RinglaneError ? cause : new RinglaneError('ERR_INVALID_ARGUMENT', problem, { cause, ranks }),
+        cause instanceof RinglaneError && cause.ranks
+          ? cause
+          : new RinglaneError('ERR_INVALID_ARGUMENT', problem, { cause, ranks: [this.rank] }),
       );
     } finally {
       this.advancing = false;
@@ -144,13 +189,21 @@ export class Sequencer implements Place {
   /** Makes one transition. Returns false if it must wait. */
   private move(collective: Collective): boolean {
     const { state } = this;
-    if (state.is === 'idle') {
-      this.resume(collective.program.next());
+    const { program } = collective.call;
+    if (state.is === 'idle' && collective !== this.fresh?.value) {
+      this.state = SCHEDULED;
+    } else if (state.is === 'idle') {
+      this.fresh = this.fresh?.next;
+      this.follow(program.next(), false);
+    } else if (state.is === 'resuming') {
+      this.follow(program.next(state.value), state.value === UNEXPECTED);
     } else if (state.is === 'receiving') {
-      const data = this.take(state.want, collective.signature);
+      const data = this.take(state.want);
       if (!data) return false;
-      this.resume(collective.program.next(data));
-      if (state.want.transient) this.recycle(data);
+      this.follow(program.next(data), false);
+      if (state.want.transient) this.arrivals.recycle(data);
+    } else if (state.is === 'flushing' && this.sending === 0) {
+      this.state = RAN;
     } else if (state.is === 'sending' && this.sending === 0) {
       this.finish(collective, state.result);
     } else {
@@ -159,51 +212,55 @@ export class Sequencer implements Place {
     return true;
   }
 
-  private resume(next: IteratorResult<Want, unknown>): void {
+  private follow({ done, value }: ReturnType<Program<unknown>['next']>, resumes: boolean): void {
     if (this.state.is === 'stopped') return;
-    this.state = next.done ? { is: 'sending', result: next.value } : { is: 'receiving', want: next.value };
+    if (done) {
+      this.state = { is: 'sending', result: value };
+    } else if (value instanceof Schedule) {
+      this.state = SCHEDULED;
+      (this.board as Runner).run(this.signature, value, resumes);
+    } else if (value === SENT) {
+      this.state = { is: 'flushing' };
+    } else if (value === TURN) {
+      this.state = { is: 'deferred' };
+      this.messenger.defer(() => this.onRan(true));
+    } else {
+      this.state = { is: 'receiving', want: value };
+    }
   }
 
-  private take({ from, length }: Want, signature: string): Buffer | undefined {
-    const step = this.taken.get(from) ?? 0;
-    const key = this.tagOf(step) * this.size + from;
-    const arrival = this.arrivals.get(key);
-    if (!arrival) return undefined;
-    if (arrival.signature !== signature) {
-      throw new RinglaneError(
-        'ERR_COLLECTIVE_MISMATCH',
-        `as collective ${this.finished + 1}, rank ${this.rank} called ${signature} but rank ${from} called ${arrival.signature}`,
-        { ranks: [this.rank, from].sort((a, b) => a - b) },
-      );
-    }
-    if (length !== undefined && arrival.data.length !== length) throw this.refusal(from, signature);
-    this.arrivals.delete(key);
-    this.taken.set(from, step + 1);
-    arrival.onTaken();
-    return arrival.data;
+  private take({ from, length }: Want): Buffer | undefined {
+    const message = this.arrivals.take(from);
+    if (!message) return undefined;
+    if (message.signature !== this.signature) throw this.mismatch(from, message.signature);
+    if (length !== undefined && message.data.length !== length) throw this.refusal(from);
+    return message.data;
   }
 
   private finish(collective: Collective, result: unknown): void {
-    for (const [key, { from }] of this.arrivals) {
-      if (Math.floor(key / this.size / STEPS) === this.finished % NUMBERS)
-        throw this.refusal(from, collective.signature);
-    }
+    const stray = this.arrivals.next();
+    if (stray !== undefined) throw this.refusal(stray);
+    if (this.sent.size > 0) this.sent.clear();
     this.finished++;
-    this.sent = new Map();
-    this.taken = new Map();
-    this.state = { is: 'idle' };
+    this.state = IDLE;
     this.queue.shift();
-    collective.resolve(result as never);
+    if (result instanceof RinglaneError) collective.settle(result);
+    else collective.settle(undefined, result as never);
   }
 
-  private recycle(data: Buffer): void {
-    const { buffer } = data;
-    // A slab, which other messages share, is never this large.
-    if (buffer.byteLength === SEGMENT_BYTES && this.spare.length < SPARE_SEGMENTS) this.spare.push(Buffer.from(buffer));
+  private mismatch(other: number, signature: string): RinglaneError {
+    const problem = `rank ${this.rank} called ${this.signature} but rank ${other} called ${signature}`;
+    return new RinglaneError(
+      'ERR_COLLECTIVE_MISMATCH',
+      `as collective ${this.finished - this.uncounted + 1}, ${problem}`,
+      {
+        ranks: [this.rank, other].sort((a, b) => a - b),
+      },
+    );
   }
 
-  private refusal(from: number, signature: string): RinglaneError {
-    const problem = `rank ${from} sent rank ${this.rank} a message that has no place in ${signature}`;
+  private refusal(from: number): RinglaneError {
+    const problem = `rank ${from} sent rank ${this.rank} a message that has no place in ${this.signature}`;
     return new RinglaneError('ERR_PROTOCOL', problem, { ranks: [from] });
   }
 }

@@ -30,14 +30,14 @@ export function branchOf({ rank, size }: Pick<Place, 'rank' | 'size'>, width: nu
 }
 
 /**
- * Every collective starts with this, on the one tree that depends on nothing that ranks could disagree about.
+ * Between hosts, every collective starts with this, on the one tree that depends on nothing that ranks could disagree about.
  * So ranks that call different things always meet and find out, and none gets more than one collective ahead.
  * `merge` gets this rank's part and then its subtrees', in rank order. All ranks get the root's result.
  */
 export function* fence(place: Place, own: Uint8Array, merge: (parts: Uint8Array[]) => Buffer): Program<Buffer> {
   const { parent, children } = branchOf(place, place.width);
   const parts = [own];
-  for (const from of children) parts.push(yield { from });
+  for (const from of children) parts.push(yield { from, among: children });
   let result = merge(parts);
   if (parent !== undefined) {
     place.send(parent, result);

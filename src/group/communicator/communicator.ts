@@ -1,77 +1,152 @@
+import { createHash } from 'node:crypto';
 import { trace } from '../../base/diagnostics.js';
 import { RinglaneError } from '../../base/errors.js';
 import type { Channel } from '../../connection/channel.js';
 import { Kind } from '../../connection/kinds.js';
-import { Memory } from '../../connection/sender.js';
-import type { Network } from '../../connection/setup/network.js';
+import { ignore, Memory } from '../../connection/sender.js';
+import type { Driver } from '../../driver/driver.js';
 import { Violation } from '../../transport/frames.js';
-import { Membership, type MembershipOwner } from '../bootstrap/membership.js';
-import type { Plan } from '../bootstrap/plan.js';
-import type { Program } from '../collective/program.js';
-import { type Messenger, Sequencer } from '../collective/sequencer.js';
-import type { Control, Envelope } from '../router/control.js';
-import { Router, type RouterOwner } from '../router/router.js';
-import { PointToPoint } from './point-to-point.js';
+import { barrierCall, REFUSED } from '../collective/calls.js';
+import { groupRanks } from '../collective/hosts.js';
+import { type Call, type Messenger, Sequencer } from '../collective/sequencer.js';
+import { type Job, lossOf, type Member } from '../job/job.js';
+import type { Loss, Notice } from '../job/reports.js';
+import { errorOf, failureOf } from '../router/failure.js';
+import { Board, type BoardOwner } from './board.js';
+import { Channels } from './channels.js';
+import { leftGroup, PointToPoint } from './point-to-point.js';
+import { seat } from './seating.js';
 
-/** One rank's share of a group: it hands each channel and control message to its part, and ends them all together. */
-export class Communicator implements RouterOwner, MembershipOwner, Messenger {
-  readonly router: Router;
+/**
+ * One rank's share of a group: it hands each channel and notice to its part, and ends them all together. The job's ranks
+ * appear only in `members` and in what the job calls. Everything else, errors too, has the group's.
+ */
+export class Communicator implements Member, Messenger, BoardOwner {
+  readonly rank: number;
+  readonly size: number;
   readonly messages: PointToPoint;
   readonly sequencer: Sequencer;
-  readonly membership: Membership;
   /** Why new operations are refused. */
-  refusal: RinglaneError | undefined;
-  private readonly hold: (change: number) => void;
-  /** Each rank may open one channel of each kind. These are the pairs, as `kind * size + rank`. */
-  private readonly opened = new Set<number>();
-  private firstToLeave: { rank: number; collectives: number } | undefined;
-  private lastCollective: Promise<unknown> | undefined;
-  private closing: Promise<void> | undefined;
+  refusal: RinglaneError | undefined = undefined;
+  /** How many collectives have finished. */
+  collectives = 0;
+  /** What the others were told, if the group has failed. */
+  failure: RinglaneError | undefined = undefined;
+  /** For each rank that has closed the group, how many collectives it had called. */
+  readonly left = new Map<number, number>();
+  /** Aborts when this rank closes the group. */
+  readonly closed = new AbortController();
+  private readonly stopped = new AbortController();
+  private readonly driver: Driver;
+  private readonly channels: Channels;
+  private readonly ranks: Map<number, number>;
+  private board: Board | undefined = undefined;
+  /** The number of the latest collective that was not refused, and the rank that left after the fewest. */
+  private called = 0;
+  private earliest: number | undefined = undefined;
+  private pending = 0;
+  private onIdle: () => void = ignore;
+  private closing: Promise<void> | undefined = undefined;
 
   constructor(
-    network: Network,
-    readonly plan: Plan,
-    private readonly onOver: () => void,
+    readonly job: Job,
+    readonly id: string,
+    readonly members: readonly number[],
   ) {
-    const { rank, size, direct, treeWidth } = plan;
-    this.hold = network.drivers[0].hold;
-    this.router = new Router(network, plan, this);
-    this.messages = new PointToPoint(rank, this.router, network.settings, this.hold);
-    // With links only to rank 0, the tree is flat.
-    this.sequencer = new Sequencer({ rank, size, width: direct ? treeWidth : size, direct: direct !== false }, this);
-    this.membership = new Membership(network, plan, this.router, this);
+    const { direct, treeWidth } = job.plan;
+    this.ranks = new Map(members.map((member, rank) => [member, rank]));
+    this.rank = this.ranks.get(job.plan.rank) as number;
+    this.size = members.length;
+    this.driver = job.network.drivers[0];
+    this.channels = new Channels(job.router, id, members);
+    this.messages = new PointToPoint(this.rank, members, job, this.channels, this.driver);
+    // With links only to the hub, the tree is flat.
+    const place = { rank: this.rank, size: this.size, width: direct ? treeWidth : this.size, direct: direct !== false };
+    this.sequencer = new Sequencer(place, this);
+    job.groups.set(id, this);
+    for (const [rank, loss] of job.coordinator.lost) this.onLost(rank, loss, []);
   }
 
   get over(): boolean {
-    return this.router.signal.aborted;
+    return this.stopped.signal.aborted;
   }
 
-  collective<T>(signature: string, program: Program<T>): Promise<T> {
+  /** For each rank, a name that those of its host share. */
+  get hostNames(): string[] {
+    return this.members.map((member) => this.job.router.table[member][4]);
+  }
+
+  /** A group of some of this one's ranks. `name` must be the same on them all, and differ from any other child's. */
+  spawn(name: string, members: readonly number[]): Communicator {
+    const id = createHash('sha256').update(`${this.id} ${name} ${members[0]}`).digest('base64url').slice(0, 16);
+    return new Communicator(this.job, id, members);
+  }
+
+  /** The collective that must come first, if the group needs it. */
+  seating(): Call<void> | undefined {
+    const { table } = this.job.router;
+    const lists = groupRanks(this.members.map((member) => (table[member][5] ? table[member][4] : member)));
+    if (lists.length === this.size || this.over) return undefined;
+    const local = lists.find((list) => list.includes(this.rank)) as number[];
+    if (local.length > 1) this.board = new Board(this.driver, local.indexOf(this.rank), local.length, this);
+    return { signature: 'the forming of the group', program: seat(this.sequencer, lists, this.board) };
+  }
+
+  collective<T>(call: Call<T>): Promise<T> {
     if (this.refusal) throw this.refusal;
-    const promise = this.sequencer.run(signature, program);
-    const release = (): void => this.hold(-1);
-    this.hold(1);
-    this.lastCollective = promise.then(release, release);
-    this.checkLeavers();
-    return promise;
+    return new Promise((resolve, reject) => {
+      if (this.pending++ === 0) this.driver.hold(1);
+      this.called = this.sequencer.started + 1;
+      this.sequencer.run(call, (error, result) => {
+        if (!this.over) this.collectives++;
+        if (error) reject(error);
+        else resolve(result as T);
+        if (--this.pending > 0) return;
+        this.driver.hold(-1);
+        this.onIdle();
+      });
+      if (this.earliest !== undefined) this.checkLeavers();
+    });
+  }
+
+  /** Gives a call whose arguments were refused its place. Nothing waits for it, in case the others make no such call. */
+  refuse(): void {
+    if (!this.refusal) this.sequencer.run(barrierCall(this.sequencer, REFUSED), ignore);
   }
 
   /** Resolves at once if the group has failed: its operations have said so. */
   close(): Promise<void> {
-    this.closing ??= this.over ? Promise.resolve() : this.leave();
+    this.closing ??= this.leave();
     return this.closing;
   }
 
-  /** Tells every rank that this one has a connection to, and those tell theirs. `local` is what operations here get. */
-  fail(error: RinglaneError, local: RinglaneError = error): void {
+  /** Closes a group that all its ranks have replaced, without a word to them. */
+  retire(): void {
+    this.closing ??= Promise.resolve();
+    this.refusal = new RinglaneError('ERR_CLOSED', 'the group has been shrunk; use the one that shrink gave');
+    this.job.groups.delete(this.id);
+  }
+
+  /** Fails the group on every rank. */
+  fail(error: RinglaneError): void {
     if (this.over) return;
-    trace('rank %d fails its group: %s', this.plan.rank, error.message);
-    this.stop(local);
-    for (const control of this.router.controls) control.fail(error);
+    this.onFailed(error);
+    this.job.coordinator.notify(this.members, { group: this.id, from: this.job.plan.rank, failure: failureOf(error) });
+  }
+
+  /** Ends what is under way here. */
+  stop(error: RinglaneError): void {
+    if (this.over) return;
+    this.stopped.abort(error);
+    this.refusal = error;
+    this.board?.close();
+    this.sequencer.stop(error);
+    this.channels.stop(error);
+    this.messages.mailbox.close(error);
   }
 
   send(to: number, tag: number, signature: string, data: Uint8Array, done: () => void): void {
-    const sender = this.router.senderTo(to, Kind.Collective);
+    const sender = this.channels.senderTo(to, Kind.Collective);
     if (sender.sendNow(data, tag, signature)) done();
     else
       sender.send(data, tag, signature, Memory.Read, (error) =>
@@ -79,16 +154,27 @@ export class Communicator implements RouterOwner, MembershipOwner, Messenger {
       );
   }
 
-  onLeft(rank: number, collectives: number): void {
-    this.firstToLeave ??= { rank, collectives };
-    this.checkLeavers();
+  defer(run: () => void): void {
+    this.driver.defer({ run });
   }
 
-  onChannel(from: number, channel: Channel): void {
-    const key = channel.kind * this.plan.size + from;
-    if (this.opened.has(key)) throw new Violation('opened a second channel of one kind');
-    this.opened.add(key);
-    if (channel.kind === Kind.Messages) {
+  onRan(whole: boolean): void {
+    this.sequencer.onRan(whole);
+  }
+
+  onMismatch(seat: number, signature: string): void {
+    this.sequencer.onMismatch(seat, signature);
+  }
+
+  onBoardFailed({ code, message }: RinglaneError): void {
+    this.fail(new RinglaneError(code, `at rank ${this.rank}, ${message}`, { ranks: [this.rank] }));
+  }
+
+  onChannel(member: number, channel: Channel): void {
+    const from = this.ranks.get(member);
+    if (from === undefined) throw new Violation('opened a channel in a group that it is not in');
+    this.channels.admit(from, channel);
+    if (channel.kind === Kind.RankMessages) {
       this.messages.attach(from, channel);
       return;
     }
@@ -96,76 +182,105 @@ export class Communicator implements RouterOwner, MembershipOwner, Messenger {
     const { window } = channel.receiver;
     channel.consumer = {
       // Credit goes back only when the collective takes a message, so a slow rank holds at most a window from each.
-      onMessage: (data, tag, signature, cost) => sequencer.receive(from, tag, signature, data, () => window.free(cost)),
-      place: (size) => sequencer.buffer(size),
+      onMessage: (data, tag, signature, cost) =>
+        sequencer.receive(from, tag, { signature, data, onTaken: () => window.free(cost) }),
+      place: (size) => sequencer.arrivals.buffer(size),
+      onEnd: () => channel.end(),
     };
     channel.accept();
   }
 
-  onControl(control: Control, envelope: Envelope, data: Buffer): void {
-    const [verb, from, to] = envelope;
-    const { rank, size } = this.plan;
-    if (this.over) return;
-    if (control.rank !== undefined && from !== control.rank) throw new Violation(`spoke for rank ${from}`);
-    if (control.rank !== undefined || rank === 0) this.membership.onMessage(control, envelope, data);
-    else if (to !== rank || from === rank || from < 1 || from >= size) throw new Violation('is not in this group');
-    else if (verb === 'hello') this.router.onHello(control, from);
-    else if (verb === 'welcome') this.router.connect(from, control);
-    else void control.close();
-  }
-
-  onFailure(control: Control, error: RinglaneError): void {
-    // A rank that gives up before the group has formed may come again.
-    if (this.plan.rank === 0 && control.rank === undefined) void control.close();
-    else this.fail(error);
-  }
-
-  onEnded(control: Control, cause: RinglaneError): void {
-    this.router.controls.delete(control);
-    if (control.rank === undefined) {
-      this.membership.onStrangerGone(control);
-    } else if (control.connection.failure || control.rank === 0 || this.membership.state !== 'leaving') {
-      // Another rank may be released, and close its connections, before the word reaches this one.
-      if (this.membership.state !== 'released') this.lose(control.rank, cause);
+  onNotice(notice: Notice): void {
+    const { failure, left } = notice;
+    const from = this.ranks.get(notice.from);
+    if (from === undefined) throw new Violation('spoke in a group that it is not in');
+    if (failure && !this.over) {
+      // Now, so that a neighbour hears the cause before it hears that some rank has exited because of it.
+      this.job.coordinator.forward({ group: this.id, from: notice.from, failure }, this.members);
+      this.onFailed(errorOf(failure));
     }
+    if (!left) return;
+    this.left.set(from, left.collectives);
+    if (left.collectives < (this.left.get(this.earliest ?? -1) ?? Infinity)) this.earliest = from;
+    if (this.over) this.job.coordinator.review();
+    else if (!left.receivers.includes(this.rank)) this.messages.onDrained(from);
+    this.checkLeavers();
   }
 
-  lose(rank: number, cause: RinglaneError): void {
-    this.fail(new RinglaneError('ERR_PEER_LOST', `rank ${rank} was lost: ${cause.message}`, { cause, ranks: [rank] }));
+  onLost(member: number, loss: Loss, relayed: readonly number[]): void {
+    const rank = this.ranks.get(member);
+    if (this.over) return;
+    // A rank that had finished takes nothing with it. One that is closing here is no longer told who else has.
+    const harmless =
+      rank === undefined ||
+      (this.left.has(rank) && this.messages.drained.has(rank)) ||
+      (loss.departed && (this.left.has(rank) || this.left.has(this.rank)));
+    if (!harmless) {
+      // Every rank hears of the loss. But if the lost one had left, only those that lack a message of its will fail.
+      if (this.left.has(rank)) this.fail(lossOf(rank, loss));
+      else this.onFailed(lossOf(rank, loss));
+      return;
+    }
+    if (rank !== undefined) this.channels.cut(rank, leftGroup([rank], 'and its process has gone'));
+    const cutOff = relayed.flatMap((each) => this.ranks.get(each) ?? []).filter((each) => this.channels.sendsTo(each));
+    if (cutOff.length === 0 || (loss.departed && this.left.has(this.rank))) return;
+    const problem = `rank ${this.rank} reached rank ${cutOff[0]} through the job's rank ${member}, which was lost: ${loss.why}`;
+    this.fail(new RinglaneError('ERR_PEER_LOST', problem, { ranks: [] }));
   }
 
-  /** Any other cause ends the connection, and that names the rank. */
+  onJobFailed(error: RinglaneError): void {
+    this.closing ??= Promise.resolve();
+    this.failure ??= error;
+    this.stop(error);
+  }
+
+  private onFailed(error: RinglaneError): void {
+    trace('rank %d fails its group: %s', this.rank, error.message);
+    this.failure = error;
+    this.stop(error);
+    // So that the ranks can join again at the same address.
+    if (this.size === this.job.plan.size && this.job.plan.rank === 0) this.job.membership.stop();
+  }
+
+  /** Any other cause ends the connection or the channel, and word of the rank's loss or leaving follows. */
   private onSendFailed({ code, message }: RinglaneError): void {
-    if (code === 'ERR_INVALID_ARGUMENT') this.fail(new RinglaneError(code, message, { ranks: [this.plan.rank] }));
+    if (code === 'ERR_INVALID_ARGUMENT') this.fail(new RinglaneError(code, message, { ranks: [this.rank] }));
   }
 
   private checkLeavers(): void {
-    if (!this.firstToLeave || this.sequencer.started <= this.firstToLeave.collectives) return;
-    const { rank, collectives } = this.firstToLeave;
-    const problem = `rank ${rank} left the group after ${collectives} collectives, but rank ${this.plan.rank} called another`;
-    this.fail(new RinglaneError('ERR_COLLECTIVE_MISMATCH', problem, { ranks: [rank] }));
+    const collectives = this.left.get(this.earliest ?? -1) ?? Infinity;
+    if (this.called <= collectives) return;
+    const problem = `rank ${this.earliest} left the group after ${collectives - this.sequencer.uncounted} collectives, but rank ${this.rank} called another`;
+    this.fail(new RinglaneError('ERR_COLLECTIVE_MISMATCH', problem, { ranks: [this.earliest as number] }));
   }
 
   private async leave(): Promise<void> {
+    const { job } = this;
     const closed = new RinglaneError('ERR_CLOSED', 'the group is closed');
-    this.refusal = closed;
-    await this.membership.leave(this.finishWork());
-    this.stop(closed);
-    await Promise.all(Array.from(this.router.controls, (control) => control.close()));
+    const healthy = !this.over;
+    this.closed.abort(closed);
+    if (healthy) this.refusal = closed;
+    this.messages.beginClosing();
+    try {
+      if (this.pending > 0) await new Promise<void>((idle) => (this.onIdle = idle));
+      this.sayGoodbye();
+      if (!healthy) return;
+      await job.until(this.channels.finish(), this.stopped.signal);
+      if (job.groups.size === 1) await job.release(this.stopped.signal);
+    } finally {
+      this.stop(closed);
+      job.groups.delete(this.id);
+      const ended = job.groups.size === 0 && job.end();
+      if (!this.failure) await ended;
+    }
   }
 
-  private async finishWork(): Promise<number> {
-    await this.lastCollective;
-    await this.router.flush();
-    return this.sequencer.started;
-  }
-
-  private stop(error: RinglaneError): void {
-    this.refusal = error;
-    this.router.stop(error);
-    this.membership.stop();
-    this.sequencer.stop(error);
-    this.messages.mailbox.close(error);
-    this.onOver();
+  private sayGoodbye(): void {
+    if (this.job.over) return;
+    const left = { collectives: this.called, receivers: this.channels.receivers };
+    const failure = this.failure && failureOf(this.failure);
+    const staying = this.members.filter((_, rank) => !this.left.has(rank));
+    this.left.set(this.rank, this.called);
+    this.job.coordinator.notify(staying, { group: this.id, from: this.job.plan.rank, failure, left });
   }
 }

@@ -3,7 +3,7 @@ import { checkSignal, checkTimeout } from '../../base/arguments.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { doneWith } from '../../driver/pump.js';
 import { listRanks } from '../bootstrap/roster.js';
-import type { Program } from '../collective/program.js';
+import type { Call } from '../collective/sequencer.js';
 import type { Communicator } from './communicator.js';
 
 /** What every collective takes. One that is aborted or times out fails the group. */
@@ -13,31 +13,39 @@ export interface CollectiveOptions {
   timeout?: number;
 }
 
-/** Runs a collective under its signal and timeout. */
-export function runWithDeadline<T>(
-  communicator: Communicator,
-  signature: string,
-  program: Program<T>,
-  options: CollectiveOptions,
-): Promise<T> {
-  const { signal } = options;
-  const timeout = checkTimeout(options.timeout);
-  const { rank, size } = communicator.plan;
-  const abort = (reason: unknown): void => {
-    const problem = `rank ${rank} aborted ${signature}: ${messageOf(reason)}`;
-    communicator.fail(new RinglaneError('ERR_PEER_LOST', problem, { ranks: [rank] }));
-  };
-  if (signal?.aborted) abort(signal.reason);
-  checkSignal(signal);
-  const promise = communicator.collective(signature, program);
-  // Alone, a rank never waits for anything, and a loop of collectives would starve its event loop.
-  if (!signal && timeout === Infinity) return size === 1 ? promise.then(doneWith) : promise;
+/** A signal that has aborted passes, since the other ranks must hear of that. */
+export function checkDeadline({ signal, timeout }: CollectiveOptions): void {
+  checkTimeout(timeout);
+  if (!signal?.aborted) checkSignal(signal);
+}
 
+/** Runs a collective under its signal and timeout, which have been checked. */
+export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, options?: CollectiveOptions): Promise<T> {
+  const signal = options?.signal;
+  const timeout = options?.timeout ?? Infinity;
+  const { rank, size } = communicator;
+  // Alone, a rank never waits for anything, and a loop of collectives would starve its event loop.
+  if (!signal && timeout === Infinity)
+    return size === 1 ? communicator.collective(call).then(doneWith) : communicator.collective(call);
+
+  const abort = (reason: unknown): void => {
+    const problem = `rank ${rank} aborted ${call.signature}: ${messageOf(reason)}`;
+    communicator.fail(new RinglaneError('ERR_ABORTED', problem, { ranks: [rank] }));
+  };
+  if (signal?.aborted) {
+    abort(signal.reason);
+    return Promise.reject(signal.reason);
+  }
+  const promise = communicator.collective(call);
+  const number = communicator.sequencer.started;
   const expire = (): void => {
+    // The collective may have ended while this thread was busy.
+    for (const driver of communicator.job.network.drivers) driver.catchUp();
+    if (communicator.sequencer.finished >= number) return;
     const ranks = communicator.sequencer.missing();
     const whom = ranks.length > 0 ? `, waiting for ${listRanks(ranks)}` : '';
     communicator.fail(
-      new RinglaneError('ERR_TIMEOUT', `${signature} took over ${timeout} ms at rank ${rank}${whom}`, { ranks }),
+      new RinglaneError('ERR_TIMEOUT', `${call.signature} took over ${timeout} ms at rank ${rank}${whom}`, { ranks }),
     );
   };
   const timer = timeout === Infinity ? undefined : setTimeout(expire, timeout);

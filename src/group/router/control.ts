@@ -1,15 +1,16 @@
 import { EMPTY } from '../../base/bytes.js';
-import { type ErrorCode, RinglaneError } from '../../base/errors.js';
+import type { RinglaneError } from '../../base/errors.js';
 import { Channel } from '../../connection/channel.js';
 import { Kind } from '../../connection/kinds.js';
 import type { Consumer } from '../../connection/receiver.js';
 import { ignore, Memory } from '../../connection/sender.js';
 import type { DirectConnection } from '../../connection/stats.js';
 import { parseFields, Violation } from '../../transport/frames.js';
+import { errorOf, type Failure, failureOf, isFailure } from './failure.js';
 
 /** The head of a control message. docs/wire-format.md says what each verb carries. */
 export type Envelope = readonly [
-  verb: 'hello' | 'welcome' | 'refuse' | 'table' | 'late' | 'leave' | 'left' | 'released',
+  verb: 'hello' | 'welcome' | 'refuse' | 'table' | 'late' | 'report',
   from: number,
   to: number,
   detail: unknown,
@@ -17,16 +18,12 @@ export type Envelope = readonly [
 
 export interface ControlOwner {
   onControl(control: Control, envelope: Envelope, data: Buffer): void;
-  /** The other end has failed the group. */
+  /** The other end has given up the job, or has given this rank up. */
   onFailure(control: Control, error: RinglaneError): void;
   onEnded(control: Control, error: RinglaneError): void;
 }
 
-/** Both fit in the one frame that carries a failure. */
-const MOST_RANKS = 4096;
-const MOST_CHARACTERS = 4096;
-
-/** The control channels of a connection between two ranks, one each way: for joining, leaving and failing. */
+/** The control channels of a connection between two ranks, one each way: for joining, and for the coordinator's reports. */
 export class Control implements Consumer {
   /** The other end's rank, once it is part of the group. */
   rank: number | undefined;
@@ -47,16 +44,19 @@ export class Control implements Consumer {
     connection.observers.push({ onEnded: (error) => owner.onEnded(this, error) });
   }
 
-  /** Nobody may change `data` afterwards. */
+  /** It leaves now, in case the process exits. Nobody may change `data` afterwards. */
   tell(envelope: Envelope, data: Buffer = EMPTY): void {
-    this.outgoing.sender.send(data, 0, JSON.stringify(envelope), Memory.Lend, ignore);
-  }
-
-  /** Says why the group fails, and closes. A reset waits behind no data, and leaves now, in case the process exits. */
-  fail({ code, message, ranks = [] }: RinglaneError): void {
     const { transport } = this.connection;
     transport.hurry();
-    this.outgoing.reset(JSON.stringify([code, message.slice(0, MOST_CHARACTERS), ranks.slice(0, MOST_RANKS)]));
+    this.outgoing.sender.send(data, 0, JSON.stringify(envelope), Memory.Lend, ignore);
+    transport.settle();
+  }
+
+  /** Says why the link must end, and closes. A reset waits behind no data, and leaves now, in case the process exits. */
+  fail(error: RinglaneError): void {
+    const { transport } = this.connection;
+    transport.hurry();
+    this.outgoing.reset(JSON.stringify(failureOf(error)));
     transport.settle();
     void this.close();
   }
@@ -72,11 +72,6 @@ export class Control implements Consumer {
   }
 
   onCut(_error: RinglaneError, reason: string | undefined): void {
-    if (reason === undefined) return;
-    const [code, message, ranks] = parseFields<[ErrorCode, string, number[]]>(
-      reason,
-      ([code, message, ranks]) => typeof code === 'string' && typeof message === 'string' && Array.isArray(ranks),
-    );
-    this.owner.onFailure(this, new RinglaneError(code, message, { ranks }));
+    if (reason !== undefined) this.owner.onFailure(this, errorOf(parseFields<Failure>(reason, isFailure)));
   }
 }

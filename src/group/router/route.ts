@@ -6,7 +6,7 @@ type State<C> =
 
 export interface RouteActions<C> {
   dial(): void;
-  /** Opens a tunnel through rank 0, which also tells the other rank that this end has given up on a direct one. */
+  /** Opens a tunnel through the hub, which also tells the other rank that this end has given up on a direct one. */
   tunnel(): C;
 }
 

@@ -1,22 +1,26 @@
-import { parseAddress } from '../../base/address.js';
+import { isWildcard, parseAddress } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
 import { messageOf, type RinglaneError } from '../../base/errors.js';
 import { Channel } from '../../connection/channel.js';
 import { Connection } from '../../connection/connection.js';
 import { Kind } from '../../connection/kinds.js';
-import type { Sender } from '../../connection/sender.js';
 import { dial } from '../../connection/setup/dial.js';
 import type { Network } from '../../connection/setup/network.js';
 import type { DirectConnection } from '../../connection/stats.js';
 import { parseFields, Violation } from '../../transport/frames.js';
 import { sharedCapabilities } from '../../transport/setup/offer.js';
-import { Control, type ControlOwner } from './control.js';
+import { Control, type ControlOwner, type Envelope } from './control.js';
 import { type Entry, entryOf, isEntry } from './entry.js';
 import { Route } from './route.js';
 import { relay, Tunnel } from './tunnel.js';
 
 export interface RouterOwner extends ControlOwner {
-  /** A rank has opened its channel for messages, or for collectives. */
+  /** The rank that relays. No link to it may be a tunnel. */
+  readonly hub: number;
+  onLinked(rank: number): void;
+  /** A tunnel needs the link to the hub. */
+  onRelaying(): void;
+  /** A rank has opened a group's channel for messages, or for collectives. */
   onChannel(from: number, channel: Channel): void;
   lose(rank: number, cause: RinglaneError): void;
 }
@@ -25,23 +29,27 @@ interface Position {
   readonly rank: number;
   readonly size: number;
   readonly direct: unknown;
+  readonly timeout: number;
 }
 
-const DATA_KINDS = [Kind.Messages, Kind.Collective] as const;
+const DATA_KINDS = [Kind.RankMessages, Kind.Collective] as const;
+export type DataKind = (typeof DATA_KINDS)[number];
 
-/** This rank's connections to the others: direct, or tunnelled through rank 0. */
+/** This rank's connections to the others of its job: direct, or tunnelled through the hub. */
 export class Router {
-  /** One for every direct connection, also those that are not yet, or will not be, part of the group. */
+  /** One for every direct connection, also those that are not yet, or will not be, part of the job. */
   readonly controls = new Set<Control>();
+  /** Those that are part of it now, by rank. */
+  readonly linked = new Map<number, Control>();
   readonly routes = new Map<number, Route<Connection>>();
   table: readonly Entry[] = [];
+  /** The address at which this rank has reached rank 0's host. */
+  rootHost = '';
   secret: string | undefined;
-  /** Messages that this rank has passed on, if it is rank 0. */
+  /** Messages that this rank has passed on, as the hub. */
   relayed = 0;
-  /** The channels that this rank sends on, by `2 * rank`, plus 1 for collectives. */
-  private readonly channels = new Map<number, Channel>();
   private readonly tunnels = new Map<number, Tunnel>();
-  /** At rank 0: the directions that it relays, as `from * size + to`. */
+  /** At the hub: the directions that it relays, as `from * size + to`. */
   private readonly relays = new Set<number>();
   private readonly dials = new AbortController();
 
@@ -57,11 +65,27 @@ export class Router {
     return this.dials.signal;
   }
 
-  /** Ends the dials, sends and tunnels that are under way. */
+  /** Ends the dials and tunnels that are under way. */
   stop(reason: RinglaneError): void {
     this.dials.abort(reason);
-    for (const { sender } of this.channels.values()) sender.stop(reason);
     for (const { state } of this.routes.values()) if (state.is === 'relayed') state.connection.destroy(reason);
+  }
+
+  /** Ends the tunnel to one rank, or else all of them, so that their routes are chosen anew. Returns those ranks. */
+  dropTunnels(reason: RinglaneError, only: number | undefined): number[] {
+    const ranks = [...this.tunnels.keys()].filter((rank) => only === undefined || rank === only);
+    for (const rank of ranks) {
+      const { connection } = this.route(rank);
+      this.tunnels.delete(rank);
+      this.routes.delete(rank);
+      connection?.destroy(reason);
+    }
+    return ranks;
+  }
+
+  forget(control: Control): void {
+    this.controls.delete(control);
+    if (this.linked.get(control.rank ?? -1) === control) this.linked.delete(control.rank as number);
   }
 
   adopt(connection: DirectConnection): Control {
@@ -81,28 +105,31 @@ export class Router {
     return route;
   }
 
-  /** Makes a connection part of the group. Until then, the channels that its peer opens are refused. */
+  /** Makes a connection part of the job. Until then, the channels that its peer opens are refused. */
   connect(rank: number, control: Control): void {
     const { connection } = control;
     control.rank = rank;
+    this.linked.set(rank, control);
     this.serve(rank, connection);
-    if (rank === 0 || this.position.rank === 0)
-      connection.serve(Kind.Tunnel, (channel) => this.onTunnel(rank, channel));
+    connection.serve(Kind.Tunnel, (channel) => this.onTunnel(rank, channel));
+    this.owner.onLinked(rank);
     this.route(rank).connect(connection);
   }
 
-  /** The first use opens a route, and sends wait in order meanwhile. */
-  senderTo(rank: number, kind: (typeof DATA_KINDS)[number]): Sender {
-    const key = 2 * rank + Number(kind === Kind.Collective);
-    const known = this.channels.get(key);
-    if (known) return known.sender;
-    const channel = new Channel(kind);
+  /** The first use opens a route. The channel keeps its sends in order meanwhile. */
+  open(rank: number, channel: Channel): Channel {
     const route = this.route(rank);
-    this.channels.set(key, channel);
-    route.whenSettled((connection) => connection.open(channel));
-    if (this.position.direct) route.dial();
+    route.whenSettled((connection) => channel.over || connection.open(channel));
+    if (this.position.direct || this.mustLink(rank)) route.dial();
     else route.relay();
-    return channel.sender;
+    return channel;
+  }
+
+  /** It waits for a direct connection. */
+  tell(rank: number, envelope: Envelope, data: Buffer): void {
+    const tell = (): void => this.linked.get(rank)?.tell(envelope, data);
+    if (this.linked.has(rank)) tell();
+    else this.route(rank).whenSettled(tell);
   }
 
   /** Resolves once there is a route to each of these ranks, which must all ask for this one too. */
@@ -110,14 +137,6 @@ export class Router {
     const settled = ranks.map((rank) => new Promise((resolve) => this.route(rank).whenSettled(resolve)));
     for (const rank of ranks) if (rank > this.position.rank) this.route(rank).dial();
     await Promise.all(settled);
-  }
-
-  /** Resolves once all that this rank has sent has reached its destination, or has failed. */
-  async flush(): Promise<void> {
-    await Promise.all(
-      Array.from(this.channels.values(), ({ sender }) => new Promise((sent) => sender.afterQueued(sent))),
-    );
-    await Promise.allSettled(Array.from(this.routes.values(), ({ connection }) => connection?.flush()));
   }
 
   onHello(control: Control, from: number): void {
@@ -131,9 +150,14 @@ export class Router {
   }
 
   private openTunnel(rank: number, [, remoteWindow, limit, capabilities]: Entry): Connection {
-    const { settings } = this.network;
-    const label = JSON.stringify([this.position.rank, rank, entryOf('', settings)]);
-    const tunnel = new Tunnel(this.route(0).connection as Connection, label);
+    const { settings, drivers } = this.network;
+    const { hub } = this.owner;
+    const label = JSON.stringify([this.position.rank, rank, entryOf('', this.network)]);
+    const tunnel = new Tunnel(
+      this.route(hub).connection?.scheduler ?? drivers[0],
+      this.open(hub, new Channel(Kind.Tunnel, label)),
+    );
+    this.owner.onRelaying();
     const connection = new Connection(tunnel, {
       remoteAddress: `rank ${rank}`,
       dialled: this.position.rank < rank,
@@ -147,7 +171,9 @@ export class Router {
     });
     this.tunnels.set(rank, tunnel);
     this.serve(rank, connection);
-    connection.observers.push({ onEnded: (error) => this.owner.lose(rank, error) });
+    connection.observers.push({
+      onEnded: (error) => this.tunnels.get(rank) === tunnel && this.owner.lose(rank, error),
+    });
     return connection;
   }
 
@@ -159,16 +185,18 @@ export class Router {
       channel.label,
       ([from, to, entry]) => isOther(from) && isOther(to) && from !== to && isEntry(entry),
     );
-    if ((rank === 0 ? from !== via : to !== rank) || this.relays.has(from * size + to)) {
+    if ((to !== rank && from !== via) || this.relays.has(from * size + to)) {
       throw new Violation(`opened a tunnel from rank ${from} to rank ${to}`);
     }
-    const destination = rank === 0 && this.route(to).connection;
-    if (destination) {
+    if (to !== rank) {
       this.relays.add(from * size + to);
-      relay(channel, destination, () => this.relayed++);
+      const onward = new Channel(Kind.Tunnel, channel.label);
+      this.route(to).whenSettled((connection) => connection.open(onward));
+      this.owner.onRelaying();
+      relay(channel, onward, () => this.relayed++);
       return;
     }
-    if (!this.signal.aborted) this.route(from).relay(() => this.openTunnel(from, entry));
+    if (!this.signal.aborted && via === this.owner.hub) this.route(from).relay(() => this.openTunnel(from, entry));
     const tunnel = this.tunnels.get(from);
     if (tunnel) {
       tunnel.attach(channel);
@@ -178,15 +206,26 @@ export class Router {
     }
   }
 
+  private mustLink(rank: number): boolean {
+    return this.owner.hub === rank || this.owner.hub === this.position.rank;
+  }
+
   private async dial(rank: number): Promise<void> {
+    // Nothing can take the place of a link to the hub, so that dial outwaits a rank whose JavaScript is busy.
+    const patience = this.mustLink(rank) ? this.position.timeout : undefined;
     const failed = (error: unknown): void => {
       if (this.signal.aborted || this.route(rank).connection) return;
-      trace('rank %d will reach rank %d through the relay: %s', this.position.rank, rank, messageOf(error));
-      this.route(rank).relay();
+      if (this.mustLink(rank) && patience) this.owner.lose(rank, error as RinglaneError);
+      else if (this.mustLink(rank)) void this.dial(rank);
+      else {
+        trace('rank %d will reach rank %d through the relay: %s', this.position.rank, rank, messageOf(error));
+        this.route(rank).relay();
+      }
     };
     try {
-      const options = { secret: this.secret, signal: this.signal };
-      await dial(this.network, parseAddress(this.table[rank][0]), options, (connection) => {
+      const options = { secret: this.secret, signal: this.signal, patience };
+      const { host, port } = parseAddress(this.table[rank][0]);
+      await dial(this.network, { host: isWildcard(host) ? this.rootHost : host, port }, options, (connection) => {
         this.adopt(connection).tell(['hello', this.position.rank, rank, null]);
         // After a refusal this end closes the connection, and waits for the other rank's.
         connection.observers.push({ onEnded: (error) => error.code === 'ERR_CLOSED' || failed(error) });

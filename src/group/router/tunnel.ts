@@ -1,8 +1,7 @@
-// Two ranks that cannot reach each other run an ordinary connection through rank 0, so everything above is the same.
+// Two ranks that cannot reach each other run an ordinary connection through the hub, so everything above is the same.
 import { compact, EMPTY } from '../../base/bytes.js';
-import { Channel } from '../../connection/channel.js';
-import type { Connection } from '../../connection/connection.js';
-import { Kind, PIECE_BYTES } from '../../connection/kinds.js';
+import type { Channel } from '../../connection/channel.js';
+import { PIECE_BYTES } from '../../connection/kinds.js';
 import type { Consumer } from '../../connection/receiver.js';
 import { ignore, Memory } from '../../connection/sender.js';
 import { BulkEnd } from '../../ring/layout.js';
@@ -16,23 +15,21 @@ const MARK = 'mark';
 const ACK = 'ack';
 
 /**
- * A transport over two channels to rank 0, one each way. It never ends by itself: rank 0 sees every loss, and fails the
- * group with the right name. Nor does it need a goodbye, since ranks flush before they leave.
+ * A transport over two channels to the hub, one each way. It never ends by itself: the hub sees every loss, and tells
+ * of it with the right name. Nor does it need a goodbye, since ranks flush before they leave.
  */
 export class Tunnel implements Transport, Consumer {
-  readonly scheduler: Scheduler;
   /** Groups make no calls, whose deadlines need it. */
   readonly arrival = 0;
-  private readonly outgoing: Channel;
   private incoming: Channel | undefined;
   private sink: TransportSink | undefined;
   private readonly chunks = new Chunks();
   private marks = 0;
 
-  constructor(root: Connection, label: string) {
-    this.scheduler = root.scheduler;
-    this.outgoing = root.open(new Channel(Kind.Tunnel, label));
-  }
+  constructor(
+    readonly scheduler: Scheduler,
+    private readonly outgoing: Channel,
+  ) {}
 
   attach(channel: Channel): void {
     if (this.incoming) throw new Violation('opened a second tunnel from one rank');
@@ -111,11 +108,10 @@ export class Tunnel implements Transport, Consumer {
 }
 
 /**
- * Rank 0's part: passes one direction of a tunnel on to its destination. A message's credit goes back only when it has
- * left again, so rank 0 holds at most a window of it. `onRelayed` is told of each message that the tunnel carries.
+ * The hub's part: passes one direction of a tunnel on to its destination. A message's credit goes back only when it has
+ * left again, so the hub holds at most a window of it. `onRelayed` is told of each message that the tunnel carries.
  */
-export function relay(incoming: Channel, destination: Connection, onRelayed: () => void): void {
-  const { sender } = destination.open(new Channel(Kind.Tunnel, incoming.label));
+export function relay(incoming: Channel, { sender }: Channel, onRelayed: () => void): void {
   incoming.consumer = {
     onMessage(data: Buffer, tag: number, head: string, cost: number): void {
       if (Number(head) === Frame.Message || Number(head) === Frame.Begin) onRelayed();

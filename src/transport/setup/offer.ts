@@ -5,7 +5,7 @@ import { parseObject, protocolError } from './handshake-socket.js';
 export type TransportName = 'ucx-shm' | 'ucx-net' | 'tcp';
 
 /** The optional parts of the protocol that this version has. A connection uses those that both ends name. */
-export const CAPABILITIES: readonly string[] = ['pull', 'rings', 'rendezvous', 'memory'];
+export const CAPABILITIES: readonly string[] = ['pull', 'rings', 'rendezvous', 'memory', 'subgroups'];
 
 /** The ways to use UCX, fastest first. */
 export const ROUTES = ['shm', 'rdma', 'tcp'] as const;

@@ -1,15 +1,10 @@
 import { Buffer } from 'node:buffer';
-import { closeSync, constants, fstatSync, openSync } from 'node:fs';
+import { closeSync } from 'node:fs';
 import { addon } from '../../ring/addon.js';
 import type { Command, FieldsOf } from '../../ring/layout.js';
 import { Mapping } from '../../ring/mapping.js';
 import { LinkWord, PEER_RING_BYTES, PeerWord } from '../../ring/peer-layout.js';
-
-/** Node does not name it. */
-const O_PATH = 0o10000000;
-
-/** A pipe, as another process finds it: the owner's pid and descriptor, and its inode. */
-type Bell = [pid: number, fd: number, inode: number];
+import { type FileName, nameOf, openBell } from './files.js';
 
 /** One direction's memory, with two ways to reach it. */
 export class RingMemory {
@@ -47,24 +42,14 @@ export class Rings {
   }
 
   /** What the peer must be told. */
-  describe(ownBell: number): { ring: string; bell: Bell } {
-    return { ring: this.inbound.mapping.key.toString('base64'), bell: [process.pid, ownBell, fstatSync(ownBell).ino] };
+  describe(ownBell: number): { ring: string; bell: FileName } {
+    return { ring: this.inbound.mapping.key.toString('base64'), bell: nameOf(ownBell) };
   }
 
   connect(outbound: Mapping, bell: unknown): void {
     if (outbound.size !== PEER_RING_BYTES) throw new Error(`the peer's ring has ${outbound.size} bytes`);
     this.outbound = new RingMemory(outbound);
-    const [pid, fd, inode] = (Array.isArray(bell) ? bell : []).map(Number);
-    // The peer may have closed it, and the number may now be some other file. O_PATH holds that without opening it.
-    const file = openSync(`/proc/${pid}/fd/${fd}`, O_PATH);
-    try {
-      const status = fstatSync(file);
-      if (!status.isFIFO() || status.ino !== inode) throw new Error("the peer's bell has gone");
-      // For reading too, so that ringing a dead peer raises no SIGPIPE.
-      this.peerBell = openSync(`/proc/self/fd/${file}`, constants.O_RDWR | constants.O_NONBLOCK);
-    } finally {
-      closeSync(file);
-    }
+    this.peerBell = openBell(bell);
   }
 
   /** Call once the engine has dropped the link. */

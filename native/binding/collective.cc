@@ -1,0 +1,79 @@
+// Boards, schedules and reductions, as JavaScript sees them.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <v8-array-buffer.h>
+
+#include "binding/binding.h"
+#include "collective/schedule.h"
+#include "engine/posix.h"
+#include "memory/allocation.h"
+
+namespace ringlane {
+namespace {
+
+// Node-API cannot keep an ArrayBuffer's memory alive once the buffer has been transferred, and V8 can.
+Schedule::Buffer Pin(napi_value value) {
+  v8::Local<v8::ArrayBufferView> view;
+  memcpy(static_cast<void*>(&view), &value, sizeof value);
+  std::shared_ptr<v8::BackingStore> store = view->Buffer()->GetBackingStore();
+  return {static_cast<uint8_t*>(store->Data()) + view->ByteOffset(), std::move(store)};
+}
+
+Arithmetic ArithmeticAt(const Napi::CallbackInfo& call, size_t index) {
+  return {ElementType(Uint32(call[index])), Operator(Uint32(call[index + 1]))};
+}
+
+Napi::Value MakeSchedule(const Napi::CallbackInfo& call) {
+  auto schedule = std::make_unique<Schedule>();
+  schedule->signature = Text(call[0]);
+  const auto* steps = reinterpret_cast<const ScheduleStep*>(Size(call[1]));
+  schedule->steps.assign(steps, steps + Uint32(call[2]));
+  if (call.Length() > 3) {
+    const auto buffers = call[3].As<Napi::Array>();
+    const uint32_t count = buffers.Length();
+    schedule->buffers.reserve(count);
+    for (uint32_t i = 0; i < count; i++) schedule->buffers.push_back(Pin(buffers.Get(i)));
+    schedule->arithmetic = ArithmeticAt(call, 4);
+  }
+  return Napi::Number::New(call.Env(), uintptr_t(schedule.release()));
+}
+
+void CombineArrays(const Napi::CallbackInfo& call) {
+  auto out = call[2].As<Napi::Uint8Array>(), left = call[3].As<Napi::Uint8Array>(),
+       right = call[4].As<Napi::Uint8Array>();
+  const size_t bytes = out.ElementLength();
+  if (left.ElementLength() != bytes || right.ElementLength() != bytes) {
+    throw std::length_error("the arrays of a reduction differ in length");
+  }
+  Combine(ArithmeticAt(call, 0), out.Data(), left.Data(), right.Data(), bytes);
+}
+
+Napi::Value CreateMemoryFile(const Napi::CallbackInfo& call) {
+  return Napi::Number::New(call.Env(), Checked(memfd_create("ringlane", MFD_CLOEXEC), "memfd_create"));
+}
+
+Napi::Value CreatePipe(const Napi::CallbackInfo& call) {
+  int ends[2];
+  Checked(pipe2(ends, O_CLOEXEC), "pipe2");
+  close(ends[1]);
+  return Napi::Number::New(call.Env(), ends[0]);
+}
+
+Napi::Value MapFile(const Napi::CallbackInfo& call) {
+  const auto mapping = std::make_shared<Mapping>(Size(call[3]));
+  MapExtent({Uint32(call[0]), int32_t(Uint32(call[1])), Size(call[2]), 0}, mapping->data(), mapping->size(),
+            true);
+  return WrapMapping(call.Env(), mapping);
+}
+
+}  // namespace
+
+void ExportCollective(Napi::Env env, Napi::Object exports) {
+  exports["makeSchedule"] = Napi::Function::New(env, MakeSchedule);
+  exports["combine"] = Napi::Function::New(env, CombineArrays);
+  exports["createMemoryFile"] = Napi::Function::New(env, CreateMemoryFile);
+  exports["createPipe"] = Napi::Function::New(env, CreatePipe);
+  exports["mapFile"] = Napi::Function::New(env, MapFile);
+}
+
+}  // namespace ringlane

@@ -1,0 +1,79 @@
+// Runs collectives among the ranks of one host, in the memory that src/ring/board-layout.ts describes.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <unordered_map>
+
+#include "collective/schedule.h"
+#include "engine/completions.h"
+#include "engine/poller.h"
+#include "transport/backend.h"
+
+namespace ringlane {
+
+// One rank's place at one board. The application keeps the memory and the bell until it is gone.
+class Board final : Pollable {
+ public:
+  Board(Poller& poller, Completions& completions, uint32_t id, const OpenBoardCommand& command);
+  Board(const Board&) = delete;
+  ~Board();
+
+  // One that `resumes` takes the place of the schedule that was given up.
+  void Add(std::unique_ptr<Schedule> schedule, bool resumes);
+  // Runs steps until it must wait, or has had its turn. Returns whether it ran any.
+  bool Advance();
+  // Asks for the bell, if it is waiting for other ranks. Call Advance again before sleeping.
+  void AnnounceSleep();
+
+ private:
+  using Round = std::atomic<uint64_t>;
+
+  void OnReady(uint32_t) override {}
+  uint8_t* Bank(uint32_t rank, uint64_t round) const;
+  uint8_t* Locate(const Schedule& schedule, Operand operand, uint64_t round) const;
+  void Arrive(const std::string& signature);
+  bool AllHaveArrived();
+  void Ring() const;
+  void WithdrawSleep();
+  void Finish(ScheduleEnd end, uint32_t rank = 0);
+  std::atomic<uint32_t>& sleepers() const { return *reinterpret_cast<std::atomic<uint32_t>*>(memory_); }
+
+  Poller& poller_;
+  Completions& completions_;
+  const uint32_t id_;
+  uint8_t* const memory_;
+  const uint32_t rank_, size_;
+  const int bell_;
+  std::deque<std::unique_ptr<Schedule>> schedules_;
+  // The latest round at which this rank has arrived, and how many ranks are known to have done so too.
+  uint64_t round_ = 0;
+  uint32_t present_ = 0;
+  uint64_t hash_ = 0;
+  bool meeting_ = false;
+  bool paused_ = false;
+  bool sleeping_ = false;
+};
+
+class BoardHub final : public Hub {
+ public:
+  BoardHub(Poller& poller, Completions& completions) : poller_(poller), completions_(completions) {}
+
+  void Open(uint32_t id, const OpenBoardCommand& command);
+  void Run(uint32_t id, std::unique_ptr<Schedule> schedule, bool resumes);
+  void Close(uint32_t id) { boards_.erase(id); }
+  void CloseAll() { boards_.clear(); }
+
+  bool Progress(Nanos now) override;
+  Armed Arm(Nanos now) override;
+  bool polling() const override { return awake_; }
+  bool stalled() const override { return false; }
+
+ private:
+  Poller& poller_;
+  Completions& completions_;
+  std::unordered_map<uint32_t, Board> boards_;
+  bool awake_ = false;
+};
+
+}  // namespace ringlane

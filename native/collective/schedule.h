@@ -1,0 +1,37 @@
+// The steps of one collective on one host. src/ring/board-layout.ts says what each does.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "collective/kernels.h"
+
+namespace ringlane {
+
+struct Operand {
+  double space, offset;
+};
+
+struct ScheduleStep {
+  double kind, length, value;
+  Operand to, left, right;
+};
+static_assert(sizeof(ScheduleStep) == kStepNumbers * sizeof(double));
+
+struct Schedule {
+  struct Buffer {
+    uint8_t* data;
+    // Keeps the memory in place, even if the application transfers or drops it.
+    std::shared_ptr<void> owner;
+  };
+
+  std::string signature;
+  std::vector<ScheduleStep> steps;
+  std::vector<Buffer> buffers;
+  Arithmetic arithmetic{};
+  // The step that is due.
+  size_t next = 0;
+};
+
+}  // namespace ringlane

@@ -1,0 +1,88 @@
+// Makes the call of each collective from checked arguments: its signature, its program, and what it resolves to.
+import type { Buffer } from 'node:buffer';
+import { createHash } from 'node:crypto';
+import { clone, copy, isResizable, viewBytes } from '../../base/bytes.js';
+import { RinglaneError } from '../../base/errors.js';
+import type { NumericArray } from './elements.js';
+import { barrier } from './hierarchy.js';
+import type { Moved } from './moving.js';
+import type { Contribution } from './operands.js';
+import { type Program, SENT, type Site } from './program.js';
+import { type Goal, reduce } from './reducing.js';
+import type { Call } from './sequencer.js';
+
+/** The signature of a call whose arguments were refused. It takes that call's place, so that later ones pair up rightly. */
+export const REFUSED = 'a collective with a bad argument';
+
+export function barrierCall(site: Site, signature: string): Call<void> {
+  return { signature, program: barrier(site), eager: site.hosts.single };
+}
+
+export interface Movement {
+  readonly signature: string;
+  readonly auto: boolean;
+  readonly inputs: readonly Uint8Array[];
+  /** Ignored by a rank that receives nothing. */
+  readonly into: ArrayBufferView | undefined;
+  /** Whether a result without `into` is one Buffer, rather than a list. */
+  readonly lone: boolean;
+  readonly make: (inputs: readonly Uint8Array[], into: Buffer | undefined) => Moved;
+}
+
+export function movementCall(site: Site, movement: Movement): Call<unknown> {
+  const target = movement.into === undefined ? undefined : viewBytes('into', movement.into);
+  const plain = !movement.inputs.some(isResizable) && !(target && isResizable(target));
+  const eager = plain && movement.auto && site.hosts.single;
+  return { signature: movement.signature, program: move(movement, target, plain), eager };
+}
+
+function* move(
+  { signature, inputs, into, lone, make }: Movement,
+  target: Buffer | undefined,
+  plain: boolean,
+): Program<unknown> {
+  const parts = yield* plain ? make(inputs, target) : make(inputs.map(clone), undefined);
+  if (!target || !parts) return into ?? (lone ? parts?.[0] : parts);
+  const total = parts.reduce((sum, { length }) => sum + length, 0);
+  if (total > target.length) {
+    const problem = `${signature} gave ${total} bytes, but into holds ${target.length}; the other ranks have their results`;
+    return new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem);
+  }
+  // It may overlap the inputs.
+  yield SENT;
+  let at = 0;
+  for (const part of parts) {
+    copy(target, at, part);
+    at += part.length;
+  }
+  return into;
+}
+
+/** `detail` is what else the ranks must agree on. `result` is called once `goal.out` is ready. */
+export function reductionCall<A extends NumericArray, T>(
+  site: Site,
+  contribution: Contribution<A>,
+  goal: Goal,
+  detail: string,
+  result: () => T,
+): Call<T> {
+  const plain = contribution.isPlain(goal);
+  return {
+    signature: `${goal.is}(${contribution.description}, ${detail})`,
+    program: ending(plain ? reduce(site, contribution, goal) : contribution.reduceAside(site, goal), result),
+    eager: plain && contribution.algorithm === 'auto' && site.hosts.single,
+  };
+}
+
+function* ending<T>(program: Program<void>, result: () => T): Program<T> {
+  yield* program;
+  return result();
+}
+
+/** A list for a signature, which must stay short. */
+export function abridge(numbers: readonly number[]): string {
+  const text = numbers.join(' ');
+  return text.length <= 48
+    ? text
+    : `${text.slice(0, 24)}... ${createHash('sha256').update(text).digest('hex').slice(0, 16)}`;
+}

@@ -1,0 +1,140 @@
+import { Buffer } from 'node:buffer';
+import { closeSync, ftruncateSync } from 'node:fs';
+import { RinglaneError } from '../../base/errors.js';
+import type { Driver, Port } from '../../driver/driver.js';
+import { addon } from '../../ring/addon.js';
+import { BoardLayout, ScheduleEnd } from '../../ring/board-layout.js';
+import { Command, Completion } from '../../ring/layout.js';
+import { Mapping } from '../../ring/mapping.js';
+import type { RingReader } from '../../ring/reader.js';
+import { type FileName, nameOf, openBell } from '../../transport/shm/files.js';
+import { type Schedule, SHARED_STEPS } from '../collective/schedule.js';
+import type { Runner } from '../collective/sequencer.js';
+
+/** How the ranks of a host find the board that their leader has made. */
+export type BoardName = [memory: FileName, bell: FileName];
+
+export interface BoardOwner {
+  onRan(whole: boolean): void;
+  onMismatch(seat: number, signature: string): void;
+  onBoardFailed(error: RinglaneError): void;
+}
+
+function sizeFor(seats: number): number {
+  return BoardLayout.HeaderBytes + 2 * seats * BoardLayout.BankBytes;
+}
+
+/** One rank's hold on a board: see board-layout.ts. */
+export class Board implements Port, Runner {
+  /** At the leader, until the others have opened them. */
+  private files: number[] = [];
+  private mapping: Mapping | undefined = undefined;
+  private bytes!: Buffer;
+  private bell = -1;
+  private id = 0;
+  /** That of the latest schedule to end. */
+  private round = 0;
+  private readonly sharedSteps = addon().addressOf(new Uint8Array(SHARED_STEPS.buffer));
+
+  constructor(
+    private readonly driver: Driver,
+    private readonly seat: number,
+    private readonly seats: number,
+    private readonly owner: BoardOwner,
+  ) {}
+
+  /** The leader's part. Pages are allocated only as collectives come to use them. */
+  create(): BoardName {
+    this.files.push(addon().createMemoryFile());
+    this.files.push(addon().createPipe());
+    ftruncateSync(this.files[0], sizeFor(this.seats));
+    return this.files.map(nameOf) as BoardName;
+  }
+
+  map([memory, bell]: BoardName): void {
+    this.mapping = new Mapping(addon().mapFile(...memory, sizeFor(this.seats)));
+    this.bytes = Buffer.from(this.mapping.view());
+    this.bell = openBell(bell);
+  }
+
+  /** Call once every rank has mapped it. */
+  open(): void {
+    const { driver, seat, seats, bell } = this;
+    this.closeFiles();
+    this.id = driver.newId();
+    driver.ports.set(this.id, this);
+    driver.command(Command.OpenBoard, this.id, {
+      address: addon().addressOf(this.bytes),
+      rank: seat,
+      size: seats,
+      bell,
+    });
+    driver.commit(1);
+  }
+
+  run(signature: string, { steps, count, buffers, arithmetic }: Schedule, resumes: boolean): void {
+    const { makeSchedule, addressOf } = addon();
+    const address = steps === SHARED_STEPS ? this.sharedSteps : addressOf(new Uint8Array(steps.buffer));
+    const schedule =
+      buffers.length === 0
+        ? makeSchedule(signature, address, count)
+        : makeSchedule(signature, address, count, buffers, arithmetic.type, arithmetic.operator);
+    this.driver.command(Command.Run, this.id, { schedule, resumes: Number(resumes) });
+    // The other ranks may be waiting, and this thread may compute next.
+    this.driver.handoff.hurry();
+    this.driver.commit(1);
+  }
+
+  peek(seat: number, offset: number): number {
+    return this.bytes.readDoubleLE(this.bankAt(seat, this.round) + BoardLayout.DataAt + offset);
+  }
+
+  absent(): number[] {
+    const roundOf = (seat: number): number =>
+      Math.max(...[0, 1].map((parity) => this.bytes.readUIntLE(this.bankAt(seat, parity), 6)));
+    return [...Array(this.seats).keys()].filter((seat) => roundOf(seat) < roundOf(this.seat));
+  }
+
+  /** Once it returns, the engine touches no schedule's memory. */
+  close(): void {
+    if (this.driver.ports.delete(this.id)) {
+      this.driver.command(Command.CloseBoard, this.id, {});
+      this.driver.handoff.settle();
+    }
+    this.id = 0;
+    this.mapping?.retire();
+    this.mapping = undefined;
+    if (this.bell >= 0) this.files.push(this.bell);
+    this.bell = -1;
+    this.closeFiles();
+  }
+
+  onCompletion(record: RingReader): void {
+    if (record.kind === Completion.Ended) {
+      const problem = `the engine could not open a board: ${record.bytes.toString('utf8', record.start + 8, record.end)}`;
+      this.onStopped(new RinglaneError('ERR_RUNTIME_FAILED', problem));
+      return;
+    }
+    const end = record.number(0);
+    this.round = record.number(1);
+    if (end === ScheduleEnd.Mismatch) this.owner.onMismatch(record.number(2), this.signatureOf(record.number(2)));
+    else this.owner.onRan(end === ScheduleEnd.Done);
+  }
+
+  onStopped(reason: RinglaneError): void {
+    this.owner.onBoardFailed(reason);
+  }
+
+  private signatureOf(seat: number): string {
+    const at = this.bankAt(seat, this.round) + BoardLayout.SignatureAt;
+    return this.bytes.toString('latin1', at, at + BoardLayout.SignatureBytes).split('\0')[0];
+  }
+
+  private bankAt(seat: number, round: number): number {
+    return BoardLayout.HeaderBytes + (2 * seat + (round % 2)) * BoardLayout.BankBytes;
+  }
+
+  private closeFiles(): void {
+    for (const fd of this.files.splice(0)) closeSync(fd);
+  }
+}

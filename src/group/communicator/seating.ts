@@ -1,0 +1,50 @@
+// A group's first collective, which gives each host with several ranks a board.
+import { Buffer } from 'node:buffer';
+import { warn } from '../../base/diagnostics.js';
+import { messageOf } from '../../base/errors.js';
+import type { Place, Program } from '../collective/program.js';
+import type { Sequencer } from '../collective/sequencer.js';
+import { fence } from '../collective/tree.js';
+import type { Board, BoardName } from './board.js';
+
+/** Gives every rank the entries of all. It uses a star, so that a job opens no links beyond those to rank 0. */
+function* collect<T>(site: Place, entries: T[]): Program<T[]> {
+  const { rank, size, direct } = site;
+  const star: Place = { rank, size, direct, width: size, send: (to, data) => site.send(to, data) };
+  const own = Buffer.from(entries.map((entry) => `,${JSON.stringify(entry)}`).join(''));
+  const all = yield* fence(star, own, (parts) => Buffer.concat(parts));
+  return JSON.parse(`[${all.toString('utf8', 1)}]`);
+}
+
+function attempt<T>(action: () => T): T | undefined {
+  try {
+    return action();
+  } catch (error) {
+    warn('RINGLANE_NO_BOARD', `collectives on this host will use messages, and not shared memory: ${messageOf(error)}`);
+    return undefined;
+  }
+}
+
+/**
+ * `lists` are the ranks that should be able to share memory, and `board` is this rank's if its list has several. If one of
+ * them cannot map it, they all do without.
+ */
+export function* seat(
+  sequencer: Sequencer,
+  lists: readonly (readonly number[])[],
+  board: Board | undefined,
+): Program<void> {
+  const { rank } = sequencer;
+  const [leader] = lists.find((list) => list.includes(rank)) as number[];
+  const made = board && rank === leader ? attempt(() => board.create()) : undefined;
+  const name = new Map(yield* collect<[number, BoardName]>(sequencer, made ? [[rank, made]] : [])).get(leader);
+  const mapped = !board || (name && attempt(() => board.map(name) ?? true));
+  const failed = new Set(yield* collect(sequencer, mapped ? [] : [leader]));
+  if (failed.has(leader)) board?.close();
+  else board?.open();
+  const seated = lists.flatMap((list) => (failed.has(list[0]) ? list.map((each) => [each]) : [list]));
+  sequencer.useBoards(
+    seated.sort(([a], [b]) => a - b),
+    board,
+  );
+}

@@ -1,0 +1,112 @@
+// Making a group from another: by `split`, and by `shrink`.
+import { Buffer } from 'node:buffer';
+import { watchAbort } from '../../base/abort.js';
+import { RinglaneError } from '../../base/errors.js';
+import { ignore } from '../../connection/sender.js';
+import { listRanks } from '../bootstrap/roster.js';
+import { barrierCall } from '../collective/calls.js';
+import { barrier } from '../collective/hierarchy.js';
+import { allgather } from '../collective/moving.js';
+import type { Program } from '../collective/program.js';
+import { agreeOnSurvivors } from '../job/survivors.js';
+import type { Communicator } from './communicator.js';
+import { type CollectiveOptions, runWithDeadline } from './deadline.js';
+
+export type Color = number | 'host' | undefined;
+
+/** Resolves once a new group is ready for the user's collectives. */
+export async function form(communicator: Communicator, options: CollectiveOptions): Promise<void> {
+  const call = communicator.seating();
+  if (call) await runWithDeadline(communicator, call, options);
+  if (communicator.over && !call) throw communicator.refusal;
+}
+
+/** The other ranks may have the group already, and would wait for this one. */
+function abandon(child: Communicator | undefined, error: unknown): void {
+  const problem = `rank ${child?.rank} gave up while the group formed: ${(error as Error)?.message}`;
+  child?.fail(new RinglaneError('ERR_ABORTED', problem, { ranks: [child.rank] }));
+  child?.close().catch(ignore);
+}
+
+export async function split(
+  parent: Communicator,
+  color: Color,
+  key: number,
+  options: CollectiveOptions,
+): Promise<Communicator | undefined> {
+  const { sequencer } = parent;
+  const own = color === 'host' ? parent.hostNames[parent.rank] : color;
+  let child: Communicator | undefined;
+  function* program(): Program<void> {
+    const parts = (yield* allgather(sequencer, Buffer.from(JSON.stringify([own, key])), 'auto')) as Buffer[];
+    const chosen = parts
+      .map((part, rank): [unknown, number, number] => [...(JSON.parse(String(part)) as [unknown, number]), rank])
+      .filter(([theirs]) => theirs === own)
+      .sort(([, a], [, b]) => a - b);
+    if (chosen.length > 0)
+      child = parent.spawn(
+        String(sequencer.finished),
+        chosen.map(([, , rank]) => parent.members[rank]),
+      );
+    // Nobody may use the new group before all have made it.
+    yield* barrier(sequencer);
+  }
+  try {
+    await runWithDeadline(parent, { signature: 'split()', program: program() }, options);
+    if (child) await form(child, options);
+    return child;
+  } catch (error) {
+    abandon(child, error);
+    throw error;
+  }
+}
+
+/** If it is aborted or times out, this rank leaves, and the others go on without it. */
+export async function shrink(old: Communicator, options: CollectiveOptions): Promise<Communicator> {
+  const { job } = old;
+  const { signal, timeout = Infinity } = options;
+  const controller = new AbortController();
+  const abort = (reason: unknown): void => controller.abort(reason);
+  const late = (): void =>
+    abort(new RinglaneError('ERR_TIMEOUT', `shrink() took over ${timeout} ms at rank ${old.rank}`));
+  const timer = timeout < Infinity ? setTimeout(late, timeout) : undefined;
+  const unwatch = [old.closed.signal, signal].map((each) =>
+    each?.aborted ? abort(each.reason) : each && watchAbort(each, abort),
+  );
+  let child: Communicator | undefined;
+  try {
+    // In a group that has not failed it takes a collective's place, so that a rank which calls something else finds out.
+    if (!old.refusal)
+      await runWithDeadline(old, barrierCall(old.sequencer, 'shrink()'), { signal: controller.signal }).catch(ignore);
+    controller.signal.throwIfAborted();
+    old.stop(new RinglaneError('ERR_CLOSED', 'the group is being shrunk'));
+    const remaining = (): number[] => old.members.filter((_, rank) => !old.left.has(rank));
+    const create = (survivors: readonly number[]): Communicator => {
+      controller.signal.throwIfAborted();
+      const kept = new Set(survivors);
+      child = old.spawn(
+        'shrunk',
+        old.members.filter((member) => kept.has(member)),
+      );
+      return child;
+    };
+    const { created, missing } = await job.until(
+      agreeOnSurvivors(job.coordinator, old.id, remaining, create),
+      controller.signal,
+    );
+    old.retire();
+    const ranks = missing.map((member) => created.members.indexOf(member));
+    if (ranks.length > 0)
+      created.fail(new RinglaneError('ERR_PEER_LOST', `${listRanks(ranks)} went away during shrink()`, { ranks }));
+    // Every survivor must get the same group, so a failure from here on is left for its operations to report.
+    await form(created, { signal: controller.signal }).catch(ignore);
+    return created;
+  } catch (error) {
+    abandon(child, error);
+    old.close().catch(ignore);
+    throw error;
+  } finally {
+    clearTimeout(timer);
+    for (const stop of unwatch) stop?.();
+  }
+}

@@ -1,0 +1,201 @@
+import { Buffer } from 'node:buffer';
+import { trace } from '../../base/diagnostics.js';
+import { RinglaneError } from '../../base/errors.js';
+import { Waiters } from '../../base/waiters.js';
+import type { Channel } from '../../connection/channel.js';
+import type { Network } from '../../connection/setup/network.js';
+import { parseFields, Violation } from '../../transport/frames.js';
+import { Membership } from '../bootstrap/membership.js';
+import type { Plan } from '../bootstrap/plan.js';
+import type { Control, Envelope } from '../router/control.js';
+import { discard } from '../router/discard.js';
+import { Router, type RouterOwner } from '../router/router.js';
+import { Coordinator, type CoordinatorOwner, type Links, RELEASE } from './coordinator.js';
+import { isReport, type Loss, type Notice, type Report } from './reports.js';
+
+/** One group of the job, as the job sees it. Ranks are the job's. */
+export interface Member {
+  /** Whether it has failed, or has been closed. */
+  readonly over: boolean;
+  onChannel(from: number, channel: Channel): void;
+  onNotice(notice: Notice): void;
+  /** `relayed` are the ranks whose tunnels went with the lost one. */
+  onLost(rank: number, loss: Loss, relayed: readonly number[]): void;
+  /** This rank's part in the whole job is over. */
+  onJobFailed(error: RinglaneError): void;
+  close(): Promise<void>;
+}
+
+/** What all the groups that come from one `join` share: their links, and word of who is lost. */
+export class Job implements RouterOwner, CoordinatorOwner, Links {
+  readonly router: Router;
+  readonly membership: Membership;
+  readonly coordinator: Coordinator;
+  /** The groups that this rank has not finished closing, by id. */
+  readonly groups = new Map<string, Member>();
+  /** Operations that wait for an agreement. */
+  private readonly waiting = new Set<Waiters<unknown>>();
+
+  constructor(
+    readonly network: Network,
+    readonly plan: Plan,
+    private readonly onOver: () => void,
+  ) {
+    this.router = new Router(network, plan, this);
+    this.membership = new Membership(network, plan, this.router, this);
+    this.coordinator = new Coordinator(plan.rank, plan.size, this, this);
+  }
+
+  get over(): boolean {
+    return this.router.signal.aborted;
+  }
+
+  get hub(): number {
+    return this.coordinator.hub;
+  }
+
+  /** Waits for an agreement, which keeps the process alive, until the job fails or `signal` aborts. */
+  until<T>(agreement: Promise<T>, signal: AbortSignal): Promise<T> {
+    this.router.signal.throwIfAborted();
+    signal.throwIfAborted();
+    const waiters = new Waiters<unknown>(this.network.drivers[0].hold);
+    this.waiting.add(waiters);
+    agreement.then(
+      (value) => waiters.resolveAll(value),
+      (error) => waiters.rejectAll(error),
+    );
+    return (waiters.wait(signal) as Promise<T>).finally(() => this.waiting.delete(waiters));
+  }
+
+  /** Resolves once every rank has closed its last group, or is lost. Until then this one may have to relay. */
+  async release(signal: AbortSignal): Promise<void> {
+    await this.until(
+      this.coordinator.agree(RELEASE, () => null),
+      signal,
+    );
+  }
+
+  /** Call once this rank has no groups left. */
+  async end(): Promise<void> {
+    this.stop(new RinglaneError('ERR_CLOSED', 'the group is closed'));
+    await Promise.all(Array.from(this.router.controls, (control) => control.close()));
+  }
+
+  /** Closes every group, and those that a `split` which is under way still makes. */
+  async close(): Promise<void> {
+    while (this.groups.size > 0) await Promise.all(Array.from(this.groups.values(), (group) => group.close()));
+  }
+
+  /** Ends this rank's part, and tells those that it has a connection to. `local` is what operations here get. */
+  fail(error: RinglaneError, local: RinglaneError = error): void {
+    if (this.over) return;
+    trace('rank %d leaves its job: %s', this.plan.rank, error.message);
+    for (const group of this.groups.values()) group.onJobFailed(local);
+    this.groups.clear();
+    this.stop(local);
+    for (const control of this.router.controls) control.fail(error);
+  }
+
+  linked(): Iterable<number> {
+    return this.router.linked.keys();
+  }
+
+  isLinked(rank: number): boolean {
+    return this.router.linked.has(rank);
+  }
+
+  report(to: number, report: Report): void {
+    this.router.tell(to, ['report', this.plan.rank, to, null], Buffer.from(JSON.stringify(report)));
+  }
+
+  reach(rank: number): void {
+    this.router.route(rank).dial();
+  }
+
+  onLinked(rank: number): void {
+    this.coordinator.onLinked(rank);
+  }
+
+  onRelaying(): void {
+    this.coordinator.attend();
+  }
+
+  onChannel(from: number, channel: Channel): void {
+    const group = this.groups.get(channel.label);
+    // A group is made on all its ranks before any of them uses it, so this one has been closed.
+    if (group && !group.over) group.onChannel(from, channel);
+    else discard(channel);
+  }
+
+  onControl(control: Control, envelope: Envelope, data: Buffer): void {
+    const [verb, from, to] = envelope;
+    const { rank, size } = this.plan;
+    if (this.over) return;
+    if (control.rank !== undefined && from !== control.rank) throw new Violation(`spoke for rank ${from}`);
+    if (control.rank !== undefined && verb === 'report') {
+      this.coordinator.onReport(
+        from,
+        parseFields<Report>(data.toString(), (fields) => isReport(fields, size)),
+      );
+    } else if (control.rank !== undefined || rank === 0) this.membership.onMessage(control, envelope, data);
+    else if (to !== rank || from === rank || from < 1 || from >= size) throw new Violation('is not in this group');
+    else if (this.coordinator.lost.has(from)) this.expel(control, from);
+    else if (verb === 'hello') this.router.onHello(control, from);
+    else if (verb === 'welcome') this.router.connect(from, control);
+    else void control.close();
+  }
+
+  onFailure(control: Control, error: RinglaneError): void {
+    const { rank } = this.plan;
+    // A rank that gives up before the group has formed may come again.
+    if (rank === 0 && control.rank === undefined) void control.close();
+    else if (!this.membership.joined || control.rank === undefined || error.ranks?.includes(rank)) this.fail(error);
+    else this.lose(control.rank, error);
+  }
+
+  onEnded(control: Control, cause: RinglaneError): void {
+    this.router.forget(control);
+    if (control.rank === undefined) this.membership.onStrangerGone(control);
+    else this.lose(control.rank, cause, !control.connection.failure);
+  }
+
+  lose(rank: number, cause: RinglaneError, departed: boolean = false): void {
+    if (!this.over) this.coordinator.lose(rank, { why: cause.message.slice(0, 1000), departed });
+  }
+
+  onLost(rank: number, loss: Loss, wasHub: boolean): void {
+    trace('rank %d has lost rank %d: %s', this.plan.rank, rank, loss.why);
+    const error = lossOf(rank, loss);
+    if (!this.membership.joined) {
+      this.fail(error);
+      return;
+    }
+    const control = this.router.linked.get(rank);
+    if (control) this.expel(control, rank);
+    const relayed = this.router.dropTunnels(error, wasHub ? undefined : rank);
+    for (const group of [...this.groups.values()]) group.onLost(rank, loss, wasHub ? relayed : []);
+    if ([...this.groups.values()].some(({ over }) => !over)) this.coordinator.attend();
+  }
+
+  onNotice(notice: Notice): void {
+    this.groups.get(notice.group)?.onNotice(notice);
+  }
+
+  /** A rank that the others have given up may still live, and must not go on as if it were one of them. */
+  private expel(control: Control, rank: number): void {
+    this.router.forget(control);
+    control.fail(lossOf(rank, this.coordinator.lost.get(rank) as Loss));
+  }
+
+  private stop(error: RinglaneError): void {
+    if (this.over) return;
+    this.router.stop(error);
+    this.membership.stop();
+    for (const waiters of this.waiting) waiters.rejectAll(error);
+    this.onOver();
+  }
+}
+
+export function lossOf(rank: number, { why }: Loss): RinglaneError {
+  return new RinglaneError('ERR_PEER_LOST', `rank ${rank} was lost: ${why}`, { ranks: [rank] });
+}

@@ -1,0 +1,40 @@
+// What the coordinators of a job tell each other. Ranks are the job's, except in a failure.
+import { type Failure, isFailure } from '../router/failure.js';
+
+export interface Loss {
+  readonly why: string;
+  /** The rank closed all its groups, and then its links. */
+  readonly departed: boolean;
+}
+
+/** One rank's word to the others of one group. */
+export interface Notice {
+  readonly group: string;
+  readonly from: number;
+  readonly failure?: Failure | undefined;
+  /** It has closed the group, after this many collectives, and has sent messages to these of the group's ranks. */
+  readonly left?: { readonly collectives: number; readonly receivers: readonly number[] };
+}
+
+/** As `voters`, null stands for the whole job. */
+export type Report =
+  | readonly ['lost', rank: number, loss: Loss]
+  | readonly ['notice', notice: Notice, onward: readonly number[]]
+  | readonly ['vote', key: string, voters: readonly number[] | null, decision: readonly number[] | null]
+  | readonly ['decision', key: string, voters: readonly number[]];
+
+export function isReport(fields: unknown[], size: number): boolean {
+  const isRank = (value: unknown): boolean => Number.isInteger(value) && Number(value) >= 0 && Number(value) < size;
+  const areRanks = (value: unknown): boolean => Array.isArray(value) && value.every(isRank);
+  const report = fields as unknown as Report;
+  if (report[0] === 'lost') return isRank(report[1]) && typeof report[2]?.why === 'string';
+  if (report[0] === 'vote')
+    return typeof report[1] === 'string' && [report[2], report[3]].every((list) => list === null || areRanks(list));
+  if (report[0] === 'decision') return areRanks(report[2]);
+  if (report[0] !== 'notice' || !isRank(report[1]?.from) || !areRanks(report[2])) return false;
+  const { failure, left } = report[1];
+  return (
+    (!failure || (Array.isArray(failure) && isFailure(failure))) &&
+    (!left || (Number.isInteger(left.collectives) && areRanks(left.receivers)))
+  );
+}
