@@ -21,13 +21,21 @@ export function exitCodeOf(code: number | null, signal: NodeJS.Signals | null): 
   return signal ? 128 + constants.signals[signal] : (code as number);
 }
 
-/**
- * Runs `node ...args` as each rank of a job. Resolves to the exit code of the first that fails, or 0.
- * `onLine` takes the standard output, whose lines start with their rank.
- */
-export async function launch(size: number, args: string[], onLine?: (line: string) => void): Promise<number> {
+export interface LaunchOptions {
+  /** Whether the other ranks go on when one fails. */
+  readonly keepGoing?: boolean;
+  /** Takes the standard output, whose lines start with their rank. */
+  readonly onLine?: (line: string) => void;
+}
+
+/** Runs `node ...args` as each rank of a job. Resolves to the exit code of the first that fails, or 0. */
+export async function launch(
+  size: number,
+  args: string[],
+  { keepGoing = false, onLine }: LaunchOptions,
+): Promise<number> {
   const directory = mkdtempSync(join(tmpdir(), 'ringlane-'));
-  const leader = fork(new URL('leader.js', import.meta.url), [directory, String(size), ...args], {
+  const leader = fork(new URL('leader.js', import.meta.url), [directory, String(size), String(keepGoing), ...args], {
     detached: true,
     execArgv: [],
     stdio: ['inherit', onLine ? 'pipe' : 'inherit', 'inherit', 'ipc'],

@@ -1,4 +1,5 @@
-// Starts the ranks of a job, and exits with the code of the first that fails. Arguments: directory, size, Node's own.
+// Starts the ranks of a job, and exits with the code of the first that fails. Arguments: directory, size, whether to
+// keep going, and Node's own.
 //
 // It leads the session and the process group that they and their children are in, and it outlives a launcher that gets
 // SIGKILL, to end them. A session for each rank would halve the speed of a job with more ranks than cores, because
@@ -13,7 +14,7 @@ import { exitCodeOf, FORWARDED, signalGroup } from './launch.js';
 const REPORT_MS = 200;
 const STOP_MS = 3000;
 
-const [directory, size, ...args] = process.argv.slice(2);
+const [directory, size, keepGoing, ...args] = process.argv.slice(2);
 const running = new Set<ChildProcess>();
 
 function signalAll(signal: NodeJS.Signals): void {
@@ -25,10 +26,13 @@ function endAll(): void {
   signalAll('SIGKILL');
 }
 
-function fail(rank: number, how: string, code: number): void {
-  if (process.exitCode) return;
-  process.exitCode = code;
-  console.error(`ringlane: rank ${rank} ${how}${running.size > 0 ? '; stopping the others' : ''}`);
+function fail(rank: number, how: string, code: number, started: boolean = true): void {
+  const goesOn = keepGoing === 'true' && started;
+  if (process.exitCode && !goesOn) return;
+  process.exitCode ||= code;
+  const sequel = goesOn ? '; the others go on' : '; stopping the others';
+  console.error(`ringlane: rank ${rank} ${how}${running.size > 0 ? sequel : ''}`);
+  if (goesOn) return;
   setTimeout(signalAll, REPORT_MS, 'SIGTERM').unref();
   setTimeout(() => [...running].map((child) => child.kill('SIGKILL')), STOP_MS).unref();
 }
@@ -45,7 +49,7 @@ function start(rank: number): Promise<unknown> {
     env: { ...process.env, ...job, RINGLANE_RANK: String(rank) },
   });
   if (child.pid === undefined) {
-    return once(child, 'error').then(([error]) => fail(rank, `did not start: ${error.message}`, 1));
+    return once(child, 'error').then(([error]) => fail(rank, `did not start: ${error.message}`, 1, false));
   }
   running.add(child);
   for (const stream of ['stdout', 'stderr'] as const) {

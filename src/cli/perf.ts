@@ -112,7 +112,9 @@ class Perf {
   private launchRanks(): Promise<number> {
     this.report.startCollectives(this.ranks);
     const args = [MAIN, 'perf', '--join', '--rows', `--duration=${this.duration}`, ...this.tuning];
-    return launch(this.ranks, args, (line) => this.report.addCollective(JSON.parse(line.slice('[0] '.length))));
+    return launch(this.ranks, args, {
+      onLine: (line) => this.report.addCollective(JSON.parse(line.slice('[0] '.length))),
+    });
   }
 
   private read<T>(flag: string, kind: Kind<T>): T | undefined {

@@ -39,6 +39,21 @@ test('ranks join with no options', async (t) => {
   );
 });
 
+test('with --keep-going the others outlive a rank, and its failure is still the exit code', async (t) => {
+  const script = join(t.directory(), 'survive.mjs');
+  writeFileSync(
+    script,
+    `import { createRuntime } from ${JSON.stringify(`${ROOT}dist/src/index.js`)};
+    const group = await (await createRuntime()).join();
+    if (group.rank === 0) process.exit(5);
+    await group.barrier().catch(() => new Promise((later) => setTimeout(later, 500)));
+    console.log(await (await group.shrink()).allreduce(group.rank, 'sum'));`,
+  );
+  const job = t.start([process.execPath, CLI, 'run', '--keep-going', '-n', '3', script]);
+  assert.deepEqual([await job.exited, lines(job.stdout)], [5, ['[1] 3', '[2] 3']]);
+  assert.equal(job.stderr, 'ringlane: rank 0 exited with code 5; the others go on\n');
+});
+
 test("output is labelled by rank, and the script's arguments stay as typed", async (t) => {
   const job = launch(
     t,
