@@ -1,11 +1,12 @@
 import { performance } from 'node:perf_hooks';
-import type { Group } from '../index.js';
+import type { Algorithm, Group } from '../index.js';
 
 export interface CollectiveRow {
   collective: string;
   /** What each rank contributes. */
   bytes: number;
-  /** Mean microseconds for one, at rank 0. A barrier has no ring. */
+  /** Mean microseconds for one, at rank 0. A barrier has no choice of algorithm, and gives `tree` the same. */
+  auto: number;
   tree: number;
   ring: number | null;
 }
@@ -25,13 +26,13 @@ export async function* measureCollectives(group: Group, milliseconds: number): A
   const row = async (
     collective: string,
     bytes: number,
-    operation: (algorithm: 'tree' | 'ring') => Promise<unknown>,
-  ): Promise<CollectiveRow> => ({
-    collective,
-    bytes,
-    tree: await meanMicros(group, () => operation('tree'), milliseconds),
-    ring: bytes === 0 ? null : await meanMicros(group, () => operation('ring'), milliseconds),
-  });
+    operation: (algorithm: Algorithm) => Promise<unknown>,
+  ): Promise<CollectiveRow> => {
+    const time = (algorithm: Algorithm): Promise<number> => meanMicros(group, () => operation(algorithm), milliseconds);
+    const auto = await time('auto');
+    if (bytes === 0) return { collective, bytes, auto, tree: auto, ring: null };
+    return { collective, bytes, auto, tree: await time('tree'), ring: await time('ring') };
+  };
   // Not reported: V8 is still compiling.
   await meanMicros(group, () => group.barrier(), 5 * milliseconds);
   yield await row('barrier', 0, () => group.barrier());

@@ -74,12 +74,12 @@ export class Report {
     Object.assign(this.all, { ranks, collectives: [] });
     if (this.json) return;
     console.log(`\ncollectives at ${ranks} ranks, mean µs`);
-    printRow('', 'size', 'tree', 'ring');
+    printRow('', 'size', 'auto', 'tree', 'ring');
   }
 
   addCollective(row: CollectiveRow): void {
     this.all.collectives?.push(row);
-    if (!this.json) printRow(row.collective, formatSize(row.bytes), row.tree, row.ring);
+    if (!this.json) printRow(row.collective, formatSize(row.bytes), row.auto, row.ring && row.tree, row.ring);
   }
 
   finish(): void {

@@ -53,7 +53,7 @@ test('perf measures messages and collectives, and says what carried them', async
       [1 << 20, true, true, false],
     ],
   );
-  assert.ok(report.collectives.slice(1).every(({ tree, ring }) => tree > 0 && ring > 0));
+  assert.ok(report.collectives.slice(1).every(({ auto, tree, ring }) => auto > 0 && tree > 0 && ring > 0));
 });
 
 test('perf --connect measures against perf --listen, row by row', async (t) => {
