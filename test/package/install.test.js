@@ -88,6 +88,17 @@ test(
       'node',
     ];
     await t.run([`${ROOT}node_modules/.bin/tsc`, ...flags, 'typed.mts'], { cwd: app });
+    writeFileSync(
+      `${app}/halves.mts`,
+      `import type { Group } from 'ringlane';
+      declare const group: Group;
+      export const halves: Float16Array = await group.allreduce(new Float16Array(1), 'avg');
+      export const count: bigint = await group.scan(1n, 'sum');
+      export const parts: Int32Array = await group.allgather('', { into: new Int32Array(1) });
+      // @ts-expect-error
+      await group.allreduce(new DataView(new ArrayBuffer(8)), 'sum');`,
+    );
+    await t.run([`${ROOT}node_modules/.bin/tsc`, ...flags, '--lib', 'esnext', 'halves.mts'], { cwd: app });
   },
   SLOW,
 );
