@@ -23,6 +23,12 @@ test("the Jacobi solver's answer on five ranks has the bits of the one-process r
   assert.equal(await solve('5'), alone);
 });
 
+test('the conjugate-gradient solver finds on a grid of ranks what it finds alone', async (t) => {
+  const solve = (ranks) => t.run([process.execPath, CLI, 'run', '-n', ranks, example('conjugate-gradient')]);
+  const [, norm] = /^\[0\] 1 x 1 ranks, \d+ iterations, \|x\| = (\d+\.\d\d)/.exec(await solve('1'));
+  assert.match(await solve('6'), RegExp(`^\\[0\\] 2 x 3 ranks, \\d+ iterations, \\|x\\| = ${norm}`));
+});
+
 test('a slow subscriber holds up none of the other 49', async (t) => {
   assert.match(
     await t.run([process.execPath, example('fan-out')]),
