@@ -8,7 +8,7 @@ import { loadUcx } from '../src/transport/setup/ucx.js';
 import { chartOf, headlineChart } from './chart.js';
 import { casesTable, targetsTable } from './report.js';
 import { headlineOf, type Outcome, runSuite, type Suite } from './suite.js';
-import { collectives } from './suites/collectives.js';
+import { collectives, overlap, solver } from './suites/collectives.js';
 import { crowded, idle, latency, loans, paced } from './suites/latency.js';
 import { regions, words } from './suites/remote.js';
 import { options, scale, sizes } from './suites/sweeps.js';
@@ -17,7 +17,7 @@ import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
 
 const SUITES: Record<string, Suite> = {
   ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, words, regions, calls, streams },
-  ...{ handoff, busy, collectives, sizes, scale, options },
+  ...{ handoff, busy, collectives, solver, overlap, sizes, scale, options },
 };
 
 const { values, positionals } = parseArgs({

@@ -10,27 +10,37 @@ async function meanMicros(operation: () => Promise<unknown>): Promise<number> {
     await group.barrier();
     const start = performance.now();
     for (let i = 0; i < count; i++) await operation();
-    const [elapsed] = await group.allreduce(Float64Array.of(performance.now() - start), 'max');
+    const elapsed = await group.allreduce(performance.now() - start, 'max');
     if (elapsed > 500) return (elapsed * 1000) / count;
   }
 }
 
-const array = new Float64Array(1 << 17).fill(group.rank + 1);
-const options = { into: new Float64Array(array.length) };
-const part = Buffer.alloc(1024, group.rank);
+const { rank, size } = group;
+const array = new Float64Array(1 << 17).fill(rank + 1);
+const part = Buffer.alloc(1024, rank);
+const parts = Array.from({ length: size }, () => Buffer.alloc(1 << 16, rank));
+// Like the C program, it names the memory for each result.
+const sums = { into: new Float64Array(array.length) };
+const gathered = { into: Buffer.alloc(size * part.length) };
+const turned = { into: Buffer.alloc(size << 16) };
+const spread = { into: Buffer.alloc(1 << 20, rank + 1) };
 let sample: Record<string, number> = {};
 // All the ranks compile the same code on the same few cores, so more ranks need more passes to warm up.
-for (let pass = 0; pass <= group.size / 4 + 1; pass++) {
+for (let pass = 0; pass <= size / 8 + 1; pass++) {
   sample = {
     barrier: await meanMicros(() => group.barrier()),
-    allgather: await meanMicros(() => group.allgather(part)),
-    allreduce: await meanMicros(() => group.allreduce(array, 'sum', options)),
+    allgather: await meanMicros(() => group.allgather(part, gathered)),
+    allreduce: await meanMicros(() => group.allreduce(array, 'sum', sums)),
+    scalar: await meanMicros(() => group.allreduce(rank, 'sum')),
+    broadcast: await meanMicros(() => group.broadcast(spread.into, spread)),
+    alltoall: await meanMicros(() => group.alltoall(parts, turned)),
   };
 }
-const gathered = await group.allgather(part);
 if (
-  options.into.some((sum) => sum !== (group.size * (group.size + 1)) / 2) ||
-  gathered.some((each, rank) => each[1023] !== rank)
+  sums.into.some((sum) => sum !== (size * (size + 1)) / 2) ||
+  gathered.into.some((byte, at) => byte !== at >> 10) ||
+  turned.into.some((byte, at) => byte !== at >> 16) ||
+  spread.into.some((byte) => byte !== 1)
 ) {
   throw new Error('a collective gave a wrong result');
 }
