@@ -90,7 +90,7 @@ const MEMORIES = [
 
 export const overlap: Suite = {
   title: 'A 24 MiB allreduce while JavaScript is blocked',
-  columns: { percent: 'Left after 2 s, percent', left: 'Left, ms', whole: 'Alone, ms' },
+  columns: { percent: 'Left after 2 s, percent', left: 'Left, ms', call: 'In the call, ms', whole: 'Alone, ms' },
   cases: Object.fromEntries(
     MEMORIES.map(([name, shared]) => [name, () => sampleOf(ours(2, 'trials/overlap.js', JSON.stringify({ shared })))]),
   ),
