@@ -25,7 +25,7 @@ Arithmetic ArithmeticAt(const Napi::CallbackInfo& call, size_t index) {
 
 Napi::Value MakeSchedule(const Napi::CallbackInfo& call) {
   auto schedule = std::make_unique<Schedule>();
-  schedule->signature = Text(call[0]);
+  napi_get_value_string_latin1(call.Env(), call[0], schedule->signature, sizeof schedule->signature, nullptr);
   const auto* steps = reinterpret_cast<const ScheduleStep*>(Size(call[1]));
   schedule->steps.assign(steps, steps + Uint32(call[2]));
   if (call.Length() > 3) {

@@ -60,6 +60,10 @@ class Handle : public std::enable_shared_from_this<Handle> {
 
   uint32_t Step(uint32_t flags) { return closed_ ? 0 : engine_->Step(flags); }
 
+  Attempt TrySchedule(uint32_t board, Schedule* schedule) {
+    return closed_ ? Attempt::Refused : engine_->TrySchedule(board, schedule);
+  }
+
   void RingOther() {
     if (!closed_) eventfd_write(progress_ ? engine_->application_bell() : engine_->progress_bell(), 1);
   }
@@ -149,6 +153,10 @@ Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine
   object["id"] = id;
   object["step"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     return Napi::Number::New(call.Env(), handle->Step(Uint32(call[0])));
+  });
+  object["trySchedule"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
+    auto* schedule = reinterpret_cast<Schedule*>(Size(call[1]));
+    return Napi::Number::New(call.Env(), uint32_t(handle->TrySchedule(Uint32(call[0]), schedule)));
   });
   object["peerBell"] = handle->peer_bell();
   object["wait"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {

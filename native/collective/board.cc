@@ -97,6 +97,13 @@ bool Board::Advance() {
           return true;
         }
         break;
+      case StepKind::Greet:
+      case StepKind::Send:
+      case StepKind::Receive:
+      case StepKind::ReceiveCombine: {
+        const bool greeted = greeted_;
+        if (!Cross(schedule, step)) return ran || greeted != greeted_;
+      }
     }
     moved += step.length;
     schedule.next++;
@@ -104,12 +111,44 @@ bool Board::Advance() {
   return ran;
 }
 
-void Board::Arrive(const std::string& signature) {
+bool Board::Cross(const Schedule& schedule, const ScheduleStep& step) {
+  const auto kind = StepKind(uint32_t(step.kind));
+  if (kind == StepKind::Greet) {
+    const std::string text = std::to_string(schedule.number) + ' ' + schedule.signature;
+    greeted_ = greeted_ || ring_->Send(PieceKind::Greeting, text);
+    if (!greeted_ || !ring_->TakeGreeting(text)) return false;
+    greeted_ = false;
+    return true;
+  }
+  const uint8_t* left = Locate(schedule, step.left, round_);
+  if (kind == StepKind::Send)
+    return ring_->Send(PieceKind::Data, {reinterpret_cast<const char*>(left), size_t(step.length)});
+  const uint8_t* piece = ring_->Front(step.length);
+  if (!piece) return false;
+  uint8_t* to = Locate(schedule, step.to, round_ + 1);
+  if (kind == StepKind::Receive)
+    memcpy(to, piece, step.length);
+  else
+    Combine(schedule.arithmetic, to, left, piece, step.length);
+  ring_->Pop();
+  return true;
+}
+
+Attempt Board::Try(Schedule* schedule) {
+  if (schedule) schedules_.emplace_back(schedule);
+  if (schedules_.empty()) return Attempt::Left;
+  attended_ = true;
+  Advance();
+  attended_ = false;
+  if (paused_) return Attempt::Left;
+  return schedules_.empty() ? Attempt::Done : Attempt::Waiting;
+}
+
+void Board::Arrive(const char* signature) {
   uint8_t* bank = Bank(rank_, ++round_);
-  hash_ = std::hash<std::string>()(signature);
+  hash_ = std::hash<std::string_view>()(signature);
   if (std::exchange(HeaderOf(bank).hash, hash_) != hash_)
-    strncpy(reinterpret_cast<char*>(bank + board_layout::SignatureAt), signature.c_str(),
-            board_layout::SignatureBytes - 1);
+    strcpy(reinterpret_cast<char*>(bank + board_layout::SignatureAt), signature);
   meeting_ = true;
   present_ = 0;
   // Publishes the bank. It is sequentially consistent, as are the loads of the rounds and the count of
@@ -143,19 +182,32 @@ void Board::Finish(ScheduleEnd end, uint32_t rank) {
   // First, because the application may rely on its memory as soon as it hears.
   schedules_.pop_front();
   paused_ = end != ScheduleEnd::Done;
-  completions_.Post(Completion::Ran, id_, {double(end), double(round_), double(rank)});
+  if (paused_ || !attended_)
+    completions_.Post(Completion::Ran, id_, {double(end), double(round_), double(rank)});
 }
 
 void BoardHub::Open(uint32_t id, const OpenBoardCommand& command) {
   boards_.try_emplace(id, poller_, completions_, id, command);
 }
 
-void BoardHub::Run(uint32_t id, std::unique_ptr<Schedule> schedule, bool resumes) {
+Board* BoardHub::Find(uint32_t id) {
   const auto found = boards_.find(id);
-  if (found == boards_.end()) return;
-  found->second.Add(std::move(schedule), resumes);
-  found->second.Advance();
+  return found == boards_.end() ? nullptr : &found->second;
+}
+
+void BoardHub::Run(uint32_t id, std::unique_ptr<Schedule> schedule, bool resumes) {
+  Board* board = Find(id);
+  if (!board) return;
+  board->Add(std::move(schedule), resumes);
+  board->Advance();
   awake_ = true;
+}
+
+Attempt BoardHub::Try(uint32_t id, Schedule* schedule) {
+  Board* board = Find(id);
+  const Attempt attempt = board ? board->Try(schedule) : Attempt::Refused;
+  awake_ |= attempt == Attempt::Waiting;
+  return attempt;
 }
 
 bool BoardHub::Progress(Nanos) {

@@ -3,8 +3,10 @@
 
 #include <atomic>
 #include <deque>
+#include <optional>
 #include <unordered_map>
 
+#include "collective/leader_ring.h"
 #include "collective/schedule.h"
 #include "engine/completions.h"
 #include "engine/poller.h"
@@ -23,8 +25,11 @@ class Board final : Pollable {
   void Add(std::unique_ptr<Schedule> schedule, bool resumes);
   // Runs steps until it must wait, or has had its turn. Returns whether it ran any.
   bool Advance();
+  // The same for the application's one schedule, which it adds first unless `schedule` is null.
+  Attempt Try(Schedule* schedule);
   // Asks for the bell, if it is waiting for other ranks. Call Advance again before sleeping.
   void AnnounceSleep();
+  std::optional<LeaderRing>& ring() { return ring_; }
 
  private:
   using Round = std::atomic<uint64_t>;
@@ -32,7 +37,9 @@ class Board final : Pollable {
   void OnReady(uint32_t) override {}
   uint8_t* Bank(uint32_t rank, uint64_t round) const;
   uint8_t* Locate(const Schedule& schedule, Operand operand, uint64_t round) const;
-  void Arrive(const std::string& signature);
+  // Returns false if the step must wait for another host.
+  bool Cross(const Schedule& schedule, const ScheduleStep& step);
+  void Arrive(const char* signature);
   bool AllHaveArrived();
   void Ring() const;
   void WithdrawSleep();
@@ -50,6 +57,10 @@ class Board final : Pollable {
   uint64_t round_ = 0;
   uint32_t present_ = 0;
   uint64_t hash_ = 0;
+  std::optional<LeaderRing> ring_;
+  bool greeted_ = false;
+  // While the application itself advances the board, it needs no completion for a schedule that ends well.
+  bool attended_ = false;
   bool meeting_ = false;
   bool paused_ = false;
   bool sleeping_ = false;
@@ -61,6 +72,8 @@ class BoardHub final : public Hub {
 
   void Open(uint32_t id, const OpenBoardCommand& command);
   void Run(uint32_t id, std::unique_ptr<Schedule> schedule, bool resumes);
+  Attempt Try(uint32_t id, Schedule* schedule);
+  Board* Find(uint32_t id);
   void Close(uint32_t id) { boards_.erase(id); }
   void CloseAll() { boards_.clear(); }
 

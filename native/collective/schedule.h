@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "collective/kernels.h"
@@ -26,7 +25,9 @@ struct Schedule {
     std::shared_ptr<void> owner;
   };
 
-  std::string signature;
+  char signature[board_layout::SignatureBytes];
+  // The collective's place in its group's sequence.
+  uint64_t number = 0;
   std::vector<ScheduleStep> steps;
   std::vector<Buffer> buffers;
   Arithmetic arithmetic{};

@@ -12,7 +12,9 @@ const Fields& As(const uint8_t* payload) {
 }
 
 std::unique_ptr<Schedule> TakeSchedule(const uint8_t* payload) {
-  return std::unique_ptr<Schedule>(reinterpret_cast<Schedule*>(Pointer(As<RunCommand>(payload).schedule)));
+  std::unique_ptr<Schedule> schedule(reinterpret_cast<Schedule*>(Pointer(As<RunCommand>(payload).schedule)));
+  schedule->number = As<RunCommand>(payload).number;
+  return schedule;
 }
 
 // The bytes that a command names.
@@ -78,6 +80,11 @@ void Engine::Execute(Command command, uint32_t id, const uint8_t* payload, uint3
       return OpenBoard(id, As<OpenBoardCommand>(payload));
     case Command::Run:
       return boards_.Run(id, TakeSchedule(payload), As<RunCommand>(payload).resumes);
+    case Command::JoinRing:
+      if (Board* board = boards_.Find(id))
+        board->ring().emplace(links_, context_.leader_rings, context_.completions, id,
+                              As<JoinRingCommand>(payload));
+      break;
     case Command::CloseBoard:
       return boards_.Close(id);
     case Command::UseRma:

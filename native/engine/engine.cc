@@ -52,6 +52,11 @@ uint32_t Engine::Step(uint32_t flags) {
   return down_ ? 0 : OwnedStep(flags);
 }
 
+Attempt Engine::TrySchedule(uint32_t board, Schedule* schedule) {
+  const Ownership ownership(word(Word::Owner));
+  return ownership ? boards_.Try(board, schedule) : Attempt::Refused;
+}
+
 uint32_t Engine::OwnedStep(uint32_t flags) {
   const Nanos now = context_.now = Now();
   bool worked = context_.completions.MoveBacklog();

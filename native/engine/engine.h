@@ -14,6 +14,8 @@ class Engine {
 
   // Takes step_flag bits and returns step_result bits. It never blocks.
   uint32_t Step(uint32_t flags);
+  // Advances one board and nothing else: see Board::Try. Unless it refuses, it takes the schedule.
+  Attempt TrySchedule(uint32_t board, Schedule* schedule);
   // Drops every link. Later steps do nothing.
   void Shutdown();
 
@@ -55,8 +57,8 @@ class Engine {
   Fd application_bell_;
   std::unique_ptr<UcxHub> ucx_;
   RingHub rings_;
+  Links links_;
   BoardHub boards_;
-  std::unordered_map<uint32_t, Link> links_;
   std::pair<uint32_t, Link*> found_{0, nullptr};
   std::vector<uint32_t> turn_;
   Nanos last_tick_ = 0;

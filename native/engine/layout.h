@@ -11,11 +11,11 @@
 #define RINGLANE_COMMANDS(X) \
   X(Data, 1) X(Bulk, 2) X(Target, 3) X(Flush, 4) X(OpenUcx, 5) X(ConnectUcx, 6) X(Attach, 7) X(Close, 8) \
   X(Echo, 9) X(Map, 10) X(UseRings, 11) X(Offer, 12) X(UseRma, 13) X(Expose, 14) X(Revoke, 15) X(Access, 16) \
-  X(OpenBoard, 17) X(Run, 18) X(CloseBoard, 19)
+  X(OpenBoard, 17) X(Run, 18) X(CloseBoard, 19) X(JoinRing, 20)
 #define RINGLANE_COMPLETIONS(X) \
   X(Data, 1) X(Chunk, 2) X(Arrived, 3) X(Sent, 4) X(Acked, 5) X(Goodbye, 6) X(Reply, 7) X(Probed, 8) \
   X(Ended, 9) X(Echo, 10) X(Mapped, 11) X(Moved, 12) X(Accessed, 13) X(Revoked, 14) X(Withdrawn, 15) \
-  X(Counted, 16) X(Unregistered, 17) X(Ran, 18)
+  X(Counted, 16) X(Unregistered, 17) X(Ran, 18) X(Greeted, 19)
 #define RINGLANE_ENDINGS(X) X(Closed, 0) X(Disconnected, 1) X(Silent, 2) X(Protocol, 3) X(Failed, 4)
 #define RINGLANE_STEP_FLAGS(X) X(Events, 1) X(Arm, 2) X(SendOnly, 4)
 #define RINGLANE_STEP_RESULTS(X) \
@@ -37,7 +37,11 @@
   X(BulkFrame, 64) X(BulkBytes, 65536)
 #define RINGLANE_BOARD_LAYOUT(X) \
   X(HeaderBytes, 4096) X(BankBytes, 524480) X(DataAt, 16) X(SignatureAt, 524352) X(SignatureBytes, 128)
-#define RINGLANE_STEP_KINDS(X) X(Copy, 0) X(Combine, 1) X(Accumulate, 2) X(Divide, 3) X(Put, 4) X(Expect, 5) X(Meet, 6)
+#define RINGLANE_PIECE_LIMITS(X) X(Bytes, 65536) X(Burst, 16) X(Window, 32)
+#define RINGLANE_STEP_KINDS(X) \
+  X(Copy, 0) X(Combine, 1) X(Accumulate, 2) X(Divide, 3) X(Put, 4) X(Expect, 5) X(Meet, 6) X(Greet, 7) X(Send, 8) \
+  X(Receive, 9) X(ReceiveCombine, 10)
+#define RINGLANE_ATTEMPTS(X) X(Done, 0) X(Waiting, 1) X(Left, 2) X(Refused, 3)
 #define RINGLANE_SCHEDULE_ENDS(X) X(Done, 0) X(Unexpected, 1) X(Mismatch, 2)
 #define RINGLANE_ELEMENT_TYPES(X) \
   X(Int8Array, 0) X(Uint8Array, 1) X(Uint8ClampedArray, 2) X(Int16Array, 3) X(Uint16Array, 4) X(Int32Array, 5) \
@@ -59,7 +63,8 @@
 #define RINGLANE_REVOKE_FIELDS(X) X(address) X(length)
 #define RINGLANE_ACCESS_FIELDS(X) X(address) X(length) X(verb) X(request) X(attachment) X(offset)
 #define RINGLANE_OPEN_BOARD_FIELDS(X) X(address) X(rank) X(size) X(bell)
-#define RINGLANE_RUN_FIELDS(X) X(schedule) X(resumes)
+#define RINGLANE_RUN_FIELDS(X) X(schedule) X(resumes) X(number)
+#define RINGLANE_JOIN_RING_FIELDS(X) X(key) X(previous) X(next)
 // clang-format on
 
 namespace ringlane {
@@ -82,6 +87,10 @@ enum class StepKind : uint32_t { RINGLANE_STEP_KINDS(RINGLANE_ENUMERATOR) };
 enum class ScheduleEnd : uint32_t { RINGLANE_SCHEDULE_ENDS(RINGLANE_ENUMERATOR) };
 enum class ElementType : uint32_t { RINGLANE_ELEMENT_TYPES(RINGLANE_ENUMERATOR) };
 enum class Operator : uint32_t { RINGLANE_OPERATORS(RINGLANE_ENUMERATOR) };
+enum class Attempt : uint32_t { RINGLANE_ATTEMPTS(RINGLANE_ENUMERATOR) };
+namespace piece_limit {
+enum : uint32_t { RINGLANE_PIECE_LIMITS(RINGLANE_ENUMERATOR) };
+}
 namespace board_layout {
 enum : uint32_t { RINGLANE_BOARD_LAYOUT(RINGLANE_ENUMERATOR) };
 }
@@ -140,6 +149,9 @@ struct AccessCommand {
 };
 struct OpenBoardCommand {
   RINGLANE_OPEN_BOARD_FIELDS(RINGLANE_FIELD)
+};
+struct JoinRingCommand {
+  RINGLANE_JOIN_RING_FIELDS(RINGLANE_FIELD)
 };
 struct RunCommand {
   RINGLANE_RUN_FIELDS(RINGLANE_FIELD)

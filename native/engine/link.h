@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "collective/leader_ring.h"
 #include "protocol/inbound.h"
 #include "remote/client.h"
 #include "remote/server.h"
@@ -21,6 +22,7 @@ struct LinkContext {
   BlockPool blocks;
   MappingTable mappings;
   Regions regions;
+  LeaderRings leader_rings;
   Nanos now = 0;
   bool heard = false;
   // Links that need a turn, by id, because any of them may end first.
@@ -60,6 +62,9 @@ class Link {
     return outbox_;
   }
 
+  // Whether pieces must wait. The rings of any number of groups may share this link.
+  bool congested() const { return outbox_.packet_bytes() > 8 * 1024 * 1024; }
+
   // One turn at sending.
   void Send();
   // Returns the time left, or 0 once it no longer holds.
@@ -81,6 +86,7 @@ class Link {
   void OnOffer(std::string_view body);
   // These return false if the peer has broken the protocol.
   bool OnRemote(PacketKind kind, std::string_view body);
+  bool OnPiece(std::string& body) { return LeaderRing::Deliver(context_.leader_rings, id_, body); }
   bool OnFetched(uint32_t count);
   // For the application to take.
   void Keep(uint64_t segment, std::shared_ptr<Mapping> mapping) {

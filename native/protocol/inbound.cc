@@ -7,7 +7,7 @@ namespace {
 
 size_t LargestBody(PacketKind kind) {
   if (kind == PacketKind::Offer) return kMaxOfferBody;
-  if (Bit(kind) & Inbound::kRemote) return kMaxAccessBody;
+  if ((Bit(kind) & Inbound::kRemote) || kind == PacketKind::Piece) return kMaxAccessBody;
   return kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe ? kMaxPacketBody
                                                                                            : 0;
 }
@@ -78,6 +78,7 @@ void Inbound::BeginPacket(bool fetched) {
       link_.BeginHold();
     }
   }
+  if (kind == PacketKind::Piece) body_.reserve(body);
   if ((body_left_ = body) == 0) EndPacket();
 }
 
@@ -125,6 +126,9 @@ void Inbound::EndPacket() {
     case PacketKind::Answer:
       if (!link_.OnRemote(header_.kind, body_))
         Fail(Ending::Protocol, "it sent a malformed access to memory");
+      break;
+    case PacketKind::Piece:
+      if (!link_.OnPiece(body_)) Fail(Ending::Protocol, "it sent a piece of a collective out of turn");
       break;
     case PacketKind::Fetched:
       Fetched(header_.length);

@@ -9,7 +9,7 @@ namespace ringlane {
 
 class Link;
 
-constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Fetched ? 1u << uint8_t(kind) : 0; }
+constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Piece ? 1u << uint8_t(kind) : 0; }
 
 class Inbound final : public Sink {
  public:
@@ -17,8 +17,8 @@ class Inbound final : public Sink {
   // them. Beside shared rings, the socket carries all that is meant for the engine.
   static constexpr uint32_t kMarks = Bit(PacketKind::Flush) | Bit(PacketKind::Goodbye);
   static constexpr uint32_t kRemote = Bit(PacketKind::Access) | Bit(PacketKind::Answer);
-  static constexpr uint32_t kData =
-      Bit(PacketKind::Data) | Bit(PacketKind::Bulk) | Bit(PacketKind::Probe) | kMarks | kRemote;
+  static constexpr uint32_t kData = Bit(PacketKind::Data) | Bit(PacketKind::Bulk) | Bit(PacketKind::Probe) |
+                                    Bit(PacketKind::Piece) | kMarks | kRemote;
   static constexpr uint32_t kControl = Bit(PacketKind::Ack) | Bit(PacketKind::Beat);
   static constexpr uint32_t kBesideRma = kControl | Bit(PacketKind::Fetched);
   static constexpr uint32_t kBesideRings =

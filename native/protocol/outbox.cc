@@ -49,7 +49,7 @@ void Outbox::AddPacket(PacketKind kind, std::string_view first, std::string_view
   char* body = reinterpret_cast<char*>(block.get()) + kHeaderBytes;
   second.copy(body + first.copy(body, first.size()), second.size());
   packets_.push_back({{length, kind}, nullptr, std::move(block)});
-  copied_bytes_ += length + kPacketOverhead;
+  packet_bytes_ += length + kPacketOverhead;
 }
 
 void Outbox::AddMark(PacketKind kind) { packets_.push_back({{0, kind}}); }
@@ -115,7 +115,7 @@ void Outbox::Consume(size_t bytes) {
       copied_bytes_ -= length;
       pool_.Give(std::move(packet.block));
     } else if (packet.block) {
-      copied_bytes_ -= length + kPacketOverhead;
+      packet_bytes_ -= length + kPacketOverhead;
     }
     packets_.pop_front();
     sealed_ = offset_ != 0;

@@ -34,7 +34,9 @@ class Outbox {
 
   bool empty() const { return packets_.empty(); }
   bool mid_packet() const { return offset_ != 0; }
-  size_t copied_bytes() const { return copied_bytes_; }
+  size_t copied_bytes() const { return copied_bytes_ + packet_bytes_; }
+  // The part of that which AddPacket has copied.
+  size_t packet_bytes() const { return packet_bytes_; }
   // Points at the next bytes, of at most `packets` packets, using two spans for each. Returns the spans used.
   size_t Peek(iovec* spans, size_t packets);
   void Consume(size_t bytes);
@@ -74,6 +76,7 @@ class Outbox {
   size_t offset_ = 0;
   bool sealed_ = false;  // A backend may have read the oldest header, so that packet cannot grow.
   size_t copied_bytes_ = 0;
+  size_t packet_bytes_ = 0;
   uint32_t sent_bulks_ = 0;
   uint32_t additions_ = 0;
 };

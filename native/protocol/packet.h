@@ -24,7 +24,8 @@ enum class PacketKind : uint8_t {
   Mapped,
   Access,
   Answer,
-  Fetched
+  Fetched,
+  Piece
 };
 
 struct PacketHeader {

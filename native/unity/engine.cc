@@ -3,6 +3,7 @@
 #include "engine/engine.cc"
 #include "collective/board.cc"
 #include "collective/kernels.cc"
+#include "collective/leader_ring.cc"
 #include "engine/commands.cc"
 #include "engine/completions.cc"
 #include "engine/link.cc"

@@ -33,7 +33,7 @@ export class Handoff {
     rescues: 0,
   };
   private readonly control: Int32Array;
-  private readonly assist: boolean;
+  readonly assist: boolean;
   private unstepped = 0;
   /** The first send since the last poll is probably awaited, so it leaves at once. Later ones are batched. */
   private eager = true;

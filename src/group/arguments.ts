@@ -3,7 +3,6 @@ import { checkInteger } from '../base/arguments.js';
 import { toBytes } from '../base/bytes.js';
 import { invalidArgument } from '../base/errors.js';
 import type { Algorithm } from './collective/choice.js';
-import type { NumericArray } from './collective/elements.js';
 import { evenOffsets } from './collective/fold.js';
 import type { Color } from './communicator/subgroups.js';
 
@@ -46,19 +45,4 @@ export function checkCounts(counts: ArrayLike<number> | undefined, length: numbe
     counts,
     `${size} counts, one for each rank, that add up to the array's length, ${length}`,
   );
-}
-
-/** An array of one element for a number or a bigint, and undefined for anything else. */
-export function boxScalar(value: unknown, op: unknown, into: unknown): NumericArray | undefined {
-  if (typeof value !== 'number' && typeof value !== 'bigint') return undefined;
-  if (typeof op === 'function')
-    throw invalidArgument('op', op, "a name such as 'sum', since a function cannot change a scalar");
-  if (into !== undefined) throw invalidArgument('into', into, 'left out for a number or a bigint');
-  if (typeof value === 'bigint' && BigInt.asIntN(64, value) !== value)
-    throw invalidArgument('the value', value, 'from -(2n ** 63n) to 2n ** 63n - 1n');
-  // A view of the pool is quicker to make than an array with memory of its own.
-  const { buffer, byteOffset } = Buffer.allocUnsafe(8);
-  const box = new (typeof value === 'number' ? Float64Array : BigInt64Array)(buffer, byteOffset, 1);
-  box[0] = value;
-  return box;
 }

@@ -10,13 +10,14 @@ import {
 import { type Data, toBytes, viewBytes } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import { ANY } from '../messaging/keys.js';
-import { boxScalar, checkAlgorithm, checkColor, checkCounts, checkKey, checkParts } from './arguments.js';
+import { checkAlgorithm, checkColor, checkCounts, checkKey, checkParts } from './arguments.js';
 import { abridge, barrierCall, movementCall, reductionCall } from './collective/calls.js';
 import type { Algorithm } from './collective/choice.js';
 import type { NumericArray } from './collective/elements.js';
 import { allgather, alltoall, broadcast, gather, scatter } from './collective/moving.js';
 import { Contribution, type Operation, type Reducer } from './collective/operands.js';
 import type { Site } from './collective/program.js';
+import { Scalar } from './collective/scalar.js';
 import type { Call } from './collective/sequencer.js';
 import type { Communicator } from './communicator/communicator.js';
 import { type CollectiveOptions, checkDeadline, runWithDeadline } from './communicator/deadline.js';
@@ -239,10 +240,10 @@ export class Group implements AsyncDisposable {
   allreduce<T extends NumericArray>(array: T, op: Op<T>, options?: Chosen & MaybeInto<T>): Promise<T>;
   allreduce(value: Reducible, op: Op, options?: Chosen & MaybeInto<NumericArray>): Promise<unknown> {
     return this.#run(options, CHOSEN, ({ into, algorithm }) => {
-      const box = boxScalar(value, op, into);
-      const own = new Contribution(box ?? (value as NumericArray), op, checkAlgorithm(algorithm));
-      const { array, out } = own.output(box ?? into);
-      return reductionCall(this.#site, own, { is: 'allreduce', out }, own.algorithm, () => (box ? box[0] : array));
+      const scalar = Scalar.of(value, op, into);
+      const own = new Contribution(scalar ?? (value as NumericArray), op, checkAlgorithm(algorithm));
+      const { array, out } = own.output(scalar?.array ?? into);
+      return reductionCall(this.#site, own, { is: 'allreduce', out }, own.algorithm, () => scalar?.take() ?? array);
     });
   }
 
@@ -253,11 +254,11 @@ export class Group implements AsyncDisposable {
   reduce(value: Reducible, op: Op, options?: Rooted & Chosen & MaybeInto<NumericArray>): Promise<unknown> {
     return this.#run(options, ROOTED_CHOSEN, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
-      const box = boxScalar(value, op, given.into);
-      const own = new Contribution(box ?? (value as NumericArray), op, checkAlgorithm(given.algorithm));
-      const output = root === this.rank || given.into ? own.output(box ?? given.into) : undefined;
+      const scalar = Scalar.of(value, op, given.into);
+      const own = new Contribution(scalar ?? (value as NumericArray), op, checkAlgorithm(given.algorithm));
+      const output = root === this.rank || given.into ? own.output(scalar?.array ?? given.into) : undefined;
       const out = root === this.rank ? output?.out : undefined;
-      const result = (): unknown => out && (box ? box[0] : output?.array);
+      const result = (): unknown => out && (scalar?.take() ?? output?.array);
       return reductionCall(this.#site, own, { is: 'reduce', out, root }, `root ${root}, ${own.algorithm}`, result);
     });
   }
@@ -287,12 +288,12 @@ export class Group implements AsyncDisposable {
   scan<T extends NumericArray>(array: T, op: Op<T>, options?: MaybeInto<T> & { exclusive?: boolean }): Promise<T>;
   scan(value: Reducible, op: Op, options?: MaybeInto<NumericArray> & { exclusive?: boolean }): Promise<unknown> {
     return this.#run(options, [...INTO, 'exclusive'], ({ into, exclusive = false }) => {
-      const box = boxScalar(value, op, into);
-      const own = new Contribution(box ?? (value as NumericArray), op, 'auto');
-      const { array, out } = own.output(box ?? into);
+      const scalar = Scalar.of(value, op, into);
+      const own = new Contribution(scalar ?? (value as NumericArray), op, 'auto');
+      const { array, out } = own.output(scalar?.array ?? into);
       const identity = checkBoolean('exclusive', exclusive) ? (): Uint8Array => own.identity() : undefined;
       const detail = exclusive ? 'exclusive' : 'inclusive';
-      return reductionCall(this.#site, own, { is: 'scan', out, identity }, detail, () => (box ? box[0] : array));
+      return reductionCall(this.#site, own, { is: 'scan', out, identity }, detail, () => scalar?.take() ?? array);
     });
   }
 

@@ -2,7 +2,7 @@
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import type { ElementType, Operator } from './board-layout.js';
+import type { Attempt, ElementType, Operator } from './board-layout.js';
 import type { Wake } from './layout.js';
 
 /** See Mapping. */
@@ -19,6 +19,8 @@ export interface NativeEngine {
   readonly peerBell: number;
   /** Takes StepFlag bits and returns StepResult bits. It never blocks. */
   step(flags: number): number;
+  /** Advances a board that has no other schedule. It first takes `schedule`, unless that is 0 or it refuses. */
+  trySchedule(board: number, schedule: number): Attempt;
   /** Makes the other thread's event loop call its `onWake`. */
   ringOther(): void;
   /** Blocks until the other thread or a peer rings. Returns whether one did. */

@@ -34,6 +34,24 @@ export const enum StepKind {
   Expect = 5,
   /** Arrives at the next round, waits for the others, and compares their signatures with this rank's. */
   Meet = 6,
+
+  // The rest are for a leader that has joined the ring of its group's hosts.
+  /** Tells the next leader the collective's number and signature, and waits for the same from the previous one. */
+  Greet = 7,
+  /** Sends a piece, from `left`, to the next leader. */
+  Send = 8,
+  /** Sets `to` to a piece from the previous leader. */
+  Receive = 9,
+  /** Sets `to` to `left` combined with such a piece. */
+  ReceiveCombine = 10,
+}
+
+export const enum PieceLimit {
+  Bytes = 65_536,
+  /** How many more pieces than it has received a schedule may send. */
+  Burst = 16,
+  /** How many a leader holds for the previous one. */
+  Window = 32,
 }
 
 /**
@@ -49,6 +67,18 @@ export const enum ScheduleEnd {
   Unexpected = 1,
   /** Another rank's signature differs. The board runs nothing more. */
   Mismatch = 2,
+}
+
+/** What came of running a schedule outside a step of the engine. */
+export const enum Attempt {
+  /** It has ended well, and no completion will say so. */
+  Done = 0,
+  /** It waits for other ranks. */
+  Waiting = 1,
+  /** A completion will say how it has ended. */
+  Left = 2,
+  /** The board has not taken it. */
+  Refused = 3,
 }
 
 export const enum ElementType {

@@ -67,6 +67,8 @@ export const enum Command {
   Run = 18,
   /** Drops the board's schedules. Their memory, the board's and its bell are free once this has been read. */
   CloseBoard = 19,
+  /** Gives a leader's board its links to the leaders before and after it. `key` is the same on them all. */
+  JoinRing = 20,
 }
 
 /** The numbers in each command's payload, in order. `address` and `length` name memory. */
@@ -86,7 +88,8 @@ export const COMMAND_FIELDS = {
   [Command.Revoke]: ['address', 'length'],
   [Command.Access]: ['address', 'length', 'verb', 'request', 'attachment', 'offset'],
   [Command.OpenBoard]: ['address', 'rank', 'size', 'bell'],
-  [Command.Run]: ['schedule', 'resumes'],
+  [Command.Run]: ['schedule', 'resumes', 'number'],
+  [Command.JoinRing]: ['key', 'previous', 'next'],
   [Command.CloseBoard]: [],
 } as const;
 
@@ -126,6 +129,8 @@ export const enum Completion {
   Unregistered = 17,
   /** ScheduleEnd, the latest round, and after a mismatch the rank that differs. */
   Ran = 18,
+  /** The previous leader's next collective: its number in digits, a space, and its signature. */
+  Greeted = 19,
 }
 
 /** What a UCX context is made for, beyond active messages. */

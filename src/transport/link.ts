@@ -37,7 +37,7 @@ export class Link implements Transport, Port {
   /** `unread` is what was read from the socket beyond the handshake. */
   constructor(
     readonly scheduler: Driver,
-    protected readonly id: number,
+    readonly id: number,
     private readonly settings: LinkSettings,
     private unread: Uint8Array,
   ) {

@@ -116,6 +116,10 @@ const LIES = {
     Buffer.concat([begin(70_000), packet(Packet.Bulk, Buffer.alloc(70_001))]),
     Buffer.concat([begin(70_000), packet(Packet.Bulk, Buffer.alloc(10), { end: 1 })]),
   ],
+  'sent a piece of a collective out of turn': [
+    packet(Packet.Piece, Buffer.alloc(15)),
+    packet(Packet.Piece, Buffer.alloc(16, 9)),
+  ],
   'acknowledged what was never sent': [packet(Packet.Ack, PROBE, { length: 5 })],
   'not JSON': [frames(open(2, Kind.Calls, '["m"]'), frame(Frame.Head, 0, '{'), frame(Frame.Message, 1))],
   'a bad id': [frames(open(1, Kind.Stream)), frames(MESSAGES, MESSAGES)],

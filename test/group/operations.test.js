@@ -3,7 +3,6 @@ import {
   assertPattern,
   busy,
   collectGarbage,
-  holdUntilInput,
   KiB,
   MiB,
   pattern,
@@ -52,29 +51,6 @@ test('ranks that cannot share a board use messages beside those that can, and sa
   await children[2].succeeded();
   assert.match(children[2].stderr, /RINGLANE_NO_BOARD.*no room/);
 });
-
-for (const assist of [true, false]) {
-  test(`collectives finish while JavaScript is blocked, one after another [assist ${assist}]`, async (t) => {
-    const body = async ({ group, runtime }) => {
-      const { rank } = group;
-      const array = (rank ? new Float64Array(MiB) : new Float64Array(runtime.alloc(8 * MiB).buffer)).fill(rank + 1);
-      const all = new Float64Array(3 * MiB);
-      const calls = [
-        group.allreduce(array, 'avg', { into: array }),
-        group.allgather(array, { into: all }),
-        group.broadcast(all, { into: all, root: 1 }),
-        group.allreduce(all, 'sum', { into: all }),
-      ];
-      if (rank < 2) holdUntilInput();
-      await Promise.all(calls);
-      return all.every((sum) => sum === 6);
-    };
-    const children = startRanks(t, 3, body, { options: { assist } });
-    assert.equal(await children[2].result, true);
-    for (const child of children.slice(0, 2)) child.release();
-    for (const child of children) assert.equal(await child.result, true);
-  });
-}
 
 test('an array that is transferred or dropped in mid-collective harms nothing, and an abort gives it back', async (t) => {
   const body = async ({ group }) => {

@@ -144,7 +144,7 @@ test('shrink waits for a rank whose JavaScript is busy, but not for one that clo
   const body = async ({ group, tell }) => {
     tell();
     if (group.rank === 1) holdUntilInput();
-    await rejects(group.barrier(), 'ERR_PEER_LOST');
+    await rejects(group.rank === 0 ? group.recv() : group.barrier(), 'ERR_PEER_LOST');
     if (group.rank === 2) return group.close();
     const survivors = await group.shrink({ timeout: group.rank === 3 ? 200 : undefined }).catch((error) => error);
     if (survivors.code) return survivors.code;

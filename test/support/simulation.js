@@ -4,7 +4,7 @@ import { setImmediate } from 'node:timers/promises';
 import { Sequencer } from '../../dist/src/group/collective/sequencer.js';
 import { Group } from '../../dist/src/group/group.js';
 import { addon } from '../../dist/src/ring/addon.js';
-import { BoardLayout, ElementType, STEP_NUMBERS, StepKind } from '../../dist/src/ring/board-layout.js';
+import { BoardLayout, ElementType, PieceLimit, STEP_NUMBERS, StepKind } from '../../dist/src/ring/board-layout.js';
 import { assert, range, seeded } from './kit.js';
 
 /** Does what native/collective/board.cc does, a step at a time. */
@@ -12,6 +12,10 @@ class Seat {
   round = 0;
   banks = [0, 1].map(() => Buffer.alloc(BoardLayout.BankBytes));
   signatures = [];
+  /** At a leader: the pieces that wait here, and its neighbours' seats, once they have any. */
+  pieces = [];
+  ring;
+  #greeted = false;
   #schedules = [];
   #paused = false;
   #meeting = false;
@@ -21,12 +25,13 @@ class Seat {
     Object.assign(this, { seats, sequencer, later });
   }
 
-  run(signature, { steps, count, buffers, arithmetic }, resumes) {
+  run(number, signature, { steps, count, buffers, arithmetic }, resumes) {
     const list = range(count).map((index) => steps.slice(index * STEP_NUMBERS, (index + 1) * STEP_NUMBERS));
     assert.ok(buffers.every(({ buffer }) => !buffer.resizable));
-    this.#schedules[resumes ? 'unshift' : 'push']({ signature, list, buffers, arithmetic });
+    this.#schedules[resumes ? 'unshift' : 'push']({ number, signature, list, buffers, arithmetic });
     this.#paused &&= !resumes;
     this.wake();
+    return false;
   }
 
   peek(seat, offset) {
@@ -41,7 +46,7 @@ class Seat {
   #step() {
     this.#due = false;
     if (this.#paused || this.#schedules.length === 0) return;
-    const { signature, list, buffers, arithmetic } = this.#schedules[0];
+    const { number, signature, list, buffers, arithmetic } = this.#schedules[0];
     if (list.length === 0) return this.#end(true);
     const [kind, length, value, ...operands] = list[0];
     const locate = (index, round) => {
@@ -69,8 +74,41 @@ class Seat {
       values.set(values.map((each) => each / value));
     }
     if (kind === StepKind.Meet && !this.#meet(signature)) return;
+    if (kind === StepKind.Greet) {
+      this.#greeted ||= this.#send({ number, signature });
+      if (!this.#greeted || this.pieces[0]?.number !== number || this.pieces[0].signature !== signature) return;
+      this.#greeted = false;
+      this.#take();
+    }
+    if (kind === StepKind.Send && !this.#send(Buffer.from(left()))) return;
+    if (kind >= StepKind.Receive && this.pieces.length === 0) return;
+    if (kind === StepKind.Receive) to().set(this.#take());
+    if (kind === StepKind.ReceiveCombine)
+      addon().combine(arithmetic.type, arithmetic.operator, to(), left(), this.#take());
     list.shift();
     this.wake();
+  }
+
+  #send(piece) {
+    const next = this.ring.next();
+    // The least that the window can be, with credit still to go back.
+    if (next.pieces.length > PieceLimit.Burst) return false;
+    if (next.pieces.push(piece) === 1) next.#reportGreeting();
+    this.ring.count(piece.length ?? 0);
+    next.wake();
+    return true;
+  }
+
+  #take() {
+    const piece = this.pieces.shift();
+    this.#reportGreeting();
+    this.ring.previous().wake();
+    return piece;
+  }
+
+  #reportGreeting() {
+    const { number, signature } = this.pieces[0] ?? {};
+    if (signature) this.sequencer.onGreeted(number, signature);
   }
 
   #meet(signature) {
@@ -97,8 +135,9 @@ class Seat {
 export class Simulation {
   #events = [];
 
-  /** `hosts` lists the ranks of each board. Without it, all use messages. */
-  constructor({ size, width = 16, direct = true, seed = 1, duplicates = 0, hosts }) {
+  /** `hosts` lists the ranks of each board. Without it, all use messages. The engine of rank `ringless` joins no ring. */
+  constructor({ size, width = 16, direct = true, seed = 1, duplicates = 0, hosts, ringless }) {
+    const seatOf = [];
     const later = (...events) => this.#events.push(...events);
     this.random = seeded(seed);
     this.load = range(size).map(() => ({ messages: 0, bytes: 0 }));
@@ -122,12 +161,22 @@ export class Simulation {
       const fail = (error) => {
         for (const each of this.ranks) each.stop(error);
       };
-      return new Sequencer({ rank, size, width, direct }, { send, fail, defer: later });
+      const joinRing = (previous, next) => {
+        if (rank === ringless) return undefined;
+        if (!seatOf[rank]) seatOf[rank] = new Seat([], this.ranks[rank], later);
+        const count = (bytes) => {
+          for (const end of [rank, next]) this.load[end].bytes += bytes;
+        };
+        seatOf[rank].ring = { previous: () => seatOf[previous], next: () => seatOf[next], count };
+        return seatOf[rank];
+      };
+      return new Sequencer({ rank, size, width, direct }, { send, fail, defer: later, joinRing });
     });
     for (const list of hosts ?? []) {
       const seats = [];
-      for (const rank of list) seats.push(new Seat(seats, this.ranks[rank], later));
-      for (const [seat, rank] of list.entries()) this.ranks[rank].useBoards(hosts, seats[seat]);
+      for (const rank of list) seatOf[rank] = new Seat(seats, this.ranks[rank], later);
+      seats.push(...list.map((rank) => seatOf[rank]));
+      for (const rank of list) this.ranks[rank].useBoards(hosts, seatOf[rank]);
     }
   }
 

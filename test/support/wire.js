@@ -14,6 +14,7 @@ export const Packet = {
   Access: 11,
   Answer: 12,
   Fetched: 13,
+  Piece: 14,
 };
 export const Frame = Object.fromEntries(
   'Message Head Open Reset Begin Accept Credit Signal End Pull Pulled Due Select Taken Closing Farewell'

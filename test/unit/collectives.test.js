@@ -74,6 +74,40 @@ test('a sum of floats has the same bits on every rank, whatever the order of eve
   }
 });
 
+test('the engines take over the ring of the hosts if they all can, and give the same bits', async () => {
+  const body = async (group) => {
+    const random = seeded(group.rank + 1);
+    const array = new Float32Array(1_000_003).map(() => random() ** 9);
+    const first = await group.allreduce(array, 'avg');
+    const [second, block] = await Promise.all([group.allreduce(array, 'avg'), group.reduceScatter(array, 'avg')]);
+    return [first, second, block].map(({ buffer }) => Buffer.from(buffer));
+  };
+  const messages = [];
+  for (const ringless of [undefined, 1]) {
+    const simulation = new Simulation({ size: 5, hosts: [[0, 3], [1], [2, 4]], ringless });
+    const results = await simulation.run(body);
+    const joined = Buffer.concat(results.map(([, , block]) => block));
+    assert.ok(results.every(([first, second]) => first.equals(joined) && second.equals(joined)));
+    messages.push(simulation.messages);
+  }
+  assert.ok(messages[0] < 0.4 * messages[1], `messages: ${messages}`);
+});
+
+test('a call that goes round the hosts never pairs with another', async () => {
+  const large = (group, length = 20_000) => group.allreduce(new Float64Array(length), 'sum');
+  for (const odd of [(group) => group.barrier(), (group) => large(group, 20_001), (group) => group.gather('')]) {
+    for (const ranks of [[0], [1], [2], [0, 1], [1, 2]]) {
+      const body = async (group) => {
+        await large(group);
+        const calls = [large(group), ranks.includes(group.rank) ? odd(group) : large(group), large(group)];
+        return (await Promise.allSettled(calls)).slice(1).map(({ reason }) => reason?.code);
+      };
+      const codes = await new Simulation({ size: 3, seed: ranks[0] + ranks.length }).run(body);
+      assert.deepEqual(new Set(codes.flat()), new Set(['ERR_COLLECTIVE_MISMATCH']));
+    }
+  }
+});
+
 test('collective numbers may wrap', async () => {
   const body = (group) => Promise.all(range(2500).map((index) => group.allreduce(index, 'sum')));
   const results = await new Simulation({ size: 3, width: 2 }).run(body);
@@ -137,8 +171,8 @@ test('at 4,096 ranks a fence takes two messages a rank, and rank 0 handles only 
 test('no rank of a large allreduce or broadcast moves more than the optimum', async () => {
   const size = 16;
   const summing = new Simulation({ size });
-  await summing.run((group) => group.allreduce(new Float64Array(MiB / 8), 'sum'));
-  assert.deepEqual(new Set(summing.load.map(({ bytes }) => bytes)), new Set([(4 * MiB * (size - 1)) / size]));
+  await summing.run((group) => Promise.all([1, 2].map(() => group.allreduce(new Float64Array(MiB / 8), 'sum'))));
+  assert.deepEqual(new Set(summing.load.map(({ bytes }) => bytes >> 10)), new Set([(8 * KiB * (size - 1)) / size]));
   const spreading = new Simulation({ size });
   await spreading.run((group) => group.broadcast(pattern(MiB)));
   assert.ok(spreading.load.every(({ bytes }) => bytes < 2 * MiB + KiB));

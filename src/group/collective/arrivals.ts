@@ -9,7 +9,7 @@ export interface Signed {
 }
 
 // A tag is a collective's number and the message's place among those from its sender to its receiver.
-// Numbers may wrap, because no rank that sends is ever more than one collective ahead.
+// Numbers may wrap, because a fence, or else the sequencer's limit on schedules, keeps a sender within half their range.
 const NUMBERS = 1 << 10;
 const STEPS = 1 << 20;
 const SPARE_SEGMENTS = 8;

@@ -1,14 +1,14 @@
 // Makes the call of each collective from checked arguments: its signature, its program, and what it resolves to.
-import type { Buffer } from 'node:buffer';
+import { Buffer } from 'node:buffer';
 import { createHash } from 'node:crypto';
-import { clone, copy, isResizable, viewBytes } from '../../base/bytes.js';
+import { clone, copy, isResizable, overlap, viewBytes } from '../../base/bytes.js';
 import { RinglaneError } from '../../base/errors.js';
 import type { NumericArray } from './elements.js';
 import { barrier } from './hierarchy.js';
 import type { Moved } from './moving.js';
 import type { Contribution } from './operands.js';
 import { type Program, SENT, type Site } from './program.js';
-import { type Goal, reduce } from './reducing.js';
+import { type Goal, isOneSchedule, reduce } from './reducing.js';
 import type { Call } from './sequencer.js';
 
 /** The signature of a call whose arguments were refused. It takes that call's place, so that later ones pair up rightly. */
@@ -30,18 +30,28 @@ export interface Movement {
 }
 
 export function movementCall(site: Site, movement: Movement): Call<unknown> {
-  const target = movement.into === undefined ? undefined : viewBytes('into', movement.into);
+  const { into } = movement;
+  const target = into === undefined || (into instanceof Buffer && into.length > 0) ? into : viewBytes('into', into);
   const plain = !movement.inputs.some(isResizable) && !(target && isResizable(target));
   const eager = plain && movement.auto && site.hosts.single;
-  return { signature: movement.signature, program: move(movement, target, plain), eager };
+  return { signature: movement.signature, program: move(site, movement, target, plain), eager };
+}
+
+/** Alone in its group, a rank gets its own part from any move. */
+function keep(own: Uint8Array, into: Buffer | undefined): Buffer[] | undefined {
+  if (!into || own.length > into.length || overlap(own, into)) return [clone(own)];
+  copy(into, 0, own);
+  return undefined;
 }
 
 function* move(
+  { size }: Site,
   { signature, inputs, into, lone, make }: Movement,
   target: Buffer | undefined,
   plain: boolean,
 ): Program<unknown> {
-  const parts = yield* plain ? make(inputs, target) : make(inputs.map(clone), undefined);
+  const parts =
+    size === 1 ? keep(inputs[0], target) : yield* plain ? make(inputs, target) : make(inputs.map(clone), undefined);
   if (!target || !parts) return into ?? (lone ? parts?.[0] : parts);
   const total = parts.reduce((sum, { length }) => sum + length, 0);
   if (total > target.length) {
@@ -70,7 +80,7 @@ export function reductionCall<A extends NumericArray, T>(
   return {
     signature: `${goal.is}(${contribution.description}, ${detail})`,
     program: ending(plain ? reduce(site, contribution, goal) : contribution.reduceAside(site, goal), result),
-    eager: plain && contribution.algorithm === 'auto' && site.hosts.single,
+    eager: plain && isOneSchedule(site, contribution, goal),
   };
 }
 
@@ -79,7 +89,7 @@ function* ending<T>(program: Program<void>, result: () => T): Program<T> {
   return result();
 }
 
-/** A list for a signature, which must stay short. */
+/** A list for a signature, which must fit in a bank: see BoardLayout.SignatureBytes. */
 export function abridge(numbers: readonly number[]): string {
   const text = numbers.join(' ');
   return text.length <= 48

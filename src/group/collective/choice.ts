@@ -9,6 +9,10 @@ export const INLINE_BYTES = 32 * 1024;
 const RING_BYTES_PER_RANK = 16 * 1024;
 
 /** `bytes` must be something that all ranks agree on. Through the relay, a ring would double rank 0's load. */
-export function usesRing({ size, direct }: Place, algorithm: Algorithm, bytes: number): boolean {
+export function usesRing(
+  { size, direct }: Pick<Place, 'size' | 'direct'>,
+  algorithm: Algorithm,
+  bytes: number,
+): boolean {
   return size > 1 && (algorithm === 'ring' || (algorithm === 'auto' && direct && bytes >= size * RING_BYTES_PER_RANK));
 }

@@ -52,6 +52,13 @@ export function viewAs(name: string, bytes: Uint8Array): NumericArray {
   return new Type(bytes.buffer, bytes.byteOffset, bytes.length / Type.BYTES_PER_ELEMENT);
 }
 
+/** The elements are Float32 or Float64, unless `divisor` is 1 or less and so changes nothing. */
+export function divide(type: ElementType, bytes: Uint8Array, divisor: number): void {
+  if (divisor <= 1) return;
+  const values = viewAs(type === ElementType.Float32Array ? 'Float32Array' : 'Float64Array', bytes) as Float64Array;
+  for (let i = 0; i < values.length; i++) values[i] /= divisor;
+}
+
 /** The element that changes nothing when another is combined with it. */
 export function identityOf(name: string, operator: Operator): number | bigint {
   const float = name.startsWith('Float');

@@ -28,6 +28,11 @@ export class Hosts {
     this.single = lists.length === 1 && !this.flat;
   }
 
+  /** The leader this many places after this rank's, round the ring of the hosts. */
+  neighbour(step: 1 | -1): number {
+    return this.leaders.at((this.own + step) % this.leaders.length) as number;
+  }
+
   hostOf(rank: number): number {
     return this.lists.findIndex((list) => list.includes(rank));
   }

@@ -10,6 +10,7 @@ import type { Algorithm } from './choice.js';
 import { ELEMENT_TYPES, identityOf, type NumericArray, typeOf, viewAs } from './elements.js';
 import type { Program, Site } from './program.js';
 import { type Goal, type Operands, reduce } from './reducing.js';
+import { Scalar } from './scalar.js';
 
 const OPERATORS = {
   sum: Operator.Sum,
@@ -52,18 +53,21 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
   readonly type: ElementType;
   readonly operator: Operator;
   readonly name: string;
+  private readonly array: T;
 
   constructor(
-    private readonly array: T,
+    given: T | Scalar,
     private readonly op: Operation | Reducer<T>,
     readonly algorithm: Algorithm,
   ) {
+    const array = (given instanceof Scalar ? given.array : given) as T;
+    this.array = array;
     this.name = typeOf(array) ?? '';
     const type = ELEMENT_TYPES.get(this.name);
     if (type === undefined) throw invalidArgument('array', array, 'a numeric typed array, such as a Float64Array');
     this.type = type;
     this.operator = operatorOf(op, type, this.name);
-    this.input = viewBytes('array', array);
+    this.input = given instanceof Scalar ? given.bytes : viewBytes('array', array);
     this.length = this.input.length;
     this.elementBytes = array.BYTES_PER_ELEMENT;
     this.averages = op === 'avg';
@@ -84,9 +88,10 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
       const out = Buffer.allocUnsafeSlow(count * this.elementBytes);
       return { array: this.view(out), out };
     }
+    if (into === this.array && into.length === count) return { array: into, out: this.input };
     if (typeOf(into) !== this.name || into.length !== count)
       throw invalidArgument('into', into, `a ${this.name} of length ${count}`);
-    return { array: into, out: into === this.array ? this.input : viewBytes('into', into) };
+    return { array: into, out: viewBytes('into', into) };
   }
 
   /** What an exclusive scan gives rank 0. */
@@ -101,6 +106,7 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
     const { input } = this;
     if (typeof this.op === 'function' || (this.averages && this.type < ElementType.Float32Array)) return false;
     if (isResizable(input)) return false;
+    if (out === input) return is !== 'reduceScatter';
     // In place is safe, but any other overlap would overwrite elements before they are read.
     const clashes = out && overlap(input, out) && (is === 'reduceScatter' || out.byteOffset !== input.byteOffset);
     return !out || !(clashes || isResizable(out));

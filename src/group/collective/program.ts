@@ -1,6 +1,5 @@
 // An algorithm is a generator: it sends through its Place, and yields whenever it needs the next message from a rank, or
-// has a schedule for its host's board. It knows nothing of sockets, so
-// the tests and the simulation run the same code as a real group.
+// has a schedule for its host's board. It knows nothing of sockets, so the simulation runs the same code as a real group.
 import { Buffer } from 'node:buffer';
 import { copy, slice } from '../../base/bytes.js';
 import type { Hosts } from './hosts.js';
@@ -43,6 +42,10 @@ export interface Place {
 /** A place in the whole group, which knows who shares its board. */
 export interface Site extends Place {
   readonly hosts: Hosts;
+  /** At a leader, whether schedules may use the ring of the hosts. It is undefined until the leaders have agreed on that. */
+  ringJoined: boolean | undefined;
+  /** Gives the engine this leader's links to its neighbours in that ring. Returns false if it cannot have them. */
+  offerRing(): boolean;
   /** A double in the data of one of this board's ranks, after a schedule was given up. */
   peek(seat: number, offset: number): number;
 }

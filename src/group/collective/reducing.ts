@@ -1,11 +1,12 @@
 // The collectives that combine arrays with one of the addon's kernels, each by the route that suits the group's hosts.
 import { Buffer } from 'node:buffer';
-import { copy, slice } from '../../base/bytes.js';
-import { ElementType } from '../../ring/board-layout.js';
+import { copy, overlap, slice } from '../../base/bytes.js';
+import { divide } from './elements.js';
 import { type Fold, foldAll, foldBlocks, foldPrefix } from './fold.js';
 import { amongLeaders, barrier, meet, share, unled } from './hierarchy.js';
 import { type Program, SENT, type Site } from './program.js';
 import * as byMessages from './reduction.js';
+import { goesRoundHosts, reduceRoundHosts } from './round-hosts.js';
 
 export interface Operands extends Fold, byMessages.Reduction {
   /** Whether a sum is divided by the number of its terms. The elements are then Float32 or Float64. */
@@ -27,13 +28,24 @@ export function termsOf(goal: Goal, { rank, size }: Site): number {
   return goal.is === 'scan' ? rank + Number(!goal.identity) : size;
 }
 
+/** Whether `reduce` will yield one schedule, and nothing else. */
+export function isOneSchedule(site: Site, operands: Operands, goal: Goal): boolean {
+  if (site.hosts.single) return operands.algorithm === 'auto';
+  return goesRoundHosts(site, operands, goal) && (site.hosts.seat > 0 || site.ringJoined === true);
+}
+
 export function* reduce(site: Site, operands: Operands, goal: Goal): Program<void> {
   const { hosts } = site;
   const divisor = operands.averages ? termsOf(goal, site) : 1;
-  if (!hosts.single || operands.algorithm !== 'auto') {
+  if (site.size === 1) {
+    const own = goal.is === 'scan' && goal.identity ? goal.identity() : operands.input;
+    if (!overlap(own, goal.out as Buffer)) copy(goal.out as Buffer, 0, own);
+  } else if (!hosts.single && goesRoundHosts(site, operands, goal)) {
+    yield* reduceRoundHosts(site, operands, goal, divisor);
+  } else if (!hosts.single || operands.algorithm !== 'auto') {
     yield* reduceAcross(site, operands, goal);
     yield SENT;
-    if (goal.out && divisor > 1) divide(operands, goal.out, divisor);
+    if (goal.out) divide(operands.type, goal.out, divisor);
   } else if (goal.is === 'reduceScatter') {
     yield foldBlocks(hosts, operands, goal.offsets, goal.out, false, divisor);
   } else if (goal.is === 'scan') {
@@ -44,12 +56,6 @@ export function* reduce(site: Site, operands: Operands, goal: Goal): Program<voi
   } else {
     yield foldAll(hosts, operands, goal.out, divisor);
   }
-}
-
-function divide({ type, elementBytes }: Operands, bytes: Buffer, divisor: number): void {
-  const Type = type === ElementType.Float32Array ? Float32Array : Float64Array;
-  const values = new Type(bytes.buffer as ArrayBuffer, bytes.byteOffset, bytes.length / elementBytes);
-  for (let i = 0; i < values.length; i++) values[i] /= divisor;
 }
 
 function* reduceAcross(site: Site, operands: Operands, goal: Goal): Program<void> {

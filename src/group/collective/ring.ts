@@ -1,14 +1,24 @@
 // Collectives on a ring, where every rank sends only to the next. No rank moves more than twice the data.
 import { slice } from '../../base/bytes.js';
+import { PieceLimit } from '../../ring/board-layout.js';
+import type { Fold } from './fold.js';
 import { type Combine, type Place, type Program, receiveAll, segments, sendAll } from './program.js';
+import type { Schedule } from './schedule.js';
+
+type Position = Pick<Place, 'rank' | 'size'>;
 
 /** The rank `steps` places before this one. */
-function behind({ rank, size }: Place, steps: number): number {
+function behind({ rank, size }: Position, steps: number): number {
   return (((rank - steps) % size) + size) % size;
 }
 
 function block(all: Uint8Array, offsets: readonly number[], rank: number): Buffer {
   return slice(all, offsets[rank], offsets[rank + 1]);
+}
+
+function blockOffsets({ size }: Position, length: number, elementBytes: number): number[] {
+  const count = length / elementBytes;
+  return Array.from({ length: size + 1 }, (_, rank) => Math.floor((count * rank) / size) * elementBytes);
 }
 
 /** Rank r's block is `all` from `offsets[r]` to `offsets[r + 1]`. Each rank has filled in its own. */
@@ -33,8 +43,7 @@ export function* ringAllreduce(
   combine: Combine,
 ): Program<void> {
   const { size } = place;
-  const count = input.length / elementBytes;
-  const offsets = Array.from({ length: size + 1 }, (_, rank) => Math.floor((count * rank) / size) * elementBytes);
+  const offsets = blockOffsets(place, input.length, elementBytes);
   const next = behind(place, -1);
   const from = behind(place, 1);
   sendAll(place, next, block(input, offsets, from));
@@ -46,4 +55,31 @@ export function* ringAllreduce(
     }
   }
   yield* ringAllgather(place, out, offsets);
+}
+
+/** The same as steps for a leader's engine, and with the same bits. Only a burst of each block is on the ring at a time. */
+export function scheduleRingAllreduce(
+  position: Position,
+  schedule: Schedule,
+  fold: Fold,
+  result: Uint8Array,
+  divisor: number,
+): void {
+  const { size } = position;
+  const offsets = blockOffsets(position, fold.length, fold.elementBytes);
+  const [input, out] = [schedule.use(fold.input), schedule.use(result)];
+  const burstBytes = PieceLimit.Burst * PieceLimit.Bytes;
+  schedule.greet();
+  for (let burst = 0; burst < offsets[size] - offsets[size - 1]; burst += burstBytes) {
+    for (let step = 1; step < 2 * size; step++) {
+      const owner = behind(position, step);
+      const end = Math.min(offsets[owner + 1], offsets[owner] + burst + burstBytes);
+      for (let at = offsets[owner] + burst; at < end; at += PieceLimit.Bytes) {
+        const length = Math.min(PieceLimit.Bytes, end - at);
+        if (step > 1) schedule.receive(out, at, length, step <= size ? input : undefined);
+        if (step === size && divisor > 1) schedule.divide(out, at, divisor, length);
+        if (step < 2 * size - 1) schedule.send(step > 1 ? out : input, at, length);
+      }
+    }
+  }
 }

@@ -25,6 +25,10 @@ const NO_ARITHMETIC: Arithmetic = { type: ElementType.Uint8Array, operator: Oper
 export class Schedule {
   steps: Float64Array = SHARED_STEPS;
   count = 0;
+  /** How many bytes its steps handle, and of those, how many go to the next leader and come from the previous one. */
+  bytes = 0;
+  sent = 0;
+  received = 0;
   readonly buffers: Uint8Array[] = [];
 
   constructor(readonly arithmetic: Arithmetic = NO_ARITHMETIC) {}
@@ -80,6 +84,24 @@ export class Schedule {
     return this;
   }
 
+  greet(): void {
+    this.add(StepKind.Greet, 0, 0, 0, 0);
+  }
+
+  send(from: number, at: number, length: number): void {
+    this.check(from, at + length);
+    this.sent += length;
+    this.add(StepKind.Send, length, 0, 0, 0, from, at);
+  }
+
+  /** With `left`, the piece is combined with what that has at the same offset. */
+  receive(to: number, at: number, length: number, left: number | undefined): void {
+    this.check(to, at + length);
+    this.check(left ?? to, at + length);
+    this.received += length;
+    this.add(left === undefined ? StepKind.Receive : StepKind.ReceiveCombine, length, 0, to, at, left ?? to, at);
+  }
+
   /** The engine trusts a schedule, and an array may have been transferred since the collective was called. */
   private check(space: number, end: number): void {
     if (end > (space >= 0 ? this.buffers[space].length : ALIGNED + BANK_BYTES)) throw resized('an array');
@@ -99,6 +121,7 @@ export class Schedule {
     const at = STEP_NUMBERS * this.count++;
     if (at === this.steps.length) this.grow();
     const { steps } = this;
+    this.bytes += length;
     steps[at] = kind;
     steps[at + 1] = length;
     steps[at + 2] = value;

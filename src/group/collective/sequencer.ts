@@ -9,7 +9,8 @@ import { Schedule } from './schedule.js';
 
 /** What the sequencer needs of a board. It calls back with `onRan` or `onMismatch`, once for each schedule. */
 export interface Runner {
-  run(signature: string, schedule: Schedule, resumes: boolean): void;
+  /** Returns true, and does not call back, if the schedule has ended already. Only a board's one schedule can. */
+  run(number: number, signature: string, schedule: Schedule, resumes: boolean): boolean;
   peek(seat: number, offset: number): number;
   /** The seats that have not come to the round at which this rank waits. */
   absent(): number[];
@@ -22,6 +23,8 @@ export interface Messenger {
   fail(error: RinglaneError): void;
   /** Calls `run` when user code may run. */
   defer(run: () => void): void;
+  /** Returns the board whose schedules can now reach these two ranks, if any can. */
+  joinRing(previous: number, next: number): Runner | undefined;
 }
 
 export interface Call<T> {
@@ -34,6 +37,7 @@ export interface Call<T> {
 }
 
 interface Collective {
+  readonly number: number;
   readonly call: Call<unknown>;
   readonly settle: (error: unknown, result?: never) => void;
 }
@@ -44,6 +48,9 @@ type State =
   | { readonly is: 'receiving'; readonly want: Want }
   | { readonly is: 'sending'; readonly result: unknown }
   | { readonly is: 'stopped'; readonly error: unknown };
+
+/** Between hosts, a schedule is started at most this far ahead, so that the numbers in tags stay apart: see arrivals.ts. */
+const MOST_AHEAD = 256;
 
 const IDLE: State = { is: 'idle' };
 const SCHEDULED: State = { is: 'scheduled' };
@@ -56,6 +63,7 @@ export class Sequencer implements Site {
   readonly width: number;
   readonly direct: boolean;
   hosts: Hosts;
+  ringJoined: boolean | undefined = undefined;
   /** How many collectives have been started, and how many have settled. */
   started = 0;
   finished = 0;
@@ -63,6 +71,8 @@ export class Sequencer implements Site {
   uncounted = 0;
   readonly arrivals: Arrivals;
   private board: Runner | undefined = undefined;
+  /** What the previous leader has called, if that goes round the ring of the hosts. */
+  private greeting: { readonly number: number; readonly signature: string } | undefined = undefined;
   private state: State = IDLE;
   private readonly queue = new List<Collective>();
   /** The oldest collective whose program has not begun. */
@@ -103,8 +113,7 @@ export class Sequencer implements Site {
       settle(this.state.error);
       return;
     }
-    this.started++;
-    const node = this.queue.push({ call, settle });
+    const node = this.queue.push({ number: this.started++, call, settle });
     this.fresh ??= node;
     this.advance();
   }
@@ -119,6 +128,17 @@ export class Sequencer implements Site {
 
   peek(seat: number, offset: number): number {
     return (this.board as Runner).peek(seat, offset);
+  }
+
+  offerRing(): boolean {
+    const board = this.messenger.joinRing(this.hosts.neighbour(-1), this.hosts.neighbour(1));
+    this.board ??= board;
+    return board !== undefined;
+  }
+
+  onGreeted(number: number, signature: string): void {
+    this.greeting = { number, signature };
+    this.advance();
   }
 
   receive(from: number, tag: number, message: Signed): void {
@@ -142,7 +162,10 @@ export class Sequencer implements Site {
   /** The ranks for which the running collective waits. */
   missing(): number[] {
     const { state, hosts, arrivals } = this;
-    if (state.is === 'scheduled') return (this.board as Runner).absent().map((seat) => hosts.lists[hosts.own][seat]);
+    if (state.is === 'scheduled') {
+      const absent = (this.board as Runner).absent().map((seat) => hosts.lists[hosts.own][seat]);
+      return absent.length === 0 && this.ringJoined ? [hosts.neighbour(-1)] : absent;
+    }
     if (state.is !== 'receiving') return [];
     const silent = state.want.among?.filter((rank) => !arrivals.heardFrom(rank)) ?? [];
     return silent.length > 0 ? silent : [state.want.from];
@@ -169,10 +192,12 @@ export class Sequencer implements Site {
       do collective = this.queue.first;
       while (collective && this.move(collective));
       // The board then goes from each to the next without JavaScript.
-      while (collective?.call.eager && this.fresh?.value.call.eager) {
+      const limit = this.hosts.single ? Infinity : this.finished + MOST_AHEAD;
+      while (collective?.call.eager && this.fresh?.value.call.eager && this.fresh.value.number < limit) {
         collective = this.fresh.value;
         this.fresh = this.fresh.next;
-        (this.board as Runner).run(collective.call.signature, collective.call.program.next().value as Schedule, false);
+        const { number, call } = collective;
+        (this.board as Runner).run(number, call.signature, call.program.next().value as Schedule, false);
       }
     } catch (cause) {
       const problem = `rank ${this.rank} could not run ${collective?.call.signature}: ${messageOf(cause)}`;
@@ -188,8 +213,10 @@ export class Sequencer implements Site {
 
   /** Makes one transition. Returns false if it must wait. */
   private move(collective: Collective): boolean {
-    const { state } = this;
-    const { program } = collective.call;
+    const { state, greeting } = this;
+    const { program, signature } = collective.call;
+    if (greeting?.number === collective.number && greeting.signature !== signature)
+      throw this.mismatch(this.hosts.neighbour(-1), greeting.signature);
     if (state.is === 'idle' && collective !== this.fresh?.value) {
       this.state = SCHEDULED;
     } else if (state.is === 'idle') {
@@ -218,7 +245,7 @@ export class Sequencer implements Site {
       this.state = { is: 'sending', result: value };
     } else if (value instanceof Schedule) {
       this.state = SCHEDULED;
-      (this.board as Runner).run(this.signature, value, resumes);
+      if ((this.board as Runner).run(this.finished, this.signature, value, resumes)) this.state = RAN;
     } else if (value === SENT) {
       this.state = { is: 'flushing' };
     } else if (value === TURN) {

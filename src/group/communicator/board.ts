@@ -1,12 +1,17 @@
 import { Buffer } from 'node:buffer';
+import { createHash } from 'node:crypto';
 import { closeSync, ftruncateSync } from 'node:fs';
+import { performance } from 'node:perf_hooks';
 import { RinglaneError } from '../../base/errors.js';
+import type { Connection } from '../../connection/connection.js';
 import type { Driver, Port } from '../../driver/driver.js';
 import { addon } from '../../ring/addon.js';
-import { BoardLayout, ScheduleEnd } from '../../ring/board-layout.js';
+import { Attempt, BoardLayout, ScheduleEnd } from '../../ring/board-layout.js';
+import { Idle, IdlePolicy } from '../../ring/idle.js';
 import { Command, Completion } from '../../ring/layout.js';
 import { Mapping } from '../../ring/mapping.js';
 import type { RingReader } from '../../ring/reader.js';
+import { Link } from '../../transport/link.js';
 import { type FileName, nameOf, openBell } from '../../transport/shm/files.js';
 import { type Schedule, SHARED_STEPS } from '../collective/schedule.js';
 import type { Runner } from '../collective/sequencer.js';
@@ -17,8 +22,12 @@ export type BoardName = [memory: FileName, bell: FileName];
 export interface BoardOwner {
   onRan(whole: boolean): void;
   onMismatch(seat: number, signature: string): void;
+  onGreeted(number: number, signature: string): void;
   onBoardFailed(error: RinglaneError): void;
 }
+
+/** A schedule that handles no more than this takes less time than handing it to the engine and hearing back. */
+const SHORT_BYTES = 512 * 1024;
 
 function sizeFor(seats: number): number {
   return BoardLayout.HeaderBytes + 2 * seats * BoardLayout.BankBytes;
@@ -32,8 +41,13 @@ export class Board implements Port, Runner {
   private bytes!: Buffer;
   private bell = -1;
   private id = 0;
-  /** That of the latest schedule to end. */
+  /** That of the latest schedule to be given up. */
   private round = 0;
+  /** The schedules that the engine has, which will each get a completion. */
+  private running = 0;
+  /** The connections to the previous leader and the next. */
+  private neighbours: readonly Connection[] = [];
+  private readonly policy: IdlePolicy;
   private readonly sharedSteps = addon().addressOf(new Uint8Array(SHARED_STEPS.buffer));
 
   constructor(
@@ -41,7 +55,9 @@ export class Board implements Port, Runner {
     private readonly seat: number,
     private readonly seats: number,
     private readonly owner: BoardOwner,
-  ) {}
+  ) {
+    this.policy = new IdlePolicy(driver.sliceMs);
+  }
 
   /** The leader's part. Pages are allocated only as collectives come to use them. */
   create(): BoardName {
@@ -72,17 +88,41 @@ export class Board implements Port, Runner {
     driver.commit(1);
   }
 
-  run(signature: string, { steps, count, buffers, arithmetic }: Schedule, resumes: boolean): void {
+  /** Whether a board of this engine can send pieces over a connection. */
+  static reaches(driver: Driver, connection: Connection | undefined): connection is Connection {
+    const transport = connection?.transport;
+    return transport instanceof Link && transport.scheduler === driver && !connection?.transport.sharing;
+  }
+
+  joinRing(group: string, previous: Connection, next: Connection): void {
+    const idOf = ({ transport }: Connection): number => (transport as Link).id;
+    const key = createHash('sha256').update(group).digest().readUIntLE(0, 6);
+    this.neighbours = [previous, next];
+    this.driver.command(Command.JoinRing, this.id, { key, previous: idOf(previous), next: idOf(next) });
+    // The engine drops a piece whose key it does not know.
+    this.driver.handoff.settle();
+  }
+
+  run(number: number, signature: string, given: Schedule, resumes: boolean): boolean {
     const { makeSchedule, addressOf } = addon();
+    const { steps, count, buffers, arithmetic, sent } = given;
+    const { driver } = this;
     const address = steps === SHARED_STEPS ? this.sharedSteps : addressOf(new Uint8Array(steps.buffer));
     const schedule =
       buffers.length === 0
         ? makeSchedule(signature, address, count)
         : makeSchedule(signature, address, count, buffers, arithmetic.type, arithmetic.operator);
-    this.driver.command(Command.Run, this.id, { schedule, resumes: Number(resumes) });
+    const short = driver.handoff.assist && this.running === 0 && !resumes && sent === 0 && given.bytes <= SHORT_BYTES;
+    const attempt = short ? this.attempt(schedule) : Attempt.Refused;
+    if (attempt === Attempt.Done) return true;
+    if (sent > 0) this.countTraffic(given);
+    this.running++;
+    if (attempt === Attempt.Refused)
+      driver.command(Command.Run, this.id, { schedule, resumes: Number(resumes), number });
     // The other ranks may be waiting, and this thread may compute next.
-    this.driver.handoff.hurry();
-    this.driver.commit(1);
+    driver.handoff.hurry();
+    driver.commit(1);
+    return false;
   }
 
   peek(seat: number, offset: number): number {
@@ -115,7 +155,14 @@ export class Board implements Port, Runner {
       this.onStopped(new RinglaneError('ERR_RUNTIME_FAILED', problem));
       return;
     }
+    if (record.kind === Completion.Greeted) {
+      const text = record.bytes.toString('latin1', record.start, record.end);
+      this.owner.onGreeted(Number.parseInt(text, 10), text.slice(text.indexOf(' ') + 1));
+      return;
+    }
     const end = record.number(0);
+    this.running--;
+    this.policy.worked(performance.now());
     this.round = record.number(1);
     if (end === ScheduleEnd.Mismatch) this.owner.onMismatch(record.number(2), this.signatureOf(record.number(2)));
     else this.owner.onRan(end === ScheduleEnd.Done);
@@ -123,6 +170,27 @@ export class Board implements Port, Runner {
 
   onStopped(reason: RinglaneError): void {
     this.owner.onBoardFailed(reason);
+  }
+
+  /** Runs a schedule on this thread, and waits a little for the other ranks as long as that has been paying. */
+  private attempt(schedule: number): Attempt {
+    const { native } = this.driver.handoff;
+    let attempt = native.trySchedule(this.id, schedule);
+    if (attempt !== Attempt.Waiting) return attempt;
+    do {
+      const next = this.policy.idle(performance.now());
+      if (next === Idle.Sleep) return attempt;
+      if (next === Idle.Yield) addon().yieldCpu();
+      attempt = native.trySchedule(this.id, 0);
+    } while (attempt === Attempt.Waiting);
+    if (attempt !== Attempt.Done) return Attempt.Left;
+    this.policy.workedInTime();
+    return attempt;
+  }
+
+  private countTraffic({ sent, received }: Schedule): void {
+    this.neighbours[0].multiplexer.input.bytes += received;
+    this.neighbours[1].multiplexer.output.bytes += sent;
   }
 
   private signatureOf(seat: number): string {

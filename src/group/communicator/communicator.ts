@@ -5,6 +5,7 @@ import type { Channel } from '../../connection/channel.js';
 import { Kind } from '../../connection/kinds.js';
 import { ignore, Memory } from '../../connection/sender.js';
 import type { Driver } from '../../driver/driver.js';
+import { doneWith } from '../../driver/pump.js';
 import { Violation } from '../../transport/frames.js';
 import { barrierCall, REFUSED } from '../collective/calls.js';
 import { groupRanks } from '../collective/hosts.js';
@@ -15,7 +16,7 @@ import { errorOf, failureOf } from '../router/failure.js';
 import { Board, type BoardOwner } from './board.js';
 import { Channels } from './channels.js';
 import { leftGroup, PointToPoint } from './point-to-point.js';
-import { seat } from './seating.js';
+import { seat, sitAlone } from './seating.js';
 
 /**
  * One rank's share of a group: it hands each channel and notice to its part, and ends them all together. The job's ranks
@@ -26,6 +27,7 @@ export class Communicator implements Member, Messenger, BoardOwner {
   readonly size: number;
   readonly messages: PointToPoint;
   readonly sequencer: Sequencer;
+  over = false;
   /** Why new operations are refused. */
   refusal: RinglaneError | undefined = undefined;
   /** How many collectives have finished. */
@@ -67,10 +69,6 @@ export class Communicator implements Member, Messenger, BoardOwner {
     for (const [rank, loss] of job.coordinator.lost) this.onLost(rank, loss, []);
   }
 
-  get over(): boolean {
-    return this.stopped.signal.aborted;
-  }
-
   /** For each rank, a name that those of its host share. */
   get hostNames(): string[] {
     return this.members.map((member) => this.job.router.table[member][4]);
@@ -94,18 +92,25 @@ export class Communicator implements Member, Messenger, BoardOwner {
 
   collective<T>(call: Call<T>): Promise<T> {
     if (this.refusal) throw this.refusal;
+    let settled: Promise<T> | undefined;
+    let settle: ((error: unknown, result: T) => void) | undefined;
+    this.called = this.sequencer.started + 1;
+    if (this.earliest !== undefined) this.checkLeavers();
+    this.sequencer.run(call, (error, result) => {
+      if (!this.over) this.collectives++;
+      if (settle) settle(error, result as T);
+      else settled = error ? Promise.reject(error) : doneWith(result as T);
+    });
+    if (settled) return settled;
+    if (this.pending++ === 0) this.driver.hold(1);
     return new Promise((resolve, reject) => {
-      if (this.pending++ === 0) this.driver.hold(1);
-      this.called = this.sequencer.started + 1;
-      this.sequencer.run(call, (error, result) => {
-        if (!this.over) this.collectives++;
+      settle = (error, result): void => {
         if (error) reject(error);
-        else resolve(result as T);
+        else resolve(result);
         if (--this.pending > 0) return;
         this.driver.hold(-1);
         this.onIdle();
-      });
-      if (this.earliest !== undefined) this.checkLeavers();
+      };
     });
   }
 
@@ -137,6 +142,7 @@ export class Communicator implements Member, Messenger, BoardOwner {
   /** Ends what is under way here. */
   stop(error: RinglaneError): void {
     if (this.over) return;
+    this.over = true;
     this.stopped.abort(error);
     this.refusal = error;
     this.board?.close();
@@ -156,6 +162,18 @@ export class Communicator implements Member, Messenger, BoardOwner {
 
   defer(run: () => void): void {
     this.driver.defer({ run });
+  }
+
+  joinRing(...neighbours: [previous: number, next: number]): Board | undefined {
+    const [previous, next] = neighbours.map((rank) => this.job.router.routes.get(this.members[rank])?.connection);
+    if (!Board.reaches(this.driver, previous) || !Board.reaches(this.driver, next)) return undefined;
+    if (this.sequencer.hosts.seats === 1) this.board = sitAlone(new Board(this.driver, 0, 1, this));
+    this.board?.joinRing(this.id, previous, next);
+    return this.board;
+  }
+
+  onGreeted(number: number, signature: string): void {
+    this.sequencer.onGreeted(number, signature);
   }
 
   onRan(whole: boolean): void {

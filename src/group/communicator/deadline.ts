@@ -1,7 +1,6 @@
 import { watchAbort } from '../../base/abort.js';
 import { checkSignal, checkTimeout } from '../../base/arguments.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
-import { doneWith } from '../../driver/pump.js';
 import { listRanks } from '../bootstrap/roster.js';
 import type { Call } from '../collective/sequencer.js';
 import type { Communicator } from './communicator.js';
@@ -23,10 +22,8 @@ export function checkDeadline({ signal, timeout }: CollectiveOptions): void {
 export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, options?: CollectiveOptions): Promise<T> {
   const signal = options?.signal;
   const timeout = options?.timeout ?? Infinity;
-  const { rank, size } = communicator;
-  // Alone, a rank never waits for anything, and a loop of collectives would starve its event loop.
-  if (!signal && timeout === Infinity)
-    return size === 1 ? communicator.collective(call).then(doneWith) : communicator.collective(call);
+  if (!signal && timeout === Infinity) return communicator.collective(call);
+  const { rank } = communicator;
 
   const abort = (reason: unknown): void => {
     const problem = `rank ${rank} aborted ${call.signature}: ${messageOf(reason)}`;
@@ -55,7 +52,7 @@ export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, op
       clearTimeout(timer);
       unwatch?.();
     })
-    .then(doneWith, (error: unknown) => {
+    .catch((error: unknown) => {
       throw signal?.aborted ? signal.reason : error;
     });
 }

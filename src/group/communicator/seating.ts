@@ -25,6 +25,17 @@ function attempt<T>(action: () => T): T | undefined {
   }
 }
 
+/** Opens the board of a leader that shares memory with no other rank, and needs one only to run its schedules. */
+export function sitAlone(board: Board): Board | undefined {
+  const opened = attempt(() => {
+    board.map(board.create());
+    board.open();
+    return board;
+  });
+  if (!opened) board.close();
+  return opened;
+}
+
 /**
  * `lists` are the ranks that should be able to share memory, and `board` is this rank's if its list has several. If one of
  * them cannot map it, they all do without.
@@ -45,6 +56,6 @@ export function* seat(
   const seated = lists.flatMap((list) => (failed.has(list[0]) ? list.map((each) => [each]) : [list]));
   sequencer.useBoards(
     seated.sort(([a], [b]) => a - b),
-    board,
+    failed.has(leader) ? undefined : board,
   );
 }
