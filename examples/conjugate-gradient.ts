@@ -20,7 +20,13 @@ const column = await world.split({ color: world.rank % width });
 const block = Math.ceil(UNKNOWNS / world.size);
 
 /** This rank's entries, as compressed sparse rows. A column index is a place in what the allgather gives. */
-function buildMatrix(): { starts: Int32Array; indices: Int32Array; values: Float64Array } {
+interface Matrix {
+  starts: Int32Array;
+  indices: Int32Array;
+  values: Float64Array;
+}
+
+function buildMatrix(): Matrix {
   const [starts, indices, values]: number[][] = [[0], [], []];
   const add = (j: number, value: number): void => {
     const owner = Math.floor(j / block);
@@ -38,7 +44,7 @@ function buildMatrix(): { starts: Int32Array; indices: Int32Array; values: Float
   return { starts: Int32Array.from(starts), indices: Int32Array.from(indices), values: Float64Array.from(values) };
 }
 
-const { starts, indices, values } = buildMatrix();
+const matrix = buildMatrix();
 const [x, r, p, q, gathered, partial] = [1, 1, 1, 1, height, width].map((blocks) => new Float64Array(blocks * block));
 let waitedMs = 0;
 
@@ -49,23 +55,28 @@ async function timed<T>(communicate: () => Promise<T>): Promise<T> {
   return result;
 }
 
-function multiply(): void {
-  for (let i = 0; i < partial.length; i++) {
+// V8 compiles these loops far better over arguments than over the module's variables.
+function multiply(out: Float64Array, { starts, indices, values }: Matrix, vector: Float64Array): void {
+  for (let i = 0, k = 0; i < out.length; i++) {
     let sum = 0;
-    for (let k = starts[i]; k < starts[i + 1]; k++) sum += values[k] * gathered[indices[k]];
-    partial[i] = sum;
+    for (const end = starts[i + 1]; k < end; k++) sum += values[k] * vector[indices[k]];
+    out[i] = sum;
   }
 }
 
 function dot(a: Float64Array, b: Float64Array): Promise<number> {
   let sum = 0;
-  for (let i = 0; i < block; i++) sum += a[i] * b[i];
-  return timed(() => world.allreduce(sum, 'sum'));
+  for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
+  return sumOverRanks(sum);
+}
+
+function sumOverRanks(own: number): Promise<number> {
+  return timed(() => world.allreduce(own, 'sum'));
 }
 
 /** Sets `out` to a + factor × b. */
 function combine(out: Float64Array, a: Float64Array, factor: number, b: Float64Array): void {
-  for (let i = 0; i < block; i++) out[i] = a[i] + factor * b[i];
+  for (let i = 0; i < out.length; i++) out[i] = a[i] + factor * b[i];
 }
 
 /** Returns the number of iterations. */
@@ -75,7 +86,7 @@ async function solve(): Promise<number> {
   let iterations = 0;
   for (let rho = await dot(r, r); rho > TOLERANCE ** 2; iterations++) {
     await timed(() => column.allgather(p, { into: gathered }));
-    multiply();
+    multiply(partial, matrix, gathered);
     await timed(() => row.reduceScatter(partial, 'sum', { into: q }));
     const alpha = rho / (await dot(p, q));
     combine(x, x, alpha, p);
