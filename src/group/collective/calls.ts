@@ -68,7 +68,7 @@ function* move(
   return into;
 }
 
-/** `detail` is what else the ranks must agree on. `result` is called once `goal.out` is ready. */
+/** `result` is called once `goal.out` is ready. */
 export function reductionCall<A extends NumericArray, T>(
   site: Site,
   contribution: Contribution<A>,
@@ -78,7 +78,7 @@ export function reductionCall<A extends NumericArray, T>(
 ): Call<T> {
   const plain = contribution.isPlain(goal);
   return {
-    signature: `${goal.is}(${contribution.description}, ${detail})`,
+    signature: contribution.signature(goal.is, detail),
     program: ending(plain ? reduce(site, contribution, goal) : contribution.reduceAside(site, goal), result),
     eager: plain && isOneSchedule(site, contribution, goal),
   };

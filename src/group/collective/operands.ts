@@ -44,6 +44,9 @@ function operatorOf(op: unknown, type: ElementType, name: string): Operator {
   return operator;
 }
 
+/** Programs repeat their calls, and joining the words of a signature takes a tenth of a small reduction's time. */
+let latest = { name: '', length: 0, op: undefined as string | undefined, collective: '', detail: '', text: '' };
+
 /** One rank's array in a reduction, and the operation. */
 export class Contribution<T extends NumericArray = NumericArray> implements Operands {
   readonly input: Buffer;
@@ -73,10 +76,15 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
     this.averages = op === 'avg';
   }
 
-  /** The type, length and operation, in words. */
-  get description(): string {
-    const { name, op } = this;
-    return `${name}(${this.length / this.elementBytes}), ${typeof op === 'function' ? 'a function' : `'${op}'`}`;
+  /** The collective in words. `detail` is what else the ranks must agree on. */
+  signature(collective: string, detail: string): string {
+    const { name, length } = this;
+    const op = typeof this.op === 'function' ? undefined : this.op;
+    const same = latest.name === name && latest.length === length && latest.op === op;
+    if (same && latest.collective === collective && latest.detail === detail) return latest.text;
+    const text = `${collective}(${name}(${length / this.elementBytes}), ${op ? `'${op}'` : 'a function'}, ${detail})`;
+    latest = { name, length, op, collective, detail, text };
+    return text;
   }
 
   readonly combine = (out: Uint8Array, left: Uint8Array, right: Uint8Array): void =>
