@@ -84,15 +84,16 @@ export const solver: Suite = {
 };
 
 const MEMORIES = [
-  ['Ordinary memory', false, 40],
-  ['alloc() memory', true, 5],
+  ['Ordinary memory', { shared: false, transport: 'auto' }, 40],
+  ['alloc() memory', { shared: true, transport: 'auto' }, 5],
+  ['Ordinary memory, TCP', { shared: false, transport: 'tcp' }, 40],
 ] as const;
 
 export const overlap: Suite = {
   title: 'A 24 MiB allreduce while JavaScript is blocked',
   columns: { percent: 'Left after 2 s, percent', left: 'Left, ms', call: 'In the call, ms', whole: 'Alone, ms' },
   cases: Object.fromEntries(
-    MEMORIES.map(([name, shared]) => [name, () => sampleOf(ours(2, 'trials/overlap.js', JSON.stringify({ shared })))]),
+    MEMORIES.map(([name, terms]) => [name, () => sampleOf(ours(2, 'trials/overlap.js', JSON.stringify(terms)))]),
   ),
   targets: MEMORIES.map(([name, , atMost]) => ({
     goal: `${name}: percent of an allreduce that is left after 2 s of JavaScript`,

@@ -6,9 +6,9 @@ import { parameters } from './trial.js';
 const BYTES = 24 << 20;
 const BLOCKED_MS = 2000;
 
-const runtime = await createRuntime();
+const { shared, transport } = parameters<{ shared: boolean; transport: 'auto' | 'tcp' }>();
+const runtime = await createRuntime({ transport });
 const group = await runtime.join();
-const { shared } = parameters<{ shared: boolean }>();
 const [array, into] = [0, 1].map(() => new Float64Array(shared ? runtime.alloc(BYTES).buffer : new ArrayBuffer(BYTES)));
 
 /** Returns when it ended. It stands apart, because V8 takes milliseconds to leave a loop that it has compiled in place. */
