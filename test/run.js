@@ -36,6 +36,8 @@ function environment(reports) {
     ...process.env,
     ...(TEST_PRELOAD && { LD_PRELOAD: TEST_PRELOAD, ASAN_OPTIONS: `${ASAN_OPTIONS}:log_path=${reports}/report` }),
     UCX_NET_DEVICES: ON_FABRIC ? 'rxe0:1' : 'lo',
+    // On Intel's processors UCX copies with an instruction of its own, which no sanitizer sees.
+    ...(TEST_PRELOAD && { UCX_BUILTIN_MEMCPY_MIN: 'inf' }),
     // Each of the many processes would spend a tenth of a second on the certificates, and none uses TLS.
     NODE_EXTRA_CA_CERTS: undefined,
   };

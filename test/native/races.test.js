@@ -7,9 +7,10 @@ import { run, test } from '../support/suite.js';
 const work = mkdtempSync(`${tmpdir()}/ringlane-races-`);
 process.on('exit', () => rmSync(work, { recursive: true }));
 
+/** On Intel's processors UCX would copy with an instruction of its own, which ThreadSanitizer does not see. */
+const env = { TSAN_OPTIONS: 'halt_on_error=1', UCX_BUILTIN_MEMCPY_MIN: 'inf' };
 /** ThreadSanitizer needs a fixed layout of memory, which a kernel that randomises more bits would deny it. */
-const start = (t, ...args) =>
-  t.start(['setarch', '-R', `${work}/races`, ...args], { env: { TSAN_OPTIONS: 'halt_on_error=1' } });
+const start = (t, ...args) => t.start(['setarch', '-R', `${work}/races`, ...args], { env });
 
 test('the engine builds under ThreadSanitizer', async (t) => {
   const flags = ['-std=c++17', '-fsanitize=thread', '-g', '-O1', '-iquote', `${ROOT}native`, '-o', `${work}/races`];
