@@ -1,13 +1,11 @@
 // The far end of `perf` and of `doctor`'s self-test.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { fileURLToPath } from 'node:url';
+import { entryPath } from '../base/package.js';
 import type { Listener, Peer, Region, Runtime } from '../index.js';
 
 /** Unless they are borrowed, large messages have tags of their own, because they go to posted receives and not to handlers. */
 export const Tag = { Echo: 0, Discard: 1, LargeEcho: 2, LargeDiscard: 3, Mark: 4 } as const;
-
-export const MAIN: string = fileURLToPath(new URL('main.js', import.meta.url));
 
 function ignore(): void {}
 
@@ -56,7 +54,7 @@ export async function serve(runtime: Runtime, listener: Listener): Promise<void>
 
 /** Starts a server in another process, which ends when this one does or when `stop` is called. */
 export async function startEcho(flags: string[]): Promise<{ address: string; stop(): void }> {
-  const child = fork(MAIN, ['perf', '--listen', '127.0.0.1:0', ...flags], {
+  const child = fork(entryPath('cli'), ['perf', '--listen', '127.0.0.1:0', ...flags], {
     stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
   });
   const [address] = await Promise.race([once(child, 'message'), once(child, 'exit')]);

@@ -4,6 +4,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { entryPath } from '../base/package.js';
 
 export const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR2'] as const;
 
@@ -35,7 +36,7 @@ export async function launch(
   { keepGoing = false, onLine }: LaunchOptions,
 ): Promise<number> {
   const directory = mkdtempSync(join(tmpdir(), 'ringlane-'));
-  const leader = fork(new URL('leader.js', import.meta.url), [directory, String(size), String(keepGoing), ...args], {
+  const leader = fork(entryPath('leader'), [directory, String(size), String(keepGoing), ...args], {
     detached: true,
     execArgv: [],
     stdio: ['inherit', onLine ? 'pipe' : 'inherit', 'inherit', 'ipc'],

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf, show } from '../base/errors.js';
-import { PACKAGE_ROOT } from '../ring/addon.js';
+import { packageRoot } from '../base/package.js';
 import { type Command, EarlyExit, UsageError } from './command.js';
 import { doctor } from './doctor.js';
 import { perf } from './perf.js';
@@ -27,7 +27,7 @@ async function main([name = '', ...args]: string[]): Promise<number> {
     throw new UsageError(name ? `unknown command ${show(name)}` : `a command is needed\n\n${HELP}`);
   } catch (error) {
     if (error instanceof EarlyExit) {
-      const { version } = JSON.parse(readFileSync(join(PACKAGE_ROOT, 'package.json'), 'utf8'));
+      const { version } = JSON.parse(readFileSync(join(packageRoot(), 'package.json'), 'utf8'));
       console.log(error.wanted === 'version' ? version : (command?.help ?? HELP));
       return 0;
     }

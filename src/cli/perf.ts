@@ -1,8 +1,9 @@
 import { OPTION_KINDS } from '../base/options.js';
+import { entryPath } from '../base/package.js';
 import { integer, type Kind, listOf, milliseconds, readText, size } from '../base/values.js';
 import { createRuntime, type Runtime, type RuntimeOptions } from '../index.js';
 import { type Command, type Flags, parseFlags, UsageError } from './command.js';
-import { MAIN, serve, startEcho } from './echo.js';
+import { serve, startEcho } from './echo.js';
 import { launch } from './launch.js';
 import { measureCollectives } from './perf-collectives.js';
 import { measureBorrowed, measureMessages } from './perf-messages.js';
@@ -111,7 +112,7 @@ class Perf {
   /** `--rows` is how the ranks that this process starts report to it. */
   private launchRanks(): Promise<number> {
     this.report.startCollectives(this.ranks);
-    const args = [MAIN, 'perf', '--join', '--rows', `--duration=${this.duration}`, ...this.tuning];
+    const args = [entryPath('cli'), 'perf', '--join', '--rows', `--duration=${this.duration}`, ...this.tuning];
     return launch(this.ranks, args, {
       onLine: (line) => this.report.addCollective(JSON.parse(line.slice('[0] '.length))),
     });

@@ -2,12 +2,13 @@ import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import type { ProgressData } from '../../workers/progress.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
+import { entryPath } from '../base/package.js';
 
 /** Starts a progress thread, which never keeps the process alive once it is running. */
 export async function startThread(workerData: ProgressData): Promise<Worker> {
   try {
     // The application's flags and NODE_OPTIONS (loaders, preloads, --input-type) are not for this thread.
-    const worker = new Worker(new URL('../../workers/progress.js', import.meta.url), {
+    const worker = new Worker(entryPath('progress'), {
       name: 'ringlane progress',
       workerData,
       execArgv: [],

@@ -1,7 +1,7 @@
 // Loads the addon, and gives its types. native/binding has the other side.
 import { createRequire } from 'node:module';
-import { fileURLToPath } from 'node:url';
 import { messageOf, RinglaneError } from '../base/errors.js';
+import { packageRoot } from '../base/package.js';
 import type { Attempt, ElementType, Operator } from './board-layout.js';
 import type { Wake } from './layout.js';
 
@@ -83,12 +83,10 @@ export interface Addon {
   mapFile(pid: number, fd: number, inode: number, size: number): NativeMapping;
 }
 
-export const PACKAGE_ROOT: string = fileURLToPath(new URL('../../..', import.meta.url));
-
 let loaded: Addon | undefined;
 
 export function addonPath(): string {
-  return createRequire(import.meta.url)('node-gyp-build').path(PACKAGE_ROOT);
+  return createRequire(import.meta.url)('node-gyp-build').path(packageRoot());
 }
 
 function load(): Addon {

@@ -6,6 +6,7 @@ import { checkInteger, checkOptions } from '../base/arguments.js';
 import { clone } from '../base/bytes.js';
 import { trace, warn } from '../base/diagnostics.js';
 import { invalidArgument, messageOf } from '../base/errors.js';
+import { entryPath } from '../base/package.js';
 import { INLINE_BYTES } from '../transport/frames.js';
 import type { Context } from './context.js';
 
@@ -79,7 +80,7 @@ export class Pool {
     const { Piscina } = await import('piscina');
     trace('starting %d threads for %s', this.threads, this.source.url);
     this.piscina = new Piscina({
-      filename: new URL('../../workers/handler.js', import.meta.url).href,
+      filename: entryPath('handler'),
       workerData: this.source,
       minThreads: this.threads,
       maxThreads: this.threads,

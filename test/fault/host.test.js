@@ -5,6 +5,7 @@ import {
   collectGarbage,
   createRuntime,
   echo,
+  internal,
   KiB,
   MiB,
   once,
@@ -128,7 +129,7 @@ testEachMode('a progress thread that dies rejects everything with ERR_RUNTIME_FA
 });
 
 test('an exception while messages are moved fails that runtime, and stalls no other', async (t) => {
-  const { Driver } = await import('../../dist/src/driver/driver.js');
+  const { Driver } = await internal('driver/driver');
   const [doomed, spared] = [await t.pair(echo), await t.pair(echo, { here: { spinMicros: 51 } })];
   const { tend } = Driver.prototype;
   t.cleanup(() => (Driver.prototype.tend = tend));

@@ -5,6 +5,7 @@ import {
   busy,
   echo,
   footprint,
+  internal,
   KiB,
   loanOf,
   MiB,
@@ -22,8 +23,8 @@ import { run, SOAK, test, testEachMode } from '../support/suite.js';
 const ROUNDS = SOAK ? 600 : 30;
 
 /** Connects again and again, and each time sends every kind of traffic while it scribbles on one part of the rings. */
-const scribble = async ({ arg: { address, rounds, dist }, tell }) => {
-  const { Rings } = await import(`${dist}transport/shm/rings.js`);
+const scribble = async ({ arg: { address, rounds }, tell }) => {
+  const { Rings } = await internal('transport/shm/rings');
   const { connect } = Rings.prototype;
   let rings;
   Rings.prototype.connect = function (...args) {
@@ -68,8 +69,8 @@ const scribble = async ({ arg: { address, rounds, dist }, tell }) => {
 };
 
 test('a runtime can be destroyed while a fault waits unread in a ring', async (t) => {
-  const body = async ({ arg: dist }) => {
-    const { Rings } = await import(`${dist}transport/shm/rings.js`);
+  const body = async () => {
+    const { Rings } = await internal('transport/shm/rings');
     const { connect } = Rings.prototype;
     const all = [];
     Rings.prototype.connect = function (...args) {
@@ -84,7 +85,7 @@ test('a runtime can be destroyed while a fault waits unread in a ring', async (t
     runtime.destroy();
     return [peer.transport, (await peer.closed).code];
   };
-  const child = t.child(body, { arg: new URL('../../dist/src/', import.meta.url).href });
+  const child = t.child(body);
   assert.deepEqual(await child.result, ['ucx-shm', 'ERR_PROTOCOL']);
 });
 
@@ -92,8 +93,7 @@ for (const assist of [true, false]) {
   test(`a peer that scribbles on cursors, links and headers ends its own connection only [assist ${assist}]`, async (t) => {
     const { runtime, listener, peer: bystander } = await t.pair(echo, { here: { assist } });
     runtime.handle('echo', (data) => data);
-    const dist = new URL('../../dist/src/', import.meta.url).href;
-    const child = t.child(scribble, { arg: { address: listener.address, rounds: ROUNDS, dist } });
+    const child = t.child(scribble, { arg: { address: listener.address, rounds: ROUNDS } });
     const reasons = new Set();
     for (const round of range(ROUNDS)) {
       const peer = await listener.accept();

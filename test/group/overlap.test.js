@@ -1,6 +1,6 @@
 // Collectives that advance while JavaScript does not.
 
-import { assert, holdUntilInput, KiB, MiB, range, rejects } from '../support/kit.js';
+import { assert, holdUntilInput, internal, KiB, MiB, range, rejects } from '../support/kit.js';
 import { makeHosts } from '../support/network.js';
 import { runRanks, startRanks } from '../support/ranks.js';
 import { run, test, testEachMode } from '../support/suite.js';
@@ -101,10 +101,10 @@ test('on the ring of the hosts, a mismatch, a timeout and a death each reject an
 });
 
 test('a leader that sends pieces of the wrong length is dropped', async (t) => {
-  const body = async ({ group, arg: url }) => {
+  const body = async ({ group }) => {
     const sum = () => group.allreduce(new Float64Array(MiB / 8), 'sum');
     await sum();
-    const { prototype } = (await import(url)).Schedule;
+    const { prototype } = (await internal('group/collective/schedule')).Schedule;
     const { send } = prototype;
     if (group.rank === 1) {
       prototype.send = function (from, at, length) {
@@ -113,8 +113,7 @@ test('a leader that sends pieces of the wrong length is dropped', async (t) => {
     }
     return (await rejects(sum(), 'ERR_PEER_LOST')).message;
   };
-  const arg = new URL('../../dist/src/group/collective/schedule.js', import.meta.url).href;
-  assert.match((await runRanks(t, 2, body, { ...overTcp, arg }))[0], /rank 1 .* wrong length/);
+  assert.match((await runRanks(t, 2, body, { ...overTcp, patched: true }))[0], /rank 1 .* wrong length/);
 });
 
 test('a loop of collectives that each end within their call starves no timer', async (t) => {

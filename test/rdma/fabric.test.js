@@ -1,7 +1,18 @@
 // Setting up links over soft-RoCE, and what goes wrong with a fabric.
 import { readFileSync } from 'node:fs';
-import { Wireup } from '../../dist/src/transport/setup/wireup.js';
-import { assert, assertPattern, cpuShare, echo, KiB, MiB, pattern, range, seeded, sleep } from '../support/kit.js';
+import {
+  assert,
+  assertPattern,
+  cpuShare,
+  echo,
+  internal,
+  KiB,
+  MiB,
+  pattern,
+  range,
+  seeded,
+  sleep,
+} from '../support/kit.js';
 import { CLI } from '../support/processes.js';
 import { attachNext, checkAtomics, checkTransfers, own } from '../support/remote.js';
 import { run, testEachTransport, testOver } from '../support/suite.js';
@@ -64,6 +75,7 @@ testEachTransport('a dialler that gives up at any step of the wire-up harms neit
   };
   const server = t.child(serve, { arg: t.options });
   const address = await server.heard();
+  const { Wireup } = await internal('transport/setup/wireup');
   const runtime = await t.runtime();
   const steady = await runtime.connect(address);
   const { answer, agree } = Wireup.prototype;

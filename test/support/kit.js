@@ -5,10 +5,22 @@ import { readdirSync, readFileSync, readSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
+import * as bundle from 'ringlane';
 import { addon } from '../../dist/src/ring/addon.js';
 
-export { createRuntime } from 'ringlane';
 export { assert, once, sleep };
+
+let ringlane = bundle;
+
+export function createRuntime(...args) {
+  return ringlane.createRuntime(...args);
+}
+
+/** A module for a test to patch. From now on this process makes its runtimes of those modules, and not of the bundle. */
+export async function internal(path) {
+  ringlane = await import('../../dist/src/index.js');
+  return import(`../../dist/src/${path}.js`);
+}
 
 export const KiB = 1024;
 export const MiB = 1024 * KiB;

@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { until } from './kit.js';
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
-export const CLI = `${ROOT}dist/src/cli/main.js`;
+export const CLI = `${ROOT}dist/lib/cli.js`;
 const CHILD = fileURLToPath(new URL('child.js', import.meta.url));
 
 /** A command prefix that gives a process, and its children, a /dev/shm of their own. */

@@ -1,13 +1,17 @@
 import { range } from './kit.js';
 
-/** Starts a job by plain variables. Each rank joins, and then calls `body` with `group` and `runtime`. */
+/**
+ * Starts a job by plain variables. Each rank joins, and then calls `body` with `group` and `runtime`. A body that changes
+ * an `internal` module needs `patched`.
+ */
 export function startRanks(
   t,
   size,
   body,
-  { options, join, arg, hosts, ranks = range(size), directory = t.directory() } = {},
+  { options, join, arg, hosts, patched, ranks = range(size), directory = t.directory() } = {},
 ) {
   const source = `async (context) => {
+    ${patched ? "await internal('index');" : ''}
     const runtime = await createRuntime(context.arg.options);
     const group = await runtime.join(context.arg.join);
     return (${body})({ ...context, runtime, group, arg: context.arg.arg });
