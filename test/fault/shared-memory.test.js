@@ -70,23 +70,21 @@ const scribble = async ({ arg: { address, rounds }, tell }) => {
 
 test('a runtime can be destroyed while a fault waits unread in a ring', async (t) => {
   const body = async () => {
-    const { Rings } = await internal('transport/shm/rings');
-    const { connect } = Rings.prototype;
-    const all = [];
-    Rings.prototype.connect = function (...args) {
-      all.push(this);
-      return connect.apply(this, args);
+    const { prototype } = (await internal('transport/shm/direct-link')).DirectLink;
+    const { onStopped } = prototype;
+    // No frame ends at this tail. Any earlier, the engine could come upon it first, or publish over it.
+    prototype.onStopped = function (reason) {
+      this.rings.inbound.words[0] = 4;
+      onStopped.call(this, reason);
     };
     const runtime = await createRuntime();
     const peer = await runtime.connect((await runtime.listen()).address);
     await peer.send('hello');
     await peer.flush();
-    for (const rings of all) rings.outbound.words[0] = 2 ** 31 - 8;
     runtime.destroy();
     return [peer.transport, (await peer.closed).code];
   };
-  const child = t.child(body);
-  assert.deepEqual(await child.result, ['ucx-shm', 'ERR_PROTOCOL']);
+  assert.deepEqual(await t.child(body).result, ['ucx-shm', 'ERR_PROTOCOL']);
 });
 
 for (const assist of [true, false]) {
