@@ -1,3 +1,11 @@
+const alone: (readonly number[])[] = [];
+
+/** The lists of a group that has no board. Every such group shares the inner ones. */
+export function eachAlone(size: number): (readonly number[])[] {
+  while (alone.length < size) alone.push([alone.length]);
+  return alone.slice(0, size);
+}
+
 /** Which ranks of a group share a board. A rank without one counts as a host by itself. */
 export class Hosts {
   /** The lowest rank of each host, which speaks for it to the others. */

@@ -3,7 +3,7 @@ import { EMPTY } from '../../base/bytes.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { List, type Node } from '../../base/list.js';
 import { Arrivals, type Signed } from './arrivals.js';
-import { Hosts } from './hosts.js';
+import { eachAlone, Hosts } from './hosts.js';
 import { type Place, type Program, SENT, type Site, TURN, UNEXPECTED, type Want } from './program.js';
 import { Schedule } from './schedule.js';
 
@@ -93,10 +93,7 @@ export class Sequencer implements Site {
     this.size = size;
     this.width = width;
     this.direct = direct;
-    this.hosts = new Hosts(
-      Array.from({ length: size }, (_, each) => [each]),
-      rank,
-    );
+    this.hosts = new Hosts(eachAlone(size), rank);
     this.arrivals = new Arrivals(size);
   }
 
