@@ -1,9 +1,10 @@
 // Runs each test file in a process of its own, two at a time. Arguments select files by a part of their path.
-//   TEST_NAME=text       only tests whose name has this text
-//   TEST_MODES=a,b       only these of the modes in support/suite.js
-//   TEST_SEED=n          only this schedule, of those in memory
-//   TEST_DEADLINE_MS=n   another deadline for each test
-//   SOAK=1               the long rounds
+//   TEST_NAME=text            only tests whose name has this text
+//   TEST_MODES=a,b            only these of the modes in support/suite.js
+//   TEST_SEED=n               only this schedule, of those in memory
+//   TEST_DEADLINE_MS=n        another deadline for each test
+//   TEST_FILE_DEADLINE_MS=n   and for each file
+//   SOAK=1                    the long rounds
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { chmodSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
@@ -11,11 +12,13 @@ import { tmpdir } from 'node:os';
 import { stripVTControlCharacters } from 'node:util';
 
 // Each test has a deadline of its own. This one is for a file whose thread is stuck in a blocking call.
-const FILE_DEADLINE_MS = (process.env.SOAK || process.env.TEST_DEADLINE_MS ? 120 : 10) * 60_000;
+const FILE_DEADLINE_MS = Number(
+  process.env.TEST_FILE_DEADLINE_MS ?? (process.env.SOAK || process.env.TEST_DEADLINE_MS ? 120 : 10) * 60_000,
+);
 /** These take every core, and would starve a neighbour that counts on its heartbeats. They run last. */
-const HEAVY = ['group/scale.test.js', 'native/races.test.js', 'package/install.test.js'];
+const HEAVY = ['group/scale.test.js', 'native/races.test.js'];
 /** These start first, so that neither lane is left with a long file at the end. */
-const LONG = /^(fault\/peers|peer\/|runtime\/tuning|group\/operations|unit\/collectives|package\/)/;
+const LONG = /^(fault\/peers|peer\/|runtime\/tuning|group\/operations|package\/)/;
 /** The files in rdma/ need the modes of a fabric, which scripts/test-rdma gives. */
 const ON_FABRIC = /_verbs/.test(process.env.TEST_MODES ?? '');
 
@@ -27,7 +30,7 @@ const files = readdirSync(here, { recursive: true })
   .sort((a, b) => LONG.test(b) - LONG.test(a) || a.localeCompare(b));
 
 let passed = 0;
-let failed = files.length === 0 ? 1 : 0;
+let failed = 0;
 
 /** A sanitizer writes to `reports`, so that it is heard even from a process whose end no test looks at. */
 function environment(reports) {
@@ -80,6 +83,10 @@ async function lane(queue) {
 for (const heavy of [false, true]) {
   const queue = files.filter((file) => HEAVY.includes(file) === heavy);
   await Promise.all([lane(queue), lane(queue)]);
+}
+if (passed + failed === 0) {
+  console.log('FAIL no test has that path and that name');
+  failed = 1;
 }
 console.log(`${passed} passed, ${failed} failed`);
 process.exitCode = failed > 0 ? 1 : 0;
