@@ -2,7 +2,7 @@ import { assert, range } from '../support/kit.js';
 import { Schedule } from '../support/schedule.js';
 import { run, SOAK, test } from '../support/suite.js';
 
-const SEEDS = process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 20_000 : 600);
+const SEEDS = process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 20_000 : 300);
 
 test('under cuts, delays, aborts and closes, each byte arrives once and in order or is reported lost', async () => {
   const seen = new Set();

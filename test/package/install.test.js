@@ -9,7 +9,7 @@ import { run, test } from '../support/suite.js';
 
 const SLOW = 600_000;
 // The addon is built three times, and its speed is not what is tested.
-Object.assign(process.env, { CXXFLAGS: '-O0', JOBS: 'max' });
+process.env.CXXFLAGS = '-O0';
 const work = mkdtempSync(`${tmpdir()}/ringlane-install-`);
 const [source, app] = [`${work}/source`, `${work}/app`];
 process.on('exit', () => rmSync(work, { recursive: true }));
