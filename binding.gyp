@@ -21,7 +21,7 @@
       ['werror==1', {'cflags_cc': ['-Werror']}],
       ['ucx==0', {'defines': ['RINGLANE_WITHOUT_UCX']}],
       ['sanitize==1', {
-        'cflags_cc': ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-g', '-O1', '-fno-omit-frame-pointer'],
+        'cflags_cc': ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-g1', '-O1', '-fno-omit-frame-pointer'],
         'ldflags': ['-fsanitize=address,undefined'],
       }],
     ],

@@ -13,7 +13,7 @@ const env = { TSAN_OPTIONS: 'halt_on_error=1', UCX_BUILTIN_MEMCPY_MIN: 'inf' };
 const start = (t, ...args) => t.start(['setarch', '-R', `${work}/races`, ...args], { env });
 
 test('the engine builds under ThreadSanitizer', async (t) => {
-  const flags = ['-std=c++17', '-fsanitize=thread', '-g', '-O1', '-iquote', `${ROOT}native`, '-o', `${work}/races`];
+  const flags = ['-std=c++17', '-fsanitize=thread', '-g1', '-O1', '-iquote', `${ROOT}native`, '-o', `${work}/races`];
   await t.run(['g++', ...flags, `${ROOT}test/native/races.cc`, `${ROOT}native/unity/engine.cc`, '-ldl', '-lrt']);
   assert.deepEqual(readdirSync(work), ['races']);
 }, 300_000);
