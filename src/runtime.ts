@@ -18,6 +18,7 @@ import { unwatchExit, watchExit } from './exit.js';
 import type { JoinOptions } from './group/bootstrap/plan.js';
 import type { Group } from './group/group.js';
 import { Groups } from './group/groups.js';
+import { arrangeLastCollection } from './last-collection.js';
 import { Listener } from './listener.js';
 import { allocatePages } from './memory/pages.js';
 import { Peer } from './peer.js';
@@ -56,6 +57,7 @@ export class Runtime implements AsyncDisposable {
   private constructor(options: RuntimeOptions) {
     const settings = resolveOptions(options);
     addon();
+    arrangeLastCollection();
     this.#network = new Network(settings);
     this.#groups = new Groups(this.#network);
   }

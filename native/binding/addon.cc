@@ -80,6 +80,7 @@ Napi::Object Init(Napi::Env env, Napi::Object exports) {
   });
   ExportAllocation(env, exports);
   ExportEngine(env, exports);
+  ExportLoopEnd(env, exports);
   ExportMemory(env, exports);
   ExportSystem(env, exports);
   ExportCollective(env, exports);

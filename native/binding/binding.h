@@ -9,6 +9,7 @@ namespace ringlane {
 
 void ExportAllocation(Napi::Env env, Napi::Object exports);
 void ExportEngine(Napi::Env env, Napi::Object exports);
+void ExportLoopEnd(Napi::Env env, Napi::Object exports);
 void ExportMemory(Napi::Env env, Napi::Object exports);
 void ExportSystem(Napi::Env env, Napi::Object exports);
 void ExportCollective(Napi::Env env, Napi::Object exports);

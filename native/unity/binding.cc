@@ -3,5 +3,6 @@
 #include "binding/allocation.cc"
 #include "binding/collective.cc"
 #include "binding/engine_handle.cc"
+#include "binding/loop_end.cc"
 #include "binding/memory.cc"
 #include "binding/system.cc"

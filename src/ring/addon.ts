@@ -68,6 +68,9 @@ export interface Addon {
   adviseHugePages(bytes: Uint8Array): void;
   pinThread(cpu: number): void;
   yieldCpu(): void;
+  /** Calls `listener` whenever this thread's event loop is about to end. It must start no work. */
+  watchLoopEnd(listener: () => void): void;
+  collectGarbage(): void;
   combine(type: ElementType, operator: Operator, out: Uint8Array, left: Uint8Array, right: Uint8Array): void;
   /** Copies `count` steps from the address `steps`, and pins the buffers. The result must go into a Run command. */
   makeSchedule(

@@ -59,14 +59,14 @@ export class Process {
   }
 }
 
-/** Runs a function in another Node process. `prefix` is a command that starts it, such as `ip netns exec`. */
+/** Runs a function in another Node process. `prefix` is a command that starts it, such as `ip netns exec`, and `flags` are Node's. */
 export class Child extends Process {
   #told = [];
   #wake;
 
-  constructor(t, run, { arg, connect, prefix = [], ...options } = {}) {
+  constructor(t, run, { arg, connect, prefix = [], flags = [], ...options } = {}) {
     const job = JSON.stringify({ source: String(run), arg, connect });
-    super(t, [...prefix, process.execPath, CHILD, job], { ...options, ipc: true });
+    super(t, [...prefix, process.execPath, ...flags, CHILD, job], { ...options, ipc: true });
     this.died = this.exited.then((code) => Promise.reject(new Error(`the child ended early, with ${code}`)));
     const returned = new Promise((resolve) => {
       this.process.on('message', (message) => {
@@ -77,7 +77,14 @@ export class Child extends Process {
     });
     /** What the function returned. */
     this.result = Promise.race([returned, this.died]);
-    this.result.catch(() => {});
+    let hasReturned = false;
+    this.result.then(
+      () => (hasReturned = true),
+      () => {},
+    );
+    t.onFailure(
+      () => hasReturned && this.process.exitCode === null && `process ${this.pid} had returned, and not ended`,
+    );
   }
 
   tell(message = true) {
