@@ -52,6 +52,24 @@ test('ranks that cannot share a board use messages beside those that can, and sa
   assert.match(children[2].stderr, /RINGLANE_NO_BOARD.*no room/);
 });
 
+test('a leader that dies before its board is mapped is reported as lost, and with no warning', async (t) => {
+  const body = async ({ group, runtime }) => {
+    const { existsSync } = await import('node:fs');
+    const native = (await internal('ring/addon')).addon();
+    const { mapFile } = native;
+    if (group.rank === 1) {
+      native.mapFile = (pid, fd, ...rest) => {
+        process.kill(pid, 'SIGKILL');
+        while (existsSync(`/proc/${pid}/fd/${fd}`));
+        return mapFile(pid, fd, ...rest);
+      };
+    }
+    await rejects(runtime.join({ host: '127.0.0.1' }), 'ERR_PEER_LOST', /rank 0/);
+  };
+  const [, child] = startRanks(t, 2, body);
+  assert.deepEqual([await child.exited, child.stderr], [0, '']);
+});
+
 test('an array that is transferred or dropped in mid-collective harms nothing, and an abort gives it back', async (t) => {
   const body = async ({ group }) => {
     const late = () => group.rank === 1 && sleep(100);

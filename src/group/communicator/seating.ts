@@ -16,11 +16,15 @@ function* collect<T>(site: Place, entries: T[]): Program<T[]> {
   return JSON.parse(`[${all.toString('utf8', 1)}]`);
 }
 
-function attempt<T>(action: () => T): T | undefined {
+function warnOf(error: unknown): void {
+  warn('RINGLANE_NO_BOARD', `collectives on this host will use messages, and not shared memory: ${messageOf(error)}`);
+}
+
+function attempt<T>(action: () => T, onError: (error: unknown) => void = warnOf): T | undefined {
   try {
     return action();
   } catch (error) {
-    warn('RINGLANE_NO_BOARD', `collectives on this host will use messages, and not shared memory: ${messageOf(error)}`);
+    onError(error);
     return undefined;
   }
 }
@@ -49,8 +53,16 @@ export function* seat(
   const [leader] = lists.find((list) => list.includes(rank)) as number[];
   const made = board && rank === leader ? attempt(() => board.create()) : undefined;
   const name = new Map(yield* collect<[number, BoardName]>(sequencer, made ? [[rank, made]] : [])).get(leader);
-  const mapped = !board || (name && attempt(() => board.map(name) ?? true));
-  const failed = new Set(yield* collect(sequencer, mapped ? [] : [leader]));
+  const problems: unknown[] = [];
+  if (board && name)
+    attempt(
+      () => board.map(name),
+      (error) => problems.push(error),
+    );
+  const failed = new Set(yield* collect(sequencer, board && (!name || problems.length > 0) ? [leader] : []));
+  // A board also goes when its leader dies or fails the group. Only one that answers again has had a board to map.
+  if (failed.size > 0) yield* collect(sequencer, []);
+  problems.forEach(warnOf);
   if (failed.has(leader)) board?.close();
   else board?.open();
   const seated = lists.flatMap((list) => (failed.has(list[0]) ? list.map((each) => [each]) : [list]));
