@@ -20,11 +20,11 @@ function warnOf(error: unknown): void {
   warn('RINGLANE_NO_BOARD', `collectives on this host will use messages, and not shared memory: ${messageOf(error)}`);
 }
 
-function attempt<T>(action: () => T, onError: (error: unknown) => void = warnOf): T | undefined {
+function attempt<T>(action: () => T): T | undefined {
   try {
     return action();
   } catch (error) {
-    onError(error);
+    warnOf(error);
     return undefined;
   }
 }
@@ -53,16 +53,16 @@ export function* seat(
   const [leader] = lists.find((list) => list.includes(rank)) as number[];
   const made = board && rank === leader ? attempt(() => board.create()) : undefined;
   const name = new Map(yield* collect<[number, BoardName]>(sequencer, made ? [[rank, made]] : [])).get(leader);
-  const problems: unknown[] = [];
-  if (board && name)
-    attempt(
-      () => board.map(name),
-      (error) => problems.push(error),
-    );
-  const failed = new Set(yield* collect(sequencer, board && (!name || problems.length > 0) ? [leader] : []));
+  let problem: unknown;
+  try {
+    if (name) board?.map(name);
+  } catch (error) {
+    problem = error;
+  }
+  const failed = new Set(yield* collect(sequencer, board && (!name || problem) ? [leader] : []));
   // A board also goes when its leader dies or fails the group. Only one that answers again has had a board to map.
   if (failed.size > 0) yield* collect(sequencer, []);
-  problems.forEach(warnOf);
+  if (problem) warnOf(problem);
   if (failed.has(leader)) board?.close();
   else board?.open();
   const seated = lists.flatMap((list) => (failed.has(list[0]) ? list.map((each) => [each]) : [list]));
