@@ -14,6 +14,8 @@ import { toBytes, viewBytes } from './base/bytes.js';
 import { channels } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { gather, type Parts } from './base/gather.js';
+import type { Backend } from './client/subchannel.js';
+import type { Items } from './connection/item-reader.js';
 import { type DirectConnection, type LinkStats, linkStats } from './connection/stats.js';
 import type { PeerInfo } from './connection/terms.js';
 import { done, doneWith } from './driver/pump.js';
@@ -35,21 +37,32 @@ import type { Shape } from './messaging/receive.js';
 import type { MessageHandler } from './messaging/subscription.js';
 import { type AccessOptions, Attacher, limitsIn } from './remote/attacher.js';
 import { RemoteRegion } from './remote/remote-region.js';
+import type { CallInput, CallOptions } from './rpc/call.js';
 import { Callee } from './rpc/callee.js';
-import { Caller, type CallOptions } from './rpc/caller.js';
+import { Caller } from './rpc/caller.js';
+import { Calls } from './rpc/calls.js';
 import type { Handlers } from './rpc/handlers.js';
+import { proxyOf, type ServiceProxy } from './service/proxy.js';
+import type { Service } from './service/service.js';
 import { Streams } from './stream/streams.js';
+import { Subscribers } from './topic/subscribers.js';
+import { type Subscription, Subscriptions } from './topic/subscriptions.js';
+import { checkTerms, type SubscribeOptions } from './topic/terms.js';
+import type { Topics } from './topic/topics.js';
 import type { TransportName } from './transport/setup/offer.js';
 import type { Fill } from './transport/transport.js';
 
 /** One peer's counters. */
 export interface PeerStats extends LinkStats {
-  /** Calls made to the peer that have no answer yet. */
+  /** Calls made to the peer that have not ended. */
   callsPending: number;
   /** Calls from the peer that are in a handler, and that wait for one. */
   callsRunning: number;
   callsWaiting: number;
   streams: number;
+  /** This end's subscriptions at the peer, and the peer's here. */
+  subscriptions: number;
+  subscribers: number;
   /** How much counts against `maxLoanBytes` now. */
   loanedBytes: number;
   /** Messages that were sent as a reference to memory which both processes map. */
@@ -73,17 +86,23 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   readonly #inbox: Inbox;
   readonly #outbox: Outbox;
   readonly #caller: Caller;
+  readonly #calls: Calls;
   readonly #callee: Callee;
+  readonly #subscriptions: Subscriptions;
+  readonly #subscribers: Subscribers;
   readonly #streams: Streams;
   #attacher: Attacher | undefined = undefined;
 
   /** @internal */
-  constructor(connection: DirectConnection, handlers: Handlers) {
+  constructor(connection: DirectConnection, handlers: Handlers, topics: Topics) {
     this.#connection = connection;
     this.#inbox = new Inbox(connection);
     this.#outbox = new Outbox(connection);
     this.#caller = new Caller(connection, this);
     this.#callee = new Callee(connection, this, handlers);
+    this.#calls = new Calls(this.#caller, handlers.interceptors, this);
+    this.#subscriptions = new Subscriptions(connection);
+    this.#subscribers = new Subscribers(connection, topics);
     this.#streams = new Streams(connection);
     this.closed = new Promise((resolve) => {
       // As a task, so that handlers get their last messages first.
@@ -114,6 +133,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
       callsRunning: this.#callee.running,
       callsWaiting: this.#callee.waiting,
       streams: this.#streams.size,
+      subscriptions: this.#subscriptions.all.size,
+      subscribers: this.#subscribers.size,
       loanedBytes: loans.pool.lentBytes,
       messagesShared: loans.shared,
     };
@@ -241,12 +262,24 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
-  call(method: string, data?: Parts, options?: CallOptions): Promise<Buffer> {
-    try {
-      return this.#caller.call(method, data, options);
-    } catch (error) {
-      return Promise.reject(error);
-    }
+  call(method: string, data?: CallInput, options?: CallOptions): Promise<Buffer> {
+    return this.#calls.call(method, data, options);
+  }
+
+  /** Like {@link call}, for a handler that yields its answer item by item. Leaving the loop cancels the call. */
+  callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer> {
+    return this.#calls.callStream(method, data, options);
+  }
+
+  /** The methods of a service that the peer serves. */
+  use<S>(service: Service<S>, ...none: []): ServiceProxy<S, CallOptions> {
+    checkNoOptions('use', none);
+    return proxyOf(this.#calls, service);
+  }
+
+  /** Yields what the peer publishes on `topic` from now on, until either closes. It throws if the peer is lost. */
+  subscribe(topic: string, options?: SubscribeOptions): Subscription {
+    return this.#subscriptions.open(checkTerms(topic, options), options?.signal).items;
   }
 
   /** Opens a stream, which the peer gets from {@link acceptStream}. One that is cut short emits `'error'`. */
@@ -297,6 +330,11 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   /** @internal Roughly the bytes of the messages and streams that wait to be read. It is 0 only if there are none. */
   get unreadCost(): number {
     return this.#inbox.unreadCost + this.#streams.unacceptedCost;
+  }
+
+  /** @internal */
+  get backend(): Backend {
+    return { peer: this, connection: this.#connection, caller: this.#caller, subscriptions: this.#subscriptions };
   }
 
   #shapeFor(borrow: unknown, into: unknown): Shape<Message> {

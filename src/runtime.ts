@@ -1,16 +1,19 @@
-import { parseAddress } from './base/address.js';
+import { type Address, parseAddress, parseDialAddress } from './base/address.js';
 import {
   checkBoolean,
   checkInteger,
   checkNoOptions,
   checkOptions,
   checkSignal,
+  checkTimeout,
   withoutOptions,
 } from './base/arguments.js';
-import type { Data } from './base/bytes.js';
 import { channels } from './base/diagnostics.js';
-import { invalidArgument, RinglaneError } from './base/errors.js';
+import { RinglaneError } from './base/errors.js';
 import { type RuntimeOptions, resolveOptions } from './base/options.js';
+import type { Addresses } from './client/resolver.js';
+import type { Backend } from './client/subchannel.js';
+import { Client, type ClientOptions } from './client.js';
 import { dial } from './connection/setup/dial.js';
 import { Network } from './connection/setup/network.js';
 import { addTraffic, type DirectConnection } from './connection/stats.js';
@@ -18,23 +21,20 @@ import { unwatchExit, watchExit } from './exit.js';
 import type { JoinOptions } from './group/bootstrap/plan.js';
 import type { Group } from './group/group.js';
 import { Groups } from './group/groups.js';
+import type { CallHandler, Implementation, Interceptor, StreamHandler } from './handling.js';
 import { arrangeLastCollection } from './last-collection.js';
 import { Listener } from './listener.js';
 import { allocatePages } from './memory/pages.js';
 import { Peer } from './peer.js';
 import { type ExposeOptions, Region } from './remote/region.js';
 import { addon } from './ring/addon.js';
-import type { Context } from './rpc/context.js';
 import { type HandleOptions, Handlers } from './rpc/handlers.js';
 import type { ModuleHandler } from './rpc/pool.js';
+import { type ServeOptions, serve } from './service/serve.js';
+import type { Service } from './service/service.js';
 import { type Stats, threadStats } from './stats.js';
-
-/** What a handler knows about its call. */
-export type CallContext = Context<Peer>;
-
-/** Answers a call. What it throws reaches the caller as `ERR_REMOTE`. */
-// biome-ignore lint/suspicious/noConfusingVoidType: a handler without a return statement must fit.
-export type CallHandler = (data: Buffer, context: CallContext) => Data | void | Promise<Data | void>;
+import type { Topic } from './topic/topic.js';
+import { Topics } from './topic/topics.js';
 
 /** Options of {@link Runtime.connect}. */
 export interface ConnectOptions {
@@ -46,7 +46,9 @@ export interface ConnectOptions {
 /** Progress threads, and the listeners, peers and groups that live on them. */
 export class Runtime implements AsyncDisposable {
   readonly #network: Network;
-  readonly #handlers = new Handlers();
+  readonly #handlers: Handlers;
+  readonly #topics: Topics;
+  readonly #clients = new Set<Client>();
   readonly #groups: Groups;
   readonly #peers = new Map<DirectConnection, Peer>();
   #regions = 0;
@@ -59,6 +61,8 @@ export class Runtime implements AsyncDisposable {
     addon();
     arrangeLastCollection();
     this.#network = new Network(settings);
+    this.#handlers = new Handlers(settings.closeTimeout, () => this.#reviewServing());
+    this.#topics = new Topics(settings.maxMessageSize);
     this.#groups = new Groups(this.#network);
   }
 
@@ -80,8 +84,7 @@ export class Runtime implements AsyncDisposable {
 
   /** Resolves once the transport is settled. A peer never reconnects by itself. */
   async connect(address: string, options?: ConnectOptions): Promise<Peer> {
-    const parsed = parseAddress(address);
-    if (parsed.port === 0) throw invalidArgument('address', address, 'that of a listener, with a port above 0');
+    const parsed = parseDialAddress(address);
     const { signal, retry = false } = checkOptions(options, ['signal', 'retry']);
     checkBoolean('retry', retry);
     checkSignal(signal);
@@ -89,11 +92,60 @@ export class Runtime implements AsyncDisposable {
     return dial(this.#network, parsed, { secret, signal, retry }, (connection) => this.#adopt(connection));
   }
 
-  /** Answers every peer's calls of `method`: with a function on this thread, or with a module in a thread pool. */
-  handle(method: string, handler: CallHandler | ModuleHandler, options?: HandleOptions): void {
+  /** Spreads calls over the servers at these addresses, and keeps connecting to them. */
+  client(addresses: Addresses, options?: ClientOptions): Client {
+    const network = this.#network;
+    const { secret, connectTimeout } = network.settings;
+    network.signal.throwIfAborted();
+    const client: Client = new Client(addresses, options, {
+      interceptors: this.#handlers.interceptors,
+      patience: connectTimeout,
+      hold: network.drivers[0].hold,
+      dial: (address: Address, signal: AbortSignal): Promise<Backend> =>
+        dial(network, address, { secret, signal, background: true }, (connection) => this.#adopt(connection).backend),
+      onClosed: () => this.#clients.delete(client),
+    });
+    this.#clients.add(client);
+    return client;
+  }
+
+  /**
+   * Answers every peer's calls of `method`: with a function on this thread, or with a module in a thread pool. Returns
+   * the function that removes the handler.
+   */
+  handle(method: string, handler: StreamHandler, options: HandleOptions & { input: 'stream' }): () => void;
+  handle(method: string, handler: CallHandler | ModuleHandler, options?: HandleOptions): () => void;
+  handle(method: string, handler: unknown, options?: HandleOptions): () => void {
     this.#network.signal.throwIfAborted();
-    this.#handlers.add(method, handler, options);
-    this.#reviewServing();
+    return this.#handlers.add(method, handler, options);
+  }
+
+  /** Answers the calls of a typed service. Returns the function that removes its handlers. */
+  serve<S>(service: Service<S>, implementation: Implementation<S>, options?: ServeOptions): () => void {
+    this.#network.signal.throwIfAborted();
+    return serve(this.#handlers, service, implementation, options);
+  }
+
+  /** Starts the threads of every module handler, and resolves once they have loaded their modules. */
+  async ready(options?: { signal?: AbortSignal; timeout?: number }): Promise<void> {
+    const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
+    checkSignal(signal);
+    this.#network.signal.throwIfAborted();
+    await this.#handlers.ready(signal, checkTimeout(timeout));
+    this.#network.signal.throwIfAborted();
+  }
+
+  /** Puts functions around every call that this runtime makes or answers. Returns the function that removes them. */
+  intercept(interceptor: Interceptor, ...none: []): () => void {
+    checkNoOptions('intercept', none);
+    return this.#handlers.interceptors.add(interceptor);
+  }
+
+  /** The topic with this name, to which every peer can subscribe. It is the same one each time, until it is closed. */
+  topic(name: string, ...none: []): Topic {
+    checkNoOptions('topic', none);
+    this.#network.signal.throwIfAborted();
+    return this.#topics.open(name);
   }
 
   /** Joins a job of several processes. Under a launcher it needs no options. */
@@ -118,20 +170,22 @@ export class Runtime implements AsyncDisposable {
     return region;
   }
 
-  /** Counters for each thread, peer, group and pool. */
+  /** Counters for each thread, peer, client, group, topic and pool. */
   stats(): Stats {
     const threads = this.#network.drivers.map((driver) => threadStats(this.#network, driver));
     return {
       ...addTraffic(threads),
       threads,
       peers: Array.from(this.#peers.values(), (peer) => peer.stats()),
+      clients: Array.from(this.#clients, (client) => client.stats()),
+      topics: this.#topics.stats(),
       groups: this.#groups.stats(),
       regions: this.#network.stopped ? 0 : this.#regions,
       pools: Object.fromEntries(Array.from(this.#handlers.pools, ([method, pool]) => [method, pool.stats()])),
     };
   }
 
-  /** Closes every listener, group and peer, and then ends the threads. It rejects if any of those did. */
+  /** Closes every listener, group, peer and client, and then ends the threads. It rejects if any of those did. */
   close(...none: []): Promise<void> {
     return withoutOptions('close', none, () => (this.#closing ??= this.#close()));
   }
@@ -150,10 +204,13 @@ export class Runtime implements AsyncDisposable {
   async #close(): Promise<void> {
     const reason = new RinglaneError('ERR_CLOSED', 'the runtime is closed');
     this.#network.refuseConnections(reason);
+    // Clients close last, because the handlers that are finishing may still call other servers.
+    const ofClients = new Set([...this.#clients].flatMap((client) => client.peers));
     const outcomes = await Promise.allSettled([
       ...this.#groups.close(reason),
-      ...Array.from(this.#peers.values(), (peer) => peer.close()),
+      ...[...this.#peers.values()].filter((peer) => !ofClients.has(peer)).map((peer) => peer.close()),
     ]);
+    outcomes.push(...(await Promise.allSettled(Array.from(this.#clients, (client) => client.close()))));
     this.#stop(reason);
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
   }
@@ -161,8 +218,10 @@ export class Runtime implements AsyncDisposable {
   #stop(reason: RinglaneError): void {
     this.#groups.destroy(reason);
     this.#network.stop(reason);
+    for (const client of this.#clients) client.stop(reason);
+    this.#topics.close();
     unwatchExit(this.#network);
-    void this.#handlers.destroy();
+    this.#handlers.destroy();
   }
 
   #countRegions(change: number): void {
@@ -178,7 +237,7 @@ export class Runtime implements AsyncDisposable {
   }
 
   #adopt(connection: DirectConnection): Peer {
-    const peer = new Peer(connection, this.#handlers);
+    const peer = new Peer(connection, this.#handlers, this.#topics);
     this.#peers.set(connection, peer);
     if (this.#serving) connection.scheduler.hold(1);
     const onEnded = (): void => {

@@ -1,9 +1,11 @@
+import type { ClientStats } from './client.js';
 import type { Network } from './connection/setup/network.js';
 import { addTraffic, linkStats, type Traffic } from './connection/stats.js';
 import type { Driver } from './driver/driver.js';
 import type { GroupStats } from './group/stats.js';
 import type { PeerStats } from './peer.js';
 import type { PoolStats } from './rpc/pool.js';
+import type { TopicStats } from './topic/topic.js';
 
 /** One progress thread's counters. Its traffic includes that of closed peers. */
 export interface ThreadStats extends Traffic {
@@ -29,6 +31,9 @@ export interface Stats extends Traffic {
   threads: ThreadStats[];
   /** Open peers. */
   peers: PeerStats[];
+  clients: ClientStats[];
+  /** By name. */
+  topics: Record<string, TopicStats>;
   groups: GroupStats[];
   /** Regions that are exposed now. */
   regions: number;

@@ -1,12 +1,14 @@
 // What a pool's threads run: it loads the user's module, and moves payloads instead of cloning them.
 import { Buffer } from 'node:buffer';
-import { fileURLToPath } from 'node:url';
+import { parentPort, threadId } from 'node:worker_threads';
 import { move, transferableSymbol, valueSymbol, workerData } from 'piscina';
 import { clone, toBytes } from '../src/base/bytes.js';
-import { messageOf } from '../src/base/errors.js';
+import { describeThrown, type Thrown } from '../src/base/thrown.js';
 
 export interface HandlerSource {
   url: string;
+  /** For messages. */
+  path: string;
   name: string;
 }
 
@@ -19,19 +21,22 @@ export interface HandlerTask {
 export interface HandlerOutcome {
   data?: Uint8Array;
   /** Not an Error, which would lose its code between threads. */
-  error?: { message: string; code: unknown };
+  error?: Thrown;
+}
+
+/** What a thread tells its pool once loading has ended. The key keeps it apart from the module's own messages. */
+export interface LoadReport {
+  ringlaneThread: number;
+  error: Thrown | undefined;
 }
 
 type Handler = (data: Buffer, context: Omit<HandlerTask, 'data'>) => unknown;
+type Run = (task: HandlerTask) => Promise<unknown>;
 
-let loading: Promise<Handler> | undefined;
-
-async function load({ url, name }: HandlerSource): Promise<Handler> {
-  const path = url.startsWith('file:') ? fileURLToPath(url) : url;
+async function load({ url, path, name }: HandlerSource): Promise<Handler> {
   const exports = await import(url).catch((cause: unknown) => {
-    throw Object.assign(new Error(`cannot load ${path}: ${messageOf(cause)}`), {
-      code: (cause as { code?: unknown })?.code,
-    });
+    const thrown = describeThrown(cause);
+    throw { ...thrown, message: `cannot load ${path}: ${thrown.message}` };
   });
   // The names of a CommonJS module are not always visible to import.
   const handler: unknown = exports[name] ?? exports.default?.[name];
@@ -46,18 +51,28 @@ function send(answer: Uint8Array, input: ArrayBufferLike): unknown {
   return move({ [transferableSymbol]: [data.buffer], [valueSymbol]: { data } } as never);
 }
 
-export default async function run({ data, meta, deadline }: HandlerTask): Promise<unknown> {
+async function run(handler: Handler, { data, meta, deadline }: HandlerTask): Promise<unknown> {
   try {
-    loading ??= load(workerData as HandlerSource);
-    const answer = await (await loading)(Buffer.from(data.buffer, data.byteOffset, data.length), { meta, deadline });
+    const answer = await handler(Buffer.from(data.buffer, data.byteOffset, data.length), { meta, deadline });
     return answer === undefined ? {} : send(toBytes(answer, "the handler's result"), data.buffer);
   } catch (error) {
-    const code: unknown = (error as { code?: unknown } | undefined)?.code;
-    return {
-      error: {
-        message: messageOf(error),
-        code: typeof code === 'string' || typeof code === 'number' ? code : undefined,
-      },
-    };
+    return { error: describeThrown(error) };
   }
 }
+
+function report(error: Thrown | undefined): void {
+  parentPort?.postMessage({ ringlaneThread: threadId, error } satisfies LoadReport);
+}
+
+// piscina awaits a default export that is a promise, before it takes the thread for ready.
+export default load(workerData as HandlerSource).then(
+  (handler): Run => {
+    report(undefined);
+    return (task) => run(handler, task);
+  },
+  (cause: unknown): Run => {
+    const error = describeThrown(cause);
+    report(error);
+    return async () => ({ error });
+  },
+);

@@ -26,6 +26,13 @@ export function parseAddress(text: unknown, name: string = 'address'): Address {
   return { host: match[1] ?? match[2], port: Number(match[3]) };
 }
 
+/** The address of something to connect to. */
+export function parseDialAddress(text: unknown): Address {
+  const address = parseAddress(text);
+  if (address.port === 0) throw invalidArgument('address', text, 'that of a listener, with a port above 0');
+  return address;
+}
+
 export function formatAddress({ host, port }: Address): string {
   return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }

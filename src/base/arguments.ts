@@ -1,9 +1,11 @@
 // Checks of what callers pass to methods. Each throws ERR_INVALID_ARGUMENT.
+import { Buffer } from 'node:buffer';
 import { invalidArgument, RinglaneError } from './errors.js';
 
 /** The longest delay that `setTimeout` takes. */
 export const LONGEST_TIMEOUT = 2 ** 31 - 1;
 
+const MOST_NAME_BYTES = 256;
 const NONE = Object.freeze({});
 
 /** Refuses unknown keys: a misspelt `tag` or `timeout` would otherwise misroute or hang in silence. */
@@ -71,4 +73,19 @@ export function checkFunction(name: string, value: unknown): void {
 export function checkBoolean(name: string, value: unknown): boolean {
   if (typeof value === 'boolean') return value;
   throw invalidArgument(name, value, 'true or false');
+}
+
+export function checkChoice<T extends string>(name: string, value: unknown, choices: readonly T[]): T {
+  if (choices.includes(value as T)) return value as T;
+  throw invalidArgument(name, value, `one of ${choices.map((choice) => `'${choice}'`).join(', ')}`);
+}
+
+/** The name of a method, a service or a topic. */
+export function checkName(name: string, value: unknown): string {
+  if (isName(value)) return value;
+  throw invalidArgument(name, value, `a string of 1 to ${MOST_NAME_BYTES} bytes`);
+}
+
+export function isName(value: unknown): value is string {
+  return typeof value === 'string' && value !== '' && Buffer.byteLength(value) <= MOST_NAME_BYTES;
 }

@@ -17,6 +17,8 @@ export type ErrorCode =
   | 'ERR_RUNTIME_FAILED'
   | 'ERR_NO_HANDLER'
   | 'ERR_REMOTE'
+  | 'ERR_CODEC'
+  | 'ERR_OVERFLOW'
   | 'ERR_COLLECTIVE_MISMATCH'
   | 'ERR_ABORTED'
   | 'ERR_INVALID_KEY'
@@ -24,11 +26,12 @@ export type ErrorCode =
   | 'ERR_OUT_OF_BOUNDS'
   | 'ERR_READ_ONLY';
 
-interface Details {
-  cause?: unknown;
-  ranks?: number[];
-  remoteCode?: string | number;
-}
+type Fields = Partial<Pick<RinglaneError, 'cause' | (typeof FIELDS)[number]>>;
+
+const FIELDS = ['ranks', 'remoteCode', 'remoteName', 'details', 'mayHaveRun'] as const;
+/** How many of an AggregateError's errors its message names, and how deep they may nest. */
+const MOST_AGGREGATED = 8;
+const MOST_NESTING = 2;
 
 /** Every error that ringlane raises. Aborts reject with the signal's reason instead. */
 export class RinglaneError extends Error {
@@ -38,12 +41,17 @@ export class RinglaneError extends Error {
   declare readonly ranks?: number[];
   /** With `ERR_REMOTE`: the `code` of what the handler threw. */
   declare readonly remoteCode?: string | number;
+  /** With `ERR_REMOTE`: its `name`. */
+  declare readonly remoteName?: string;
+  /** With `ERR_REMOTE`: its `details`, by way of JSON. */
+  declare readonly details?: unknown;
+  /** For a call that was made: false if its handler has not run and never will. */
+  declare readonly mayHaveRun?: boolean;
 
-  constructor(code: ErrorCode, message: string, details: Details = {}) {
-    super(message, details.cause === undefined ? undefined : { cause: details.cause });
+  constructor(code: ErrorCode, message: string, fields: Fields = {}) {
+    super(message, fields.cause === undefined ? undefined : { cause: fields.cause });
     this.code = code;
-    if (details.ranks !== undefined) this.ranks = details.ranks;
-    if (details.remoteCode !== undefined) this.remoteCode = details.remoteCode;
+    for (const name of FIELDS) if (fields[name] !== undefined) Reflect.set(this, name, fields[name]);
   }
 }
 RinglaneError.prototype.name = 'RinglaneError';
@@ -53,10 +61,37 @@ export function show(value: unknown): string {
   return inspect(value, { depth: 1, maxArrayLength: 8, maxStringLength: 80, breakLength: Infinity });
 }
 
+/** For looking at a thrown value, whose getters and proxy traps may throw in their turn. */
+export function unlessItThrows<T>(look: () => T): T | undefined {
+  try {
+    return look();
+  } catch {
+    return undefined;
+  }
+}
+
+/** Text for anything that can be thrown. It never throws. */
 export function messageOf(error: unknown): string {
+  return nestedMessage(error, 0);
+}
+
+function nestedMessage(error: unknown, depth: number): string {
   if (typeof error === 'string') return error;
-  const message = (error as Error | undefined)?.message;
-  return typeof message === 'string' ? message : show(error);
+  const [message, name] = (['message', 'name'] as const).map((key) => unlessItThrows(() => (error as Error)[key]));
+  if (typeof message !== 'string') return unlessItThrows(() => show(error)) ?? 'a value that cannot be shown';
+  const own = message || (typeof name === 'string' && name) || 'Error';
+  if (name !== 'AggregateError' || depth === MOST_NESTING) return own;
+  const inner = unlessItThrows(() => {
+    const { errors } = error as AggregateError;
+    const shown = errors.slice(0, MOST_AGGREGATED).map((each) => nestedMessage(each, depth + 1));
+    return shown.join('; ') + (errors.length > shown.length ? `; and ${errors.length - shown.length} more` : '');
+  });
+  return inner ? `${own}: ${inner}` : own;
+}
+
+/** A copy for one call, since a connection's error is shared by all that was pending on it. */
+export function callError(error: RinglaneError, mayHaveRun: boolean): RinglaneError {
+  return new RinglaneError(error.code, error.message, { ...error, cause: error.cause, mayHaveRun });
 }
 
 export function invalidArgument(name: string, value: unknown, allowed: string): RinglaneError {

@@ -5,13 +5,32 @@ import { messageOf, type RinglaneError } from './errors.js';
 const FIRST_PAUSE_MS = 10;
 const LONGEST_PAUSE_MS = 1000;
 
-/** Repeats `attempt`, with jittered backoff, while `mayHeal` says so of its error and until `signal` aborts. */
+/** Pauses that grow, with jitter so that many processes do not all try again at once. */
+export class Backoff {
+  private pause = FIRST_PAUSE_MS;
+
+  /** Without `ref`, a pause does not keep the process alive. */
+  constructor(private readonly ref: boolean = true) {}
+
+  /** Resolves early if `signal` aborts. */
+  async wait(signal: AbortSignal): Promise<void> {
+    const { pause, ref } = this;
+    this.pause = Math.min(1.5 * pause, LONGEST_PAUSE_MS);
+    await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal, ref }).catch(() => {});
+  }
+
+  reset(): void {
+    this.pause = FIRST_PAUSE_MS;
+  }
+}
+
+/** Repeats `attempt`, with backoff, while `mayHeal` says so of its error and until `signal` aborts. */
 export async function retry<T>(
   signal: AbortSignal,
   attempt: () => Promise<T>,
   mayHeal: (error: RinglaneError) => boolean,
 ): Promise<T> {
-  for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(1.5 * pause, LONGEST_PAUSE_MS)) {
+  for (const backoff = new Backoff(); ; await backoff.wait(signal)) {
     signal.throwIfAborted();
     try {
       return await attempt();
@@ -19,6 +38,5 @@ export async function retry<T>(
       if (signal.aborted || !mayHeal(error as RinglaneError)) throw error;
       trace('will try again: %s', messageOf(error));
     }
-    await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal }).catch(() => {});
   }
 }

@@ -16,6 +16,17 @@ export class Waiters<T> {
     return this.list.size;
   }
 
+  /** Like `wait`, but after `timeout` it rejects with what `late` gives. */
+  waitAtMost(timeout: number, late: () => unknown, ...signals: (AbortSignal | undefined)[]): Promise<T> {
+    const either = new AbortController();
+    const timer = timeout === Infinity ? undefined : setTimeout(() => either.abort(late()), timeout);
+    const watches = signals.map((signal) => signal && watchAbort(signal, (reason) => either.abort(reason)));
+    return this.wait(either.signal).finally(() => {
+      clearTimeout(timer);
+      for (const unwatch of watches) unwatch?.();
+    });
+  }
+
   wait(signal?: AbortSignal): Promise<T> {
     return new Promise<T>((resolve, reject) => {
       const settle =

@@ -16,6 +16,8 @@ import { type Terms, tooLarge } from './terms.js';
 export interface Observer {
   /** `connection.refusal` has been set. */
   onRefusing?(): void;
+  /** The peer has begun to close, so `connection.workRefusal` is set. */
+  onPeerClosing?(): void;
   onEnded?(error: RinglaneError): void;
 }
 
@@ -75,6 +77,13 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
 
   checkSize(size: number): void {
     if (size > this.terms.maxMessageSize) throw tooLarge(size, this.terms);
+  }
+
+  /** Why the peer cannot take part in `what`, if its version lacks the capability. */
+  lackOf(capability: string, what: string): RinglaneError | undefined {
+    const { capabilities, remoteAddress } = this.terms;
+    if (capabilities.includes(capability)) return undefined;
+    return new RinglaneError('ERR_PROTOCOL', `the peer at ${remoteAddress} has a ringlane without ${what}; upgrade it`);
   }
 
   flush(signal?: AbortSignal): Promise<void> {
@@ -141,7 +150,7 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
 
   private onNote(frame: Frame, tag: number, payload: Buffer): void {
     if (frame === Frame.Taken) this.multiplexer.output.grant(numberIn(payload));
-    else if (frame === Frame.Closing) this.goodbye.peerIsClosing = true;
+    else if (frame === Frame.Closing) this.onPeerClosing();
     else if (frame === Frame.Farewell) this.acknowledgements.confirm(numberIn(payload));
     else if (frame === Frame.Return) this.multiplexer.loans.exports.onReturn(tag, numberIn(payload) > 0);
     else if (frame === Frame.Forget) this.multiplexer.loans.imports.onForget(tag);
@@ -186,6 +195,12 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
         new RinglaneError('ERR_PEER_LOST', `could not receive from ${remoteAddress}: ${problem}`, { cause }),
       );
     }
+  }
+
+  private onPeerClosing(): void {
+    if (this.goodbye.peerIsClosing) return;
+    this.goodbye.peerIsClosing = true;
+    for (const observer of this.observers) observer.onPeerClosing?.();
   }
 
   private end(): void {

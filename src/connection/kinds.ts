@@ -9,6 +9,8 @@ export const enum Kind {
   Collective = 4,
   Tunnel = 5,
   RankMessages = 6,
+  StreamingCall = 7,
+  Subscription = 8,
 }
 
 export interface Traits {
@@ -22,6 +24,8 @@ export interface Traits {
   readonly essential?: string;
   /** Whoever waits for its messages is told when they are lost, so a later `close` need not say it again. */
   readonly reportsLoss?: boolean;
+  /** A reset is its ordinary end, and says that the peer wants nothing more. What is unsent then is no loss. */
+  readonly endsByReset?: boolean;
 }
 
 export const STREAM_WINDOW = 64 * 1024;
@@ -37,6 +41,8 @@ export const TRAITS: Readonly<Record<Kind, Traits>> = {
   [Kind.Collective]: { pieceBytes: 1 << 20, reportsLoss: true },
   [Kind.Tunnel]: { pieceBytes: PIECE_BYTES, reportsLoss: true },
   [Kind.RankMessages]: { outlastsGoodbye: true, reportsLoss: true },
+  [Kind.StreamingCall]: { firstWindow: 16 * 1024, reportsLoss: true, endsByReset: true },
+  [Kind.Subscription]: { firstWindow: 4096, reportsLoss: true, endsByReset: true },
 };
 
 /** What a message costs beyond its size and its head, so that a window bounds empty ones too. */

@@ -212,7 +212,7 @@ export class Multiplexer {
     if (essential && this.isOwn(channel.id)) throw new Violation(`takes no ${essential}; is the address right?`);
     const what = channel.kind === Kind.Stream ? 'the stream' : 'a channel';
     const problem = `the peer at ${this.terms.remoteAddress} destroyed or refused ${what}`;
-    this.acknowledgements.onDropping(channel, true);
+    if (!channel.traits.endsByReset) this.acknowledgements.onDropping(channel, true);
     // The consumer hears of it first: once the channel is forgotten, a close may go ahead.
     channel.over = true;
     channel.onCut(new RinglaneError('ERR_PEER_CLOSED', problem), reason);

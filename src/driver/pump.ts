@@ -156,10 +156,15 @@ function breatheIfDue(): void {
   });
 }
 
+/** For each turn of a loop that need not wait. Now and then it gives a promise, which waits for the event loop to turn. */
+export function breathe(): Promise<void> | undefined {
+  if (--untilLook === 0) breatheIfDue();
+  return breath;
+}
+
 /** The promise for an operation that is already done. Now and then it waits for the event loop to turn. */
 export function done(): Promise<void> {
-  if (--untilLook === 0) breatheIfDue();
-  return breath ?? RESOLVED;
+  return breathe() ?? RESOLVED;
 }
 
 export function doneWith<T>(value: T): Promise<T> {

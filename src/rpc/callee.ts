@@ -4,6 +4,8 @@ import { Kind } from '../connection/kinds.js';
 import { Dispatcher, type Server } from './dispatcher.js';
 import { parseMethod } from './envelope.js';
 import type { Handlers } from './handlers.js';
+import { Skeleton } from './skeleton.js';
+import { awaitRequest } from './streaming-invocation.js';
 
 /** The calls that the other end makes on one connection. */
 export class Callee implements Server {
@@ -16,13 +18,22 @@ export class Callee implements Server {
     readonly peer: object,
     readonly handlers: Handlers,
   ) {
-    connection.serve(Kind.Calls, (channel) => this.onChannel(channel));
+    connection.serve(Kind.Calls, (channel) => this.onUnary(channel));
+    connection.serve(Kind.StreamingCall, (channel) => this.onStreaming(channel));
   }
 
-  private onChannel(channel: Channel): void {
+  private onUnary(channel: Channel): void {
+    channel.consumer = new Skeleton(this.dispatcherOf(parseMethod(channel.label)), channel);
+  }
+
+  private onStreaming(channel: Channel): void {
     const name = parseMethod(channel.label);
+    awaitRequest(channel, () => this.dispatcherOf(name));
+  }
+
+  private dispatcherOf(name: string): Dispatcher {
     const dispatcher = this.dispatchers.get(name) ?? new Dispatcher(this, name);
     this.dispatchers.set(name, dispatcher);
-    dispatcher.attach(channel);
+    return dispatcher;
   }
 }

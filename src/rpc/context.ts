@@ -21,12 +21,13 @@ export class LazyContext implements Context<object> {
 
   constructor(
     readonly peer: object,
-    readonly meta: Meta,
+    public meta: Meta,
     readonly deadline: number | undefined,
   ) {}
 
-  get aborted(): boolean {
-    return this.#reason !== undefined;
+  /** Why the call was given up, if it was. */
+  get reason(): unknown {
+    return this.#reason;
   }
 
   get signal(): AbortSignal {
@@ -56,4 +57,10 @@ export class LazyContext implements Context<object> {
 
 export function expired(): RinglaneError {
   return new RinglaneError('ERR_TIMEOUT', "the call's deadline has passed");
+}
+
+/** The caller does not say why it gave up, but the clock does. */
+export function givenUp({ deadline }: LazyContext): Error {
+  const late = deadline !== undefined && deadline <= Date.now() + 1;
+  return late ? expired() : new DOMException('the caller aborted the call', 'AbortError');
 }

@@ -1,17 +1,12 @@
-import { compact, type Data, EMPTY, toBytes } from '../base/bytes.js';
 import { channels } from '../base/diagnostics.js';
-import type { RinglaneError } from '../base/errors.js';
 import { List, type Node } from '../base/list.js';
-import type { Channel } from '../connection/channel.js';
 import type { Connection } from '../connection/connection.js';
-import type { Consumer } from '../connection/receiver.js';
-import { Memory } from '../connection/sender.js';
 import { outOfBreath } from '../driver/pump.js';
 import { pauseTasks, type Task } from '../driver/tasks.js';
-import { Violation } from '../transport/frames.js';
-import { expired, LazyContext } from './context.js';
-import { errorHead, parseRequest, type Request } from './envelope.js';
-import type { Handlers, Method } from './handlers.js';
+import { LazyContext } from './context.js';
+import { errorHead, type Request } from './envelope.js';
+import type { Handlers, Input, Method } from './handlers.js';
+import { interceptHandler } from './interceptors.js';
 
 /** What the dispatchers of one connection share. */
 export interface Server {
@@ -23,208 +18,197 @@ export interface Server {
   waiting: number;
 }
 
-interface Call {
-  readonly id: number;
-  readonly channel: Channel;
-  readonly cost: number;
+/** A call as the answering end sees it. Once it has been answered, it calls the dispatcher's `release`. */
+export interface Invocation {
   readonly context: LazyContext;
-  data: Buffer;
-  /** Its place among the waiting, until it starts. */
-  node: Node<Call> | undefined;
+  readonly defaultConcurrency: number;
+  /** Its place among the waiting, until its turn. */
+  node: Node<Invocation> | undefined;
   /** Whether the caller still wants the answer. */
   wanted: boolean;
+  onEnded: ((error: unknown) => void) | undefined;
+  /** It no longer waits for its turn. */
+  onDequeued(): void;
+  /** Called just before the handler. Returns undefined if the method cannot take what the caller sends. */
+  begin(method: Method): Input | undefined;
+  /** It throws, having sent nothing, if `result` is no answer. */
+  succeed(result: unknown): void;
+  fail(head: string): void;
 }
 
 const CALLS_PER_CLOCK_CHECK = 16;
 
-/** Runs one peer's calls of one method. Those that wait for their turn fill the window of its channel, and no other. */
-export class Dispatcher implements Consumer, Task {
-  private channel: Channel | undefined = undefined;
-  private method: Method | undefined = undefined;
-  private readonly calls = new Map<number, Call>();
-  private readonly waiting = new List<Call>();
+/** Gives one peer's calls of one method their turns, and runs the handler. */
+export class Dispatcher implements Task {
+  /** Whether the peer has the channel for this method's unary calls open. */
+  attached = false;
+  private cached: Method | undefined = undefined;
+  private readonly waiting = new List<Invocation>();
   private running = 0;
-  private head = '';
-  private request: Request = parseRequest('');
   private started = 0;
   private deferred = false;
 
   constructor(
-    private readonly server: Server,
-    private readonly name: string,
+    readonly server: Server,
+    readonly name: string,
   ) {}
 
-  attach(channel: Channel): void {
-    if (this.channel) throw new Violation('opened a second channel for one method');
-    this.channel = channel;
-    channel.consumer = this;
+  get method(): Method | undefined {
+    if (!this.cached || this.cached.removed) this.cached = this.server.handlers.get(this.name);
+    return this.cached;
   }
 
-  onMessage(data: Buffer, id: number, head: string, cost: number): void {
-    const { server, name } = this;
-    const channel = this.channel as Channel;
-    if (head !== this.head) this.request = parseRequest(head);
-    this.head = head;
-    if (this.calls.has(id)) throw new Violation('reused the id of a call');
-    this.method ??= server.handlers.get(name);
-    if (this.method && !channel.accepted) channel.accept();
-    if (!this.method || server.connection.refusal) {
-      const refusal = this.method
-        ? errorHead('ERR_PEER_CLOSED', `the peer is closing, and did not run '${name}'`)
-        : errorHead('ERR_NO_HANDLER', `the peer has no handler for '${name}'`);
-      // The request's credit bounds these replies, which the peer may never read.
-      channel.sender.send(EMPTY, id, refusal, Memory.Read, () => channel.receiver.window.free(cost));
-      return;
-    }
-    const { timeout, meta } = this.request;
-    const context = new LazyContext(server.peer, meta, timeout === null ? undefined : this.deadline(timeout));
-    const waits = this.running + this.waiting.size >= this.method.concurrency;
-    const call: Call = {
-      id,
-      channel,
-      cost,
-      context,
-      data: waits ? compact(data) : data,
-      node: undefined,
-      wanted: true,
-    };
-    call.node = this.waiting.push(call);
-    this.calls.set(id, call);
-    server.waiting++;
-    server.connection.countRunning(1);
-    if (!waits) this.defer();
+  /** The head of the error for a call that arrives now, if it is not to run. */
+  get refusal(): string | undefined {
+    if (!this.method) return this.noHandler();
+    if (!this.server.connection.refusal) return undefined;
+    return errorHead('ERR_PEER_CLOSED', `the peer is closing, and did not run '${this.name}'`);
   }
 
-  /** The caller has given up. */
-  onSignal(id: number): void {
-    const call = this.calls.get(id);
-    if (!call) return;
-    const late = call.context.deadline !== undefined && call.context.deadline <= Date.now() + 1;
-    this.drop(call, late ? expired() : new DOMException('the caller aborted the call', 'AbortError'));
-  }
-
-  onCut(error: RinglaneError): void {
-    for (const call of [...this.calls.values()]) this.drop(call, error);
-    if (!this.channel?.accepted) this.channel?.accept();
-    this.channel = undefined;
-    // One that has a method stays, because its running calls still count against the method's concurrency.
-    if (!this.method) this.server.dispatchers.delete(this.name);
-  }
-
-  run(): void {
-    const method = this.method as Method;
-    this.deferred = false;
-    while (this.waiting.size > 0 && this.running < method.concurrency) {
-      if (++this.started % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath()) {
-        this.defer();
-        return;
-      }
-      if (!this.start(this.waiting.shift() as Call, method)) return;
-    }
+  /** Whether a unary call that arrives now would have to wait for others. */
+  isBusy(defaultConcurrency: number): boolean {
+    return this.running + this.waiting.size >= (this.cached?.concurrency ?? defaultConcurrency);
   }
 
   /** The time runs from when the engine took the request in, which may be long before this thread looked. */
-  private deadline(timeout: number): number {
+  contextFor({ timeout, meta }: Request): LazyContext {
+    const { peer, connection } = this.server;
+    if (timeout === null) return new LazyContext(peer, meta, undefined);
     const [seconds, nanoseconds] = process.hrtime();
-    const age = seconds * 1e3 + nanoseconds / 1e6 - this.server.connection.transport.arrival;
-    return Date.now() + Math.round(timeout - age);
+    const age = seconds * 1e3 + nanoseconds / 1e6 - connection.transport.arrival;
+    return new LazyContext(peer, meta, Date.now() + Math.round(timeout - age));
   }
 
-  /** Returns false if no other handler may run yet. */
-  private start(call: Call, method: Method): boolean {
-    const { context } = call;
-    call.node = undefined;
-    this.server.waiting--;
-    this.server.running++;
-    this.running++;
-    const late = context.deadline !== undefined && context.deadline < Date.now();
-    if (late) this.finish(call, EMPTY, errorHead('ERR_TIMEOUT', `the call of '${this.name}' expired before its turn`));
-    const more = late || this.invoke(call, method);
-    call.channel.receiver.window.free(call.cost);
-    return more;
+  admit(call: Invocation): void {
+    call.node = this.waiting.push(call);
+    this.server.waiting++;
+    this.count(1);
+    if (this.hasTurn()) this.defer();
   }
 
-  private invoke(call: Call, method: Method): boolean {
-    const { context, data } = call;
-    call.data = EMPTY;
-    if (channels.handlerStart.hasSubscribers) channels.handlerStart.publish({ method: this.name, context });
-    let result: unknown;
-    try {
-      result = method.run(data, context);
-      if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') return this.await(call, result);
-    } catch (error) {
-      this.fail(call, error);
-      return true;
-    }
-    this.succeed(call, result);
-    return true;
-  }
-
-  private await(call: Call, result: unknown): false {
-    Promise.resolve(result).then(
-      (answer) => this.succeed(call, answer),
-      (error: unknown) => this.fail(call, error),
-    );
-    // An async handler may have its answer already, in memory that the next call would overwrite.
-    this.deferred = true;
-    pauseTasks(this);
-    return false;
-  }
-
-  private succeed(call: Call, answer: unknown): void {
-    let bytes: Uint8Array;
-    try {
-      bytes = answer === undefined ? EMPTY : toBytes(answer as Data, "the handler's result");
-      this.server.connection.checkSize(bytes.length);
-    } catch (error) {
-      this.fail(call, error);
-      return;
-    }
-    this.finish(call, bytes, '');
-    this.publishEnd(call, undefined);
-  }
-
-  private fail(call: Call, error: unknown): void {
-    this.finish(call, EMPTY, errorHead('ERR_REMOTE', error));
-    this.publishEnd(call, error);
-  }
-
-  private publishEnd({ context }: Call, error: unknown): void {
-    if (channels.handlerEnd.hasSubscribers) channels.handlerEnd.publish({ method: this.name, context, error });
-  }
-
-  /** A call keeps its turn until its reply has left, which bounds the copies that wait for credit. */
-  private finish(call: Call, data: Uint8Array, head: string): void {
-    const { sender } = call.channel;
-    call.context.finish();
-    // What a handler returns after its signal is no answer. The caller's own timer reports a deadline.
-    if (!call.wanted || call.context.aborted || sender.sendNow(data, call.id, head)) this.release(call);
-    else sender.send(data, call.id, head, Memory.Copy, () => this.release(call));
-  }
-
-  private release(call: Call): void {
-    this.server.running--;
-    this.running--;
-    this.forget(call);
-    if (this.waiting.size > 0) this.defer();
-  }
-
-  private drop(call: Call, reason: unknown): void {
+  /** The caller has given up, or is gone. */
+  drop(call: Invocation, reason: unknown): void {
     if (call.node) {
       this.waiting.remove(call.node);
+      call.node = undefined;
       this.server.waiting--;
-      call.channel.receiver.window.free(call.cost);
+      call.onDequeued();
     } else {
       this.server.connection.scheduler.defer({ run: () => call.context.abort(reason) });
     }
     this.forget(call);
   }
 
-  private forget(call: Call): void {
-    if (!call.wanted) return;
+  /** The handler has finished, or its stream has. */
+  onHandled({ context, onEnded }: Invocation, error: unknown): void {
+    onEnded?.(context.reason ?? error);
+    if (channels.handlerEnd.hasSubscribers) channels.handlerEnd.publish({ method: this.name, context, error });
+  }
+
+  release(call: Invocation): void {
+    this.server.running--;
+    this.running--;
+    this.forget(call);
+  }
+
+  /** One that has running calls stays, because those still count against the method's concurrency. */
+  review(): void {
+    if (this.waiting.size > 0) this.defer();
+    else if (!this.attached && this.running === 0) this.server.dispatchers.delete(this.name);
+  }
+
+  run(): void {
+    this.deferred = false;
+    while (this.hasTurn()) {
+      if (++this.started % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath()) {
+        this.defer();
+        return;
+      }
+      if (!this.start(this.waiting.shift() as Invocation)) return;
+    }
+  }
+
+  private hasTurn(): boolean {
+    const { first } = this.waiting;
+    return first !== undefined && this.running < (this.method?.concurrency ?? first.defaultConcurrency);
+  }
+
+  /** Returns false if no other handler may run yet. */
+  private start(call: Invocation): boolean {
+    const { method } = this;
+    const { deadline } = call.context;
+    call.node = undefined;
+    this.server.waiting--;
+    this.server.running++;
+    this.running++;
+    const late = deadline !== undefined && deadline < Date.now();
+    const input = method && !late ? call.begin(method) : undefined;
+    const more = !input || this.invoke(call, method as Method, input);
+    if (late) call.fail(errorHead('ERR_TIMEOUT', `the call of '${this.name}' expired before its turn`));
+    else if (!input) call.fail(this.noHandler(method && " that has input: 'stream'"));
+    call.onDequeued();
+    return more;
+  }
+
+  private invoke(call: Invocation, { run }: Method, data: Input): boolean {
+    const { context } = call;
+    const steps = this.server.handlers.interceptors.handle;
+    if (channels.handlerStart.hasSubscribers) channels.handlerStart.publish({ method: this.name, context });
+    try {
+      const result = steps.length === 0 ? run(data, context) : this.intercept(call, run, data);
+      if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') return this.await(call, result);
+      call.succeed(result);
+    } catch (error) {
+      this.fail(call, error);
+    }
+    return true;
+  }
+
+  private intercept(call: Invocation, run: Method['run'], data: Input): Promise<unknown> {
+    const ended = new Promise((resolve) => (call.onEnded = resolve));
+    return interceptHandler(
+      this.server.handlers.interceptors.handle,
+      { method: this.name, data, ended },
+      call.context,
+      run,
+    );
+  }
+
+  private await(call: Invocation, result: unknown): false {
+    const onAnswer = (answer: unknown): void => {
+      try {
+        call.succeed(answer);
+      } catch (error) {
+        this.fail(call, error);
+      }
+    };
+    Promise.resolve(result).then(onAnswer, (error: unknown) => this.fail(call, error));
+    // An async handler may have its answer already, in memory that the next call would overwrite.
+    this.deferred = true;
+    pauseTasks(this);
+    return false;
+  }
+
+  fail(call: Invocation, error: unknown): void {
+    call.fail(errorHead('ERR_REMOTE', error));
+    this.onHandled(call, error);
+  }
+
+  private noHandler(which: string = ''): string {
+    return errorHead('ERR_NO_HANDLER', `the peer has no handler for '${this.name}'${which}`);
+  }
+
+  private forget(call: Invocation): void {
+    const { wanted } = call;
     call.wanted = false;
-    this.calls.delete(call.id);
-    this.server.connection.countRunning(-1);
+    this.review();
+    if (wanted) this.count(-1);
+  }
+
+  /** A call keeps the process alive even if its handler has been removed. */
+  private count(change: number): void {
+    this.server.connection.scheduler.hold(change);
+    this.server.connection.countRunning(change);
   }
 
   private defer(): void {

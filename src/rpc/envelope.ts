@@ -1,6 +1,8 @@
 // The labels of methods' channels, and the heads of requests and replies.
 import { Buffer } from 'node:buffer';
-import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
+import { isName } from '../base/arguments.js';
+import { invalidArgument, RinglaneError } from '../base/errors.js';
+import { describeThrown } from '../base/thrown.js';
 import { parseFields } from '../transport/frames.js';
 
 /** Strings that travel with a call, such as a trace id. */
@@ -12,16 +14,34 @@ export interface Request {
   readonly meta: Meta;
 }
 
-const MOST_METHOD_BYTES = 256;
-const MOST_META_BYTES = 8192;
-const MOST_ERROR_CHARACTERS = 4096;
-const REPLY_CODES = ['ERR_REMOTE', 'ERR_NO_HANDLER', 'ERR_PEER_CLOSED', 'ERR_TIMEOUT'] as const;
+type ReplyCode = (typeof REPLY_CODES)[number];
+type ErrorFields = [ReplyCode, string, string | number | null, (string | null)?, unknown?];
 
-export function checkMethod(method: unknown): void {
-  if (typeof method !== 'string' || method === '' || Buffer.byteLength(method) > MOST_METHOD_BYTES) {
-    throw invalidArgument('method', method, `a string of 1 to ${MOST_METHOD_BYTES} bytes`);
-  }
+/** The tag of a streaming call's first message, which is its request, is a sum of these. */
+export const enum Shape {
+  StreamedInput = 1,
+  TakesStream = 2,
 }
+
+/** The tags of the later messages of a streaming call. */
+export const enum Part {
+  Item = 0,
+  /** The result of a handler that gave no stream. */
+  Whole = 1,
+}
+
+/** The signals from the callee of a streaming call. */
+export const enum Notice {
+  Started = 0,
+  /** The handler has left its loop over the input. */
+  Enough = 1,
+}
+
+/** The reason with which the callee resets a streaming call that succeeded. Otherwise it gives an error's head. */
+export const SUCCEEDED = 'ok';
+
+const MOST_META_BYTES = 8192;
+const REPLY_CODES = ['ERR_REMOTE', 'ERR_NO_HANDLER', 'ERR_PEER_CLOSED', 'ERR_TIMEOUT'] as const;
 
 function isMeta(meta: unknown): meta is Meta {
   return (
@@ -31,11 +51,11 @@ function isMeta(meta: unknown): meta is Meta {
 }
 
 /** Returns a copy, because a call may wait its turn. */
-export function checkMeta(meta: unknown): Meta {
+export function checkMeta(meta: unknown, most: number = MOST_META_BYTES): Meta {
   if (!isMeta(meta)) throw invalidArgument('meta', meta, 'a plain object whose values are strings');
   const bytes = Buffer.byteLength(Object.entries(meta).flat().join(''));
-  if (bytes > MOST_META_BYTES) {
-    throw new RinglaneError('ERR_INVALID_ARGUMENT', `meta has ${bytes} bytes, and may have ${MOST_META_BYTES}`);
+  if (bytes > most) {
+    throw new RinglaneError('ERR_INVALID_ARGUMENT', `meta has ${bytes} bytes, and may have ${most}`);
   }
   return { ...meta };
 }
@@ -45,10 +65,7 @@ export function methodLabel(method: string): string {
 }
 
 export function parseMethod(label: string): string {
-  return parseFields<[string]>(
-    label,
-    ([method]) => typeof method === 'string' && method.length <= MOST_METHOD_BYTES,
-  )[0];
+  return parseFields<[string]>(label, ([method]) => isName(method))[0];
 }
 
 /** A request with neither has an empty head. */
@@ -65,19 +82,25 @@ export function parseRequest(head: string): Request {
 }
 
 /** A reply that succeeded has an empty head. */
-export function errorHead(code: (typeof REPLY_CODES)[number], thrown: unknown): string {
-  const own: unknown = (thrown as { code?: unknown } | undefined)?.code;
-  const remoteCode = typeof own === 'number' ? own : typeof own === 'string' ? own.slice(0, 256) : null;
-  return JSON.stringify([code, messageOf(thrown).slice(0, MOST_ERROR_CHARACTERS), remoteCode]);
+export function errorHead(code: ReplyCode, thrown: unknown): string {
+  const { message, code: remoteCode, name, details } = describeThrown(thrown);
+  return JSON.stringify([code, message, remoteCode, name, ...(details === undefined ? [] : [details])]);
 }
 
-export function parseError(head: string): RinglaneError {
-  const [code, message, remoteCode] = parseFields<[(typeof REPLY_CODES)[number], string, string | number | null]>(
+/** Only a handler that has run can have thrown. `started` says that it has, whatever the error. */
+export function parseError(head: string, started: boolean = false): RinglaneError {
+  const [code, message, remoteCode, remoteName, details] = parseFields<ErrorFields>(
     head,
-    ([code, message, remoteCode]) =>
+    ([code, message, remoteCode, remoteName]) =>
       REPLY_CODES.some((known) => known === code) &&
       typeof message === 'string' &&
-      (remoteCode === null || typeof remoteCode !== 'object'),
+      (remoteCode === null || typeof remoteCode !== 'object') &&
+      typeof (remoteName ?? '') === 'string',
   );
-  return new RinglaneError(code, message, { remoteCode: remoteCode ?? undefined });
+  return new RinglaneError(code, message, {
+    remoteCode: remoteCode ?? undefined,
+    remoteName: remoteName ?? undefined,
+    details,
+    mayHaveRun: started || code === 'ERR_REMOTE',
+  });
 }

@@ -1,25 +1,41 @@
-import { checkInteger, checkOptions } from '../base/arguments.js';
+import { checkChoice, checkInteger, checkName, checkOptions } from '../base/arguments.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import type { Context } from './context.js';
-import { checkMethod } from './envelope.js';
+import { Interceptors } from './interceptors.js';
 import { type ModuleHandler, Pool } from './pool.js';
 
 /** Options of {@link Runtime.handle}. */
 export interface HandleOptions {
-  /** How many of one peer's calls of this method may run at once. Default 64. */
+  /** How many of one peer's calls of this method may run at once. Default 64, or 1024 for streaming calls. */
   concurrency?: number;
+  /** With `'stream'`, the handler gets the caller's items as an async iterable. */
+  input?: 'message' | 'stream';
 }
+
+export type Input = Buffer | AsyncIterable<Buffer>;
+export type Run = (input: Input, context: Context<object>) => unknown;
 
 export interface Method {
-  readonly name: string;
-  readonly concurrency: number;
-  readonly run: (data: Buffer, context: Context<object>) => unknown;
+  readonly concurrency: number | undefined;
+  /** A typed service's method takes whichever its caller sends. */
+  readonly input: 'message' | 'stream' | 'either';
+  readonly run: Run;
+  removed: boolean;
 }
 
-/** A runtime's methods, which all its peers can call. */
+/** A runtime's methods, which all its peers can call, and its interceptors. */
 export class Handlers {
+  readonly interceptors = new Interceptors();
   readonly pools = new Map<string, Pool>();
+  /** Those of removed handlers too, until they have finished their calls. */
+  private readonly livePools = new Set<Pool>();
   private readonly methods = new Map<string, Method>();
+
+  /** `patience` is how long a pool that ends may wait for threads that are loading. */
+  constructor(
+    private readonly patience: number = 0,
+    private readonly onChange: () => void = (): void => {},
+  ) {}
 
   get size(): number {
     return this.methods.size;
@@ -29,23 +45,50 @@ export class Handlers {
     return this.methods.get(name);
   }
 
-  add(name: string, handler: unknown, options: HandleOptions | undefined): void {
-    checkMethod(name);
-    const { concurrency = 64 } = checkOptions(options, ['concurrency']);
-    checkInteger('concurrency', concurrency, 1, 1 << 20);
-    if (this.methods.has(name)) throw new RinglaneError('ERR_INVALID_ARGUMENT', `'${name}' already has a handler`);
-    if (typeof handler === 'function') {
-      this.methods.set(name, { name, concurrency, run: (data, context) => handler(data, context) });
-    } else if (typeof handler === 'object' && handler !== null) {
-      const pool = new Pool(handler as ModuleHandler);
-      this.pools.set(name, pool);
-      this.methods.set(name, { name, concurrency, run: (data, context) => pool.run(data, context) });
-    } else {
+  /** This and the next return the function that removes the handler. */
+  add(name: string, handler: unknown, options: HandleOptions | undefined): () => void {
+    const { concurrency, input = 'message' } = checkOptions(options, ['concurrency', 'input']);
+    checkChoice('input', input, ['message', 'stream']);
+    if (typeof handler === 'function') return this.register(name, input, concurrency, handler as Run);
+    if (typeof handler !== 'object' || handler === null) {
       throw invalidArgument('handler', handler, 'a function, or { module, name, threads }');
     }
+    if (input === 'stream') throw invalidArgument('input', input, "'message' for a handler in a pool");
+    const pool = new Pool(handler as ModuleHandler);
+    // An interceptor may still use the payload, or have put its own in its place.
+    const run: Run = (data, context) => pool.run(data as Buffer, context, this.interceptors.handle.length === 0);
+    const remove = this.register(name, input, concurrency, run);
+    this.pools.set(name, pool);
+    this.livePools.add(pool);
+    return (): void => {
+      remove();
+      if (this.pools.get(name) !== pool) return;
+      this.pools.delete(name);
+      void pool.drain().then(() => (this.livePools.delete(pool) ? pool.destroy(this.patience) : undefined));
+    };
   }
 
-  async destroy(): Promise<void> {
-    await Promise.all(Array.from(this.pools.values(), (pool) => pool.destroy()));
+  register(name: string, input: Method['input'], concurrency: number | undefined, run: Run): () => void {
+    checkName('method', name);
+    if (concurrency !== undefined) checkInteger('concurrency', concurrency, 1, 1 << 20);
+    if (this.methods.has(name)) throw new RinglaneError('ERR_INVALID_ARGUMENT', `'${name}' already has a handler`);
+    const method: Method = { concurrency, input, run, removed: false };
+    this.methods.set(name, method);
+    this.onChange();
+    return (): void => {
+      if (method.removed) return;
+      method.removed = true;
+      this.methods.delete(name);
+      this.onChange();
+    };
+  }
+
+  async ready(signal: AbortSignal | undefined, timeout: number): Promise<void> {
+    await Promise.all(Array.from(this.pools.values(), (pool) => pool.ready(signal, timeout)));
+  }
+
+  destroy(): void {
+    for (const pool of this.livePools) void pool.destroy(this.patience);
+    this.livePools.clear();
   }
 }

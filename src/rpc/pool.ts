@@ -1,14 +1,12 @@
 import { availableParallelism } from 'node:os';
-import { pathToFileURL } from 'node:url';
-import type { Piscina } from 'piscina';
-import type { HandlerOutcome, HandlerSource, HandlerTask } from '../../workers/handler.js';
-import { checkInteger, checkOptions } from '../base/arguments.js';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import type { HandlerTask } from '../../workers/handler.js';
+import { checkChoice, checkInteger, checkOptions } from '../base/arguments.js';
 import { clone } from '../base/bytes.js';
-import { trace, warn } from '../base/diagnostics.js';
-import { invalidArgument, messageOf } from '../base/errors.js';
-import { entryPath } from '../base/package.js';
+import { invalidArgument, RinglaneError, unlessItThrows } from '../base/errors.js';
 import { INLINE_BYTES } from '../transport/frames.js';
 import type { Context } from './context.js';
+import { type PoolSettings, Threads } from './threads.js';
 
 /** A handler that runs in a pool of worker threads. Its export gets `(data, { meta, deadline })`. */
 export interface ModuleHandler {
@@ -18,6 +16,10 @@ export interface ModuleHandler {
   name?: string;
   /** Worker threads. One for each CPU by default. */
   threads?: number;
+  /** What becomes of a running call that is aborted or expires. By default its thread is ended, and replaced. */
+  onAbort?: 'finish' | 'terminate';
+  /** Node's flags for the threads, in place of this process's. */
+  execArgv?: readonly string[];
 }
 
 /** One module handler's counters. */
@@ -29,68 +31,76 @@ export interface PoolStats {
   completed: number;
 }
 
-/** A piscina pool, started by its first call. */
+function settingsOf(handler: ModuleHandler): PoolSettings {
+  const {
+    module,
+    name = 'default',
+    threads = availableParallelism(),
+    onAbort = 'terminate',
+    execArgv,
+  } = checkOptions(handler, ['module', 'name', 'threads', 'onAbort', 'execArgv']);
+  if (!(module instanceof URL) && (typeof module !== 'string' || module === '')) {
+    throw invalidArgument('module', module, 'a path or a file: URL');
+  }
+  if (typeof name !== 'string') throw invalidArgument('name', name, "the name of one of the module's exports");
+  if (execArgv !== undefined && !(Array.isArray(execArgv) && execArgv.every((flag) => typeof flag === 'string'))) {
+    throw invalidArgument('execArgv', execArgv, 'an array of strings');
+  }
+  const url = module instanceof URL || module.startsWith('file:') ? String(module) : pathToFileURL(module).href;
+  return {
+    source: { url, path: unlessItThrows(() => fileURLToPath(url)) ?? url, name },
+    threads: checkInteger('threads', threads, 1, 1024),
+    terminates: checkChoice('onAbort', onAbort, ['finish', 'terminate']) === 'terminate',
+    execArgv: execArgv && [...execArgv],
+  };
+}
+
+/** A module handler. Its threads are started by its first call, or by `ready`. */
 export class Pool {
-  private readonly source: HandlerSource;
-  private readonly threads: number;
-  private starting: Promise<Piscina> | undefined;
-  private piscina: Piscina | undefined;
+  private readonly settings: PoolSettings;
+  private starting: Promise<Threads> | undefined;
+  private threads: Threads | undefined;
+  private readonly calls = new Set<Promise<unknown>>();
+  private ended = false;
 
   constructor(handler: ModuleHandler) {
-    const {
-      module,
-      name = 'default',
-      threads = availableParallelism(),
-    } = checkOptions(handler, ['module', 'name', 'threads']);
-    if (!(module instanceof URL) && (typeof module !== 'string' || module === '')) {
-      throw invalidArgument('module', module, 'a path or a file: URL');
-    }
-    if (typeof name !== 'string') throw invalidArgument('name', name, "the name of one of the module's exports");
-    this.threads = checkInteger('threads', threads, 1, 1024);
-    const isUrl = module instanceof URL || module.startsWith('file:');
-    this.source = { url: isUrl ? String(module) : pathToFileURL(module).href, name };
+    this.settings = settingsOf(handler);
   }
 
   stats(): PoolStats {
-    const { piscina } = this;
-    return {
-      threads: piscina?.threads.length ?? 0,
-      queued: piscina?.queueSize ?? 0,
-      completed: piscina?.completed ?? 0,
-    };
+    return this.threads?.stats() ?? { threads: 0, queued: 0, completed: 0 };
   }
 
-  async run(received: Buffer, { meta, deadline, signal }: Context<object>): Promise<Uint8Array | undefined> {
+  async ready(signal: AbortSignal | undefined, timeout: number): Promise<void> {
+    await (await this.start()).ready(signal, timeout);
+  }
+
+  async run(received: Buffer, { meta, deadline, signal }: Context<object>, owned: boolean): Promise<unknown> {
     // A large message has a buffer to itself, which moves. A small one shares a slab, which must stay.
-    const data = received.length > INLINE_BYTES ? received : clone(received);
+    const data = owned && received.length > INLINE_BYTES ? received : clone(received);
     const task: HandlerTask = { data, meta, deadline };
-    this.starting ??= this.start();
-    const piscina = await this.starting;
-    // On abort, piscina ends the thread. That is the only way to stop a handler that computes.
-    const outcome: HandlerOutcome = await piscina.run(task, { signal, transferList: [data.buffer] as never });
-    if (outcome.error) throw outcome.error;
+    const call = this.start().then((threads) => threads.run(task, signal));
+    this.calls.add(call);
+    const outcome = await call.finally(() => this.calls.delete(call));
+    if (outcome.error) throw Object.assign(new Error(), outcome.error);
     return outcome.data;
   }
 
-  async destroy(): Promise<void> {
-    await (await this.starting)?.destroy();
+  /** Takes no more calls, and resolves when those that it has are done. */
+  async drain(): Promise<void> {
+    this.ended = true;
+    await Promise.allSettled(this.calls);
   }
 
-  private async start(): Promise<Piscina> {
-    const { Piscina } = await import('piscina');
-    trace('starting %d threads for %s', this.threads, this.source.url);
-    this.piscina = new Piscina({
-      filename: entryPath('handler'),
-      workerData: this.source,
-      minThreads: this.threads,
-      maxThreads: this.threads,
-      // Otherwise a thread's event loop stops between calls, and the module's own timers and sockets with it.
-      atomics: 'disabled',
-      recordTiming: false,
-    });
-    this.piscina.on('error', (error) => {
-      warn('RINGLANE_POOL_THREAD', `a thread of ${this.source.url} died between calls: ${messageOf(error)}`);
-    });
-    return this.piscina;
+  /** Threads that are loading get `patience` milliseconds to finish that. */
+  async destroy(patience: number): Promise<void> {
+    this.ended = true;
+    await (await this.starting?.catch(() => undefined))?.destroy(patience);
+  }
+
+  private start(): Promise<Threads> {
+    if (this.ended) throw new RinglaneError('ERR_CLOSED', `the pool of ${this.settings.source.path} has ended`);
+    this.starting ??= import('piscina').then((library) => (this.threads = new Threads(library, this.settings)));
+    return this.starting;
   }
 }

@@ -16,6 +16,8 @@ export function createRuntime(...args) {
   return ringlane.createRuntime(...args);
 }
 
+export const { defineService } = bundle;
+
 /** A module for a test to patch. From now on this process makes its runtimes of those modules, and not of the bundle. */
 export async function internal(path) {
   ringlane = await import('../../dist/src/index.js');
@@ -63,6 +65,26 @@ export async function rejects(promise, code, message = /./) {
   assert.equal(error.code, code, error.stack);
   assert.match(error.message, message);
   return error;
+}
+
+/** Resolves to the items as text, followed by the code of the error if the loop threw. */
+export async function collect(items) {
+  const seen = [];
+  try {
+    for await (const item of items) seen.push(String(item.data ?? item));
+  } catch (error) {
+    seen.push(typeof error.code === 'string' ? error.code : (error.name ?? error));
+  }
+  return seen;
+}
+
+/** Resolves once the number has stopped changing. */
+export async function plateau(read) {
+  for (let last; ; await sleep(100)) {
+    const now = await read();
+    if (now === last) return now;
+    last = now;
+  }
 }
 
 export async function isPending(promise, milliseconds = 50) {

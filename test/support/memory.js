@@ -4,6 +4,7 @@ import { Connection } from '../../dist/src/connection/connection.js';
 import { Tasks } from '../../dist/src/driver/tasks.js';
 import { Peer } from '../../dist/src/peer.js';
 import { Handlers } from '../../dist/src/rpc/handlers.js';
+import { Topics } from '../../dist/src/topic/topics.js';
 import { CAPABILITIES } from '../../dist/src/transport/setup/offer.js';
 
 /** A process's hold on shared memory. Its key is the memory itself. */
@@ -245,8 +246,9 @@ export class MemoryPair {
       end.other = this.ends[1 - index];
       if (sharing) end.sharing = new Sharing(end);
       end.handlers = new Handlers();
+      end.topics = new Topics(maxMessageSize);
       end.connection = new Connection(end, { ...terms, dialled: index === 0 });
-      end.peer = new Peer(end.connection, end.handlers);
+      end.peer = new Peer(end.connection, end.handlers, end.topics);
     }
     [this.near, this.far] = this.ends.map(({ peer }) => peer);
   }

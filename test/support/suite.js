@@ -110,6 +110,15 @@ class Context {
     };
   }
 
+  /** Two runtimes in this process, for what needs no other. `peer` is connected to `runtime`. */
+  async local(options) {
+    const [runtime, near] = [await this.runtime(options), await this.runtime(options)];
+    const listener = await runtime.listen();
+    const [peer, far] = await Promise.all([near.connect(listener.address), listener.accept()]);
+    assert.equal(peer.transport, this.transport);
+    return { runtime, near, listener, peer, far };
+  }
+
   async finish(error) {
     if (error instanceof Error)
       error.message += this.#reports.map((report) => (report() ? `\n${report()}` : '')).join('');

@@ -14,6 +14,8 @@ export interface DialOptions {
   readonly retry?: boolean | undefined;
   /** In place of `connectTimeout`, how long to wait for a listener whose host has answered. Its JavaScript may be busy. */
   readonly patience?: number | undefined;
+  /** Waiting for an answer does not keep the process alive. */
+  readonly background?: boolean;
 }
 
 /** Node drops a connection without a word when it has no descriptor for it. */
@@ -22,7 +24,7 @@ const SILENT_DROP = ' before it said a word, as a listener does that is out of f
 async function dialOnce<T>(
   network: Network,
   address: Address,
-  { secret, patience }: DialOptions,
+  { secret, patience, background }: DialOptions,
   signal: AbortSignal,
   adopt: Adopt<T>,
 ): Promise<T> {
@@ -37,6 +39,7 @@ async function dialOnce<T>(
   const late = (): void =>
     abort(new RinglaneError('ERR_CONNECT', `no answer within ${connectTimeout} ms (connectTimeout)`));
   let timer = setTimeout(late, connectTimeout);
+  if (background) for (const handle of [socket, timer]) handle.unref();
   const unwatch = watchAbort(signal, abort);
   try {
     await once(socket.connect({ ...address, autoSelectFamily: true }), 'connect', { signal: attempt.signal });

@@ -5,7 +5,15 @@ import { parseObject, protocolError } from './handshake-socket.js';
 export type TransportName = 'ucx-shm' | 'ucx-net' | 'tcp';
 
 /** The optional parts of the protocol that this version has. A connection uses those that both ends name. */
-export const CAPABILITIES: readonly string[] = ['pull', 'rings', 'rendezvous', 'memory', 'subgroups'];
+export const CAPABILITIES: readonly string[] = [
+  'pull',
+  'rings',
+  'rendezvous',
+  'memory',
+  'subgroups',
+  'streaming',
+  'topics',
+];
 
 /** The ways to use UCX, fastest first. */
 export const ROUTES = ['shm', 'rdma', 'tcp'] as const;

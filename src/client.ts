@@ -1,0 +1,167 @@
+import { performance } from 'node:perf_hooks';
+import {
+  checkBoolean,
+  checkChoice,
+  checkInteger,
+  checkNoOptions,
+  checkOptions,
+  checkSignal,
+  checkTimeout,
+  LONGEST_TIMEOUT,
+  withoutOptions,
+} from './base/arguments.js';
+import { RinglaneError } from './base/errors.js';
+import { Backends, type BackendsSettings, type Balance } from './client/backends.js';
+import { Failover } from './client/failover.js';
+import type { Addresses } from './client/resolver.js';
+import { Resubscription } from './client/resubscription.js';
+import type { Items } from './connection/item-reader.js';
+import type { Peer } from './peer.js';
+import type { CallInput } from './rpc/call.js';
+import { Calls, type ClientCallOptions } from './rpc/calls.js';
+import type { Interceptors } from './rpc/interceptors.js';
+import { proxyOf, type ServiceProxy } from './service/proxy.js';
+import type { Service } from './service/service.js';
+import type { Subscription } from './topic/subscriptions.js';
+import { checkTerms, type SubscribeOptions } from './topic/terms.js';
+
+/** Options of {@link Runtime.client}. */
+export interface ClientOptions {
+  /** `'least-busy'` by default: the server with the fewest of this client's calls. */
+  balance?: Balance;
+  /** Whether calls wait while no server can be reached, as they do by default, or fail with `ERR_CONNECT`. */
+  waitForReady?: boolean;
+  /** Milliseconds between lookups of the addresses while all is well. Default 5000. */
+  lookupInterval?: number;
+}
+
+/** A client is `'ready'` while it has a server that takes calls. */
+export type ClientState = 'connecting' | 'ready' | 'closed';
+
+/** One client's counters. */
+export interface ClientStats {
+  state: ClientState;
+  /** The IP addresses that it has now, each with why it cannot be reached, if that is known. */
+  servers: { address: string; ready: boolean; problem: string | undefined }[];
+  /** Connections that it has made. */
+  connects: number;
+  /** Calls that wait for a server now. */
+  callsWaiting: number;
+  /** How often a call went to another server because it had not run, and because it was `idempotent`. */
+  callsMoved: number;
+  callsRepeated: number;
+}
+
+/** What a client has from its runtime. */
+interface Host extends Pick<BackendsSettings, 'dial' | 'hold' | 'patience'> {
+  readonly interceptors: Interceptors;
+  onClosed(): void;
+}
+
+/** Calls and subscriptions to a set of interchangeable servers, which may come and go. */
+export class Client implements AsyncDisposable {
+  readonly #backends: Backends;
+  readonly #failover: Failover;
+  readonly #calls: Calls;
+  readonly #onClosed: () => void;
+  #closing: Promise<void> | undefined;
+
+  /** @internal */
+  constructor(addresses: Addresses, options: ClientOptions | undefined, host: Host) {
+    const {
+      balance = 'least-busy',
+      waitForReady = true,
+      lookupInterval = 5000,
+    } = checkOptions(options, ['balance', 'waitForReady', 'lookupInterval']);
+    this.#backends = new Backends(addresses, {
+      ...host,
+      balance: checkChoice('balance', balance, ['least-busy', 'round-robin']),
+      waitForReady: checkBoolean('waitForReady', waitForReady),
+      interval: checkInteger('lookupInterval', lookupInterval, 1, LONGEST_TIMEOUT),
+    });
+    this.#failover = new Failover(this.#backends);
+    this.#calls = new Calls(this.#failover, host.interceptors, undefined);
+    this.#onClosed = host.onClosed;
+  }
+
+  get state(): ClientState {
+    return this.#backends.closed ? 'closed' : this.#backends.starved ? 'connecting' : 'ready';
+  }
+
+  /** The connections that take calls now. */
+  get peers(): Peer[] {
+    return this.#backends.ready.map(({ peer }) => peer as Peer);
+  }
+
+  /** Resolves once a server is ready, whatever `waitForReady` is. */
+  async ready(options?: { signal?: AbortSignal; timeout?: number }): Promise<void> {
+    const backends = this.#backends;
+    const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
+    const limit = checkTimeout(timeout);
+    const deadline = performance.now() + limit;
+    const late = (): RinglaneError => backends.timedOut('the client', limit);
+    checkSignal(signal);
+    while (backends.starved) await backends.change(true, Math.max(0, deadline - performance.now()), late, signal);
+  }
+
+  /** Like {@link Peer.call}. A call that never ran moves to another server. An error says whether it `mayHaveRun`. */
+  call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer> {
+    return this.#calls.call(method, data, options);
+  }
+
+  /** Like {@link Peer.callStream}. Once an item has passed either way, the call stays with its server. */
+  callStream(method: string, data?: CallInput, options?: ClientCallOptions): Items<Buffer> {
+    return this.#calls.callStream(method, data, options);
+  }
+
+  /** The methods of a service that the servers serve. */
+  use<S>(service: Service<S>, ...none: []): ServiceProxy<S, ClientCallOptions> {
+    checkNoOptions('use', none);
+    return proxyOf(this.#calls, service);
+  }
+
+  /** Subscribes at one server, and at another when that has gone. The next item then has `gap`. */
+  subscribe(topic: string, options?: SubscribeOptions): Subscription {
+    return new Resubscription(this.#backends, checkTerms(topic, options), options?.signal);
+  }
+
+  /** This client's entry in {@link Runtime.stats}. */
+  stats(): ClientStats {
+    const { subchannels, connects } = this.#backends;
+    const { waiting, moved, repeated } = this.#failover;
+    const servers = Array.from(subchannels, ([address, { backend, failure }]) => ({
+      address,
+      ready: backend !== undefined,
+      problem: failure?.message,
+    }));
+    return { state: this.state, servers, connects, callsWaiting: waiting, callsMoved: moved, callsRepeated: repeated };
+  }
+
+  /** Refuses new calls and those that wait for a server, and closes each peer. It rejects if any of those did. */
+  close(...none: []): Promise<void> {
+    return withoutOptions('close', none, () => (this.#closing ??= this.#close()));
+  }
+
+  /** Drops every connection now. What is pending rejects with `ERR_CLOSED`. */
+  destroy(...none: []): void {
+    checkNoOptions('destroy', none);
+    this.stop(new RinglaneError('ERR_CLOSED', 'the client was destroyed'));
+  }
+
+  /** The same as {@link close}. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** @internal */
+  stop(reason: RinglaneError): void {
+    this.#backends.destroy(reason);
+    this.#onClosed();
+  }
+
+  async #close(): Promise<void> {
+    const outcomes = await this.#backends.close(new RinglaneError('ERR_CLOSED', 'the client is closed'));
+    this.#onClosed();
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+  }
+}

@@ -1,0 +1,142 @@
+import type { Address } from '../base/address.js';
+import { messageOf, RinglaneError } from '../base/errors.js';
+import { Waiters } from '../base/waiters.js';
+import type { Connection } from '../connection/connection.js';
+import { type Addresses, Resolver, type ResolverOwner, type ResolverTimes } from './resolver.js';
+import { type Backend, Subchannel, type SubchannelOwner } from './subchannel.js';
+
+/** How a client chooses among the servers that are ready. */
+export type Balance = 'least-busy' | 'round-robin';
+
+export interface BackendsSettings extends ResolverTimes {
+  readonly balance: Balance;
+  readonly waitForReady: boolean;
+  readonly dial: SubchannelOwner['dial'];
+  readonly hold: (change: number) => void;
+}
+
+/** A client's servers: it finds them, keeps them connected, and picks one. */
+export class Backends implements ResolverOwner, SubchannelOwner {
+  ready: readonly Backend[] = [];
+  /** Why no call is taken any more. */
+  closed: RinglaneError | undefined = undefined;
+  closedCleanly = false;
+  /** How many connections it has made. */
+  connects = 0;
+  /** Each that has not ended, though it may take no more calls. */
+  private readonly connections = new Set<Connection>();
+  readonly subchannels = new Map<string, Subchannel>();
+  private readonly resolver: Resolver;
+  private readonly waiters: Waiters<void>;
+  private readonly stopping = new AbortController();
+  /** Set once the addresses have been looked up, with why some are missing. */
+  private lookup: { problem: RinglaneError | undefined } | undefined = undefined;
+  private turn = 0;
+
+  constructor(
+    addresses: Addresses,
+    private readonly settings: BackendsSettings,
+  ) {
+    this.waiters = new Waiters(settings.hold);
+    this.resolver = new Resolver(addresses, settings, this);
+    void this.resolver.run(this.stopping.signal);
+  }
+
+  get starved(): boolean {
+    return this.ready.length === 0;
+  }
+
+  /** The most telling reason why no server is ready. Only ERR_CONNECT may pass by itself. */
+  get problem(): RinglaneError | undefined {
+    const problems = [this.lookup?.problem, ...Array.from(this.subchannels.values(), ({ failure }) => failure)];
+    return problems.find((each) => each && each.code !== 'ERR_CONNECT') ?? problems.find(Boolean);
+  }
+
+  /** Equals take turns. */
+  pick(except?: ReadonlySet<Backend>): Backend | undefined {
+    const { ready } = this;
+    const start = this.turn;
+    let best: Backend | undefined;
+    for (let i = 0; i < ready.length; i++) {
+      const at = (start + i) % ready.length;
+      const backend = ready[at];
+      if (except?.has(backend) || (best && best.caller.size <= backend.caller.size)) continue;
+      best = backend;
+      this.turn = at + 1;
+      if (backend.caller.size === 0 || this.settings.balance === 'round-robin') break;
+    }
+    return best;
+  }
+
+  /** Call when no server is ready. Resolves when that may have changed, and throws if waiting is of no use. */
+  change(
+    patient: boolean | undefined,
+    timeout: number,
+    late: () => unknown,
+    ...signals: (AbortSignal | undefined)[]
+  ): Promise<void> {
+    for (const signal of signals) signal?.throwIfAborted();
+    const verdict = this.verdict(patient ?? this.settings.waitForReady);
+    if (verdict) throw verdict;
+    return this.waiters.waitAtMost(timeout, late, ...signals);
+  }
+
+  /** For the error of a wait that ran out of time. */
+  timedOut(what: string, timeout: number): RinglaneError {
+    const { problem: cause } = this;
+    const why = cause ? `: ${messageOf(cause)}` : '';
+    return new RinglaneError('ERR_TIMEOUT', `${what} found no server ready within ${timeout} ms${why}`, { cause });
+  }
+
+  close(reason: RinglaneError): Promise<PromiseSettledResult<void>[]> {
+    this.closedCleanly ||= !this.closed;
+    this.refuse(reason);
+    return Promise.allSettled(Array.from(this.connections, (connection) => connection.close()));
+  }
+
+  destroy(reason: RinglaneError): void {
+    this.closed ??= reason;
+    for (const connection of this.connections) connection.destroy(reason);
+    this.refuse(reason);
+  }
+
+  onResolved(addresses: ReadonlyMap<string, Address>, problem: RinglaneError | undefined): void {
+    const { subchannels } = this;
+    this.lookup = { problem };
+    for (const [key, address] of addresses)
+      if (!subchannels.has(key)) subchannels.set(key, new Subchannel(address, this));
+    for (const [key, subchannel] of subchannels)
+      if (!addresses.has(key) && subchannels.delete(key)) subchannel.retire();
+    this.onChange();
+  }
+
+  async dial(address: Address, signal: AbortSignal): Promise<Backend> {
+    const backend = await this.settings.dial(address, signal);
+    const { connection } = backend;
+    this.connects++;
+    if (!connection.ended) this.connections.add(connection);
+    connection.observers.push({ onEnded: () => this.connections.delete(connection) });
+    return backend;
+  }
+
+  onChange(): void {
+    const before = this.ready.length;
+    this.ready = [...this.subchannels.values()].flatMap(({ backend }) => backend ?? []);
+    if (this.ready.length < before) queueMicrotask(() => this.resolver.hurry());
+    if (this.ready.length > 0 || this.verdict(this.settings.waitForReady)) this.waiters.resolveAll();
+  }
+
+  private refuse(reason: RinglaneError): void {
+    this.closed ??= reason;
+    this.stopping.abort();
+    this.onResolved(new Map(), undefined);
+  }
+
+  /** As in gRPC, even a call that does not wait for readiness waits for first attempts that are under way. */
+  private verdict(patient: boolean): RinglaneError | undefined {
+    if (this.closed) return this.closed;
+    if (!this.lookup || [...this.subchannels.values()].some(({ failure }) => !failure)) return undefined;
+    const problem = this.problem ?? new RinglaneError('ERR_CONNECT', "the client's list of addresses is empty");
+    return patient && problem.code === 'ERR_CONNECT' ? undefined : problem;
+  }
+}

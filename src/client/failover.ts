@@ -1,0 +1,97 @@
+import { performance } from 'node:perf_hooks';
+import { callError, RinglaneError } from '../base/errors.js';
+import { type Answer, type Call, type Carrier, timedOut, timeLeft } from '../rpc/call.js';
+import { Source } from '../rpc/source.js';
+import type { Backends } from './backends.js';
+import type { Backend } from './subchannel.js';
+
+/** A call that kills whoever runs it must not go on to kill every server. */
+const MOST_RUNS = 5;
+
+/** Gives each call to a server, and to another if that is safe. */
+export class Failover implements Carrier {
+  /** Calls that wait for a server now. */
+  waiting = 0;
+  /** How often a call went on after an attempt that never ran, and after one that may have. */
+  moved = 0;
+  repeated = 0;
+
+  constructor(private readonly backends: Backends) {}
+
+  send(call: Call): Promise<Answer> {
+    const backend = this.backends.pick();
+    const answer = backend && attempt(backend, call);
+    if (call.since === 0 && call.timeout !== Infinity) call.since = performance.now();
+    return answer
+      ? answer.catch((error: unknown) => this.persist(call, { backend, error }))
+      : this.persist(call, undefined);
+  }
+
+  private async persist(call: Call, first: Failure | undefined): Promise<Answer> {
+    const { backends } = this;
+    const tried = new Set<Backend>();
+    let runs = 0;
+    try {
+      for (let failure = first; ; ) {
+        if (failure && !this.mayGoOn(call, failure, tried.add(failure.backend), runs)) throw failure.error;
+        const ran = (failure?.error as RinglaneError | undefined)?.mayHaveRun === true;
+        if (ran) runs++;
+        while (backends.starved) await this.wait(call);
+        // Nothing may come between the choice and the attempt, or a burst of calls would all find one server idle.
+        for (const signal of [call.signal, call.left]) signal?.throwIfAborted();
+        if (timeLeft(call) === 0) throw timedOut(call, false);
+        const backend = (backends.pick(tried) ?? backends.pick()) as Backend;
+        if (failure) this[ran ? 'repeated' : 'moved']++;
+        try {
+          return await attempt(backend, call);
+        } catch (error) {
+          failure = { backend, error };
+        }
+      }
+    } catch (error) {
+      // The last attempt speaks for the earlier ones too.
+      const understated = runs > 0 && error instanceof RinglaneError && error.mayHaveRun === false && !isAborted(call);
+      throw understated ? callError(error, true) : error;
+    }
+  }
+
+  private mayGoOn(call: Call, { backend, error }: Failure, tried: Set<Backend>, runs: number): boolean {
+    const { input } = call;
+    if (!(error instanceof RinglaneError) || error.mayHaveRun === undefined || error.code === 'ERR_TIMEOUT')
+      return false;
+    if (isAborted(call) || (input instanceof Source && input.touched) || this.backends.closed) return false;
+    if (error.mayHaveRun) return call.idempotent && error.code !== 'ERR_REMOTE' && runs + 1 < MOST_RUNS;
+    // A server that is still there lacks the handler. Others may have it, but none is waited for.
+    return backend.connection.workRefusal !== undefined || this.backends.ready.some((other) => !tried.has(other));
+  }
+
+  private async wait(call: Call): Promise<void> {
+    const { backends } = this;
+    const late = (): RinglaneError => backends.timedOut(`the call of '${call.method}'`, call.timeout);
+    this.waiting++;
+    try {
+      await backends.change(undefined, timeLeft(call), late, call.signal, call.left);
+    } catch (error) {
+      throw isAborted(call) ? error : callError(error as RinglaneError, false);
+    } finally {
+      this.waiting--;
+    }
+  }
+}
+
+interface Failure {
+  readonly backend: Backend;
+  readonly error: unknown;
+}
+
+function isAborted({ signal, left }: Call): boolean {
+  return signal?.aborted === true || left?.aborted === true;
+}
+
+function attempt({ caller }: Backend, call: Call): Promise<Answer> {
+  try {
+    return caller.send(call);
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}

@@ -1,0 +1,120 @@
+import { lookup } from 'node:dns/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Address, formatAddress, parseDialAddress } from '../base/address.js';
+import { trace } from '../base/diagnostics.js';
+import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
+import { Backoff } from '../base/retry.js';
+
+/** Where a client's servers are: an address, a list of them, or a function that gives either. */
+export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);
+type AddressList = string | readonly string[];
+
+export interface ResolverOwner {
+  /** Whether the addresses should be looked up again soon, because none of them leads to a server. */
+  readonly starved: boolean;
+  /** `problem` says why some may be missing. */
+  onResolved(addresses: ReadonlyMap<string, Address>, problem: RinglaneError | undefined): void;
+}
+
+export interface ResolverTimes {
+  readonly interval: number;
+  /** How long the function, or a name's lookup, may take. */
+  readonly patience: number;
+}
+
+/** However often connections fail, there is this long between two lookups. */
+const LEAST_PAUSE_MS = 100;
+
+function parseList(list: unknown): Address[] {
+  if (typeof list !== 'string' && !Array.isArray(list)) {
+    throw invalidArgument('addresses', list, 'an address or a list of them, or a function that gives one');
+  }
+  return [list].flat().map(parseDialAddress);
+}
+
+/** Turns what the user gave into IP addresses, again and again. What fails to resolve keeps its last records. */
+export class Resolver {
+  private names: Address[] = [];
+  private records = new Map<string, string[]>();
+  /** Aborting it brings the next lookup forward. */
+  private pause = new AbortController();
+
+  constructor(
+    private readonly addresses: Addresses,
+    private readonly times: ResolverTimes,
+    private readonly owner: ResolverOwner,
+  ) {
+    if (typeof addresses === 'function') return;
+    this.names = parseList(addresses);
+    if (this.names.length === 0) throw invalidArgument('addresses', addresses, 'a list with at least one address');
+  }
+
+  hurry(): void {
+    this.pause.abort();
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const backoff = new Backoff(false);
+    signal.addEventListener('abort', () => this.hurry());
+    while (!signal.aborted) {
+      this.pause = new AbortController();
+      const problem = await this.resolve();
+      if (signal.aborted) return;
+      this.owner.onResolved(this.current(), problem);
+      await sleep(Math.min(LEAST_PAUSE_MS, this.times.interval), undefined, { ref: false });
+      if (this.owner.starved) await backoff.wait(signal);
+      else {
+        backoff.reset();
+        const rest = Math.max(0, this.times.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
+        await sleep(rest, undefined, { ref: false, signal: this.pause.signal }).catch(() => {});
+      }
+    }
+  }
+
+  private current(): Map<string, Address> {
+    const found = this.names.flatMap(({ host, port }) =>
+      (this.records.get(host) ?? []).map((ip) => ({ host: ip, port })),
+    );
+    return new Map(found.map((address) => [formatAddress(address), address]));
+  }
+
+  private async resolve(): Promise<RinglaneError | undefined> {
+    const { addresses } = this;
+    let problem: RinglaneError | undefined;
+    const note = (what: string, cause: unknown): void => {
+      // Waiting does not mend a malformed address.
+      const code = cause instanceof RinglaneError && cause.code === 'ERR_INVALID_ARGUMENT' ? cause.code : 'ERR_CONNECT';
+      problem ??= new RinglaneError(code, `cannot look up ${what}: ${messageOf(cause)}`, { cause });
+      trace('%s', problem.message);
+    };
+    try {
+      if (typeof addresses === 'function') this.names = parseList(await this.inTime(addresses));
+    } catch (cause) {
+      note("the client's addresses", cause);
+    }
+    const recordsOf = async (host: string): Promise<[string, string[]]> => {
+      try {
+        return [host, (await this.inTime(() => lookup(host, { all: true }))).map(({ address }) => address)];
+      } catch (cause) {
+        note(host, cause);
+        return [host, this.records.get(host) ?? []];
+      }
+    };
+    this.records = new Map(await Promise.all(Array.from(new Set(this.names.map(({ host }) => host)), recordsOf)));
+    return problem;
+  }
+
+  private async inTime<T>(start: () => T | Promise<T>): Promise<T> {
+    const { patience } = this.times;
+    let timer: NodeJS.Timeout | undefined;
+    const late = new Promise<never>((_, reject) => {
+      timer = setTimeout(() => reject(new Error(`no answer within ${patience} ms (connectTimeout)`)), patience).unref();
+    });
+    try {
+      // Not while the client is being made, which the function may want to use.
+      return await Promise.race([Promise.resolve().then(start), late]);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+}

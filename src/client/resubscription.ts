@@ -1,0 +1,104 @@
+import { BaseItems, FINISHED } from '../connection/item-reader.js';
+import { ignore } from '../connection/sender.js';
+import type { Subscribed, Subscription, TopicItem } from '../topic/subscriptions.js';
+import type { Terms } from '../topic/terms.js';
+import type { Backends } from './backends.js';
+import type { Backend } from './subchannel.js';
+
+type Iteration = IteratorResult<TopicItem, undefined>;
+
+/** A client's subscription: one at a time at one of its servers, and another when that connection has ended. */
+export class Resubscription extends BaseItems<TopicItem> implements Subscription {
+  readonly ready: Promise<void>;
+  readonly #backends: Backends;
+  readonly #terms: Terms;
+  readonly #signal: AbortSignal | undefined;
+  readonly #leaving = new AbortController();
+  /** The latest subscription at a server, or the wait for it. Undefined stands for the end. */
+  #opening: Promise<Subscribed | undefined>;
+  #current: Subscribed | undefined = undefined;
+  /** Whether the publisher has ever known of it. Before that, there is nothing to miss. */
+  #wasReady = false;
+  #gap = false;
+
+  constructor(backends: Backends, terms: Terms, signal: AbortSignal | undefined) {
+    super();
+    this.#backends = backends;
+    this.#terms = terms;
+    this.#signal = signal;
+    this.#opening = this.#open();
+    this.ready = this.#awaitReady();
+    this.ready.catch(ignore);
+  }
+
+  next(): Promise<Iteration> {
+    const current = this.#current;
+    if (!current) return this.#opening.then((opened) => (opened ? this.next() : FINISHED), this.#onHopeless);
+    if (!this.#gap && current.items.readable) return current.items.next();
+    return current.items.next().then(
+      (result) => (result.done ? this.#onEnd(current, () => FINISHED) : this.#marked(result.value)),
+      (error: unknown) => this.#onEnd(current, () => Promise.reject(error)),
+    );
+  }
+
+  async return(): Promise<Iteration> {
+    const current = this.#current;
+    this.#leaving.abort();
+    this.#current = undefined;
+    this.#opening = Promise.resolve(undefined);
+    await current?.items.return();
+    return FINISHED;
+  }
+
+  async #open(): Promise<Subscribed | undefined> {
+    const backends = this.#backends;
+    const leaving = this.#leaving.signal;
+    try {
+      // Only the first wait follows `waitForReady`. After that, a subscription outlasts any outage.
+      while (backends.starved)
+        await backends.change(this.#wasReady || undefined, Infinity, ignore, this.#signal, leaving);
+    } catch (error) {
+      if (leaving.aborted || (this.#wasReady && error === backends.closed && backends.closedCleanly)) return undefined;
+      throw error;
+    }
+    if (leaving.aborted) return undefined;
+    this.#current = (backends.pick() as Backend).subscriptions.open(this.#terms, this.#signal);
+    return this.#current;
+  }
+
+  async #awaitReady(): Promise<void> {
+    for (;;) {
+      const opened = await this.#opening;
+      if (!opened) throw this.#backends.closed ?? this.#leaving.signal.reason;
+      try {
+        await opened.items.ready;
+        this.#wasReady = true;
+        return;
+      } catch (error) {
+        if (!opened.interrupted) throw error;
+        this.#replace(opened);
+      }
+    }
+  }
+
+  #marked(item: TopicItem): Iteration {
+    const value: TopicItem = this.#gap ? { ...item, dropped: item.dropped + 1, gap: true } : item;
+    this.#gap = false;
+    return { value, done: false };
+  }
+
+  #onEnd(ended: Subscribed, otherwise: () => Iteration | Promise<never>): Iteration | Promise<Iteration> {
+    if (!ended.interrupted) return otherwise();
+    this.#replace(ended);
+    return this.next();
+  }
+
+  #replace(ended: Subscribed): void {
+    if (this.#current !== ended) return;
+    this.#current = undefined;
+    this.#gap = this.#wasReady;
+    this.#opening = this.#open();
+  }
+
+  readonly #onHopeless = (error: unknown): Promise<never> => this.throw(error);
+}

@@ -1,0 +1,95 @@
+import { performance } from 'node:perf_hooks';
+import { watchAbort } from '../base/abort.js';
+import { type Address, formatAddress } from '../base/address.js';
+import { trace } from '../base/diagnostics.js';
+import { messageOf, RinglaneError } from '../base/errors.js';
+import { Backoff } from '../base/retry.js';
+import type { Connection } from '../connection/connection.js';
+import type { Caller } from '../rpc/caller.js';
+import type { Subscriptions } from '../topic/subscriptions.js';
+
+/** A connection to one of a client's servers, with the parts of its peer that the client uses. */
+export interface Backend {
+  readonly peer: object;
+  readonly connection: Connection;
+  readonly caller: Caller;
+  readonly subscriptions: Subscriptions;
+}
+
+export interface SubchannelOwner {
+  dial(address: Address, signal: AbortSignal): Promise<Backend>;
+  /** `backend` or `failure` has changed. It must not run user code. */
+  onChange(): void;
+}
+
+/** A server that drops connections sooner than this is not dialled again any sooner than before. */
+const STABLE_MS = 1000;
+
+/** Keeps one address connected. */
+export class Subchannel {
+  /** Set while it takes calls. */
+  backend: Backend | undefined = undefined;
+  /** Why the latest attempt failed, until one succeeds. */
+  failure: RinglaneError | undefined = undefined;
+  private readonly stopping = new AbortController();
+
+  constructor(
+    private readonly address: Address,
+    private readonly owner: SubchannelOwner,
+  ) {
+    void this.run(this.stopping.signal);
+  }
+
+  /** Its connection is closed once the calls on it have ended. */
+  retire(): void {
+    this.stopping.abort();
+  }
+
+  private async run(signal: AbortSignal): Promise<void> {
+    for (const backoff = new Backoff(false); !signal.aborted; await backoff.wait(signal)) {
+      try {
+        const backend = await this.owner.dial(this.address, signal);
+        const start = performance.now();
+        await this.use(backend, signal);
+        if (performance.now() - start > STABLE_MS) backoff.reset();
+      } catch (error) {
+        if (signal.aborted) return;
+        trace('will try again: %s', messageOf(error));
+        this.failure = error as RinglaneError;
+        this.owner.onChange();
+      }
+    }
+  }
+
+  /** Resolves when the connection takes no more calls. */
+  private async use(backend: Backend, signal: AbortSignal): Promise<void> {
+    const { connection, caller } = backend;
+    const close = (): void => void connection.close().catch(() => {});
+    // A server that closes in mid-handshake drops the connection without a goodbye, and a call on it would seem to have
+    // been lost. One that has acknowledged anything is past that.
+    await connection.flush().catch((cause: unknown) => {
+      throw new RinglaneError('ERR_CONNECT', `cannot connect to ${formatAddress(this.address)}: ${messageOf(cause)}`, {
+        cause,
+      });
+    });
+    if (signal.aborted || connection.workRefusal) return close();
+    return new Promise((resolve) => {
+      const leave = (): void => {
+        if (this.backend !== backend) return;
+        this.backend = undefined;
+        unwatch();
+        this.owner.onChange();
+        resolve();
+      };
+      const unwatch = watchAbort(signal, () => {
+        leave();
+        caller.onIdle = (): void => queueMicrotask(close);
+        if (caller.size === 0) close();
+      });
+      connection.observers.push({ onRefusing: leave, onPeerClosing: leave });
+      this.backend = backend;
+      this.failure = undefined;
+      this.owner.onChange();
+    });
+  }
+}

@@ -1,0 +1,26 @@
+// The types of what an application writes to answer calls, and to intercept them.
+import type { Peer } from './peer.js';
+import type { Context } from './rpc/context.js';
+import type { Incoming, Intercepting, Outgoing, Result } from './rpc/interceptors.js';
+import type { Implementing } from './service/serve.js';
+
+/** What a handler knows about its call. */
+export type CallContext = Context<Peer>;
+
+/** Answers a call, with data or with a stream of it. What it throws reaches the caller as `ERR_REMOTE`. */
+export type CallHandler = (data: Buffer, context: CallContext) => Result | Promise<Result>;
+
+/** The same, for `input: 'stream'`. The loop over `items` throws if the call is given up. */
+export type StreamHandler = (items: AsyncIterable<Buffer>, context: CallContext) => Result | Promise<Result>;
+
+/** The methods of the service `S`, as {@link Runtime.serve} takes them. */
+export type Implementation<S> = Implementing<S, CallContext>;
+
+/** What {@link Runtime.intercept} takes. */
+export type Interceptor = Intercepting<Peer>;
+
+/** The request that an interceptor's `call` gets. */
+export type OutgoingCall = Outgoing<Peer>;
+
+/** The request that an interceptor's `handle` gets. */
+export type IncomingCall = Incoming<Peer>;

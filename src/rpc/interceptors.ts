@@ -1,0 +1,135 @@
+import { AsyncResource } from 'node:async_hooks';
+import { Buffer } from 'node:buffer';
+import { checkFunction, checkOptions } from '../base/arguments.js';
+import { type Data, toBytes, viewBytes } from '../base/bytes.js';
+import { invalidArgument } from '../base/errors.js';
+import type { CallInput } from './call.js';
+import type { LazyContext } from './context.js';
+import { checkMeta } from './envelope.js';
+import { MappedItems } from './mapped-items.js';
+import { isStreamed, type Streamed } from './source.js';
+
+interface CommonRequest {
+  readonly method: string;
+  /** A copy, for this call alone. */
+  meta: Record<string, string>;
+  /** Resolves, never rejects, once the call and any stream of it are over: to the error, or to `undefined`. */
+  readonly ended: Promise<unknown>;
+}
+
+/** A call that this runtime makes. */
+export interface Outgoing<P> extends CommonRequest {
+  /** Undefined for a client's call, which has no server yet. */
+  readonly peer: P | undefined;
+  data: CallInput | undefined;
+  /** Counts from when the call was made. */
+  timeout: number | undefined;
+  signal: AbortSignal | undefined;
+}
+
+/** A call that this runtime answers. */
+export interface Incoming<P> extends CommonRequest {
+  readonly peer: P;
+  data: Buffer | AsyncIterable<Buffer>;
+  readonly deadline: number | undefined;
+  readonly signal: AbortSignal;
+}
+
+/** What a handler may give, and an interceptor in its place. */
+// biome-ignore lint/suspicious/noConfusingVoidType: a handler without a return statement must fit.
+export type Result = Data | Streamed<Data> | void;
+
+/** Goes on with the call, as `request` now describes it, or as another object does. */
+export type Next<R, T> = (request?: R) => Promise<T>;
+
+/** Stands between the application and its calls. What `call` or `handle` gives or throws is the call's outcome. */
+export interface Intercepting<P> {
+  call?(request: Outgoing<P>, next: Next<Outgoing<P>, Buffer | AsyncIterable<Buffer>>): Result | Promise<Result>;
+  handle?(request: Incoming<P>, next: Next<Incoming<P>, Result>): Result | Promise<Result>;
+}
+
+type Step<R> = (request: R, next: Next<R, never>) => unknown;
+
+/** A runtime's interceptors. The first that was added is the outermost. A list is replaced and never changed. */
+export class Interceptors {
+  call: readonly Step<Outgoing<object>>[] = [];
+  handle: readonly Step<Incoming<object>>[] = [];
+
+  /** Returns the function that removes it. */
+  add(interceptor: Intercepting<object>): () => void {
+    // An instance of a class may have fields of its own.
+    if (interceptor?.constructor === Object) checkOptions(interceptor, ['call', 'handle']);
+    if (interceptor?.call === Function.prototype.call || !(interceptor?.call ?? interceptor?.handle)) {
+      throw invalidArgument('interceptor', interceptor, 'an object with a function named call or handle');
+    }
+    for (const side of ['call', 'handle'] as const)
+      if (interceptor[side] !== undefined) checkFunction(side, interceptor[side]);
+    const [call, handle] = [interceptor.call?.bind(interceptor), interceptor.handle?.bind(interceptor)];
+    if (call) this.call = [...this.call, call];
+    if (handle) this.handle = [...this.handle, handle];
+    return (): void => {
+      this.call = this.call.filter((step) => step !== call);
+      this.handle = this.handle.filter((step) => step !== handle);
+    };
+  }
+}
+
+export function chain<R>(
+  steps: readonly Step<R>[],
+  request: R,
+  last: (request: R) => unknown,
+  at: number = 0,
+): Promise<unknown> {
+  try {
+    if (at === steps.length) return Promise.resolve(last(request));
+    return Promise.resolve(
+      steps[at](request, (changed = request) => chain(steps, changed, last, at + 1) as Promise<never>),
+    );
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}
+
+export function asBuffer(data: unknown, name: string): Buffer {
+  return data instanceof Buffer ? data : viewBytes(name, toBytes(data, name));
+}
+
+/** Runs a handler inside the interceptors. */
+export function interceptHandler(
+  steps: Interceptors['handle'],
+  { method, data, ended }: Pick<Incoming<object>, 'method' | 'data' | 'ended'>,
+  context: LazyContext,
+  run: (input: Incoming<object>['data'], context: LazyContext) => unknown,
+): Promise<unknown> {
+  const { peer, deadline } = context;
+  const request = {
+    ...{ method, data, ended, peer, deadline },
+    meta: { ...context.meta },
+    get signal(): AbortSignal {
+      return context.signal;
+    },
+  };
+  return chain(steps, request, ({ data, meta }) => {
+    context.meta = Object.freeze(checkMeta(meta, Infinity));
+    const result = run(isStreamed(data) ? data : asBuffer(data, 'data'), context) as Promise<unknown> | undefined;
+    return typeof result?.then === 'function' ? Promise.resolve(result).then(secure) : secure(result);
+  });
+}
+
+/**
+ * A result reaches the wire only some turns later, by when its handler may have reused the memory. And a generator's
+ * body would run outside the async context that the interceptors gave it.
+ */
+function secure(result: unknown): unknown {
+  if (!isStreamed(result)) {
+    return result === undefined || typeof result === 'string'
+      ? result
+      : Buffer.from(toBytes(result, "the handler's result"));
+  }
+  const items = new MappedItems(result, (item) => item);
+  const scope = new AsyncResource('ringlane');
+  return Object.assign(items, {
+    next: scope.bind(items.next.bind(items)),
+    return: scope.bind(items.return.bind(items)),
+  });
+}

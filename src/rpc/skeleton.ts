@@ -1,0 +1,117 @@
+import { compact, EMPTY } from '../base/bytes.js';
+import type { RinglaneError } from '../base/errors.js';
+import type { Node } from '../base/list.js';
+import type { Channel } from '../connection/channel.js';
+import type { Consumer } from '../connection/receiver.js';
+import { Memory } from '../connection/sender.js';
+import { Violation } from '../transport/frames.js';
+import { givenUp, type LazyContext } from './context.js';
+import type { Dispatcher, Invocation } from './dispatcher.js';
+import { parseRequest, type Request } from './envelope.js';
+import type { Input, Method } from './handlers.js';
+import { messageInput, resultBytes } from './results.js';
+
+const CONCURRENCY = 64;
+
+/** The other end of a Stub. The calls that wait for their turn fill the window of its channel, and no other. */
+export class Skeleton implements Consumer {
+  readonly calls = new Map<number, UnaryInvocation>();
+  private head = '';
+  private request: Request = parseRequest('');
+
+  constructor(
+    readonly dispatcher: Dispatcher,
+    readonly channel: Channel,
+  ) {
+    if (dispatcher.attached) throw new Violation('opened a second channel for one method');
+    dispatcher.attached = true;
+  }
+
+  onMessage(data: Buffer, id: number, head: string, cost: number): void {
+    const { dispatcher, channel } = this;
+    if (head !== this.head) this.request = parseRequest(head);
+    this.head = head;
+    if (this.calls.has(id)) throw new Violation('reused the id of a call');
+    if (!channel.accepted && dispatcher.method) channel.accept();
+    const { refusal } = dispatcher;
+    if (refusal) {
+      // The request's credit bounds these replies, which the peer may never read.
+      channel.sender.send(EMPTY, id, refusal, Memory.Read, () => channel.receiver.window.free(cost));
+      return;
+    }
+    const kept = dispatcher.isBusy(CONCURRENCY) ? compact(data) : data;
+    const call = new UnaryInvocation(this, id, cost, dispatcher.contextFor(this.request), kept);
+    this.calls.set(id, call);
+    dispatcher.admit(call);
+  }
+
+  /** The caller has given up. */
+  onSignal(id: number): void {
+    const call = this.calls.get(id);
+    if (call) this.drop(call, givenUp(call.context));
+  }
+
+  onCut(error: RinglaneError): void {
+    for (const call of [...this.calls.values()]) this.drop(call, error);
+    if (!this.channel.accepted) this.channel.accept();
+    this.dispatcher.attached = false;
+    this.dispatcher.review();
+  }
+
+  private drop(call: UnaryInvocation, reason: unknown): void {
+    this.calls.delete(call.id);
+    this.dispatcher.drop(call, reason);
+  }
+}
+
+class UnaryInvocation implements Invocation {
+  node: Node<Invocation> | undefined = undefined;
+  wanted = true;
+  onEnded: Invocation['onEnded'] = undefined;
+
+  constructor(
+    private readonly skeleton: Skeleton,
+    readonly id: number,
+    private readonly cost: number,
+    readonly context: LazyContext,
+    private data: Buffer,
+  ) {}
+
+  get defaultConcurrency(): number {
+    return CONCURRENCY;
+  }
+
+  onDequeued(): void {
+    this.skeleton.channel.receiver.window.free(this.cost);
+  }
+
+  begin(method: Method): Input {
+    const { data } = this;
+    this.data = EMPTY;
+    return messageInput(data, method);
+  }
+
+  succeed(result: unknown): void {
+    const { dispatcher } = this.skeleton;
+    this.reply(resultBytes(result, dispatcher.server.connection), '');
+    dispatcher.onHandled(this, undefined);
+  }
+
+  fail(head: string): void {
+    this.reply(EMPTY, head);
+  }
+
+  /** A call keeps its turn until its reply has left, which bounds the copies that wait for credit. */
+  private reply(data: Uint8Array, head: string): void {
+    const { sender } = this.skeleton.channel;
+    this.context.finish();
+    // What a handler returns after its signal is no answer. The caller's own timer reports a deadline.
+    if (!this.wanted || this.context.reason !== undefined || sender.sendNow(data, this.id, head)) this.release();
+    else sender.send(data, this.id, head, Memory.Copy, () => this.release());
+  }
+
+  private release(): void {
+    if (this.wanted) this.skeleton.calls.delete(this.id);
+    this.skeleton.dispatcher.release(this);
+  }
+}

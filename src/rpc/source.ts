@@ -1,0 +1,78 @@
+import { Buffer } from 'node:buffer';
+import stream from 'node:stream';
+import { types } from 'node:util';
+import { toBytes } from '../base/bytes.js';
+import type { Channel } from '../connection/channel.js';
+import type { Connection } from '../connection/connection.js';
+import { ignore, Memory } from '../connection/sender.js';
+import { breathe } from '../driver/pump.js';
+import { Part } from './envelope.js';
+
+/** The items that one end of a call sends: an async iterable, such as a stream, or a generator. */
+export type Streamed<T> = AsyncIterable<T> | Generator<T>;
+
+/** What `pipeline` and `for await` destroy a stream with. Unlike the method, it leaves an HTTP request its socket. */
+const { destroy } = stream as unknown as { destroy(target: stream.Stream): void };
+
+export function isStreamed(value: unknown): value is Streamed<unknown> {
+  if (typeof value !== 'object' || value === null || value instanceof Buffer) return false;
+  return Symbol.asyncIterator in value || (Symbol.iterator in value && types.isGeneratorObject(value));
+}
+
+/** The application's items, which are pulled one at a time, and can be given up at any moment. */
+export class Source<T = unknown> {
+  private iterator: AsyncIterator<T> | Iterator<T> | undefined = undefined;
+  private closing: Promise<void> | undefined = undefined;
+
+  constructor(readonly iterable: Streamed<T>) {
+    // A stream that fails before its first read keeps the error for that read.
+    if (iterable instanceof stream.Stream) iterable.on('error', ignore);
+  }
+
+  /** Whether items may have been taken, which no second attempt could send again. */
+  get touched(): boolean {
+    return this.iterator !== undefined;
+  }
+
+  next(): Promise<IteratorResult<T>> | IteratorResult<T> {
+    return (this.iterator ?? this.open()).next();
+  }
+
+  /** Runs a generator's `finally`, without waiting for the item that is being made. Runs user code. */
+  close(): Promise<void> {
+    this.closing ??= this.leave();
+    return this.closing;
+  }
+
+  /** Sends items as the window allows, until they end or `close` is called. It rejects with what they throw. */
+  async pipe(connection: Connection, { sender }: Channel): Promise<void> {
+    try {
+      while (!this.closing) {
+        const { value, done } = await this.next();
+        if (done) this.closing ??= Promise.resolve();
+        if (this.closing) return;
+        const bytes = toBytes(value, 'each item of a streaming call');
+        connection.checkSize(bytes.length);
+        const pause = sender.sendNow(bytes, Part.Item, '')
+          ? breathe()
+          : new Promise((resolve) => sender.send(bytes, Part.Item, '', Memory.Read, resolve)).then(breathe);
+        if (pause) await pause;
+      }
+    } catch (error) {
+      // A stream that has been destroyed says so to its reader.
+      if (!this.closing) throw error;
+    }
+  }
+
+  private open(): AsyncIterator<T> | Iterator<T> {
+    const { iterable } = this;
+    this.iterator = Symbol.asyncIterator in iterable ? iterable[Symbol.asyncIterator]() : iterable;
+    return this.iterator;
+  }
+
+  private async leave(): Promise<void> {
+    // A stream's iterator would leave only after its next chunk.
+    if (this.iterable instanceof stream.Stream) destroy(this.iterable);
+    else await (this.iterator ?? this.open()).return?.();
+  }
+}

@@ -1,0 +1,58 @@
+import { deserialize, serialize } from 'node:v8';
+import { checkChoice } from '../base/arguments.js';
+import { type Data, EMPTY, toBytes } from '../base/bytes.js';
+import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
+
+/** Turns a service's arguments, results and items into bytes, and back. */
+export interface Codec {
+  // biome-ignore lint/suspicious/noExplicitAny: a codec for any narrower type must fit.
+  encode(value: any): Data;
+  decode(data: Buffer): unknown;
+}
+
+const CODECS: Readonly<Record<'json' | 'v8', Codec>> = {
+  json: {
+    encode(value: unknown): Data {
+      const text: string | undefined = JSON.stringify(value);
+      if (text === undefined) throw new TypeError(`JSON has no ${typeof value}`);
+      return text;
+    },
+    decode: (data: Buffer): unknown => JSON.parse(data.toString()),
+  },
+  v8: { encode: serialize, decode: deserialize },
+};
+
+/** A codec whose failures say what they were about. `undefined` is an empty message, and no codec has to encode it. */
+export class Coder {
+  private readonly codec: Codec;
+  private readonly custom: boolean;
+
+  constructor(codec: Codec | keyof typeof CODECS) {
+    this.custom = typeof codec !== 'string';
+    this.codec = typeof codec === 'string' ? CODECS[checkChoice('codec', codec, ['json', 'v8'])] : codec;
+    if (typeof this.codec?.encode !== 'function' || typeof this.codec.decode !== 'function') {
+      throw invalidArgument('codec', codec, "'json', 'v8' or { encode, decode }");
+    }
+  }
+
+  encode(value: unknown, what: string, method: string): Uint8Array {
+    try {
+      return value === undefined ? EMPTY : toBytes(this.codec.encode(value), "the codec's result");
+    } catch (cause) {
+      throw new RinglaneError('ERR_CODEC', `cannot encode ${what} of '${method}': ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  decode(data: Buffer, what: string, method: string, mayHaveRun?: boolean): unknown {
+    try {
+      return data.length === 0 && !this.custom ? undefined : this.codec.decode(data);
+    } catch (cause) {
+      // Some codecs, such as protobuf, make empty messages of their own. To any other, this one is undefined.
+      if (data.length === 0) return undefined;
+      throw new RinglaneError('ERR_CODEC', `cannot decode ${what} of '${method}': ${messageOf(cause)}`, {
+        cause,
+        mayHaveRun,
+      });
+    }
+  }
+}

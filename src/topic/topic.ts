@@ -1,0 +1,102 @@
+import { checkNoOptions, checkOptions } from '../base/arguments.js';
+import { clone, toBytes } from '../base/bytes.js';
+import { invalidArgument, RinglaneError } from '../base/errors.js';
+import { gather, type Parts } from '../base/gather.js';
+import { tooLarge } from '../connection/terms.js';
+import type { Subscriber } from './subscriber.js';
+import { Ending } from './terms.js';
+
+/** What tells items apart for `overflow: 'latest'`. It reaches every subscriber with its item. */
+export type Key = string | number;
+
+/** Options of {@link Topic.publish}. */
+export interface PublishOptions {
+  key?: Key;
+}
+
+/** One topic's counters. */
+export interface TopicStats {
+  subscribers: number;
+  published: number;
+  /** Items that wait now, and that were dropped, counted once for each subscriber. */
+  queued: number;
+  dropped: number;
+}
+
+/** All that has one name: the subscribers, who may come first, and the topic. */
+export interface Feed {
+  readonly subscribers: Set<Subscriber>;
+  topic: Topic | undefined;
+  dropped: number;
+}
+
+const PUBLISH_KEYS = ['key'] as const;
+const MOST_KEY_CHARACTERS = 1024;
+
+export function isKey(key: unknown): key is Key {
+  return typeof key === 'string' ? key.length <= MOST_KEY_CHARACTERS : Number.isFinite(key);
+}
+
+/** Sends each item to every peer that has subscribed to its name. It keeps nothing for those who come later. */
+export class Topic implements Disposable {
+  readonly name: string;
+  readonly #feed: Feed;
+  readonly #maxMessageSize: number;
+  readonly #onClosed: () => void;
+  #published = 0;
+
+  /** @internal */
+  constructor(name: string, feed: Feed, maxMessageSize: number, onClosed: () => void) {
+    this.name = name;
+    this.#feed = feed;
+    this.#maxMessageSize = maxMessageSize;
+    this.#onClosed = onClosed;
+  }
+
+  /** How many subscriptions get what is published now. */
+  get subscribers(): number {
+    return this.#feed.topic === this ? this.#feed.subscribers.size : 0;
+  }
+
+  /** Never waits. `data` is copied, so its memory may be reused at once. */
+  publish(data: Parts, options?: PublishOptions): void {
+    const { key } = checkOptions(options, PUBLISH_KEYS);
+    if (key !== undefined && !isKey(key)) {
+      throw invalidArgument('key', key, `a finite number, or a string of up to ${MOST_KEY_CHARACTERS} characters`);
+    }
+    const bytes = Array.isArray(data) ? gather(data).join() : toBytes(data);
+    const limit = this.#maxMessageSize;
+    if (bytes.length > limit) throw tooLarge(bytes.length, { maxMessageSize: limit, ownLimit: limit });
+    if (this.#feed.topic !== this) throw new RinglaneError('ERR_CLOSED', `the topic '${this.name}' is closed`);
+    const head = key === undefined ? '' : JSON.stringify([key]);
+    let kept: Uint8Array | undefined;
+    this.#published++;
+    for (const subscriber of this.#feed.subscribers) {
+      if (subscriber.sendNow(bytes, head)) continue;
+      kept ??= clone(bytes);
+      subscriber.enqueue(kept, head);
+    }
+  }
+
+  /** This topic's entry in {@link Runtime.stats}. */
+  stats(): TopicStats {
+    const { subscribers, dropped } = this.#feed;
+    let queued = 0;
+    for (const subscriber of subscribers) queued += subscriber.queued;
+    return { subscribers: this.subscribers, published: this.#published, queued, dropped };
+  }
+
+  /** Ends each subscriber's loop, after the items that it is still owed. A client does not subscribe again. */
+  close(...none: []): void {
+    checkNoOptions('close', none);
+    if (this.#feed.topic !== this) return;
+    this.#feed.topic = undefined;
+    for (const subscriber of this.#feed.subscribers) subscriber.end(Ending.TopicClosed);
+    this.#onClosed();
+  }
+
+  /** The same as {@link close}. */
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}

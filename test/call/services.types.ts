@@ -1,0 +1,106 @@
+// Only compiled, by services.test.js. Each line below a @ts-expect-error must be refused, and every other accepted.
+import { type Client, defineService, type Items, type Peer, type Runtime } from 'ringlane';
+
+declare const runtime: Runtime;
+declare const peer: Peer;
+declare const client: Client;
+declare function numbers(): AsyncGenerator<number>;
+declare function strings(): AsyncGenerator<string>;
+
+interface User {
+  id: number;
+  name: string;
+}
+
+interface Api {
+  get(id: number): User;
+  find(name?: string): Promise<User | undefined>;
+  ping(): void;
+  list(query: { from: number }): AsyncIterable<User>;
+  sum(numbers: AsyncIterable<number>): number;
+}
+
+const Users = defineService<Api>('users');
+const user: User = { id: 7, name: 'ann' };
+const users = client.use(Users);
+
+const got: Promise<User> = users.get(7, { timeout: 50, idempotent: true });
+const found: User | undefined = await users.find();
+const listed: Items<User> = users.list({ from: 0 });
+const sum: number = await users.sum(numbers());
+await users.ping(undefined, { timeout: 50 });
+console.log(got, found, listed, sum);
+
+// @ts-expect-error no such method
+users.remove(7);
+// @ts-expect-error the wrong argument
+users.get('7');
+// @ts-expect-error no argument
+users.get();
+// @ts-expect-error options in place of an argument
+users.ping({ timeout: 50 });
+// @ts-expect-error the wrong result
+console.log((await users.get(7)).age);
+// @ts-expect-error the wrong item
+for await (const each of users.list({ from: 0 })) console.log(each.age);
+// @ts-expect-error no stream
+for await (const each of users.get(7)) console.log(each);
+// @ts-expect-error the wrong items
+users.sum(strings());
+// @ts-expect-error only a client repeats calls
+peer.use(Users).get(7, { idempotent: true });
+// @ts-expect-error two arguments
+defineService<{ add(a: number, b: number): number }>('two');
+// @ts-expect-error no method
+defineService<{ name: string }>('field');
+// @ts-expect-error `await` would call it
+peer.use(defineService<{ then(): void }>('then')).then();
+
+const right = {
+  get: (id: number): User => ({ ...user, id }),
+  find: async (): Promise<undefined> => undefined,
+  ping(): void {},
+  async *list(): AsyncGenerator<User> {
+    yield user;
+  },
+  sum: (): number => 0,
+};
+
+runtime.serve(Users, right);
+runtime.serve(Users, {
+  ...right,
+  get: async (id, { meta, peer }) => ({ id: id + 1, name: meta.name + peer.transport }),
+  *list({ from }) {
+    yield { ...user, id: from };
+  },
+  async sum(items) {
+    for await (const item of items) return item;
+    return 0;
+  },
+});
+// @ts-expect-error a method is missing
+runtime.serve(Users, { get: right.get });
+// @ts-expect-error no such method
+runtime.serve(Users, { ...right, remove: () => {} });
+// @ts-expect-error the wrong argument
+runtime.serve(Users, { ...right, get: (name: string) => ({ id: 7, name }) });
+// @ts-expect-error the wrong result
+runtime.serve(Users, { ...right, get: () => 'ann' });
+// @ts-expect-error the wrong items
+runtime.serve(Users, { ...right, list: strings });
+// @ts-expect-error no stream
+runtime.serve(Users, { ...right, list: () => user });
+
+runtime.handle('length', (data) => String(data.length));
+runtime.handle(
+  'echo',
+  (items) =>
+    items[Symbol.asyncIterator]()
+      .next()
+      .then(() => items),
+  { input: 'stream' },
+);
+// @ts-expect-error items are no Buffer
+runtime.handle('length', (items) => String(items.length), { input: 'stream' });
+// @ts-expect-error a number is no data
+runtime.handle('numbers', numbers);
