@@ -11,12 +11,14 @@ import { headlineOf, type Outcome, runSuite, type Suite } from './suite.js';
 import { collectives, overlap, solver } from './suites/collectives.js';
 import { crowded, idle, latency, loans, paced } from './suites/latency.js';
 import { regions, words } from './suites/remote.js';
+import { client, fanOut, items, typed } from './suites/services.js';
 import { options, scale, sizes } from './suites/sweeps.js';
 import { busy, handoff } from './suites/thread.js';
 import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
 
 const SUITES: Record<string, Suite> = {
   ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, words, regions, calls, streams },
+  ...{ client, typed, items, 'fan-out': fanOut },
   ...{ handoff, busy, collectives, solver, overlap, sizes, scale, options },
 };
 

@@ -5,17 +5,22 @@ import grpc from '@grpc/grpc-js';
 import type { Client, Contender, Respond, Spec } from './contender.js';
 
 const PATH = '/bench.Echo/Echo';
-const same = (bytes: Buffer): Buffer => bytes;
+export const same = (bytes: Buffer): Buffer => bytes;
+
+/** Resolves to its address. */
+export async function bind(server: grpc.Server): Promise<string> {
+  const address = `unix:${tmpdir()}/ringlane-bench-${process.pid}.sock`;
+  await promisify(server.bindAsync.bind(server))(address, grpc.ServerCredentials.createInsecure());
+  process.on('exit', () => server.forceShutdown());
+  return address;
+}
 
 export const contender: Contender = {
-  async serve(_spec: Spec, respond: Respond): Promise<string> {
+  serve(_spec: Spec, respond: Respond): Promise<string> {
     const server = new grpc.Server();
     const echo: grpc.handleUnaryCall<Buffer, Buffer> = (call, done) => done(null, respond(call.request) as Buffer);
     server.register(PATH, echo, same, same, 'unary');
-    const address = `unix:${tmpdir()}/ringlane-bench-${process.pid}.sock`;
-    await promisify(server.bindAsync.bind(server))(address, grpc.ServerCredentials.createInsecure());
-    process.on('exit', () => server.forceShutdown());
-    return address;
+    return bind(server);
   },
 
   async connect(_spec: Spec, address: string): Promise<Client> {

@@ -5,7 +5,7 @@ const BORROW = { borrow: true } as const;
 
 /**
  * Variants: 'blocking', 'promises' (await send, for await), 'borrowed' (a handler that borrows), 'shared' (alloc() and
- * posted receives), 'loans' (each end answers with a loan of its own), 'calls'.
+ * posted receives), 'loans' (each end answers with a loan of its own), 'calls', 'client' (calls through a Client).
  */
 async function answer(
   runtime: Runtime,
@@ -29,7 +29,7 @@ async function answer(
       const reply = respond((await peer.recv(options)).data);
       if (reply) await peer.send(reply);
     }
-  } else if (variant === 'promises' || (scenario !== 'flood' && variant !== 'calls')) {
+  } else if (variant === 'promises' || (scenario !== 'flood' && variant !== 'calls' && variant !== 'client')) {
     for await (const { data } of peer) {
       const reply = respond(data);
       if (reply) await peer.send(reply);
@@ -100,11 +100,13 @@ export const contender: Contender = {
 
   async connect(spec: Spec, address: string): Promise<Client> {
     const runtime = await createRuntime(spec.options);
-    const peer = await runtime.connect(address);
+    const client = spec.variant === 'client' ? runtime.client(address) : undefined;
+    await client?.ready();
+    const peer = client?.peers[0] ?? (await runtime.connect(address));
     const expected = spec.options?.transport === 'tcp' ? 'tcp' : 'ucx-shm';
     if (peer.transport !== expected)
       throw new Error(`got ${peer.transport}: ${JSON.stringify(peer.info().passedOver)}`);
     for (let i = 0; i < (spec.idlePeers ?? 0); i++) await runtime.connect(address);
-    return clientOf(runtime, peer, spec);
+    return { ...clientOf(runtime, peer, spec), ...(client && { roundTrip: (data) => client.call('echo', data) }) };
   },
 };

@@ -1,0 +1,58 @@
+import { type Case, MILLISECONDS, ringlane, trial } from '../cases.js';
+import { ratio, type Suite } from '../suite.js';
+import { WARM_UP_MS } from '../trials/trial.js';
+
+const TRIP = { scenario: 'round-trip', bytes: 64 } as const;
+const LATENCY = { p50: 'p50, µs', p99: 'p99, µs', cpu: 'CPU for each, µs' };
+const SUBSCRIBERS = 8;
+
+function service(scenario: string, contender: string): Case {
+  const warmUp = (contender === 'grpc' ? 3 : 1) * WARM_UP_MS;
+  return trial('service', { scenario, contender, warmUp, milliseconds: 2 * MILLISECONDS });
+}
+
+function publisher(contender: string): Case {
+  return trial('fan-out', { contender, subscribers: SUBSCRIBERS, warmUp: 3 * WARM_UP_MS, milliseconds: 2000 });
+}
+
+export const client: Suite = {
+  title: 'A 64-byte call through a client',
+  columns: LATENCY,
+  cases: { 'peer.call': ringlane(TRIP, 'calls'), 'client.call': ringlane(TRIP, 'client') },
+  targets: [
+    { goal: 'A call through a client, over peer.call', ratio: ratio('p50', 'client.call', 'peer.call'), atMost: 1.2 },
+  ],
+};
+
+export const typed: Suite = {
+  title: 'A typed call',
+  columns: LATENCY,
+  cases: { 'ringlane, JSON': service('typed', 'ringlane'), 'grpc-js, protobuf': service('typed', 'grpc') },
+  targets: [
+    {
+      goal: 'A typed JSON call: times faster than grpc-js with protobuf',
+      ratio: ratio('p50', 'grpc-js, protobuf', 'ringlane, JSON'),
+      atLeast: 30,
+    },
+  ],
+};
+
+export const items: Suite = {
+  title: '64-byte items of a streaming call',
+  columns: { perSecond: 'Items a second', cpu: 'CPU for each, µs' },
+  cases: { ringlane: service('items', 'ringlane'), 'grpc-js': service('items', 'grpc') },
+  targets: [{ goal: 'Streamed items: times grpc-js', ratio: ratio('perSecond', 'ringlane', 'grpc-js'), atLeast: 20 }],
+};
+
+export const fanOut: Suite = {
+  title: `64-byte items to ${SUBSCRIBERS} subscribers`,
+  columns: { perSecond: 'Deliveries a second', cpu: 'CPU for each, µs' },
+  cases: { ringlane: publisher('ringlane'), 'zeromq.js': publisher('zeromq'), 'nats.js': publisher('nats') },
+  targets: [
+    {
+      goal: 'Fan-out: times the better of zeromq.js and nats.js',
+      ratio: ratio('perSecond', 'ringlane', 'zeromq.js', 'nats.js'),
+      atLeast: 5,
+    },
+  ],
+};
