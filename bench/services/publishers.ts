@@ -1,6 +1,7 @@
 // The ways to publish to several processes. None may drop an item.
 import { spawn } from 'node:child_process';
 import { on } from 'node:events';
+import type { Subscription } from 'ringlane';
 
 export interface Publisher {
   readonly address: string;
@@ -16,24 +17,29 @@ export interface PubSub {
 
 const TOPIC = 'ticks';
 
-const ringlane: PubSub = {
-  async open(): Promise<Publisher> {
-    const runtime = await (await import('ringlane')).createRuntime();
-    const topic = runtime.topic(TOPIC);
-    return {
-      address: (await runtime.listen()).address,
-      publish(item: Buffer, count: number): void {
-        for (let i = 0; i < count; i++) topic.publish(item);
-      },
-    };
-  },
+function ringlane(read: (subscription: Subscription, onItem: (item: Uint8Array) => void) => Promise<void>): PubSub {
+  return {
+    async open(): Promise<Publisher> {
+      const runtime = await (await import('ringlane')).createRuntime();
+      const topic = runtime.topic(TOPIC);
+      return {
+        address: (await runtime.listen()).address,
+        publish(item: Buffer, count: number): void {
+          for (let i = 0; i < count; i++) topic.publish(item);
+        },
+      };
+    },
 
-  async subscribe(address: string, onItem: (item: Uint8Array) => void): Promise<void> {
-    const peer = await (await (await import('ringlane')).createRuntime()).connect(address);
-    if (peer.transport !== 'ucx-shm') throw new Error(`got ${peer.transport}`);
-    for await (const { data } of peer.subscribe(TOPIC, { overflow: 'error', limit: 65_536 })) onItem(data);
-  },
-};
+    async subscribe(address: string, onItem: (item: Uint8Array) => void): Promise<void> {
+      const peer = await (await (await import('ringlane')).createRuntime()).connect(address);
+      if (peer.transport !== 'ucx-shm') throw new Error(`got ${peer.transport}`);
+      await read(peer.subscribe(TOPIC, { overflow: 'error', limit: 65_536 }), onItem).catch((error) => {
+        // The publisher ends without a goodbye.
+        if (error.code !== 'ERR_PEER_LOST') throw error;
+      });
+    },
+  };
+}
 
 /** Over a Unix socket, with no limit on its queues, and one frame for each item. */
 const zeromq: PubSub = {
@@ -88,4 +94,11 @@ const nats: PubSub = {
   },
 };
 
-export const PUBLISHERS: Readonly<Record<string, PubSub>> = { ringlane, zeromq, nats };
+export const PUBLISHERS: Readonly<Record<string, PubSub>> = {
+  ringlane: ringlane((subscription, onItem) => subscription.forEach(({ data }) => void onItem(data))),
+  'ringlane-loop': ringlane(async (subscription, onItem) => {
+    for await (const { data } of subscription) onItem(data);
+  }),
+  zeromq,
+  nats,
+};

@@ -47,7 +47,12 @@ export const items: Suite = {
 export const fanOut: Suite = {
   title: `64-byte items to ${SUBSCRIBERS} subscribers`,
   columns: { perSecond: 'Deliveries a second', cpu: 'CPU for each, µs' },
-  cases: { ringlane: publisher('ringlane'), 'zeromq.js': publisher('zeromq'), 'nats.js': publisher('nats') },
+  cases: {
+    ringlane: publisher('ringlane'),
+    'ringlane, for await': publisher('ringlane-loop'),
+    'zeromq.js': publisher('zeromq'),
+    'nats.js': publisher('nats'),
+  },
   targets: [
     {
       goal: 'Fan-out: times the better of zeromq.js and nats.js',

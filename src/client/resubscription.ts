@@ -1,5 +1,6 @@
 import { BaseItems, FINISHED } from '../connection/item-reader.js';
 import { ignore } from '../connection/sender.js';
+import { doneWith } from '../driver/pump.js';
 import type { Subscribed, Subscription, TopicItem } from '../topic/subscriptions.js';
 import type { Terms } from '../topic/terms.js';
 import type { Backends } from './backends.js';
@@ -31,10 +32,16 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     this.ready.catch(ignore);
   }
 
+  /** @internal */
+  override takeNow(): TopicItem | undefined {
+    return this.#gap ? undefined : this.#current?.items.takeNow();
+  }
+
   next(): Promise<Iteration> {
     const current = this.#current;
     if (!current) return this.#opening.then((opened) => (opened ? this.next() : FINISHED), this.#onHopeless);
-    if (!this.#gap && current.items.readable) return current.items.next();
+    const value = this.takeNow();
+    if (value) return doneWith({ value, done: false });
     return current.items.next().then(
       (result) => (result.done ? this.#onEnd(current, () => FINISHED) : this.#marked(result.value)),
       (error: unknown) => this.#onEnd(current, () => Promise.reject(error)),

@@ -1,6 +1,7 @@
+import { checkFunction } from '../base/arguments.js';
 import { compact } from '../base/bytes.js';
 import { List } from '../base/list.js';
-import { doneWith } from '../driver/pump.js';
+import { breathe, doneWith } from '../driver/pump.js';
 import type { Run } from '../transport/run.js';
 import type { Channel } from './channel.js';
 import type { Connection } from './connection.js';
@@ -11,6 +12,8 @@ export interface Items<T> extends AsyncIterableIterator<T>, AsyncDisposable {
   next(): Promise<IteratorResult<T, undefined>>;
   return(): Promise<IteratorResult<T, undefined>>;
   [Symbol.asyncIterator](): Items<T>;
+  /** Like a `for await` loop, without a promise for each item. It waits for any promise that `visit` returns. */
+  forEach(visit: (item: T) => unknown): Promise<void>;
 }
 
 export const FINISHED: IteratorResult<never, undefined> = Object.freeze({ value: undefined, done: true });
@@ -18,6 +21,24 @@ export const FINISHED: IteratorResult<never, undefined> = Object.freeze({ value:
 export abstract class BaseItems<T> implements Items<T> {
   abstract next(): Promise<IteratorResult<T, undefined>>;
   abstract return(): Promise<IteratorResult<T, undefined>>;
+
+  /** @internal The next item, if it is here and nothing else needs to be looked at. */
+  takeNow(): T | undefined {
+    return undefined;
+  }
+
+  async forEach(visit: (item: T) => unknown): Promise<void> {
+    checkFunction('visit', visit);
+    for await (const first of this as AsyncIterable<T>) {
+      let item: T | undefined = first;
+      do {
+        const result = visit(item as T) as Promise<unknown> | undefined;
+        const pause = typeof result?.then === 'function' ? result : breathe();
+        if (pause) await pause;
+        item = pause ? undefined : this.takeNow();
+      } while (item !== undefined);
+    }
+  }
 
   /** Readable.from calls this in place of `return` when it is destroyed with an error. */
   async throw(error: unknown): Promise<never> {
@@ -81,9 +102,9 @@ export class ItemReader<T> extends BaseItems<T> {
     this.#owner = owner;
   }
 
-  /** Whether `next` would give an item at once. */
-  get readable(): boolean {
-    return this.#arrivals.size > 0;
+  /** @internal */
+  override takeNow(): T | undefined {
+    return this.#arrivals.size > 0 ? this.#take() : undefined;
   }
 
   next(): Promise<IteratorResult<T, undefined>> {

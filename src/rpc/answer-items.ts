@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { BaseItems, FINISHED, type Items } from '../connection/item-reader.js';
+import { BaseItems, FINISHED } from '../connection/item-reader.js';
 import { ignore } from '../connection/sender.js';
 import type { Answer } from './call.js';
 
@@ -10,7 +10,7 @@ export class AnswerItems extends BaseItems<Buffer> {
   readonly #answer: Promise<Answer>;
   readonly #signal: AbortSignal | undefined;
   readonly #leaving: AbortController;
-  #items: Items<Buffer> | undefined = undefined;
+  #items: BaseItems<Buffer> | undefined = undefined;
   #over = false;
 
   constructor(answer: Promise<Answer>, signal: AbortSignal | undefined, leaving: AbortController) {
@@ -20,8 +20,13 @@ export class AnswerItems extends BaseItems<Buffer> {
     this.#leaving = leaving;
     // A failure waits for the loop.
     answer.then((result) => {
-      if (!(result instanceof Buffer)) this.#items = result as Items<Buffer>;
+      if (!(result instanceof Buffer)) this.#items = result as BaseItems<Buffer>;
     }, ignore);
+  }
+
+  /** @internal */
+  override takeNow(): Buffer | undefined {
+    return this.#over || this.#signal?.aborted ? undefined : this.#items?.takeNow();
   }
 
   next(): Promise<Iteration> {
@@ -43,7 +48,7 @@ export class AnswerItems extends BaseItems<Buffer> {
   /** A handler that gave no stream has given one item, or none. */
   readonly #onAnswer = (answer: Answer): Iteration | Promise<Iteration> => {
     if (this.#over) return FINISHED;
-    if (!(answer instanceof Buffer)) return (answer as Items<Buffer>).next();
+    if (!(answer instanceof Buffer)) return (answer as BaseItems<Buffer>).next();
     void this.return();
     return answer.length > 0 ? { value: answer, done: false } : FINISHED;
   };

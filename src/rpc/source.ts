@@ -45,23 +45,37 @@ export class Source<T = unknown> {
   }
 
   /** Sends items as the window allows, until they end or `close` is called. It rejects with what they throw. */
-  async pipe(connection: Connection, { sender }: Channel): Promise<void> {
-    try {
-      while (!this.closing) {
-        const { value, done } = await this.next();
-        if (done) this.closing ??= Promise.resolve();
-        if (this.closing) return;
-        const bytes = toBytes(value, 'each item of a streaming call');
-        connection.checkSize(bytes.length);
-        const pause = sender.sendNow(bytes, Part.Item, '')
-          ? breathe()
-          : new Promise((resolve) => sender.send(bytes, Part.Item, '', Memory.Read, resolve)).then(breathe);
-        if (pause) await pause;
-      }
-    } catch (error) {
+  pipe(connection: Connection, { sender }: Channel): Promise<void> {
+    // With callbacks, since an `await` would add a fifth to the cost of a small item.
+    return new Promise((resolve, reject) => {
       // A stream that has been destroyed says so to its reader.
-      if (!this.closing) throw error;
-    }
+      const onError = (error: unknown): void => (this.closing ? resolve() : reject(error));
+      const pull = (): void => {
+        try {
+          if (this.closing) resolve();
+          else Promise.resolve(this.next()).then(onResult, onError);
+        } catch (error) {
+          onError(error);
+        }
+      };
+      const goOn = (): void => void (breathe()?.then(pull) ?? pull());
+      const onResult = (result: IteratorResult<T>): void => {
+        try {
+          if (result.done) this.closing ??= Promise.resolve();
+          if (this.closing) {
+            resolve();
+            return;
+          }
+          const bytes = toBytes(result.value, 'each item of a streaming call');
+          connection.checkSize(bytes.length);
+          if (sender.sendNow(bytes, Part.Item, '')) goOn();
+          else void new Promise((sent) => sender.send(bytes, Part.Item, '', Memory.Read, sent)).then(goOn);
+        } catch (error) {
+          onError(error);
+        }
+      };
+      pull();
+    });
   }
 
   private open(): AsyncIterator<T> | Iterator<T> {

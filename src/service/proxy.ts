@@ -47,6 +47,7 @@ function remoteMethod(calls: Calls, coder: Coder, method: string): RemoteMethod 
     result.catch(ignore);
     return Object.assign(result, {
       next: () => decoded.next(),
+      forEach: (visit: (item: unknown) => unknown) => decoded.forEach(visit),
       return: () => decoded.return(),
       [Symbol.asyncIterator]: () => decoded,
       [Symbol.asyncDispose]: () => decoded[Symbol.asyncDispose](),
