@@ -3,17 +3,24 @@ import { ITEM, type ServiceClient, type ServiceContender, type User, userOf } fr
 
 const Users = defineService<{ get(query: { id: number }): User }>('users', { codec: 'json' });
 
+function* items(count: Buffer): Generator<Buffer> {
+  for (let left = Number(count); left > 0; left--) yield ITEM;
+}
+
+async function* asyncItems(count: Buffer): AsyncGenerator<Buffer> {
+  for (let left = Number(count); left > 0; left--) yield ITEM;
+}
+
+/** The variant 'async' streams from an async generator to `for await`. Otherwise it is a plain one to `forEach`. */
 export const contender: ServiceContender = {
-  async serve(): Promise<string> {
+  async serve(variant: string | undefined): Promise<string> {
     const runtime = await createRuntime();
     runtime.serve(Users, { get: ({ id }) => userOf(id) });
-    runtime.handle('items', async function* (count) {
-      for (let left = Number(count); left > 0; left--) yield ITEM;
-    });
+    runtime.handle('items', variant === 'async' ? asyncItems : items);
     return (await runtime.listen()).address;
   },
 
-  async connect(address: string): Promise<ServiceClient> {
+  async connect(address: string, variant: string | undefined): Promise<ServiceClient> {
     const client = (await createRuntime()).client(address);
     await client.ready();
     if (client.peers[0].transport !== 'ucx-shm') throw new Error(`got ${client.peers[0].transport}`);
@@ -21,7 +28,9 @@ export const contender: ServiceContender = {
     return {
       get: (query) => users.get(query),
       async stream(count: number, onItem: (item: Buffer) => void): Promise<void> {
-        for await (const item of client.callStream('items', String(count))) onItem(item);
+        const answer = client.callStream('items', String(count));
+        if (variant === 'async') for await (const item of answer) onItem(item);
+        else await answer.forEach(onItem);
       },
     };
   },

@@ -21,6 +21,6 @@ export interface ServiceClient {
 
 export interface ServiceContender {
   /** Resolves to its address. */
-  serve(): Promise<string>;
-  connect(address: string): Promise<ServiceClient>;
+  serve(variant: string | undefined): Promise<string>;
+  connect(address: string, variant: string | undefined): Promise<ServiceClient>;
 }

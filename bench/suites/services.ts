@@ -6,9 +6,9 @@ const TRIP = { scenario: 'round-trip', bytes: 64 } as const;
 const LATENCY = { p50: 'p50, µs', p99: 'p99, µs', cpu: 'CPU for each, µs' };
 const SUBSCRIBERS = 8;
 
-function service(scenario: string, contender: string): Case {
+function service(scenario: string, contender: string, variant?: string): Case {
   const warmUp = (contender === 'grpc' ? 3 : 1) * WARM_UP_MS;
-  return trial('service', { scenario, contender, warmUp, milliseconds: 2 * MILLISECONDS });
+  return trial('service', { scenario, contender, variant, warmUp, milliseconds: 2 * MILLISECONDS });
 }
 
 function publisher(contender: string): Case {
@@ -40,8 +40,19 @@ export const typed: Suite = {
 export const items: Suite = {
   title: '64-byte items of a streaming call',
   columns: { perSecond: 'Items a second', cpu: 'CPU for each, µs' },
-  cases: { ringlane: service('items', 'ringlane'), 'grpc-js': service('items', 'grpc') },
-  targets: [{ goal: 'Streamed items: times grpc-js', ratio: ratio('perSecond', 'ringlane', 'grpc-js'), atLeast: 20 }],
+  cases: {
+    ringlane: service('items', 'ringlane'),
+    'ringlane, promises': service('items', 'ringlane', 'async'),
+    'grpc-js': service('items', 'grpc'),
+  },
+  targets: [
+    { goal: 'Streamed items: times grpc-js', ratio: ratio('perSecond', 'ringlane', 'grpc-js'), atLeast: 20 },
+    {
+      goal: 'Streamed items, with promises: times grpc-js',
+      ratio: ratio('perSecond', 'ringlane, promises', 'grpc-js'),
+      atLeast: 20,
+    },
+  ],
 };
 
 export const fanOut: Suite = {
@@ -49,7 +60,7 @@ export const fanOut: Suite = {
   columns: { perSecond: 'Deliveries a second', cpu: 'CPU for each, µs' },
   cases: {
     ringlane: publisher('ringlane'),
-    'ringlane, for await': publisher('ringlane-loop'),
+    'ringlane, promises': publisher('ringlane-loop'),
     'zeromq.js': publisher('zeromq'),
     'nats.js': publisher('nats'),
   },

@@ -4,7 +4,13 @@ import { ITEM, type ServiceClient, type ServiceContender, userOf } from '../serv
 import { cpuMicros } from './cpu.js';
 import { announce, isServer, parameters, percentiles, report, type Sample, startServer } from './trial.js';
 
-const spec = parameters<{ contender: string; scenario: 'typed' | 'items'; milliseconds: number; warmUp: number }>();
+const spec = parameters<{
+  contender: string;
+  variant?: string;
+  scenario: 'typed' | 'items';
+  milliseconds: number;
+  warmUp: number;
+}>();
 const { contender }: { contender: ServiceContender } = await import(`../services/${spec.contender}.js`);
 /** Each stream has as many items as lasted about this long the time before. */
 const STREAM_MS = 200;
@@ -39,10 +45,10 @@ async function items(client: ServiceClient, milliseconds: number): Promise<Sampl
 }
 
 if (isServer) {
-  announce(await contender.serve());
+  announce(await contender.serve(spec.variant));
 } else {
   const { server, address } = await startServer();
-  const client = await contender.connect(address);
+  const client = await contender.connect(address, spec.variant);
   const scenario = spec.scenario === 'typed' ? typed : items;
   for (let i = 0; i < 4; i++) await scenario(client, spec.warmUp / 4);
   const [cpuBefore, start] = [cpuMicros(process.pid, server.pid), performance.now()];

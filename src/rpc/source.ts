@@ -4,7 +4,7 @@ import { types } from 'node:util';
 import { toBytes } from '../base/bytes.js';
 import type { Channel } from '../connection/channel.js';
 import type { Connection } from '../connection/connection.js';
-import { ignore, Memory } from '../connection/sender.js';
+import { ignore, Memory, type Sender } from '../connection/sender.js';
 import { breathe } from '../driver/pump.js';
 import { Part } from './envelope.js';
 
@@ -19,12 +19,19 @@ export function isStreamed(value: unknown): value is Streamed<unknown> {
   return Symbol.asyncIterator in value || (Symbol.iterator in value && types.isGeneratorObject(value));
 }
 
+async function sendLater(sender: Sender, bytes: Uint8Array): Promise<void> {
+  await new Promise((sent) => sender.send(bytes, Part.Item, '', Memory.Read, sent));
+  await breathe();
+}
+
 /** The application's items, which are pulled one at a time, and can be given up at any moment. */
 export class Source<T = unknown> {
   private iterator: AsyncIterator<T> | Iterator<T> | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
+  private readonly synchronous: boolean;
 
   constructor(readonly iterable: Streamed<T>) {
+    this.synchronous = !(Symbol.asyncIterator in iterable);
     // A stream that fails before its first read keeps the error for that read.
     if (iterable instanceof stream.Stream) iterable.on('error', ignore);
   }
@@ -50,26 +57,22 @@ export class Source<T = unknown> {
     return new Promise((resolve, reject) => {
       // A stream that has been destroyed says so to its reader.
       const onError = (error: unknown): void => (this.closing ? resolve() : reject(error));
-      const pull = (): void => {
-        try {
-          if (this.closing) resolve();
-          else Promise.resolve(this.next()).then(onResult, onError);
-        } catch (error) {
-          onError(error);
-        }
+      /** Returns true if the next item may be pulled at once. Otherwise it has arranged what follows. */
+      const send = ({ value, done }: IteratorResult<T>): boolean => {
+        if (done) this.closing ??= Promise.resolve();
+        if (this.closing) return true;
+        const bytes = toBytes(value, 'each item of a streaming call');
+        connection.checkSize(bytes.length);
+        const pause = sender.sendNow(bytes, Part.Item, '') ? breathe() : sendLater(sender, bytes);
+        pause?.then(() => pull());
+        return pause === undefined;
       };
-      const goOn = (): void => void (breathe()?.then(pull) ?? pull());
-      const onResult = (result: IteratorResult<T>): void => {
+      const pull = (result?: IteratorResult<T>): void => {
         try {
-          if (result.done) this.closing ??= Promise.resolve();
-          if (this.closing) {
-            resolve();
-            return;
-          }
-          const bytes = toBytes(result.value, 'each item of a streaming call');
-          connection.checkSize(bytes.length);
-          if (sender.sendNow(bytes, Part.Item, '')) goOn();
-          else void new Promise((sent) => sender.send(bytes, Part.Item, '', Memory.Read, sent)).then(goOn);
+          let more = result === undefined || send(result);
+          while (more && this.synchronous && !this.closing) more = send(this.next() as IteratorResult<T>);
+          if (more && this.closing) resolve();
+          else if (more) Promise.resolve(this.next()).then(pull, onError);
         } catch (error) {
           onError(error);
         }

@@ -195,6 +195,32 @@ test('leaving does not wait for an item that never comes, and frees what the han
   assert.deepEqual([emitter.listenerCount('never'), stream.destroyed], [0, true]);
 });
 
+test('forEach is a loop: it waits for what its function returns, lets timers run, and leaves on a throw', async (t) => {
+  const { runtime, near, peer, far, listener } = await t.local();
+  runtime.handle('count', function* (count) {
+    for (let i = 0; i < Number(count); i++) yield String(i);
+  });
+  for (const end of [peer, near.client(listener.address)]) {
+    const seen = [];
+    const note = (item) => seen.push(Number(item));
+    const visit = (item) => (Number(item) % 1000 ? note(item) : sleep(1, item).then(note));
+    await end.callStream('count', '5000').forEach(visit);
+    assert.deepEqual(seen, range(5000));
+  }
+  let late = false;
+  setTimeout(() => (late = true), 20);
+  await assert.rejects(
+    peer.callStream('count', 'Infinity').forEach(() => void assert.ok(!late, 'enough')),
+    /enough/,
+  );
+  await until(() => far.stats().callsRunning === 0);
+  const controller = new AbortController();
+  let visits = 0;
+  const aborting = () => ++visits === 50 && controller.abort('stop');
+  await assert.rejects(peer.callStream('count', '100', { signal: controller.signal }).forEach(aborting));
+  assert.equal(visits, 50);
+});
+
 test('each kind of call meets each kind of handler, and works or says why not', async (t) => {
   const { runtime, peer } = await t.local();
   runtime.handle('plain', (data) => data);

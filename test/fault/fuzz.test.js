@@ -27,7 +27,7 @@ function packetsOf(opening, texts, wholeMessages = []) {
     },
     { weight: 2, arbitrary: select },
     ...(wholeMessages.length > 0 ? [fc.constantFrom(...wholeMessages)] : []),
-    fc.tuple(fc.constantFrom(Frame.Open, Frame.Reset), fc.nat(6), text).map((fields) => frame(...fields)),
+    fc.tuple(fc.constantFrom(Frame.Open, Frame.Reset), fc.nat(8), text).map((fields) => frame(...fields)),
     {
       weight: 3,
       arbitrary: fc
@@ -79,6 +79,61 @@ test("fuzzed messages, calls and streams end their own peer's connection only", 
   await until(() => runtime.stats().peers.length === 1);
   await peer.send('still here');
   assert.equal(String((await peer.recv()).data), 'still here');
+});
+
+test("fuzzed streaming calls and subscriptions end their own peer's connection only", async (t) => {
+  const runtime = await t.runtime(OPTIONS);
+  const [listener, topic, reached] = [await runtime.listen(), runtime.topic('m'), new Set()];
+  runtime.handle(
+    'm',
+    async function* (items) {
+      for await (const item of items) yield reached.add('call') && item;
+    },
+    { input: 'stream' },
+  );
+  const terms = '["m","latest",1]';
+  const opening = [
+    [Kind.StreamingCall, '["m"]'],
+    [Kind.Subscription, terms],
+  ];
+  const texts = [
+    '["m"]',
+    terms,
+    '[null,{}]',
+    '[1,{}]',
+    '["ERR_REMOTE","x",null,"Error",1]',
+    'ok',
+    'overflow',
+    'closing',
+  ];
+  // The two that this end opens have the ids 5 and 7, after that of its messages.
+  const answers = [5, 7].flatMap((id) =>
+    [
+      frame(Frame.Signal, 0, number(0)),
+      frame(Frame.Message, 0),
+      ...texts.map((text) => frame(Frame.Reset, 0, text)),
+    ].map((each) => Buffer.concat([frame(Frame.Select, id), frame(Frame.Signal, 0, number(0)), each])),
+  );
+  const property = fc.asyncProperty(packetsOf(opening, texts, answers), async (packets) => {
+    const raw = new Raw(t, listener.address);
+    await raw.shakeHands('', { ...OFFER, capabilities: ['streaming', 'topics'] });
+    const fuzzed = await listener.accept();
+    const loops = Promise.allSettled([
+      fuzzed.callStream('m').forEach(() => void reached.add('item')),
+      fuzzed.subscribe('m').forEach(() => void reached.add('published')),
+    ]);
+    raw.socket.write(frames(...openAll(opening), frame(Frame.Select, 2), frame(Frame.Message, 3)));
+    await until(() => topic.subscribers === 1 && fuzzed.stats().callsRunning === 1);
+    for (const _ of range(3)) topic.publish(Buffer.alloc(8 * KiB));
+    raw.socket.end(Buffer.concat(packets));
+    assertExpected(await fuzzed.closed, ['ERR_PROTOCOL', 'ERR_PEER_LOST']);
+    for (const { reason } of await loops) {
+      assertExpected(reason, ['ERR_PROTOCOL', 'ERR_PEER_LOST', 'ERR_PEER_CLOSED', 'ERR_REMOTE', 'ERR_OVERFLOW']);
+    }
+    assert.equal(topic.subscribers, 0);
+  });
+  await fc.assert(property, { seed: 10, numRuns: numRuns / 2 });
+  assert.deepEqual([...reached].sort(), ['call', 'item', 'published']);
 });
 
 test('a rank that sends fuzzed messages, collectives, tunnels and control fails its own group only', async (t) => {

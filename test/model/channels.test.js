@@ -204,4 +204,12 @@ test('many channels with credit put no more in flight to a busy peer than the wi
   await pair.complete(Promise.all([calls, drained]));
 });
 
+test('a peer of a version without streaming calls or topics is named, and still takes calls', async () => {
+  const pair = new MemoryPair({ capabilities: ['pull'] });
+  pair.ends[1].handlers.add('m', () => 'fine');
+  await rejects(pair.near.callStream('m').next(), 'ERR_PROTOCOL', /without streaming calls; upgrade it/);
+  await rejects(pair.near.subscribe('t').next(), 'ERR_PROTOCOL', /without topics; upgrade it/);
+  assert.equal(String(await pair.complete(pair.near.call('m'))), 'fine');
+});
+
 run();

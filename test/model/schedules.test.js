@@ -2,7 +2,7 @@ import { assert, range } from '../support/kit.js';
 import { Schedule } from '../support/schedule.js';
 import { run, SOAK, test } from '../support/suite.js';
 
-const SEEDS = process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 20_000 : 300);
+const SEEDS = process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 20_000 : 400);
 
 test('under cuts, delays, aborts and closes, each byte arrives once and in order or is reported lost', async () => {
   const seen = new Set();
@@ -15,6 +15,9 @@ test('under cuts, delays, aborts and closes, each byte arrives once and in order
   const endings = ['resolved', 'rejected', 'ERR_CLOSED', 'ERR_PEER_CLOSED', 'ERR_PEER_LOST', 'ERR_TIMEOUT'];
   const wanted = ['sends', 'receives', 'calls', 'promises'].flatMap((what) => endings.map((how) => `${what} ${how}`));
   wanted.push('shared', 'loans resolved', 'loans rejected', 'loans ERR_CLOSED', 'loans ERR_PEER_LOST');
+  for (const how of ['done', 'left', 'aborted', 'ERR_CLOSED', 'ERR_PEER_CLOSED', 'ERR_PEER_LOST'])
+    wanted.push(`call ${how}`, `subscription ${how}`);
+  wanted.push('call ERR_REMOTE', 'subscription ERR_OVERFLOW', 'dropped');
   if (SEEDS.length > 1)
     assert.deepEqual(
       wanted.filter((outcome) => !seen.has(outcome)),

@@ -2,6 +2,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { assert, KiB, MiB, pattern, range, seeded } from './kit.js';
 import { MemoryPair, track } from './memory.js';
+import { judgeServices, Services } from './services.js';
 
 const LARGEST = 700 * KiB;
 const SIZES = [4, 4, 9, 100, 3000, 64 * KiB, 64 * KiB + 1, 200 * KiB, LARGEST];
@@ -43,6 +44,7 @@ class Application {
     end.handlers.add('quick', (data) => answer(data)());
     end.handlers.add('async', async (data) => answer(data)());
     end.handlers.add('slow', slow, { concurrency: 2 });
+    this.services = new Services(this);
   }
 
   signal() {
@@ -221,6 +223,9 @@ export class Schedule {
       ['loan', 'sendHeld', 'send', 'send', 'borrow', 'recvBriefly', 'release', 'flush'],
       ['call', 'call', 'answer', 'abort', 'flush'],
       ['openStream', 'write', 'endStream', 'acceptStream', 'flush', pick(['write', 'destroyStream'])],
+      ['callStream', 'read', 'read', 'answer', 'abort', pick(['leave', 'flush'])],
+      ['subscribe', 'publish', 'publish', 'publish', 'read', pick(['leave', 'abort', 'flush', 'closeTopic'])],
+      'send recv call callStream subscribe publish read leave answer abort flush'.split(' '),
       'send recv call answer abort openStream write endStream acceptStream destroyStream flush'.split(' '),
     ]);
     const ending = pick([[], [], ['close'], ['close'], ['close', 'timer'], ['close', 'cut'], ['destroy'], ['cut']]);
@@ -230,7 +235,7 @@ export class Schedule {
       const action = ending.length > 0 && step > steps / 2 && pick(range(8)) === 0 ? pick(ending) : pick(traffic);
       if (action === 'cut') end.disconnect();
       else if (action === 'timer') end.fireTimer();
-      else application[action]();
+      else (action in application ? application : application.services)[action]();
       for (const _ of range(pick([0, 0, 1, 5, 40]))) pick(this.pair.ends)[pick(['move', 'deliver'])]();
       if (pick([true, false])) pick(this.pair.ends).tasks.run();
       if (pick([true, false])) await setImmediate();
@@ -273,6 +278,7 @@ export class Schedule {
     const readers = this.applications.map(() => ({}));
     for (const phase of ['work', 'close', 'timer', 'timer', 'read']) {
       for (const [index, application] of this.applications.entries()) {
+        if (phase === 'work') application.services.readAll();
         if (phase === 'close') application.close();
         if (phase === 'timer') application.end.fireTimer();
         for (const record of application.streams) application.endStream(record);
@@ -322,6 +328,7 @@ export class Schedule {
     const delivered = judgeMessages(writer, reader);
     const whole = judgeStreams(writer, reader);
     judgeCalls(writer, reader);
+    judgeServices(writer.services, reader.services, seen);
     for (const promise of promises.filter(({ outcome }) => outcome.state === 'resolved')) {
       for (const { id, outcome } of sends.slice(0, promise.sends)) {
         assert.ok(delivered.has(id) || outcome.error?.message === 'aborted', `message ${id} was lost in silence`);
@@ -374,7 +381,8 @@ function judgeStreams({ streams }, { accepted }) {
 function judgeCalls({ calls }, { ran }) {
   for (const { id, size, method, outcome } of calls) {
     if (outcome.value) assert.ok(labelled(id, size).equals(outcome.value), "a caller got another call's answer");
-    if (outcome.error?.code === 'ERR_PEER_CLOSED') assert.ok(!ran.has(id), 'a call that was said not to have run ran');
+    if (outcome.error?.code === 'ERR_PEER_CLOSED' || outcome.error?.mayHaveRun === false)
+      assert.ok(!ran.has(id), 'a call that was said not to have run ran');
     assert.ok(outcome.error?.code !== 'ERR_NO_HANDLER' || method === 'absent');
   }
 }

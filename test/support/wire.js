@@ -21,7 +21,17 @@ export const Frame = Object.fromEntries(
     .split(' ')
     .map((name, kind) => [name, kind]),
 );
-export const Kind = { Messages: 0, Calls: 1, Stream: 2, Control: 3, Collective: 4, Tunnel: 5, RankMessages: 6 };
+export const Kind = {
+  Messages: 0,
+  Calls: 1,
+  Stream: 2,
+  Control: 3,
+  Collective: 4,
+  Tunnel: 5,
+  RankMessages: 6,
+  StreamingCall: 7,
+  Subscription: 8,
+};
 
 export function word(value) {
   const bytes = Buffer.alloc(4);
