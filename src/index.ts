@@ -45,7 +45,7 @@ export type { RemoteRegion } from './remote/remote-region.js';
 export type { CallInput, CallOptions } from './rpc/call.js';
 export type { ClientCallOptions } from './rpc/calls.js';
 export type { Meta } from './rpc/envelope.js';
-export type { HandleOptions } from './rpc/handlers.js';
+export type { HandleOptions, StreamHandleOptions } from './rpc/handlers.js';
 export type { Result } from './rpc/interceptors.js';
 export type { ModuleHandler, PoolStats } from './rpc/pool.js';
 export type { Streamed } from './rpc/source.js';

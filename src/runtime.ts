@@ -28,7 +28,7 @@ import { allocatePages } from './memory/pages.js';
 import { Peer } from './peer.js';
 import { type ExposeOptions, Region } from './remote/region.js';
 import { addon } from './ring/addon.js';
-import { type HandleOptions, Handlers } from './rpc/handlers.js';
+import { type HandleOptions, Handlers, type StreamHandleOptions } from './rpc/handlers.js';
 import type { ModuleHandler } from './rpc/pool.js';
 import { type ServeOptions, serve } from './service/serve.js';
 import type { Service } from './service/service.js';
@@ -113,9 +113,9 @@ export class Runtime implements AsyncDisposable {
    * Answers every peer's calls of `method`: with a function on this thread, or with a module in a thread pool. Returns
    * the function that removes the handler.
    */
-  handle(method: string, handler: StreamHandler, options: HandleOptions & { input: 'stream' }): () => void;
+  handle(method: string, handler: StreamHandler, options: StreamHandleOptions): () => void;
   handle(method: string, handler: CallHandler | ModuleHandler, options?: HandleOptions): () => void;
-  handle(method: string, handler: unknown, options?: HandleOptions): () => void {
+  handle(method: string, handler: unknown, options?: HandleOptions | StreamHandleOptions): () => void {
     this.#network.signal.throwIfAborted();
     return this.#handlers.add(method, handler, options);
   }

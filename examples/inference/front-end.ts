@@ -7,9 +7,8 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { buffer } from 'node:stream/consumers';
-import { createRuntime, type Peer, type RinglaneError } from 'ringlane';
+import { createRuntime, type RinglaneError } from 'ringlane';
 
-const SIDECARS = 2;
 const STATUS: Record<string, number> = {
   ERR_TIMEOUT: 504,
   ERR_MESSAGE_TOO_LARGE: 413,
@@ -17,24 +16,16 @@ const STATUS: Record<string, number> = {
   BAD_TENSOR: 400,
 };
 
-const runtime = await createRuntime();
-const listener = await runtime.listen();
-const sidecars = new Set<Peer>();
-for (let i = 0; i < SIDECARS; i++) fork(new URL('sidecar.js', import.meta.url), [listener.address]);
-for await (const peer of listener) {
-  void peer.closed.then(() => sidecars.delete(peer));
-  if (sidecars.add(peer).size === SIDECARS) break;
-}
+const sidecars = [1, 2].map(() => fork(new URL('sidecar.js', import.meta.url)));
+const addresses = await Promise.all(sidecars.map(async (sidecar) => (await once(sidecar, 'message'))[0]));
+const client = (await createRuntime()).client(addresses);
 
 async function answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
   const gone = new AbortController();
   response.on('close', () => gone.abort());
   try {
-    const tensor = await buffer(request);
-    const [peer] = [...sidecars].sort((a, b) => a.stats().callsPending - b.stats().callsPending);
-    if (!peer) throw new Error('no sidecar is left');
-    const timeout = Number(request.headers['timeout-ms'] ?? 10_000);
-    response.end(await peer.call('softmax', tensor, { timeout, signal: gone.signal }));
+    const options = { timeout: Number(request.headers['timeout-ms'] ?? 10_000), signal: gone.signal, idempotent: true };
+    response.end(await client.call('softmax', await buffer(request), options));
   } catch (error) {
     const { code, remoteCode, message } = error as RinglaneError;
     response.writeHead(STATUS[remoteCode ?? code] ?? 503).end(message);
@@ -45,6 +36,6 @@ const server = createServer({ keepAliveTimeout: 500 }, answer).listen(Number(pro
 await once(server, 'listening');
 process.once('SIGTERM', () => {
   console.log('draining');
-  server.close(() => runtime.close());
+  server.close(() => sidecars.map((sidecar) => sidecar.kill()));
 });
 console.log(`http://127.0.0.1:${(server.address() as AddressInfo).port}`);

@@ -1,6 +1,8 @@
-// Answers the front end's calls. Its handler keeps it alive for as long as the front end stays connected.
+// Says where it listens once its model has loaded. It finishes its calls and ends on SIGTERM, or with the front end.
 import { createRuntime } from 'ringlane';
 
 const runtime = await createRuntime();
 runtime.handle('softmax', { module: new URL('model.js', import.meta.url), name: 'softmax', threads: 1 });
-await runtime.connect(process.argv[2]);
+await runtime.ready();
+for (const event of ['SIGTERM', 'disconnect']) process.once(event, () => runtime.close().then(() => process.exit()));
+process.send?.((await runtime.listen()).address);

@@ -41,7 +41,6 @@ export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
 
   count(change: number): void {
     this.size += change;
-    this.connection.scheduler.hold(change);
     this.connection.countRunning(change);
     if (this.size === 0) this.onIdle?.();
   }

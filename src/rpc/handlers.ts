@@ -8,8 +8,12 @@ import { type ModuleHandler, Pool } from './pool.js';
 export interface HandleOptions {
   /** How many of one peer's calls of this method may run at once. Default 64, or 1024 for streaming calls. */
   concurrency?: number;
-  /** With `'stream'`, the handler gets the caller's items as an async iterable. */
-  input?: 'message' | 'stream';
+  input?: 'message';
+}
+
+/** The same, for a handler that gets the caller's items as an async iterable. */
+export interface StreamHandleOptions extends Omit<HandleOptions, 'input'> {
+  input: 'stream';
 }
 
 export type Input = Buffer | AsyncIterable<Buffer>;
@@ -46,7 +50,7 @@ export class Handlers {
   }
 
   /** This and the next return the function that removes the handler. */
-  add(name: string, handler: unknown, options: HandleOptions | undefined): () => void {
+  add(name: string, handler: unknown, options: HandleOptions | StreamHandleOptions | undefined): () => void {
     const { concurrency, input = 'message' } = checkOptions(options, ['concurrency', 'input']);
     checkChoice('input', input, ['message', 'stream']);
     if (typeof handler === 'function') return this.register(name, input, concurrency, handler as Run);

@@ -56,6 +56,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   private readonly deadline: number;
   private readonly cleanups: ((() => void) | undefined)[];
   private onStarted: (() => void) | undefined = undefined;
+  private holding = false;
   private whole: Buffer | undefined = undefined;
 
   constructor(
@@ -81,6 +82,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     if (input instanceof Source)
       void new Promise<void>((start) => (this.onStarted = start)).then(() => this.pipe(input));
     owner.count(1);
+    this.setHolding(true);
     this.queue = startQueues.get(method) ?? { sent: 0, waiting: new List(), advancing: false };
     startQueues.set(method, this.queue);
     this.node = this.queue.waiting.push(this);
@@ -140,6 +142,13 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     if (!this.call.left || this.state !== State.Started)
       throw new Violation('sent a stream that no call was waiting for');
     this.resolve(this.reader);
+    // From here on only a loop that waits keeps the process alive, so that an iterator which is dropped does not.
+    if (this.holding && !(this.call.input instanceof Source)) this.setHolding(false);
+  }
+
+  private setHolding(holding: boolean): void {
+    this.owner.connection.scheduler.hold(Number(holding) - Number(this.holding));
+    this.holding = holding;
   }
 
   private open(): void {
@@ -203,6 +212,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     this.leaveQueue(State.Ended);
     for (const cleanup of this.cleanups) cleanup?.();
     if (onEnded) queueMicrotask(() => onEnded(error));
+    this.setHolding(false);
     this.owner.count(-1);
   }
 

@@ -1,3 +1,4 @@
+import { LONGEST_TIMEOUT } from '../base/arguments.js';
 import { compact, EMPTY } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
@@ -81,7 +82,8 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     this.data = EMPTY;
     // The caller's thread may be too busy to say that the time is up.
     if (context.deadline !== undefined) {
-      this.cancelTimer = connection.scheduler.after(context.deadline - Date.now() + 1, () => this.expire());
+      const left = Math.min(context.deadline - Date.now() + 1, LONGEST_TIMEOUT);
+      this.cancelTimer = connection.scheduler.after(left, () => this.expire());
     }
     if (streamed) this.input = new ItemReader(connection, channel, this);
     channel.signal(Notice.Started);

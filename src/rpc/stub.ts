@@ -60,6 +60,7 @@ export class Stub implements Consumer {
     return new Promise<Buffer>((resolve, reject) => {
       const pending: Pending = { resolve, reject, send: undefined, cancelTimer: undefined, unwatch: undefined };
       this.pending.set(id, pending);
+      scheduler.hold(1);
       this.owner.count(1);
       if (signal) pending.unwatch = watchAbort(signal, (reason) => this.cancel(id, () => reason));
       if (timeout !== Infinity) pending.cancelTimer = scheduler.after(timeout, () => this.expire(id, call));
@@ -132,6 +133,7 @@ export class Stub implements Consumer {
     pending.cancelTimer?.();
     pending.unwatch?.();
     if (this.pending.size === 0) this.onIdle();
+    this.owner.connection.scheduler.hold(-1);
     this.owner.count(-1);
     return pending;
   }

@@ -101,6 +101,6 @@ runtime.handle(
   { input: 'stream' },
 );
 // @ts-expect-error items are no Buffer
-runtime.handle('length', (items) => String(items.length), { input: 'stream' });
+runtime.handle('length', (data: Buffer) => String(data.length), { input: 'stream' });
 // @ts-expect-error a number is no data
 runtime.handle('numbers', numbers);

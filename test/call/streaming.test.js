@@ -292,6 +292,24 @@ test('a thousand streams run at once, and those that wait for their turn hold up
   assert.deepEqual([mayHaveRun, peer.stats().callsPending], [false, 0]);
 });
 
+test('a script that drops its iterator ends, and so does the generator', async (t) => {
+  const { runtime, child } = await t.pair(async ({ peer, heard }) => {
+    await heard();
+    return String((await peer.callStream('endless').next()).value);
+  });
+  let left = false;
+  runtime.handle('endless', function* () {
+    try {
+      for (;;) yield 'item';
+    } finally {
+      left = true;
+    }
+  });
+  child.tell();
+  assert.deepEqual([await child.result, await child.exited, child.stderr], ['item', 0, '']);
+  await until(() => left);
+});
+
 test('a close lets a running stream finish, and a caller that leaves meanwhile is no loss', async (t) => {
   const { runtime, peer } = await t.local();
   runtime.handle('count', function* (count) {

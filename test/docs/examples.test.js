@@ -32,7 +32,7 @@ test('the conjugate-gradient solver finds on a grid of ranks what it finds alone
 test('a slow subscriber holds up none of the other 49', async (t) => {
   assert.match(
     await t.run([process.execPath, example('fan-out')]),
-    /^49 subscribers got all 1000 updates; the slow one got \d{2,3}\n$/,
+    /^49 subscribers got all 1000 updates; the slow one got \d{1,2}\n$/,
   );
 });
 
