@@ -2,6 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { watchAbort } from '../base/abort.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import { Gather, type Payload } from '../base/gather.js';
+import { IdTable } from '../base/id-table.js';
 import { Channel } from '../connection/channel.js';
 import type { Connection } from '../connection/connection.js';
 import { Kind } from '../connection/kinds.js';
@@ -29,8 +30,7 @@ interface Pending {
 /** One method's unary calls, on a channel of their own. A request's tag is its id, and so is its reply's. */
 export class Stub implements Consumer {
   private readonly channel: Channel;
-  private readonly pending = new Map<number, Pending>();
-  private lastId = 0;
+  private readonly pending = new IdTable<Pending>();
   // Calls in a row are mostly alike, and then they share a head, which is sent only once.
   private lastTimeout = Infinity;
   private lastHead = '';
@@ -49,9 +49,7 @@ export class Stub implements Consumer {
     const { sender } = this.channel;
     const { meta, signal } = call;
     const timeout = timeLeft(call);
-    do this.lastId = (this.lastId + 1) & 0x3fffffff;
-    while (this.pending.has(this.lastId));
-    const id = this.lastId;
+    const id = this.pending.nextId();
     const { transport, scheduler } = this.owner.connection;
     if (timeout !== Infinity && sender.ready) transport.stampTime?.();
     // The request goes first, so that the bookkeeping overlaps its journey.
@@ -90,7 +88,7 @@ export class Stub implements Consumer {
   onCut(cut: RinglaneError): void {
     this.owner.stubs.delete(this.method);
     const error = callError(cut, this.failed);
-    for (const id of [...this.pending.keys()]) this.take(id)?.reject(error);
+    for (const id of this.pending.keys()) this.take(id)?.reject(error);
   }
 
   /** Gives up the channel, unless a call is using it. Returns whether it did. */
@@ -127,9 +125,8 @@ export class Stub implements Consumer {
   }
 
   private take(id: number): Pending | undefined {
-    const pending = this.pending.get(id);
+    const pending = this.pending.take(id);
     if (!pending) return undefined;
-    this.pending.delete(id);
     pending.cancelTimer?.();
     pending.unwatch?.();
     if (this.pending.size === 0) this.onIdle();
