@@ -63,8 +63,8 @@ export class Channel {
   }
 
   /** A word for the other end's consumer. It needs no credit, and passes the messages that wait for some. */
-  signal(tag: number): void {
-    this.note(Frame.Signal, tag, 0);
+  signal(tag: number, value: number = 0): void {
+    this.note(Frame.Signal, tag, value);
   }
 
   /** Says, behind what is queued, that this end will send no more. */

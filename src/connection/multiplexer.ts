@@ -151,7 +151,7 @@ export class Multiplexer {
     else if (frame === Frame.Begin) this.input.onBegin(channel?.receiver, tag, value(), numberIn(payload, 8));
     else if (frame === Frame.Loan) this.onLoan(channel, tag, payload);
     else if (frame === Frame.Credit) channel?.sender.grant(value());
-    else if (frame === Frame.Signal) channel?.consumer.onSignal?.(tag);
+    else if (frame === Frame.Signal) channel?.consumer.onSignal?.(tag, value());
     else if (frame === Frame.Pull) channel?.sender.onPull(tag, value() > 0);
     else if (frame === Frame.Pulled) channel?.receiver.onPulled(value());
     else if (frame === Frame.Due) channel?.consumer.onDue?.(value());

@@ -21,7 +21,7 @@ export interface Consumer {
   place?(size: number, tag: number): Uint8Array | undefined;
   /** The message that it placed will not come. */
   onAbandoned?(): void;
-  onSignal?(tag: number): void;
+  onSignal?(tag: number, value: number): void;
   /** A message that it pulled. It costs nothing, and is ahead of its turn until `onDue` is above its order. */
   onPulled?(data: Buffer, tag: number, order: number): void;
   onDue?(order: number): void;

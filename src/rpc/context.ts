@@ -59,8 +59,8 @@ export function expired(): RinglaneError {
   return new RinglaneError('ERR_TIMEOUT', "the call's deadline has passed");
 }
 
-/** The caller does not say why it gave up, but the clock does. */
-export function givenUp({ deadline }: LazyContext): Error {
-  const late = deadline !== undefined && deadline <= Date.now() + 1;
+/** This end's deadline is later by the request's journey, so the caller says if its own has passed. An older one does not. */
+export function givenUp({ deadline }: LazyContext, saidLate: boolean): Error {
+  const late = saidLate || (deadline !== undefined && deadline <= Date.now() + 1);
   return late ? expired() : new DOMException('the caller aborted the call', 'AbortError');
 }

@@ -39,6 +39,8 @@ export const enum Notice {
 
 /** The reason with which the callee resets a streaming call that succeeded. Otherwise it gives an error's head. */
 export const SUCCEEDED = 'ok';
+/** The reason with which the caller resets one whose deadline has passed. */
+export const LATE = 'late';
 
 const MOST_META_BYTES = 8192;
 const REPLY_CODES = ['ERR_REMOTE', 'ERR_NO_HANDLER', 'ERR_PEER_CLOSED', 'ERR_TIMEOUT'] as const;

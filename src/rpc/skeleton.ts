@@ -46,9 +46,9 @@ export class Skeleton implements Consumer {
   }
 
   /** The caller has given up. */
-  onSignal(id: number): void {
+  onSignal(id: number, late: number): void {
     const call = this.calls.get(id);
-    if (call) this.drop(call, givenUp(call.context));
+    if (call) this.drop(call, givenUp(call.context, late === 1));
   }
 
   onCut(error: RinglaneError): void {

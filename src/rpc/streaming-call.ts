@@ -12,7 +12,7 @@ import { ignore, Memory } from '../connection/sender.js';
 import { Violation } from '../transport/frames.js';
 import type { Run } from '../transport/run.js';
 import { type Answer, type Call, timedOut, timeLeft } from './call.js';
-import { methodLabel, Notice, Part, parseError, requestHead, Shape, SUCCEEDED } from './envelope.js';
+import { LATE, methodLabel, Notice, Part, parseError, requestHead, Shape, SUCCEEDED } from './envelope.js';
 import { Source } from './source.js';
 
 /** One method's streaming calls that have not started: how many the peer has, and those that wait to be sent. */
@@ -185,6 +185,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   private expire(): void {
     // The end may have come in time while this thread was busy.
     this.owner.connection.scheduler.catchUp();
+    this.channel.reset(LATE);
     this.fail(timedOut(this.call, this.state >= State.Sent, 'did not end'));
   }
 

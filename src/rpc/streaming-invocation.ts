@@ -10,7 +10,7 @@ import { Violation } from '../transport/frames.js';
 import type { Run } from '../transport/run.js';
 import { expired, givenUp, type LazyContext } from './context.js';
 import type { Dispatcher, Invocation } from './dispatcher.js';
-import { errorHead, Notice, Part, parseRequest, Shape, SUCCEEDED } from './envelope.js';
+import { errorHead, LATE, Notice, Part, parseRequest, Shape, SUCCEEDED } from './envelope.js';
 import type { Input, Method } from './handlers.js';
 import { messageInput, resultBytes } from './results.js';
 import { isStreamed, Source } from './source.js';
@@ -130,7 +130,7 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
   }
 
   onCut(error: RinglaneError, reason: string | undefined): void {
-    this.abort(reason === undefined ? error : givenUp(this.context));
+    this.abort(reason === undefined ? error : givenUp(this.context, reason === LATE));
   }
 
   private get reader(): ItemReader<Buffer> {

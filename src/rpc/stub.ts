@@ -60,7 +60,7 @@ export class Stub implements Consumer {
       this.pending.set(id, pending);
       scheduler.hold(1);
       this.owner.count(1);
-      if (signal) pending.unwatch = watchAbort(signal, (reason) => this.cancel(id, () => reason));
+      if (signal) pending.unwatch = watchAbort(signal, (reason) => this.cancel(id, false, () => reason));
       if (timeout !== Infinity) pending.cancelTimer = scheduler.after(timeout, () => this.expire(id, call));
       if (sent) return;
       const deadline = performance.now() + timeout;
@@ -113,14 +113,14 @@ export class Stub implements Consumer {
   private expire(id: number, call: Call): void {
     // The answer may have come in time while this thread was busy.
     this.owner.connection.scheduler.catchUp();
-    this.cancel(id, (sent) => timedOut(call, sent));
+    this.cancel(id, true, (sent) => timedOut(call, sent));
   }
 
-  private cancel(id: number, reasonFor: (sent: boolean) => unknown): void {
+  private cancel(id: number, late: boolean, reasonFor: (sent: boolean) => unknown): void {
     const pending = this.pending.get(id);
     if (!pending) return;
     const sent = !pending.send || !this.channel.sender.withdraw(pending.send);
-    if (sent) this.channel.signal(id);
+    if (sent) this.channel.signal(id, Number(late));
     this.take(id)?.reject(reasonFor(sent));
   }
 

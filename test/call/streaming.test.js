@@ -325,4 +325,27 @@ test('a close lets a running stream finish, and a caller that leaves meanwhile i
   await closing;
 });
 
+testEachTransport(
+  'a handler learns that the deadline has passed, even if the request was slow to reach it',
+  async (t) => {
+    const { peer, child } = await t.pair(({ runtime, tell }) => {
+      runtime.handle('wait', async (_, { signal }) => {
+        await once(signal, 'abort');
+        tell(signal.reason.code);
+      });
+      tell('serving');
+    });
+    await child.heard();
+    await child.stop();
+    const outcomes = [
+      rejects(peer.call('wait', '', { timeout: 1000 }), 'ERR_TIMEOUT'),
+      rejects(peer.callStream('wait', '', { timeout: 1000 }).next(), 'ERR_TIMEOUT'),
+    ];
+    await sleep(100);
+    child.kill('SIGCONT');
+    await Promise.all(outcomes);
+    assert.deepEqual([await child.heard(), await child.heard()], ['ERR_TIMEOUT', 'ERR_TIMEOUT']);
+  },
+);
+
 run();
