@@ -1,4 +1,3 @@
-import { performance } from 'node:perf_hooks';
 import {
   checkBoolean,
   checkChoice,
@@ -22,6 +21,7 @@ import { Calls, type ClientCallOptions } from './rpc/calls.js';
 import type { Interceptors } from './rpc/interceptors.js';
 import { proxyOf, type ServiceProxy } from './service/proxy.js';
 import type { Service } from './service/service.js';
+import { now } from './time/timers.js';
 import type { Subscription } from './topic/subscriptions.js';
 import { checkTerms, type SubscribeOptions } from './topic/terms.js';
 
@@ -98,10 +98,10 @@ export class Client implements AsyncDisposable {
     const backends = this.#backends;
     const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
     const limit = checkTimeout(timeout);
-    const deadline = performance.now() + limit;
+    const deadline = now() + limit;
     const late = (): RinglaneError => backends.timedOut('the client', limit);
     checkSignal(signal);
-    while (backends.starved) await backends.change(true, Math.max(0, deadline - performance.now()), late, signal);
+    while (backends.starved) await backends.change(true, Math.max(0, deadline - now()), late, signal);
   }
 
   /** Like {@link Peer.call}. A call that never ran moves to another server. An error says whether it `mayHaveRun`. */

@@ -1,9 +1,9 @@
 // What happens when a thread runs out of work with runtimes still open.
-import { performance } from 'node:perf_hooks';
 import { warn } from './base/diagnostics.js';
 import { messageOf, RinglaneError } from './base/errors.js';
 import type { Connection } from './connection/connection.js';
 import type { Network } from './connection/setup/network.js';
+import { after, now, soon } from './time/timers.js';
 
 /** How long exit waits for all the goodbyes to be acknowledged. The data before them has been already. */
 const GOODBYE_MS = 250;
@@ -14,7 +14,7 @@ let ranOutOfWork = false;
 
 async function drain(connection: Connection, closeTimeout: number): Promise<void> {
   const late = new RinglaneError('ERR_TIMEOUT', `it took no more data within ${closeTimeout} ms (closeTimeout)`);
-  const timer = setTimeout(() => connection.destroy(late), closeTimeout);
+  const cancelTimer = after(closeTimeout, () => connection.destroy(late));
   try {
     await connection.flush();
   } catch (error) {
@@ -24,7 +24,7 @@ async function drain(connection: Connection, closeTimeout: number): Promise<void
     const why = messageOf(connection.failure ?? error);
     warn('RINGLANE_DATA_LOST', `data sent to ${connection.terms.remoteAddress} may have been lost at exit: ${why}`);
   } finally {
-    clearTimeout(timer);
+    cancelTimer();
   }
 }
 
@@ -43,16 +43,16 @@ function beforeExit(): void {
     }
   }
   // Node calls this again only if the event loop turns again, and the work above may finish without it.
-  if (!ranOutOfWork) setImmediate(() => {});
+  if (!ranOutOfWork) soon(() => {});
 }
 
 /** Tells peers that this was an end and not a death. After process.exit() or a crash, they find the peer lost. */
 function atExit(): void {
   if (!ranOutOfWork) return;
   const connections = [...open.keys()].flatMap((network) => [...network.connections]);
-  const deadline = performance.now() + GOODBYE_MS;
+  const deadline = now() + GOODBYE_MS;
   for (const connection of connections) connection.leave();
-  for (const connection of connections) connection.awaitGoodbye(deadline - performance.now());
+  for (const connection of connections) connection.awaitGoodbye(deadline - now());
 }
 
 export function watchExit(network: Network, leaveGroups: () => boolean): void {

@@ -3,12 +3,12 @@ import { checkNoOptions, checkOptions, checkSignal } from './base/arguments.js';
 import { warn } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { List, type Node } from './base/list.js';
-import { Waiters } from './base/waiters.js';
 import type { Network } from './connection/setup/network.js';
 import { Server } from './connection/setup/server.js';
 import { type DirectConnection, sum } from './connection/stats.js';
 import type { Peer } from './peer.js';
 import type { Handlers } from './rpc/handlers.js';
+import { Waiters } from './time/waiters.js';
 
 /** How many peers that have gone are kept for a server that may never accept them, and how much that they left unread. */
 const MOST_DEPARTED = 128;

@@ -78,6 +78,7 @@ Napi::Object Init(Napi::Env env, Napi::Object exports) {
   exports["describeUcxSettings"] = Napi::Function::New(env, [](const Napi::CallbackInfo& call) {
     return Napi::String::New(call.Env(), DescribeUcxSettings());
   });
+  ExportAlarm(env, exports);
   ExportAllocation(env, exports);
   ExportEngine(env, exports);
   ExportLoopEnd(env, exports);

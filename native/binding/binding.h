@@ -7,12 +7,16 @@
 
 namespace ringlane {
 
+void ExportAlarm(Napi::Env env, Napi::Object exports);
 void ExportAllocation(Napi::Env env, Napi::Object exports);
 void ExportEngine(Napi::Env env, Napi::Object exports);
 void ExportLoopEnd(Napi::Env env, Napi::Object exports);
 void ExportMemory(Napi::Env env, Napi::Object exports);
 void ExportSystem(Napi::Env env, Napi::Object exports);
 void ExportCollective(Napi::Env env, Napi::Object exports);
+
+// For a callback of libuv's. What it throws is an uncaught exception. Returns whether it returned true.
+bool CallFromLoop(const Napi::FunctionReference& function, double number);
 
 // Undefined for null.
 Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping);

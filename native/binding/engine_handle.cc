@@ -111,13 +111,7 @@ class Handle : public std::enable_shared_from_this<Handle> {
     Handle& self = *static_cast<Handle*>(poll->data);
     const Wake wake = static_cast<Poll*>(poll)->wake;
     self.Clear(wake);
-    const Napi::HandleScope scope(self.env_);
-    napi_value error, argument = Napi::Number::New(self.env_, uint32_t(wake));
-    if (napi_make_callback(self.env_, nullptr, self.memory_.Value(), self.on_wake_.Value(), 1, &argument,
-                           nullptr) == napi_pending_exception &&
-        self.env_.IsExceptionPending() && napi_get_and_clear_last_exception(self.env_, &error) == napi_ok) {
-      napi_fatal_exception(self.env_, error);
-    }
+    CallFromLoop(self.on_wake_, uint32_t(wake));
   }
 
   static void OnClosed(uv_handle_t* poll) {

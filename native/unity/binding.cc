@@ -1,5 +1,6 @@
 // What JavaScript calls, as one translation unit.
 #include "binding/addon.cc"
+#include "binding/alarm.cc"
 #include "binding/allocation.cc"
 #include "binding/collective.cc"
 #include "binding/engine_handle.cc"

@@ -2,7 +2,7 @@
 import { Buffer } from 'node:buffer';
 import { invalidArgument, RinglaneError } from './errors.js';
 
-/** The longest delay that `setTimeout` takes. */
+/** As for Node's own timers. */
 export const LONGEST_TIMEOUT = 2 ** 31 - 1;
 
 const MOST_NAME_BYTES = 256;

@@ -1,7 +1,8 @@
 import type { Address } from '../base/address.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import { Waiters } from '../base/waiters.js';
 import type { Connection } from '../connection/connection.js';
+import { defer } from '../time/timers.js';
+import { Waiters } from '../time/waiters.js';
 import { type Addresses, Resolver, type ResolverOwner, type ResolverTimes } from './resolver.js';
 import { type Backend, Subchannel, type SubchannelOwner } from './subchannel.js';
 
@@ -122,7 +123,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   onChange(): void {
     const before = this.ready.length;
     this.ready = [...this.subchannels.values()].flatMap(({ backend }) => backend ?? []);
-    if (this.ready.length < before) queueMicrotask(() => this.resolver.hurry());
+    if (this.ready.length < before) defer(() => this.resolver.hurry());
     if (this.ready.length > 0 || this.verdict(this.settings.waitForReady)) this.waiters.resolveAll();
   }
 

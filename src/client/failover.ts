@@ -1,7 +1,7 @@
-import { performance } from 'node:perf_hooks';
 import { callError, RinglaneError } from '../base/errors.js';
 import { type Answer, type Call, type Carrier, timedOut, timeLeft } from '../rpc/call.js';
 import { Source } from '../rpc/source.js';
+import { now } from '../time/timers.js';
 import type { Backends } from './backends.js';
 import type { Backend } from './subchannel.js';
 
@@ -21,7 +21,7 @@ export class Failover implements Carrier {
   send(call: Call): Promise<Answer> {
     const backend = this.backends.pick();
     const answer = backend && attempt(backend, call);
-    if (call.since === 0 && call.timeout !== Infinity) call.since = performance.now();
+    if (call.since === 0 && call.timeout !== Infinity) call.since = now();
     return answer
       ? answer.catch((error: unknown) => this.persist(call, { backend, error }))
       : this.persist(call, undefined);

@@ -1,9 +1,9 @@
 import { lookup } from 'node:dns/promises';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { type Address, formatAddress, parseDialAddress } from '../base/address.js';
 import { trace } from '../base/diagnostics.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
-import { Backoff } from '../base/retry.js';
+import { Backoff } from '../time/retry.js';
+import { after, type Cancel, pause } from '../time/timers.js';
 
 /** Where a client's servers are: an address, a list of them, or a function that gives either. */
 export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);
@@ -61,12 +61,12 @@ export class Resolver {
       const problem = await this.resolve();
       if (signal.aborted) return;
       this.owner.onResolved(this.current(), problem);
-      await sleep(Math.min(LEAST_PAUSE_MS, this.times.interval), undefined, { ref: false });
+      await pause(Math.min(LEAST_PAUSE_MS, this.times.interval), false);
       if (this.owner.starved) await backoff.wait(signal);
       else {
         backoff.reset();
         const rest = Math.max(0, this.times.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
-        await sleep(rest, undefined, { ref: false, signal: this.pause.signal }).catch(() => {});
+        await pause(rest, false, this.pause.signal);
       }
     }
   }
@@ -106,15 +106,15 @@ export class Resolver {
 
   private async inTime<T>(start: () => T | Promise<T>): Promise<T> {
     const { patience } = this.times;
-    let timer: NodeJS.Timeout | undefined;
+    let cancelTimer: Cancel | undefined;
     const late = new Promise<never>((_, reject) => {
-      timer = setTimeout(() => reject(new Error(`no answer within ${patience} ms (connectTimeout)`)), patience).unref();
+      cancelTimer = after(patience, () => reject(new Error(`no answer within ${patience} ms (connectTimeout)`)), false);
     });
     try {
       // Not while the client is being made, which the function may want to use.
       return await Promise.race([Promise.resolve().then(start), late]);
     } finally {
-      clearTimeout(timer);
+      cancelTimer?.();
     }
   }
 }

@@ -1,11 +1,11 @@
-import { performance } from 'node:perf_hooks';
 import { watchAbort } from '../base/abort.js';
 import { type Address, formatAddress } from '../base/address.js';
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import { Backoff } from '../base/retry.js';
 import type { Connection } from '../connection/connection.js';
 import type { Caller } from '../rpc/caller.js';
+import { Backoff } from '../time/retry.js';
+import { defer, now } from '../time/timers.js';
 import type { Subscriptions } from '../topic/subscriptions.js';
 
 /** A connection to one of a client's servers, with the parts of its peer that the client uses. */
@@ -49,9 +49,9 @@ export class Subchannel {
     for (const backoff = new Backoff(false); !signal.aborted; await backoff.wait(signal)) {
       try {
         const backend = await this.owner.dial(this.address, signal);
-        const start = performance.now();
+        const start = now();
         await this.use(backend, signal);
-        if (performance.now() - start > STABLE_MS) backoff.reset();
+        if (now() - start > STABLE_MS) backoff.reset();
       } catch (error) {
         if (signal.aborted) return;
         trace('will try again: %s', messageOf(error));
@@ -83,7 +83,7 @@ export class Subchannel {
       };
       const unwatch = watchAbort(signal, () => {
         leave();
-        caller.onIdle = (): void => queueMicrotask(close);
+        caller.onIdle = (): void => defer(close);
         if (caller.size === 0) close();
       });
       connection.observers.push({ onRefusing: leave, onPeerClosing: leave });

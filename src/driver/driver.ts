@@ -1,4 +1,3 @@
-import { performance } from 'node:perf_hooks';
 import type { Worker } from 'node:worker_threads';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
@@ -6,6 +5,7 @@ import { addon } from '../ring/addon.js';
 import { Idle, IdlePolicy } from '../ring/idle.js';
 import { COMMAND_FIELDS, Completion, type FieldsOf } from '../ring/layout.js';
 import type { RingReader } from '../ring/reader.js';
+import { after, now } from '../time/timers.js';
 import { Handoff } from './handoff.js';
 import { heat, POLLS_PER_LOOK, type Pumped } from './pump.js';
 import { type Reader, Readers } from './readers.js';
@@ -110,8 +110,7 @@ export class Driver implements Pumped {
   }
 
   after(milliseconds: number, action: () => void): () => void {
-    const timer = setTimeout(action, milliseconds);
-    return (): void => clearTimeout(timer);
+    return after(milliseconds, action);
   }
 
   /** Counts the reasons to keep the process alive. */
@@ -135,14 +134,14 @@ export class Driver implements Pumped {
       if (!this.hot) this.heat(false);
       for (let polls = POLLS_PER_LOOK; polls > 0 && !this.poll(); polls--);
       if (isDone()) break;
-      const now = performance.now();
-      if (Number.isNaN(deadline)) deadline = now + timeoutMs;
-      if (now >= deadline) return this.lastLook(isDone);
-      const next = this.adapt(now);
+      const time = now();
+      if (Number.isNaN(deadline)) deadline = time + timeoutMs;
+      if (time >= deadline) return this.lastLook(isDone);
+      const next = this.adapt(time);
       if (next === Idle.Yield) addon().yieldCpu();
       if (next !== Idle.Sleep) continue;
       if (this.handoff.ended) this.fail();
-      else this.handoff.wait(deadline - now);
+      else this.handoff.wait(deadline - time);
     }
     return true;
   }
@@ -165,8 +164,8 @@ export class Driver implements Pumped {
     return ran;
   }
 
-  tend(now: number): number {
-    const next = this.adapt(now);
+  tend(time: number): number {
+    const next = this.adapt(time);
     if (next !== Idle.Sleep) return next;
     if (this.handoff.ended) this.fail();
     if (this.tasks.pending || !(this.stopped || this.handoff.rest())) return Idle.Poll;
@@ -181,9 +180,9 @@ export class Driver implements Pumped {
     this.onFailure(new RinglaneError('ERR_RUNTIME_FAILED', `${what}${why}; create a new runtime`, { cause }));
   }
 
-  private adapt(now: number): number {
-    if (!this.sent && !this.worked) return this.policy.idle(now);
-    this.policy.worked(now);
+  private adapt(time: number): number {
+    if (!this.sent && !this.worked) return this.policy.idle(time);
+    this.policy.worked(time);
     this.policy = this.sent ? this.afterSend : this.afterReceive;
     this.sent = this.worked = false;
     return Idle.Poll;

@@ -3,9 +3,9 @@
 // While work keeps coming, each turn follows the last through the microtask and nextTick queues, which lets
 // promises run in between at a small part of the cost of a trip round the event loop. That trip is still made
 // once in every slice, so timers and I/O wait no longer than `spinMicros`, and up to 1 ms that other threads take.
-import { performance } from 'node:perf_hooks';
 import { addon } from '../ring/addon.js';
 import { Idle, YIELD_COST_MS } from '../ring/idle.js';
+import { now, RESOLVED, soon } from '../time/timers.js';
 
 export interface Pumped {
   readonly sliceMs: number;
@@ -14,7 +14,7 @@ export interface Pumped {
   /** Runs the user code that is due. Returns whether there was any. */
   runTasks(): boolean;
   /** Returns an Idle value. Sleep means that it has gone to sleep, and will call `heat` when it wakes. */
-  tend(now: number): number;
+  tend(time: number): number;
   /** One of the above threw. It must reject what is pending, and then be able to sleep. */
   fail(cause: unknown, what: string): void;
 }
@@ -27,11 +27,14 @@ const FAST_MS = 0.002;
 /** Looking at the clock takes longer than a poll of a ring, and a message that comes meanwhile must wait. */
 export const POLLS_PER_LOOK = 4;
 
-const RESOLVED: Promise<void> = Promise.resolve();
+/** It may be a fake that never calls back, so it only makes haste: the event loop takes a turn that it has not given. */
+const { nextTick } = process;
 const hot: Pumped[] = [];
 /** The one that is being pumped. */
 let current: Pumped | undefined;
 let scheduled = false;
+let awaitingTick = false;
+let awaitingLoop = false;
 let hurried = false;
 let sliceStart = Number.NaN;
 let tendedAt = 0;
@@ -45,11 +48,24 @@ let untilLook = 1;
 
 /** A tick waits for all the promises that are due. A turn in a microtask is followed at once by those that it settles. */
 function afterMicrotasks(): void {
-  process.nextTick(afterTick);
+  awaitingTick = true;
+  requestLoopTurn();
+  nextTick(afterTick);
 }
 
 function afterTick(): void {
-  void RESOLVED.then(turn);
+  if (awaitingTick) void RESOLVED.then(turn);
+  awaitingTick = false;
+}
+
+function requestLoopTurn(): void {
+  if (!awaitingLoop) soon(onLoopTurn);
+  awaitingLoop = true;
+}
+
+function onLoopTurn(): void {
+  awaitingLoop = awaitingTick = false;
+  if (scheduled) turnFromLoop();
 }
 
 function turnFromLoop(): void {
@@ -63,7 +79,7 @@ function turn(): void {
   try {
     spin();
   } catch (error) {
-    setImmediate(turnFromLoop);
+    requestLoopTurn();
     current?.fail(error, 'moving its messages failed');
   } finally {
     current = undefined;
@@ -85,7 +101,7 @@ function spin(): void {
 /** With more threads than cores, every yield outlasts the slice, and a trip round the event loop costs a message's time. */
 function yieldCpu(): void {
   addon().yieldCpu();
-  const away = performance.now() - tendedAt;
+  const away = now() - tendedAt;
   if (away > YIELD_COST_MS) awayMs = Math.min(awayMs + away - YIELD_COST_MS, BREATH_MS);
 }
 
@@ -102,17 +118,17 @@ function pollAll(): boolean {
 
 /** Returns an Idle value. Sleep means that the turn is over, and that the next one, if any, has been arranged. */
 function tend(): number {
-  const now = performance.now();
-  tendedAt = now;
+  const time = now();
+  tendedAt = time;
   if (Number.isNaN(sliceStart)) {
-    sliceStart = now;
+    sliceStart = time;
     awayMs = 0;
   }
   let next: number = Idle.Sleep;
   let sliceMs = Infinity;
   for (let i = hot.length - 1; i >= 0; i--) {
     current = hot[i];
-    const wish = current.tend(now);
+    const wish = current.tend(time);
     next = Math.min(next, wish);
     if (wish === Idle.Sleep) hot.splice(i, 1);
     else sliceMs = Math.min(sliceMs, hot[i].sliceMs);
@@ -120,8 +136,8 @@ function tend(): number {
   if (hot.length === 0) {
     scheduled = false;
     sliceStart = Number.NaN;
-  } else if (breath !== undefined || now - sliceStart >= sliceMs + awayMs) {
-    setImmediate(turnFromLoop);
+  } else if (breath !== undefined || time - sliceStart >= sliceMs + awayMs) {
+    requestLoopTurn();
     return Idle.Sleep;
   }
   return next;
@@ -137,18 +153,18 @@ export function heat(engine: Pumped, fromLoop: boolean): void {
 }
 
 /** Whether user code has been running for too long without the event loop. */
-export function outOfBreath(now: number = performance.now()): boolean {
-  if (Number.isNaN(breathStart)) breathStart = now;
-  return now - breathStart > BREATH_MS;
+export function outOfBreath(time: number = now()): boolean {
+  if (Number.isNaN(breathStart)) breathStart = time;
+  return time - breathStart > BREATH_MS;
 }
 
 function breatheIfDue(): void {
-  const now = performance.now();
-  untilLook = stride = now - lastLook < stride * FAST_MS ? Math.min(2 * stride, LONGEST_STRIDE) : 1;
-  lastLook = now;
-  if (breath !== undefined || !outOfBreath(now)) return;
+  const time = now();
+  untilLook = stride = time - lastLook < stride * FAST_MS ? Math.min(2 * stride, LONGEST_STRIDE) : 1;
+  lastLook = time;
+  if (breath !== undefined || !outOfBreath(time)) return;
   breath = new Promise((resolve) => {
-    setImmediate(() => {
+    soon(() => {
       breath = undefined;
       breathStart = Number.NaN;
       resolve();

@@ -1,5 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { List } from '../base/list.js';
+import { defer, throwUncaught } from '../time/timers.js';
 import { outOfBreath } from './pump.js';
 
 /** Work that may run user code. It takes each item off its queue first, so that it can go on after a throw. */
@@ -7,11 +8,6 @@ export interface Task {
   run(): void;
 }
 
-function rethrow(error: unknown): never {
-  throw error;
-}
-
-const RESOLVED: Promise<void> = Promise.resolve();
 /** While tasks are paused, the one that goes on first. */
 let paused: Task | undefined;
 const interrupted = new Set<Tasks>();
@@ -19,7 +15,7 @@ const interrupted = new Set<Tasks>();
 /** Holds back this thread's tasks until settled promises have had their reactions. `task` then runs before the rest. */
 export function pauseTasks(task: Task): void {
   paused = task;
-  void RESOLVED.then(resume);
+  defer(resume);
 }
 
 function resume(): void {
@@ -63,7 +59,7 @@ export class Tasks {
         task.run();
       } catch (error) {
         this.queue.push(task);
-        process.nextTick(rethrow, error);
+        throwUncaught(error);
         return;
       }
     }

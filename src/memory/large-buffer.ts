@@ -1,6 +1,7 @@
 // Memory for large messages, and for slabs. Pages that are new to the process cost more in faults than the copy into them does.
 import { Buffer } from 'node:buffer';
 import { addon } from '../ring/addon.js';
+import { after } from '../time/timers.js';
 
 /** From this size, glibc maps new pages for every buffer. */
 const OWN_MAPPING_BYTES = 32 << 20;
@@ -22,7 +23,7 @@ export function largeBuffer(size: number): Buffer {
     addon().adviseHugePages(bytes);
   } else {
     const address = addon().addressOf(bytes);
-    if (!highest) setTimeout(letGo, KEEP_MS).unref();
+    if (!highest) after(KEEP_MS, letGo, false);
     if (!highest || address > highest.address) highest = { address, bytes };
   }
   return bytes;

@@ -1,6 +1,7 @@
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import { operation } from '../base/operation.js';
+import { after, type Cancel } from '../time/timers.js';
 import { Claim, Fate, type Segment } from './segment.js';
 
 const PAGE_BYTES = 4096;
@@ -21,7 +22,7 @@ export class Pool {
   private readonly spare = new Map<number, Segment[]>();
   /** The spare ones that have not been used since the timer last fired. */
   private readonly stale = new Set<Segment>();
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private cancelTrim: Cancel | undefined = undefined;
   private readonly waiting = new List<{ readonly capacity: number; readonly done: (error?: unknown) => void }>();
   private refusal: unknown = undefined;
 
@@ -83,7 +84,7 @@ export class Pool {
     this.spare.set(segment.size, spare);
     spare.push(segment);
     this.spareBytes += segment.size;
-    this.timer ??= setTimeout(() => this.trim(), SPARE_MS).unref();
+    this.cancelTrim ??= after(SPARE_MS, () => this.trim(), false);
   }
 
   /** Loans that users hold stay valid. */
@@ -91,7 +92,7 @@ export class Pool {
     this.refusal = refusal;
     for (const { done } of this.waiting.drain()) done(refusal);
     this.dropSpare(() => true);
-    clearTimeout(this.timer);
+    this.cancelTrim?.();
   }
 
   /** While nothing is on loan, one of any size fits. */
@@ -100,7 +101,7 @@ export class Pool {
   }
 
   private async waitForRoom(capacity: number, signal: AbortSignal | undefined, timeout: number): Promise<void> {
-    let timer: NodeJS.Timeout | undefined;
+    let cancelTimer: Cancel | undefined;
     await operation(this.hold, signal, (done) => {
       const node = this.waiting.push({ capacity, done });
       const cancel = (): void => {
@@ -112,10 +113,10 @@ export class Pool {
         done(new RinglaneError('ERR_TIMEOUT', problem));
         cancel();
       };
-      if (timeout !== Infinity) timer = setTimeout(expire, timeout);
+      cancelTimer = after(timeout, expire);
       this.admit();
       return cancel;
-    }).finally(() => clearTimeout(timer));
+    }).finally(() => cancelTimer?.());
   }
 
   private admit(): void {
@@ -141,8 +142,7 @@ export class Pool {
   private trim(): void {
     this.dropSpare((segment) => this.stale.has(segment));
     for (const segment of [...this.spare.values()].flat()) this.stale.add(segment);
-    if (this.spareBytes > 0) this.timer?.refresh();
-    else this.timer = undefined;
+    this.cancelTrim = this.spareBytes > 0 ? after(SPARE_MS, () => this.trim(), false) : undefined;
   }
 
   private dropSpare(isDue: (segment: Segment) => boolean): void {

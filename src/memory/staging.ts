@@ -1,5 +1,7 @@
 // Ordinary memory can be transferred or shrunk under a native pointer, so the engine never sees it.
 // A large message is copied through these blocks instead, which no user holds.
+
+import { after } from '../time/timers.js';
 import { allocatePages } from './pages.js';
 
 export const BLOCK_BYTES = 128 * 1024;
@@ -23,5 +25,5 @@ export function takeBlock(): Buffer {
 export function returnBlock(block: Buffer): void {
   if (spare.push(block) <= MOST_BLOCKS || trimming) return;
   trimming = true;
-  setTimeout(trim, SPARE_MS).unref();
+  after(SPARE_MS, trim, false);
 }

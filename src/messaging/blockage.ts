@@ -1,5 +1,6 @@
 import { warn } from '../base/diagnostics.js';
 import type { Connection } from '../connection/connection.js';
+import { after } from '../time/timers.js';
 import type { Source } from './source.js';
 
 const PATIENCE_MS = 1000;
@@ -9,7 +10,7 @@ const PATIENCE_MS = 1000;
  * pulled had it been sent, so the sender is probably waiting for room before it sends any more.
  */
 export class Blockage {
-  private timer: NodeJS.Timeout | undefined;
+  private watching = false;
 
   constructor(
     private readonly connection: Connection,
@@ -17,7 +18,8 @@ export class Blockage {
   ) {}
 
   watch(): void {
-    if (this.timer) return;
+    if (this.watching) return;
+    this.watching = true;
     const { source, connection } = this;
     const arrivals = (): number => source.pulled + source.mailbox.backlog.size;
     const before = arrivals();
@@ -31,9 +33,9 @@ export class Blockage {
         );
         return;
       }
-      this.timer = undefined;
+      this.watching = false;
       if (blocked) this.watch();
     };
-    this.timer = setTimeout(check, PATIENCE_MS).unref();
+    after(PATIENCE_MS, check, false);
   }
 }

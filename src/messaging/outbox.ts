@@ -1,7 +1,6 @@
 import { RinglaneError } from '../base/errors.js';
 import { Gather, type Payload } from '../base/gather.js';
 import { operation } from '../base/operation.js';
-import { Waiters } from '../base/waiters.js';
 import { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
 import { Kind } from '../connection/kinds.js';
@@ -9,6 +8,7 @@ import { NO_CONSUMER } from '../connection/receiver.js';
 import { ignore, Memory, memoryFor, type Sender } from '../connection/sender.js';
 import { done, doneWith } from '../driver/pump.js';
 import { Loan } from '../memory/loan.js';
+import { Waiters } from '../time/waiters.js';
 import { INLINE_BYTES } from '../transport/frames.js';
 import type { Fill } from '../transport/transport.js';
 import { Filler } from './filler.js';

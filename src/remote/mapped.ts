@@ -2,6 +2,7 @@ import { Buffer } from 'node:buffer';
 import { BufferView, copy, slice } from '../base/bytes.js';
 import type { Mapping } from '../ring/mapping.js';
 import { RegionStatus, Verb } from '../ring/remote-layout.js';
+import { soon } from '../time/timers.js';
 
 /** The most that this thread copies before the event loop may turn. */
 export const SLICE_BYTES = 8 << 20;
@@ -46,14 +47,18 @@ export class MappedRegion {
   /** The same, a slice for each turn of the event loop. Returns the function that cancels it. */
   moveInSlices(verb: Verb, offset: number, local: Buffer, done: (moved: boolean) => void): () => void {
     const { length } = local;
+    let cancelled = false;
     const moveFrom = (at: number): void => {
+      if (cancelled) return;
       const end = Math.min(at + SLICE_BYTES, length);
       if (local.length !== length || !this.move(verb, offset + at, slice(local, at, end))) done(false);
       else if (end === length) done(true);
-      else next = setImmediate(moveFrom, end);
+      else soon(() => moveFrom(end));
     };
-    let next = setImmediate(moveFrom, 0);
-    return (): void => clearImmediate(next);
+    soon(() => moveFrom(0));
+    return (): void => {
+      cancelled = true;
+    };
   }
 
   /** Returns the old value, or undefined if it fails. */

@@ -33,12 +33,25 @@ export interface NativeEngine {
   close(): void;
 }
 
+/** One timer of a thread's event loop, and one call after its next poll. */
+export interface NativeAlarm {
+  /** In place of the time that was set before. */
+  set(milliseconds: number): void;
+  keepAlive(keep: boolean): void;
+  requestTurn(): void;
+}
+
 type OnWake = (wake: Wake) => void;
 
 export interface Addon {
   readonly layout: Record<string, number | Record<string, number | string>>;
   createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, assist: boolean): NativeEngine;
   joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
+  /** CLOCK_MONOTONIC, in milliseconds. */
+  now(): number;
+  /** `onTime` is called again, with the same time, for as long as it returns true. */
+  createAlarm(onTime: (now: number) => boolean, onTurn: () => void): NativeAlarm;
+  throwUncaught(error: unknown): void;
   loadUcx(file: string): { version: string; path: string };
   describeUcx(settings: string): string;
   /** UCX's own manual, which names each setting with its `UCX_` prefix. */

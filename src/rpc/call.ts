@@ -1,9 +1,9 @@
 // A call as the calling end sees it: its options, what it is once they are checked, and what can carry it.
-import { performance } from 'node:perf_hooks';
 import { type Data, EMPTY, toBytes } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { gather, type Parts, type Payload } from '../base/gather.js';
 import type { Items } from '../connection/item-reader.js';
+import { now } from '../time/timers.js';
 import type { Meta } from './envelope.js';
 import { isStreamed, Source, type Streamed } from './source.js';
 
@@ -24,7 +24,7 @@ export interface Call {
   readonly method: string;
   readonly input: Payload | Source;
   readonly timeout: number;
-  /** When its timeout began, by `performance.now()`. It is 0 for a call that has not yet waited for anything. */
+  /** When its timeout began, by `now()`. It is 0 for a call that has not yet waited for anything. */
   since: number;
   readonly meta: Meta | undefined;
   readonly signal: AbortSignal | undefined;
@@ -49,7 +49,7 @@ export function inputOf(data: unknown): Payload | Source {
 }
 
 export function timeLeft({ timeout, since }: Call): number {
-  return since === 0 ? timeout : Math.max(0, Math.ceil(timeout + since - performance.now()));
+  return since === 0 ? timeout : Math.max(0, Math.ceil(timeout + since - now()));
 }
 
 export function timedOut(

@@ -1,9 +1,9 @@
 import { Buffer } from 'node:buffer';
-import { performance } from 'node:perf_hooks';
 import { checkBoolean, checkName, checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
 import { EMPTY } from '../base/bytes.js';
 import type { Items } from '../connection/item-reader.js';
 import { ignore } from '../connection/sender.js';
+import { now } from '../time/timers.js';
 import { AnswerItems } from './answer-items.js';
 import { type Answer, type Call, type CallInput, type CallOptions, type Carrier, inputOf } from './call.js';
 import { checkMeta } from './envelope.js';
@@ -102,7 +102,7 @@ export class Calls {
 
   private async intercept(call: Call, data: CallInput | undefined): Promise<Answer> {
     const { method, signal, left, idempotent } = call;
-    const since = performance.now();
+    const since = now();
     let onEnded: (error?: unknown) => void = ignore;
     const request: Outgoing<object> = {
       ...{ method, data, signal },

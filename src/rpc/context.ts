@@ -1,4 +1,5 @@
 import { RinglaneError } from '../base/errors.js';
+import { after, type Cancel, now } from '../time/timers.js';
 import type { Meta } from './envelope.js';
 
 /** What a handler knows about its call. */
@@ -15,15 +16,27 @@ export interface Context<P> {
 /** A signal and its timer cost more than a whole small call, so only a handler that asks gets them. */
 export class LazyContext implements Context<object> {
   #controller: AbortController | undefined;
-  #timer: NodeJS.Timeout | undefined;
+  #cancelTimer: Cancel | undefined;
   #reason: unknown;
   #finished = false;
+  readonly #expiry: number;
+  /** Only for the handler's eyes, since the date can be set. */
+  readonly deadline: number | undefined;
 
+  /** `expiry` is by `now()`, or Infinity. */
   constructor(
     readonly peer: object,
     public meta: Meta,
-    readonly deadline: number | undefined,
-  ) {}
+    expiry: number,
+  ) {
+    this.#expiry = expiry;
+    this.deadline = expiry === Infinity ? undefined : Date.now() + Math.round(expiry - now());
+  }
+
+  /** Milliseconds, or Infinity. */
+  get timeLeft(): number {
+    return this.#expiry === Infinity ? Infinity : this.#expiry - now();
+  }
 
   /** Why the call was given up, if it was. */
   get reason(): unknown {
@@ -35,8 +48,8 @@ export class LazyContext implements Context<object> {
     this.#controller = new AbortController();
     if (this.#reason) {
       this.#controller.abort(this.#reason);
-    } else if (this.deadline !== undefined && !this.#finished) {
-      this.#timer = setTimeout(() => this.abort(expired()), Math.max(0, this.deadline - Date.now()));
+    } else if (!this.#finished) {
+      this.#cancelTimer = after(this.timeLeft, () => this.abort(expired()));
     }
     return this.#controller.signal;
   }
@@ -51,7 +64,7 @@ export class LazyContext implements Context<object> {
 
   finish(): void {
     this.#finished = true;
-    if (this.#timer) clearTimeout(this.#timer);
+    this.#cancelTimer?.();
   }
 }
 
@@ -60,7 +73,7 @@ export function expired(): RinglaneError {
 }
 
 /** This end's deadline is later by the request's journey, so the caller says if its own has passed. An older one does not. */
-export function givenUp({ deadline }: LazyContext, saidLate: boolean): Error {
-  const late = saidLate || (deadline !== undefined && deadline <= Date.now() + 1);
+export function givenUp({ timeLeft }: LazyContext, saidLate: boolean): Error {
+  const late = saidLate || timeLeft <= 1;
   return late ? expired() : new DOMException('the caller aborted the call', 'AbortError');
 }

@@ -37,6 +37,8 @@ export interface Invocation {
 }
 
 const CALLS_PER_CLOCK_CHECK = 16;
+/** No timer is shorter, so a caller waits this long even with a timeout of 0. */
+const LEEWAY_MS = 1;
 
 /** Gives one peer's calls of one method their turns, and runs the handler. */
 export class Dispatcher implements Task {
@@ -73,10 +75,7 @@ export class Dispatcher implements Task {
   /** The time runs from when the engine took the request in, which may be long before this thread looked. */
   contextFor({ timeout, meta }: Request): LazyContext {
     const { peer, connection } = this.server;
-    if (timeout === null) return new LazyContext(peer, meta, undefined);
-    const [seconds, nanoseconds] = process.hrtime();
-    const age = seconds * 1e3 + nanoseconds / 1e6 - connection.transport.arrival;
-    return new LazyContext(peer, meta, Date.now() + Math.round(timeout - age));
+    return new LazyContext(peer, meta, timeout === null ? Infinity : connection.transport.arrival + timeout);
   }
 
   admit(call: Invocation): void {
@@ -136,12 +135,11 @@ export class Dispatcher implements Task {
   /** Returns false if no other handler may run yet. */
   private start(call: Invocation): boolean {
     const { method } = this;
-    const { deadline } = call.context;
     call.node = undefined;
     this.server.waiting--;
     this.server.running++;
     this.running++;
-    const late = deadline !== undefined && deadline < Date.now();
+    const late = call.context.timeLeft < -LEEWAY_MS;
     const input = method && !late ? call.begin(method) : undefined;
     const more = !input || this.invoke(call, method as Method, input);
     if (late) call.fail(errorHead('ERR_TIMEOUT', `the call of '${this.name}' expired before its turn`));

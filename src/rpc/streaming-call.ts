@@ -1,4 +1,3 @@
-import { performance } from 'node:perf_hooks';
 import { watchAbort } from '../base/abort.js';
 import { EMPTY } from '../base/bytes.js';
 import { callError, type RinglaneError } from '../base/errors.js';
@@ -9,6 +8,7 @@ import { ItemReader, type ReaderOwner } from '../connection/item-reader.js';
 import { Kind } from '../connection/kinds.js';
 import type { Consumer } from '../connection/receiver.js';
 import { ignore, Memory } from '../connection/sender.js';
+import { defer, now } from '../time/timers.js';
 import { Violation } from '../transport/frames.js';
 import type { Run } from '../transport/run.js';
 import { type Answer, type Call, timedOut, timeLeft } from './call.js';
@@ -72,7 +72,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     this.channel = new Channel(Kind.StreamingCall, methodLabel(method));
     this.channel.consumer = this;
     this.reader = new ItemReader(connection, this.channel, this);
-    this.deadline = performance.now() + timeout;
+    this.deadline = now() + timeout;
     this.cleanups = [
       signal && watchAbort(signal, (reason) => this.abort(reason)),
       left && watchAbort(left, (reason) => this.leave(reason)),
@@ -157,7 +157,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     const shape = (input instanceof Source ? Shape.StreamedInput : 0) + (left ? Shape.TakesStream : 0);
     const head = (): string => {
       if (this.deadline !== Infinity) connection.transport.stampTime?.();
-      return requestHead(this.deadline - performance.now(), meta);
+      return requestHead(this.deadline - now(), meta);
     };
     this.state = State.Opened;
     this.queue.sent++;
@@ -179,7 +179,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
 
   private closeInput(): void {
     const { input } = this.call;
-    if (input instanceof Source) queueMicrotask(() => input.close().catch(ignore));
+    if (input instanceof Source) defer(() => input.close().catch(ignore));
   }
 
   private expire(): void {
@@ -212,7 +212,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     if (state === State.Started) this.closeInput();
     this.leaveQueue(State.Ended);
     for (const cleanup of this.cleanups) cleanup?.();
-    if (onEnded) queueMicrotask(() => onEnded(error));
+    if (onEnded) defer(() => onEnded(error));
     this.setHolding(false);
     this.owner.count(-1);
   }

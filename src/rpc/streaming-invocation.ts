@@ -1,4 +1,3 @@
-import { LONGEST_TIMEOUT } from '../base/arguments.js';
 import { compact, EMPTY } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
@@ -81,10 +80,8 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     if (streamed && method.input === 'message') return undefined;
     this.data = EMPTY;
     // The caller's thread may be too busy to say that the time is up.
-    if (context.deadline !== undefined) {
-      const left = Math.min(context.deadline - Date.now() + 1, LONGEST_TIMEOUT);
-      this.cancelTimer = connection.scheduler.after(left, () => this.expire());
-    }
+    if (context.deadline !== undefined)
+      this.cancelTimer = connection.scheduler.after(context.timeLeft + 1, () => this.expire());
     if (streamed) this.input = new ItemReader(connection, channel, this);
     channel.signal(Notice.Started);
     return this.input ?? messageInput(data, method);

@@ -1,4 +1,3 @@
-import { performance } from 'node:perf_hooks';
 import { watchAbort } from '../base/abort.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import { Gather, type Payload } from '../base/gather.js';
@@ -9,6 +8,7 @@ import { Kind } from '../connection/kinds.js';
 import type { Consumer } from '../connection/receiver.js';
 import type { Send } from '../connection/send-queue.js';
 import { memoryFor } from '../connection/sender.js';
+import { now } from '../time/timers.js';
 import { type Call, timedOut, timeLeft } from './call.js';
 import { methodLabel, parseError, requestHead } from './envelope.js';
 
@@ -63,10 +63,10 @@ export class Stub implements Consumer {
       if (signal) pending.unwatch = watchAbort(signal, (reason) => this.cancel(id, false, () => reason));
       if (timeout !== Infinity) pending.cancelTimer = scheduler.after(timeout, () => this.expire(id, call));
       if (sent) return;
-      const deadline = performance.now() + timeout;
+      const deadline = now() + timeout;
       const head = (): string => {
         if (timeout !== Infinity) transport.stampTime?.();
-        return requestHead(deadline - performance.now(), meta);
+        return requestHead(deadline - now(), meta);
       };
       const onSent = (error: unknown): void => {
         if (!error) return;

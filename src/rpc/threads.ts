@@ -4,7 +4,8 @@ import { watchAbort } from '../base/abort.js';
 import { trace, warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { entryPath } from '../base/package.js';
-import { Waiters } from '../base/waiters.js';
+import { defer } from '../time/timers.js';
+import { Waiters } from '../time/waiters.js';
 
 export interface PoolSettings {
   readonly source: HandlerSource;
@@ -61,7 +62,7 @@ export class Threads {
       });
     }
     this.piscina.on('message', (message) => message?.ringlaneThread !== undefined && this.onLoaded(message));
-    this.piscina.on('workerDestroy', () => queueMicrotask(() => this.review()));
+    this.piscina.on('workerDestroy', () => defer(() => this.review()));
     this.piscina.on('error', (error) => {
       this.crash = error;
       warn('RINGLANE_POOL_THREAD', `a thread of ${source.url} died between calls: ${messageOf(error)}`);

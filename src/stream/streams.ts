@@ -1,10 +1,10 @@
 import type { Duplex } from 'node:stream';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
-import { Waiters } from '../base/waiters.js';
 import { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
 import { Kind, STREAM_WINDOW } from '../connection/kinds.js';
+import { Waiters } from '../time/waiters.js';
 import { Stream, type StreamHost, StreamState } from './stream.js';
 
 /** How many of the streams that this end has opened may be running. */

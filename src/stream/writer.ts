@@ -3,6 +3,7 @@ import type { Channel, Queue } from '../connection/channel.js';
 import { PIECE_BYTES, STREAM_WINDOW } from '../connection/kinds.js';
 import { type Done, Memory } from '../connection/sender.js';
 import { done } from '../driver/pump.js';
+import { defer } from '../time/timers.js';
 
 export type Callback = (error?: Error | null) => void;
 
@@ -58,7 +59,7 @@ export class Writer implements Queue {
     this.channel.end((error) => {
       this.settle(Infinity, error);
       this.setStream(undefined);
-      queueMicrotask(() => callback(error as Error | undefined));
+      defer(() => callback(error as Error | undefined));
     });
   }
 

@@ -63,7 +63,7 @@ export interface TransportSink {
 /** An ordered, reliable path to one other process. It never calls its sink or a `done` from inside these methods. */
 export interface Transport {
   readonly scheduler: Scheduler;
-  /** When the frames now being delivered arrived, in milliseconds of `process.hrtime`. */
+  /** When the frames now being delivered arrived, by the monotonic clock of `now()`. */
   readonly arrival: number;
   start(sink: TransportSink): void;
   /** Copies a frame. */

@@ -4,7 +4,7 @@ import { assert } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
-const TRANSPORT = ['base', 'ring', 'memory', 'driver', 'transport'];
+const TRANSPORT = ['base', 'ring', 'time', 'memory', 'driver', 'transport'];
 const CONNECTION = [...TRANSPORT, 'connection'];
 
 /** What each folder may import, beside itself. docs/architecture.md says what they hold. */
@@ -12,8 +12,9 @@ const MAY_USE = {
   base: [],
   ring: ['base'],
   workers: ['base', 'ring'],
-  memory: ['base', 'ring'],
-  driver: ['base', 'ring', 'workers'],
+  time: ['base', 'ring'],
+  memory: ['base', 'ring', 'time'],
+  driver: ['base', 'ring', 'time', 'workers'],
   transport: TRANSPORT,
   connection: CONNECTION,
   messaging: CONNECTION,

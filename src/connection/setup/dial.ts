@@ -3,7 +3,8 @@ import { Socket } from 'node:net';
 import { watchAbort } from '../../base/abort.js';
 import { type Address, formatAddress } from '../../base/address.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
-import { retry } from '../../base/retry.js';
+import { retry } from '../../time/retry.js';
+import { after } from '../../time/timers.js';
 import { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
 import { type Adopt, establish } from './establish.js';
 import type { Network } from './network.js';
@@ -38,8 +39,8 @@ async function dialOnce<T>(
   };
   const late = (): void =>
     abort(new RinglaneError('ERR_CONNECT', `no answer within ${connectTimeout} ms (connectTimeout)`));
-  let timer = setTimeout(late, connectTimeout);
-  if (background) for (const handle of [socket, timer]) handle.unref();
+  let cancelTimer = after(connectTimeout, late, !background);
+  if (background) socket.unref();
   const unwatch = watchAbort(signal, abort);
   try {
     await once(socket.connect({ ...address, autoSelectFamily: true }), 'connect', { signal: attempt.signal });
@@ -48,8 +49,8 @@ async function dialOnce<T>(
       throw new Error('nothing is listening');
     }
     if (patience !== undefined && patience > connectTimeout) {
-      clearTimeout(timer);
-      timer = setTimeout(late, patience);
+      cancelTimer();
+      cancelTimer = after(patience, late);
     }
     return await establish(network, handshake, { role: 'dialler', secret }, adopt);
   } catch (error) {
@@ -61,7 +62,7 @@ async function dialOnce<T>(
     const hint = !handshake.heard && /hung up|ECONNRESET|EPIPE/.test(problem) ? SILENT_DROP : '';
     throw new RinglaneError(code, `cannot connect to ${formatAddress(address)}: ${problem}${hint}`, { cause });
   } finally {
-    clearTimeout(timer);
+    cancelTimer();
     unwatch();
   }
 }

@@ -6,6 +6,7 @@ import { watchAbort } from '../../base/abort.js';
 import { type Address, formatAddress, isLoopback } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
+import { after } from '../../time/timers.js';
 import { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
 import type { DirectConnection } from '../stats.js';
 import { establish } from './establish.js';
@@ -79,7 +80,7 @@ export class Server {
     }
     this.handshakes.add(handshake);
     const late = (): void => handshake.abort(new Error('the handshake took too long'));
-    const timer = setTimeout(late, this.network.settings.connectTimeout);
+    const cancelTimer = after(this.network.settings.connectTimeout, late);
     try {
       await establish(
         this.network,
@@ -91,7 +92,7 @@ export class Server {
       // The dialler has been told why, and so has the trace.
       socket.destroy();
     }
-    clearTimeout(timer);
+    cancelTimer();
     this.handshakes.delete(handshake);
   }
 }

@@ -2,10 +2,10 @@
 import { randomBytes } from 'node:crypto';
 import { formatAddress, isLoopback, isWildcard, parseAddress } from '../../base/address.js';
 import { messageOf, type RinglaneError } from '../../base/errors.js';
-import { retry } from '../../base/retry.js';
 import { dial } from '../../connection/setup/dial.js';
 import type { Network } from '../../connection/setup/network.js';
 import { Server } from '../../connection/setup/server.js';
+import { retry } from '../../time/retry.js';
 import type { Control } from '../router/control.js';
 import type { Router } from '../router/router.js';
 import { anyAddress, hostAddresses, listeningAddress, namedAddress } from './addresses.js';

@@ -1,6 +1,7 @@
 import { RinglaneError } from '../../base/errors.js';
-import { Waiters } from '../../base/waiters.js';
 import type { Network } from '../../connection/setup/network.js';
+import { after, type Cancel } from '../../time/timers.js';
+import { Waiters } from '../../time/waiters.js';
 import { parseFields, Violation } from '../../transport/frames.js';
 import { branchOf } from '../collective/tree.js';
 import type { Control, Envelope } from '../router/control.js';
@@ -25,7 +26,7 @@ export class Membership {
   private readonly roster: Roster | undefined;
   private readonly waiters = new Waiters<void>();
   private root: Control | undefined;
-  private timer: NodeJS.Timeout | undefined;
+  private cancelTimer: Cancel | undefined;
 
   constructor(
     private readonly network: Network,
@@ -62,11 +63,11 @@ export class Membership {
     }
     if (!this.joined) await this.waiters.wait(this.router.signal);
     if (direct === 'early') await this.wireNeighbours();
-    clearTimeout(this.timer);
+    this.cancelTimer?.();
   }
 
   stop(): void {
-    clearTimeout(this.timer);
+    this.cancelTimer?.();
     this.bootstrap.close();
   }
 
@@ -112,10 +113,10 @@ export class Membership {
   }
 
   private startClock(): void {
-    this.timer = setTimeout(() => {
+    this.cancelTimer = after(this.plan.timeout, () => {
       this.root?.tell(['late', this.plan.rank, 0, null]);
-      this.timer = setTimeout(() => this.onLate(), this.root ? VERDICT_MS : 0);
-    }, this.plan.timeout);
+      this.cancelTimer = after(this.root ? VERDICT_MS : 0, () => this.onLate());
+    });
   }
 
   /** A rank's question may cross the table that answers it. */

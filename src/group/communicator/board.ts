@@ -1,7 +1,6 @@
 import { Buffer } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { closeSync, ftruncateSync } from 'node:fs';
-import { performance } from 'node:perf_hooks';
 import { RinglaneError } from '../../base/errors.js';
 import type { Connection } from '../../connection/connection.js';
 import type { Driver, Port } from '../../driver/driver.js';
@@ -11,6 +10,7 @@ import { Idle, IdlePolicy } from '../../ring/idle.js';
 import { Command, Completion } from '../../ring/layout.js';
 import { Mapping } from '../../ring/mapping.js';
 import type { RingReader } from '../../ring/reader.js';
+import { now } from '../../time/timers.js';
 import { Link } from '../../transport/link.js';
 import { type FileName, nameOf, openBell } from '../../transport/shm/files.js';
 import { type Schedule, SHARED_STEPS } from '../collective/schedule.js';
@@ -162,7 +162,7 @@ export class Board implements Port, Runner {
     }
     const end = record.number(0);
     this.running--;
-    this.policy.worked(performance.now());
+    this.policy.worked(now());
     this.round = record.number(1);
     if (end === ScheduleEnd.Mismatch) this.owner.onMismatch(record.number(2), this.signatureOf(record.number(2)));
     else this.owner.onRan(end === ScheduleEnd.Done);
@@ -178,7 +178,7 @@ export class Board implements Port, Runner {
     let attempt = native.trySchedule(this.id, schedule);
     if (attempt !== Attempt.Waiting) return attempt;
     do {
-      const next = this.policy.idle(performance.now());
+      const next = this.policy.idle(now());
       if (next === Idle.Sleep) return attempt;
       if (next === Idle.Yield) addon().yieldCpu();
       attempt = native.trySchedule(this.id, 0);

@@ -1,6 +1,7 @@
 import { watchAbort } from '../../base/abort.js';
 import { checkSignal, checkTimeout } from '../../base/arguments.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
+import { after } from '../../time/timers.js';
 import { listRanks } from '../bootstrap/roster.js';
 import type { Call } from '../collective/sequencer.js';
 import type { Communicator } from './communicator.js';
@@ -45,11 +46,11 @@ export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, op
       new RinglaneError('ERR_TIMEOUT', `${call.signature} took over ${timeout} ms at rank ${rank}${whom}`, { ranks }),
     );
   };
-  const timer = timeout === Infinity ? undefined : setTimeout(expire, timeout);
+  const cancelTimer = after(timeout, expire);
   const unwatch = signal && watchAbort(signal, abort);
   return promise
     .finally(() => {
-      clearTimeout(timer);
+      cancelTimer();
       unwatch?.();
     })
     .catch((error: unknown) => {

@@ -3,6 +3,7 @@ import { Buffer } from 'node:buffer';
 import { watchAbort } from '../../base/abort.js';
 import { RinglaneError } from '../../base/errors.js';
 import { ignore } from '../../connection/sender.js';
+import { after } from '../../time/timers.js';
 import { listRanks } from '../bootstrap/roster.js';
 import { barrierCall } from '../collective/calls.js';
 import { barrier } from '../collective/hierarchy.js';
@@ -69,7 +70,7 @@ export async function shrink(old: Communicator, options: CollectiveOptions): Pro
   const abort = (reason: unknown): void => controller.abort(reason);
   const late = (): void =>
     abort(new RinglaneError('ERR_TIMEOUT', `shrink() took over ${timeout} ms at rank ${old.rank}`));
-  const timer = timeout < Infinity ? setTimeout(late, timeout) : undefined;
+  const cancelTimer = after(timeout, late);
   const unwatch = [old.closed.signal, signal].map((each) =>
     each?.aborted ? abort(each.reason) : each && watchAbort(each, abort),
   );
@@ -106,7 +107,7 @@ export async function shrink(old: Communicator, options: CollectiveOptions): Pro
     old.close().catch(ignore);
     throw error;
   } finally {
-    clearTimeout(timer);
+    cancelTimer();
     for (const stop of unwatch) stop?.();
   }
 }

@@ -1,9 +1,9 @@
 import { Buffer } from 'node:buffer';
 import { trace } from '../../base/diagnostics.js';
 import { RinglaneError } from '../../base/errors.js';
-import { Waiters } from '../../base/waiters.js';
 import type { Channel } from '../../connection/channel.js';
 import type { Network } from '../../connection/setup/network.js';
+import { Waiters } from '../../time/waiters.js';
 import { parseFields, Violation } from '../../transport/frames.js';
 import { Membership } from '../bootstrap/membership.js';
 import type { Plan } from '../bootstrap/plan.js';

@@ -1,5 +1,5 @@
-import { performance } from 'node:perf_hooks';
 import { warn } from '../../base/diagnostics.js';
+import { now } from '../../time/timers.js';
 import { lockedMemoryAdvice } from './locked-memory.js';
 
 const MEMORY_MS = 60_000;
@@ -15,9 +15,9 @@ export class Fabric {
   private warned = false;
 
   /** Why RDMA is not worth trying with this host now, or ''. */
-  obstacleTo(host: string, now: number = performance.now()): string {
+  obstacleTo(host: string, time: number = now()): string {
     for (const [each, { until }] of this.failures) {
-      if (until > now) break;
+      if (until > time) break;
       this.failures.delete(each);
       this.streak.delete(each);
     }
@@ -25,7 +25,7 @@ export class Fabric {
     const failure = this.failures.get(everywhere ? ([...this.streak].at(-1) as string) : host);
     if (!failure) return '';
     const where = everywhere ? `${this.streak.size} hosts in a row` : host;
-    const seconds = Math.ceil((failure.until - now) / 1000);
+    const seconds = Math.ceil((failure.until - time) / 1000);
     return `RDMA failed with ${where}, and is not tried again for ${seconds} s (${failure.problem})`;
   }
 
@@ -34,10 +34,10 @@ export class Fabric {
     this.streak.clear();
   }
 
-  onFailed(host: string, problem: string, now: number = performance.now()): void {
+  onFailed(host: string, problem: string, time: number = now()): void {
     this.failures.delete(host);
     // An offer's text is bounded, and part of this comes from the peer.
-    this.failures.set(host, { until: now + MEMORY_MS, problem: problem.slice(0, 1500) });
+    this.failures.set(host, { until: time + MEMORY_MS, problem: problem.slice(0, 1500) });
     this.streak.add(host);
     if (this.warned) return;
     this.warned = true;

@@ -5,6 +5,7 @@ import { addon, type NativeMapping } from '../../ring/addon.js';
 import { Command, Completion, UcxFeature } from '../../ring/layout.js';
 import { Mapping } from '../../ring/mapping.js';
 import type { RingReader } from '../../ring/reader.js';
+import { after } from '../../time/timers.js';
 import { Rings } from '../shm/rings.js';
 import { type HandshakeSocket, protocolError } from './handshake-socket.js';
 import { isReliable } from './ucx.js';
@@ -161,10 +162,10 @@ export class Wireup implements Port {
 
   /** It stops waiting if the handshake is aborted, or if `reading` shows that the peer has given up. */
   private async awaitProbe({ probeTimeoutMs }: WireupPlan, reading: Promise<Message>): Promise<void> {
-    const timer = setTimeout(() => {
+    const cancelTimer = after(probeTimeoutMs, () => {
       this.driver.catchUp();
       if (!this.probed) this.onStopped(`the peer's probe did not arrive within ${probeTimeoutMs} ms`);
-    }, probeTimeoutMs);
+    });
     let futile = false;
     const giveUp = (): void => {
       futile = true;
@@ -175,7 +176,7 @@ export class Wireup implements Port {
     socket.once('close', giveUp);
     await this.until(() => this.probed || futile || socket.destroyed);
     socket.off('close', giveUp);
-    clearTimeout(timer);
+    cancelTimer();
   }
 
   /** Returns the peer's message, or the problems that the two ends have had. */

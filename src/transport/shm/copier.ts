@@ -1,6 +1,6 @@
-import { performance } from 'node:perf_hooks';
 import { copy } from '../../base/bytes.js';
 import { addon } from '../../ring/addon.js';
+import { now } from '../../time/timers.js';
 
 /** Below this, the fence after streaming stores costs more than they can save. */
 const LEAST_BYTES = 2048;
@@ -22,7 +22,7 @@ export class Copier {
 
   constructor(
     private readonly target: Buffer,
-    private readonly clock: { now(): number } = performance,
+    private readonly clock: { now(): number } = { now },
   ) {}
 
   get streaming(): boolean {

@@ -3,6 +3,7 @@ import { addon } from '../../ring/addon.js';
 import { Command, Completion } from '../../ring/layout.js';
 import { Mapping } from '../../ring/mapping.js';
 import type { RingReader } from '../../ring/reader.js';
+import { now } from '../../time/timers.js';
 import { Frame, numberIn, Violation } from '../frames.js';
 import { Link, type LinkSettings } from '../link.js';
 import type { LinkFrames } from '../parser.js';
@@ -43,8 +44,7 @@ export class ShmLink extends Link implements Sharing, LinkFrames {
 
   /** Frames wait in the ring unseen while the reader's thread is busy, so only the writer knows when they came. */
   stampTime(): void {
-    const [seconds, nanoseconds] = process.hrtime();
-    stamp[0] = seconds * 1e6 + Math.ceil(nanoseconds / 1e3);
+    stamp[0] = Math.ceil(now() * 1e3);
     this.frame(Frame.Time, 0, stampBytes);
   }
 

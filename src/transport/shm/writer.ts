@@ -1,7 +1,7 @@
-import { performance } from 'node:perf_hooks';
 import { addon } from '../../ring/addon.js';
 import { revoke } from '../../ring/mapping.js';
 import { blockStart, LinkWord, PeerRing, PeerWord } from '../../ring/peer-layout.js';
+import { now } from '../../time/timers.js';
 import type { Rings } from './rings.js';
 
 /** How far ahead of small frames the writer takes the cache lines, and the largest frame that counts as small. */
@@ -61,7 +61,7 @@ export class PeerWriter {
   nextBlock(patienceMs: number): boolean {
     if (this.enterFreeBlock()) return true;
     this.publish();
-    for (const end = performance.now() + patienceMs; performance.now() < end; addon().yieldCpu()) {
+    for (const end = now() + patienceMs; now() < end; addon().yieldCpu()) {
       if (this.enterFreeBlock()) return true;
     }
     return false;

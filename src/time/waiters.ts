@@ -1,5 +1,6 @@
-import { watchAbort } from './abort.js';
-import { List } from './list.js';
+import { watchAbort } from '../base/abort.js';
+import { List } from '../base/list.js';
+import { after } from './timers.js';
 
 interface Waiter<T> {
   resolve(value: T): void;
@@ -19,10 +20,10 @@ export class Waiters<T> {
   /** Like `wait`, but after `timeout` it rejects with what `late` gives. */
   waitAtMost(timeout: number, late: () => unknown, ...signals: (AbortSignal | undefined)[]): Promise<T> {
     const either = new AbortController();
-    const timer = timeout === Infinity ? undefined : setTimeout(() => either.abort(late()), timeout);
+    const cancelTimer = after(timeout, () => either.abort(late()));
     const watches = signals.map((signal) => signal && watchAbort(signal, (reason) => either.abort(reason)));
     return this.wait(either.signal).finally(() => {
-      clearTimeout(timer);
+      cancelTimer();
       for (const unwatch of watches) unwatch?.();
     });
   }

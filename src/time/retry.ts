@@ -1,26 +1,26 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import { trace } from './diagnostics.js';
-import { messageOf, type RinglaneError } from './errors.js';
+import { trace } from '../base/diagnostics.js';
+import { messageOf, type RinglaneError } from '../base/errors.js';
+import { pause } from './timers.js';
 
 const FIRST_PAUSE_MS = 10;
 const LONGEST_PAUSE_MS = 1000;
 
 /** Pauses that grow, with jitter so that many processes do not all try again at once. */
 export class Backoff {
-  private pause = FIRST_PAUSE_MS;
+  private next = FIRST_PAUSE_MS;
 
   /** Without `ref`, a pause does not keep the process alive. */
   constructor(private readonly ref: boolean = true) {}
 
   /** Resolves early if `signal` aborts. */
   async wait(signal: AbortSignal): Promise<void> {
-    const { pause, ref } = this;
-    this.pause = Math.min(1.5 * pause, LONGEST_PAUSE_MS);
-    await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal, ref }).catch(() => {});
+    const { next, ref } = this;
+    this.next = Math.min(1.5 * next, LONGEST_PAUSE_MS);
+    await pause(next * (0.5 + Math.random() / 2), ref, signal);
   }
 
   reset(): void {
-    this.pause = FIRST_PAUSE_MS;
+    this.next = FIRST_PAUSE_MS;
   }
 }
 

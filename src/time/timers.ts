@@ -1,0 +1,109 @@
+// ringlane's clock and timers. They come from the addon, because test libraries and agents replace Node's, even before
+// ringlane loads, and because an administrator may set the date.
+import { watchAbort } from '../base/abort.js';
+import { addon, type NativeAlarm } from '../ring/addon.js';
+import { Heap, type Scheduled } from './heap.js';
+
+/** Calling it again, or after the action, does nothing. */
+export type Cancel = () => void;
+
+interface Timer extends Scheduled {
+  readonly action: () => void;
+  readonly keepsAlive: boolean;
+}
+
+/** V8's own kind of promise, whatever the global `Promise` has become. */
+export const RESOLVED: Promise<void> = (async (): Promise<void> => {})();
+
+const timers = new Heap<Timer>();
+let nextTurn: (() => void)[] = [];
+let native: NativeAlarm | undefined;
+let ringsAt = Infinity;
+let keepers = 0;
+
+function alarm(): NativeAlarm {
+  native ??= addon().createAlarm(onTime, onTurn);
+  return native;
+}
+
+/** Milliseconds on the host's monotonic clock, which the engines use too. */
+export function now(): number {
+  return addon().now();
+}
+
+function arm(): void {
+  const due = timers.first?.due ?? Infinity;
+  if (due >= ringsAt) return;
+  ringsAt = due;
+  alarm().set(Math.max(1, Math.ceil(due - now())));
+}
+
+function remove(timer: Timer): void {
+  if (timer.index < 0) return;
+  timers.remove(timer);
+  if (timer.keepsAlive && --keepers === 0) alarm().keepAlive(false);
+}
+
+/** Runs one timer, and returns true, if any was due by `time`. */
+function onTime(time: number): boolean {
+  const timer = timers.first;
+  const due = timer !== undefined && timer.due <= time;
+  if (due) remove(timer);
+  // First, since the action may throw.
+  ringsAt = Infinity;
+  arm();
+  if (due) timer.action();
+  return due;
+}
+
+function onTurn(): void {
+  const actions = nextTurn;
+  nextTurn = [];
+  let ran = 0;
+  try {
+    while (ran < actions.length) actions[ran++]();
+  } finally {
+    while (ran < actions.length) soon(actions[ran++]);
+  }
+}
+
+function never(): void {}
+
+/** Calls `action` after at least this long, or never for Infinity. */
+export function after(milliseconds: number, action: () => void, keepsAlive: boolean = true): Cancel {
+  if (milliseconds === Infinity) return never;
+  const timer: Timer = { due: now() + Math.max(1, milliseconds), index: -1, action, keepsAlive };
+  timers.add(timer);
+  if (keepsAlive && keepers++ === 0) alarm().keepAlive(true);
+  arm();
+  return (): void => remove(timer);
+}
+
+/** Calls `action` once the event loop has next looked for I/O, as `setImmediate` would. */
+export function soon(action: () => void): void {
+  if (nextTurn.push(action) === 1) alarm().requestTurn();
+}
+
+/** Calls `action` in a microtask. */
+export function defer(action: () => unknown): void {
+  void RESOLVED.then(action);
+}
+
+/** Makes an uncaught exception of what user code threw, once the stack has unwound. */
+export function throwUncaught(error: unknown): void {
+  defer(() => addon().throwUncaught(error));
+}
+
+/** Resolves early if `signal` aborts. */
+export function pause(milliseconds: number, keepsAlive: boolean, signal?: AbortSignal): Promise<void> {
+  if (signal?.aborted) return RESOLVED;
+  return new Promise((resolve) => {
+    const end = (): void => {
+      cancel();
+      unwatch?.();
+      resolve();
+    };
+    const cancel = after(milliseconds, end, keepsAlive);
+    const unwatch = signal && watchAbort(signal, end);
+  });
+}
