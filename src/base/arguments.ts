@@ -1,12 +1,13 @@
 // Checks of what callers pass to methods. Each throws ERR_INVALID_ARGUMENT.
 import { Buffer } from 'node:buffer';
+import { throwIfAborted } from './abort.js';
 import { invalidArgument, RinglaneError } from './errors.js';
 
 /** As for Node's own timers. */
 export const LONGEST_TIMEOUT = 2 ** 31 - 1;
 
 const MOST_NAME_BYTES = 256;
-const NONE = Object.freeze({});
+const NONE = Object.freeze(Object.create(null));
 
 /** Refuses unknown keys: a misspelt `tag` or `timeout` would otherwise misroute or hang in silence. */
 export function checkOptions<T extends object>(options: T | undefined, known: readonly (keyof T)[]): Partial<T> {
@@ -15,7 +16,7 @@ export function checkOptions<T extends object>(options: T | undefined, known: re
     throw invalidArgument('options', options, `an object with any of: ${known.join(', ')}`);
   }
   for (const key in options) {
-    if (!known.includes(key)) {
+    if (!known.includes(key) && Object.hasOwn(options, key)) {
       throw new RinglaneError('ERR_INVALID_ARGUMENT', `unknown option '${key}'; the options are ${known.join(', ')}`);
     }
   }
@@ -63,7 +64,7 @@ export function checkSignal(signal: AbortSignal | undefined): void {
   if (typeof signal?.addEventListener !== 'function' || typeof signal.aborted !== 'boolean') {
     throw invalidArgument('signal', signal, 'an AbortSignal');
   }
-  if (signal.aborted) throw signal.reason;
+  throwIfAborted(signal);
 }
 
 export function checkFunction(name: string, value: unknown): void {

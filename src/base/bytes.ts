@@ -58,8 +58,23 @@ export function viewBytes(name: string, view: unknown): Buffer {
   return viewOf(name, view.buffer, view.byteOffset, view.byteLength);
 }
 
+/**
+ * Whether it can be used as it is. A subclass may override `length` or `subarray`, and a proxy only looks like a view, so
+ * all else gets a Buffer over its memory.
+ */
+export function isPlainBytes(data: unknown): data is Uint8Array {
+  return ArrayBuffer.isView(data) && (data.constructor === Buffer || data.constructor === Uint8Array);
+}
+
+/** The same memory as a Buffer. One that is empty may have been transferred, which `viewBytes` finds out. */
+export function asBuffer(name: string, view: unknown): Buffer {
+  return ArrayBuffer.isView(view) && view.constructor === Buffer && view.byteLength > 0
+    ? (view as Buffer)
+    : viewBytes(name, view);
+}
+
 export function toBytes(data: unknown, name: string = 'data'): Uint8Array {
-  return data instanceof Uint8Array && data.length > 0 ? data : convert(data, name);
+  return isPlainBytes(data) && data.length > 0 ? data : convert(data, name);
 }
 
 function convert(data: unknown, name: string): Uint8Array {

@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { copy, type Data, slice, toBytes } from './bytes.js';
+import { copy, type Data, isPlainBytes, slice, toBytes } from './bytes.js';
 
 /** Data, or several pieces of it that are sent as one message. */
 export type Parts = Data | readonly Data[];
@@ -60,7 +60,7 @@ export function gather(parts: readonly unknown[]): Gather {
   const views: Uint8Array[] = [];
   for (let i = 0; i < parts.length; i++) {
     const part = parts[i];
-    const view = part instanceof Uint8Array && part.length > 0 ? part : toBytes(part, `data[${i}]`);
+    const view = isPlainBytes(part) && part.length > 0 ? part : toBytes(part, `data[${i}]`);
     if (view.length > 0) views.push(view);
   }
   return new Gather(views);

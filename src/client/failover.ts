@@ -1,3 +1,4 @@
+import { throwIfAborted } from '../base/abort.js';
 import { callError, RinglaneError } from '../base/errors.js';
 import { type Answer, type Call, type Carrier, timedOut, timeLeft } from '../rpc/call.js';
 import { Source } from '../rpc/source.js';
@@ -38,7 +39,7 @@ export class Failover implements Carrier {
         if (ran) runs++;
         while (backends.starved) await this.wait(call);
         // Nothing may come between the choice and the attempt, or a burst of calls would all find one server idle.
-        for (const signal of [call.signal, call.left]) signal?.throwIfAborted();
+        for (const signal of [call.signal, call.left]) throwIfAborted(signal);
         if (timeLeft(call) === 0) throw timedOut(call, false);
         const backend = (backends.pick(tried) ?? backends.pick()) as Backend;
         if (failure) this[ran ? 'repeated' : 'moved']++;

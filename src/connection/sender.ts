@@ -26,7 +26,7 @@ export const enum Memory {
 
 /** Shared memory cannot move or shrink, so a large send that nobody will withdraw can lend it. */
 export function memoryFor(data: Payload, abortable: boolean): Memory {
-  const lendable = data instanceof Uint8Array && data.length > INLINE_BYTES && isShared(data);
+  const lendable = ArrayBuffer.isView(data) && data.length > INLINE_BYTES && isShared(data);
   return lendable && !abortable ? Memory.Lend : Memory.Read;
 }
 

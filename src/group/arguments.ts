@@ -1,6 +1,6 @@
 // Checks of what callers pass to a group's methods. Each throws ERR_INVALID_ARGUMENT.
 import { checkInteger } from '../base/arguments.js';
-import { toBytes } from '../base/bytes.js';
+import { isPlainBytes, toBytes } from '../base/bytes.js';
 import { invalidArgument } from '../base/errors.js';
 import type { Algorithm } from './collective/choice.js';
 import { evenOffsets } from './collective/fold.js';
@@ -16,7 +16,7 @@ export function checkParts(parts: unknown, size: number): Uint8Array[] {
     throw invalidArgument('parts', parts, `an array of ${size}, one for each rank`);
   }
   return Array.from(parts, (part, rank) =>
-    part instanceof Uint8Array && part.length > 0 ? part : toBytes(part, `parts[${rank}]`),
+    isPlainBytes(part) && part.length > 0 ? part : toBytes(part, `parts[${rank}]`),
   );
 }
 

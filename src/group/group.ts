@@ -1,3 +1,4 @@
+import { reasonOf } from '../base/abort.js';
 import {
   checkBoolean,
   checkInteger,
@@ -109,7 +110,7 @@ export class Group implements AsyncDisposable {
     try {
       await communicator.messages.send(this.#checkRank('to', to), toBytes(data), checkTag(tag), signal);
     } catch (error) {
-      if (signal?.aborted && error === signal.reason) throw error;
+      if (signal?.aborted && error === reasonOf(signal)) throw error;
       // A connection's own error does not say which rank is at fault.
       if (communicator.over) throw communicator.refusal;
       const { code, ranks } = error as RinglaneError;

@@ -1,3 +1,4 @@
+import { throwIfAborted } from '../base/abort.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import { operation } from '../base/operation.js';
@@ -47,7 +48,7 @@ export class Pool {
     let claim: Claim | undefined;
     try {
       claim = this.claim(this.takeSpare(capacity) ?? (await this.grow(capacity)), size);
-      signal?.throwIfAborted();
+      throwIfAborted(signal);
       if (this.refusal) throw this.refusal;
       return claim;
     } catch (error) {

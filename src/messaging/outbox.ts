@@ -1,3 +1,4 @@
+import { isPlainBytes } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { Gather, type Payload } from '../base/gather.js';
 import { operation } from '../base/operation.js';
@@ -54,7 +55,7 @@ export class Outbox implements Observer {
 
   /** The commonest case, before any check. Returns false, having done nothing, for all the rest. */
   sendSmall(data: unknown, tag: unknown): boolean {
-    if (!(data instanceof Uint8Array) || typeof tag !== 'number' || tag >>> 0 !== tag) return false;
+    if (!isPlainBytes(data) || typeof tag !== 'number' || tag >>> 0 !== tag) return false;
     const size = data.length;
     return size > 0 && size <= this.smallBytes && this.sender.sendNow(data, tag, '', size);
   }

@@ -1,6 +1,6 @@
 import { Buffer } from 'node:buffer';
 import { checkInteger, withoutOptions } from '../base/arguments.js';
-import { type Data, toBytes, viewBytes } from '../base/bytes.js';
+import { asBuffer, type Data, toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { done, doneWith } from '../driver/pump.js';
 import { Outcome, Verb } from '../ring/remote-layout.js';
@@ -15,10 +15,6 @@ function checkWord(name: string, value: unknown): bigint {
   if (typeof value === 'bigint' && (BigInt.asIntN(64, value) === value || BigInt.asUintN(64, value) === value))
     return value;
   throw invalidArgument(name, value, 'a bigint that fits in 64 bits');
-}
-
-function asBuffer(name: string, view: unknown): Buffer {
-  return view instanceof Buffer && view.length > 0 ? view : viewBytes(name, view);
 }
 
 /**

@@ -1,4 +1,5 @@
 import { Buffer } from 'node:buffer';
+import { reasonOf } from '../base/abort.js';
 import { BaseItems, FINISHED } from '../connection/item-reader.js';
 import { ignore } from '../connection/sender.js';
 import type { Answer } from './call.js';
@@ -31,7 +32,7 @@ export class AnswerItems extends BaseItems<Buffer> {
 
   next(): Promise<Iteration> {
     if (this.#over) return Promise.resolve(FINISHED);
-    if (this.#signal?.aborted) return this.throw(this.#signal.reason);
+    if (this.#signal?.aborted) return this.throw(reasonOf(this.#signal));
     return this.#items ? this.#items.next() : this.#answer.then(this.#onAnswer, this.#onFailure);
   }
 
@@ -40,7 +41,7 @@ export class AnswerItems extends BaseItems<Buffer> {
     this.#over = true;
     this.#leaving.abort(LEFT);
     const close = (): unknown =>
-      this.#signal?.aborted ? this.#items?.throw?.(this.#signal.reason) : this.#items?.return();
+      this.#signal?.aborted ? this.#items?.throw?.(reasonOf(this.#signal)) : this.#items?.return();
     void this.#answer.then(close).catch(ignore);
     return FINISHED;
   }

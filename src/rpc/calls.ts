@@ -7,7 +7,7 @@ import { now } from '../time/timers.js';
 import { AnswerItems } from './answer-items.js';
 import { type Answer, type Call, type CallInput, type CallOptions, type Carrier, inputOf } from './call.js';
 import { checkMeta } from './envelope.js';
-import { asBuffer, chain, type Interceptors, type Outgoing } from './interceptors.js';
+import { chain, type Interceptors, type Outgoing, toBuffer } from './interceptors.js';
 import { MappedItems } from './mapped-items.js';
 import { isStreamed, Source } from './source.js';
 
@@ -126,8 +126,8 @@ export class Calls {
     try {
       const result = await chain(this.interceptors.call, request, last);
       const name = "an interceptor's result";
-      if (left && isStreamed(result)) return new MappedItems(result, (item) => asBuffer(item, name), onEnded);
-      const answer = result === undefined ? EMPTY : asBuffer(result, name);
+      if (left && isStreamed(result)) return new MappedItems(result, (item) => toBuffer(item, name), onEnded);
+      const answer = result === undefined ? EMPTY : toBuffer(result, name);
       onEnded();
       return answer;
     } catch (error) {

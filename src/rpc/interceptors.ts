@@ -1,7 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { Buffer } from 'node:buffer';
 import { checkFunction, checkOptions } from '../base/arguments.js';
-import { type Data, toBytes, viewBytes } from '../base/bytes.js';
+import { asBuffer, type Data, toBytes } from '../base/bytes.js';
 import { invalidArgument } from '../base/errors.js';
 import type { CallInput } from './call.js';
 import type { LazyContext } from './context.js';
@@ -90,8 +90,8 @@ export function chain<R>(
   }
 }
 
-export function asBuffer(data: unknown, name: string): Buffer {
-  return data instanceof Buffer ? data : viewBytes(name, toBytes(data, name));
+export function toBuffer(data: unknown, name: string): Buffer {
+  return asBuffer(name, toBytes(data, name));
 }
 
 /** Runs a handler inside the interceptors. */
@@ -111,7 +111,7 @@ export function interceptHandler(
   };
   return chain(steps, request, ({ data, meta }) => {
     context.meta = Object.freeze(checkMeta(meta, Infinity));
-    const result = run(isStreamed(data) ? data : asBuffer(data, 'data'), context) as Promise<unknown> | undefined;
+    const result = run(isStreamed(data) ? data : toBuffer(data, 'data'), context) as Promise<unknown> | undefined;
     return typeof result?.then === 'function' ? Promise.resolve(result).then(secure) : secure(result);
   });
 }

@@ -39,14 +39,14 @@ function settingsOf(handler: ModuleHandler): PoolSettings {
     onAbort = 'terminate',
     execArgv,
   } = checkOptions(handler, ['module', 'name', 'threads', 'onAbort', 'execArgv']);
-  if (!(module instanceof URL) && (typeof module !== 'string' || module === '')) {
-    throw invalidArgument('module', module, 'a path or a file: URL');
-  }
+  // As in Node, a URL is whatever has its shape.
+  const location: unknown = typeof module === 'string' ? module : module?.href;
+  if (typeof location !== 'string' || location === '') throw invalidArgument('module', module, 'a path or a file: URL');
   if (typeof name !== 'string') throw invalidArgument('name', name, "the name of one of the module's exports");
   if (execArgv !== undefined && !(Array.isArray(execArgv) && execArgv.every((flag) => typeof flag === 'string'))) {
     throw invalidArgument('execArgv', execArgv, 'an array of strings');
   }
-  const url = module instanceof URL || module.startsWith('file:') ? String(module) : pathToFileURL(module).href;
+  const url = location !== module || location.startsWith('file:') ? location : pathToFileURL(location).href;
   return {
     source: { url, path: unlessItThrows(() => fileURLToPath(url)) ?? url, name },
     threads: checkInteger('threads', threads, 1, 1024),

@@ -14,6 +14,12 @@ export type Streamed<T> = AsyncIterable<T> | Generator<T>;
 /** What `pipeline` and `for await` destroy a stream with. Unlike the method, it leaves an HTTP request its socket. */
 const { destroy } = stream as unknown as { destroy(target: stream.Stream): void };
 
+/** Not by `instanceof`, since packages such as readable-stream have classes of their own. This is how Node tells. */
+function isNodeStream(value: object): value is stream.Readable {
+  const { pipe, on } = value as stream.Readable;
+  return typeof pipe === 'function' && typeof on === 'function';
+}
+
 export function isStreamed(value: unknown): value is Streamed<unknown> {
   if (typeof value !== 'object' || value === null || value instanceof Buffer) return false;
   return Symbol.asyncIterator in value || (Symbol.iterator in value && types.isGeneratorObject(value));
@@ -33,7 +39,7 @@ export class Source<T = unknown> {
   constructor(readonly iterable: Streamed<T>) {
     this.synchronous = !(Symbol.asyncIterator in iterable);
     // A stream that fails before its first read keeps the error for that read.
-    if (iterable instanceof stream.Stream) iterable.on('error', ignore);
+    if (isNodeStream(iterable)) iterable.on('error', ignore);
   }
 
   /** Whether items may have been taken, which no second attempt could send again. */
@@ -89,7 +95,7 @@ export class Source<T = unknown> {
 
   private async leave(): Promise<void> {
     // A stream's iterator would leave only after its next chunk.
-    if (this.iterable instanceof stream.Stream) destroy(this.iterable);
+    if (isNodeStream(this.iterable)) destroy(this.iterable);
     else await (this.iterator ?? this.open()).return?.();
   }
 }

@@ -1,6 +1,6 @@
 import type * as Library from 'piscina';
 import type { HandlerOutcome, HandlerSource, HandlerTask, LoadReport } from '../../workers/handler.js';
-import { watchAbort } from '../base/abort.js';
+import { throwIfAborted, watchAbort } from '../base/abort.js';
 import { trace, warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { entryPath } from '../base/package.js';
@@ -113,7 +113,7 @@ export class Threads {
   }
 
   private async settled(signal: AbortSignal | undefined, timeout: number): Promise<void> {
-    signal?.throwIfAborted();
+    throwIfAborted(signal);
     const late = (): RinglaneError =>
       new RinglaneError('ERR_TIMEOUT', `${this.settings.source.path} did not load within ${timeout} ms`);
     if (this.loading) await this.waiters.waitAtMost(timeout, late, signal);

@@ -1,4 +1,4 @@
-import { watchAbort } from '../base/abort.js';
+import { reasonOf, watchAbort } from '../base/abort.js';
 import { RinglaneError } from '../base/errors.js';
 import { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
@@ -75,7 +75,7 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     this.items = Object.assign(new ItemReader(connection, this.channel, this), { ready });
     this.unwatch = signal && watchAbort(signal, (reason) => this.abort(reason));
     const refusal = connection.lackOf('topics', 'topics') ?? (all.size === MOST_SUBSCRIPTIONS ? tooMany() : undefined);
-    if (signal?.aborted) this.abort(signal.reason);
+    if (signal?.aborted) this.abort(reasonOf(signal));
     else if (connection.workRefusal) this.interrupt(connection.workRefusal);
     else if (refusal) this.end(refusal);
     else {

@@ -1,7 +1,7 @@
 // Makes the call of each collective from checked arguments: its signature, its program, and what it resolves to.
-import { Buffer } from 'node:buffer';
+import type { Buffer } from 'node:buffer';
 import { createHash } from 'node:crypto';
-import { clone, copy, isResizable, overlap, viewBytes } from '../../base/bytes.js';
+import { asBuffer, clone, copy, isResizable, overlap } from '../../base/bytes.js';
 import { RinglaneError } from '../../base/errors.js';
 import type { NumericArray } from './elements.js';
 import { barrier } from './hierarchy.js';
@@ -31,7 +31,7 @@ export interface Movement {
 
 export function movementCall(site: Site, movement: Movement): Call<unknown> {
   const { into } = movement;
-  const target = into === undefined || (into instanceof Buffer && into.length > 0) ? into : viewBytes('into', into);
+  const target = into === undefined ? into : asBuffer('into', into);
   const plain = !movement.inputs.some(isResizable) && !(target && isResizable(target));
   const eager = plain && movement.auto && site.hosts.single;
   return { signature: movement.signature, program: move(site, movement, target, plain), eager };

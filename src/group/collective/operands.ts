@@ -1,5 +1,6 @@
 // The arguments of a reduction, and the program that they call for.
 import { Buffer } from 'node:buffer';
+import { types } from 'node:util';
 import { clone, copy, isResizable, overlap, resized, viewBytes } from '../../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../../base/errors.js';
 import { addon } from '../../ring/addon.js';
@@ -136,7 +137,7 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
   private apply(reducer: Reducer<T>, accumulator: Buffer, next: Buffer): void {
     const array = this.view(accumulator);
     const result: unknown = reducer(array, this.view(next));
-    if (result instanceof Promise || (ArrayBuffer.isView(result) && result.buffer !== array.buffer)) {
+    if (types.isPromise(result) || (ArrayBuffer.isView(result) && result.buffer !== array.buffer)) {
       throw new Error('op must change its first argument before it returns, and not return a promise or a new array');
     }
   }

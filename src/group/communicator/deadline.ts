@@ -1,4 +1,4 @@
-import { watchAbort } from '../../base/abort.js';
+import { reasonOf, watchAbort } from '../../base/abort.js';
 import { checkSignal, checkTimeout } from '../../base/arguments.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { after } from '../../time/timers.js';
@@ -31,8 +31,8 @@ export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, op
     communicator.fail(new RinglaneError('ERR_ABORTED', problem, { ranks: [rank] }));
   };
   if (signal?.aborted) {
-    abort(signal.reason);
-    return Promise.reject(signal.reason);
+    abort(reasonOf(signal));
+    return Promise.reject(reasonOf(signal));
   }
   const promise = communicator.collective(call);
   const number = communicator.sequencer.started;
@@ -54,6 +54,6 @@ export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, op
       unwatch?.();
     })
     .catch((error: unknown) => {
-      throw signal?.aborted ? signal.reason : error;
+      throw signal?.aborted ? reasonOf(signal) : error;
     });
 }

@@ -1,6 +1,6 @@
 // Making a group from another: by `split`, and by `shrink`.
 import { Buffer } from 'node:buffer';
-import { watchAbort } from '../../base/abort.js';
+import { reasonOf, watchAbort } from '../../base/abort.js';
 import { RinglaneError } from '../../base/errors.js';
 import { ignore } from '../../connection/sender.js';
 import { after } from '../../time/timers.js';
@@ -72,7 +72,7 @@ export async function shrink(old: Communicator, options: CollectiveOptions): Pro
     abort(new RinglaneError('ERR_TIMEOUT', `shrink() took over ${timeout} ms at rank ${old.rank}`));
   const cancelTimer = after(timeout, late);
   const unwatch = [old.closed.signal, signal].map((each) =>
-    each?.aborted ? abort(each.reason) : each && watchAbort(each, abort),
+    each?.aborted ? abort(reasonOf(each)) : each && watchAbort(each, abort),
   );
   let child: Communicator | undefined;
   try {
