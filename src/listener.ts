@@ -31,6 +31,7 @@ export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
     const { secret, maxPeers } = network.settings;
     this.#handlers = handlers;
     this.#server = new Server(network, secret, {
+      clustered: true,
       // Peers that have gone keep their unread messages here, so they still count.
       refusal: () =>
         this.#ready.size - this.#departed.size >= maxPeers

@@ -1,4 +1,4 @@
-import { type Address, parseAddress, parseDialAddress } from './base/address.js';
+import { parseAddress, parseDialAddress } from './base/address.js';
 import {
   checkBoolean,
   checkInteger,
@@ -11,7 +11,8 @@ import {
 import { channels } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { type RuntimeOptions, resolveOptions } from './base/options.js';
-import type { Addresses } from './client/resolver.js';
+import { invalidTls, readTlsOptions, type TlsOptions } from './base/tls-options.js';
+import type { Addresses, Resolved } from './client/resolver.js';
 import type { Backend } from './client/subchannel.js';
 import { Client, type ClientOptions } from './client.js';
 import { dial } from './connection/setup/dial.js';
@@ -35,6 +36,7 @@ import type { Service } from './service/service.js';
 import { type Stats, threadStats } from './stats.js';
 import type { Topic } from './topic/topic.js';
 import { Topics } from './topic/topics.js';
+import { Credentials } from './transport/setup/credentials.js';
 
 /** Options of {@link Runtime.connect}. */
 export interface ConnectOptions {
@@ -74,7 +76,7 @@ export class Runtime implements AsyncDisposable {
     return runtime;
   }
 
-  /** Listens on `host:port` or `[IPv6]:port`. Port 0 takes a free one. Beyond loopback, it needs a `secret`. */
+  /** Listens on `host:port` or `[IPv6]:port`. Port 0 takes a free one. Beyond loopback, it needs a `secret` or `tls.ca`. */
   async listen(address: string = '127.0.0.1:0', ...none: []): Promise<Listener> {
     checkNoOptions('listen', none);
     const parsed = parseAddress(address);
@@ -101,12 +103,25 @@ export class Runtime implements AsyncDisposable {
       interceptors: this.#handlers.interceptors,
       patience: connectTimeout,
       hold: network.drivers[0].hold,
-      dial: (address: Address, signal: AbortSignal): Promise<Backend> =>
-        dial(network, address, { secret, signal, background: true }, (connection) => this.#adopt(connection).backend),
+      dial: (address: Resolved, signal: AbortSignal): Promise<Backend> =>
+        dial(
+          network,
+          address,
+          { secret, signal, names: [address.name], background: true },
+          (connection) => this.#adopt(connection).backend,
+        ),
       onClosed: () => this.#clients.delete(client),
     });
     this.#clients.add(client);
     return client;
+  }
+
+  /** Replaces these fields of the `tls` option, for new connections. If it throws, nothing has changed. */
+  setSecureContext(options: TlsOptions): void {
+    const network = this.#network;
+    network.signal.throwIfAborted();
+    if (!network.credentials) throw invalidTls('setSecureContext needs a runtime that was created with it');
+    network.credentials = new Credentials({ ...network.credentials.settings, ...readTlsOptions(options) });
   }
 
   /**

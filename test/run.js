@@ -41,7 +41,7 @@ function environment(reports) {
     UCX_NET_DEVICES: ON_FABRIC ? 'rxe0:1' : 'lo',
     // On Intel's processors UCX copies with an instruction of its own, which no sanitizer sees.
     ...(TEST_PRELOAD && { UCX_BUILTIN_MEMCPY_MIN: 'inf' }),
-    // Each of the many processes would spend a tenth of a second on the certificates, and none uses TLS.
+    // Each of the many processes would spend a tenth of a second on these certificates, which no test needs.
     NODE_EXTRA_CA_CERTS: undefined,
   };
 }

@@ -84,6 +84,7 @@ Napi::Object Init(Napi::Env env, Napi::Object exports) {
   ExportLoopEnd(env, exports);
   ExportMemory(env, exports);
   ExportSystem(env, exports);
+  ExportTls(env, exports);
   ExportCollective(env, exports);
   return exports;
 }

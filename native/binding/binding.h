@@ -13,6 +13,7 @@ void ExportEngine(Napi::Env env, Napi::Object exports);
 void ExportLoopEnd(Napi::Env env, Napi::Object exports);
 void ExportMemory(Napi::Env env, Napi::Object exports);
 void ExportSystem(Napi::Env env, Napi::Object exports);
+void ExportTls(Napi::Env env, Napi::Object exports);
 void ExportCollective(Napi::Env env, Napi::Object exports);
 
 // For a callback of libuv's. What it throws is an uncaught exception. Returns whether it returned true.

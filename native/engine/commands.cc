@@ -17,6 +17,11 @@ std::unique_ptr<Schedule> TakeSchedule(const uint8_t* payload) {
   return schedule;
 }
 
+Socket TakeSocket(const AttachCommand& command) {
+  return {Fd(int(command.socket)),
+          std::unique_ptr<TlsSession>(reinterpret_cast<TlsSession*>(Pointer(command.tls)))};
+}
+
 // The bytes that a command names.
 template <typename Fields>
 std::string_view Input(const Fields& command) {
@@ -162,7 +167,7 @@ void Engine::Revoke(std::string_view token) {
 }
 
 void Engine::Attach(uint32_t id, const AttachCommand& command) {
-  Fd socket(int(command.socket));
+  Socket socket = TakeSocket(command);
   if (!command.overUcx) links_.try_emplace(id, context_, id, false, size_t(command.inboundLimit));
   Link* link = Find(id);
   if (!link) return;
@@ -181,7 +186,7 @@ void Engine::Attach(uint32_t id, const AttachCommand& command) {
 // A socket or a schedule belongs to the engine from the moment that it is submitted.
 void Engine::DiscardCommands() {
   submissions_.Drain([](uint32_t kind, uint32_t, const uint8_t* payload, uint32_t) {
-    if (Command(kind) == Command::Attach) close(int(As<AttachCommand>(payload).socket));
+    if (Command(kind) == Command::Attach) TakeSocket(As<AttachCommand>(payload));
     if (Command(kind) == Command::Run) TakeSchedule(payload);
   });
 }

@@ -55,7 +55,7 @@
   X(address) X(length) X(capacity) X(pieceBytes) X(inboundLimit) X(features) X(worker)
 #define RINGLANE_CONNECT_UCX_FIELDS(X) X(address) X(length) X(capacity) X(remoteLink)
 #define RINGLANE_ATTACH_FIELDS(X) \
-  X(address) X(length) X(socket) X(overUcx) X(beatMs) X(timeoutMs) X(inboundLimit) X(outboundLimit)
+  X(address) X(length) X(socket) X(tls) X(overUcx) X(beatMs) X(timeoutMs) X(inboundLimit) X(outboundLimit)
 #define RINGLANE_SEGMENT_FIELDS(X) X(address) X(length) X(segment)
 #define RINGLANE_USE_RINGS_FIELDS(X) X(inbound) X(outbound) X(words) X(bell)
 #define RINGLANE_USE_RMA_FIELDS(X) X(holdMs) X(atomics)

@@ -103,7 +103,7 @@ void Link::EmptyRing() {
   if (rings_) rings_->Drain();
 }
 
-void Link::Attach(Fd socket, LinkSettings settings, std::string_view already_read) {
+void Link::Attach(Socket socket, LinkSettings settings, std::string_view already_read) {
   settings_ = settings;
   Inbound& from_socket = ucx_ ? control_ : data_;
   socket_ = std::make_unique<TcpBackend>(context_.poller, std::move(socket), from_socket);

@@ -54,7 +54,7 @@ class Link {
   RegionClient& region_client() { return *region_client_; }
   // Asks the peer's engine to map memory.
   void Offer(uint32_t segment, std::string_view key);
-  void Attach(Fd socket, LinkSettings settings, std::string_view already_read);
+  void Attach(Socket socket, LinkSettings settings, std::string_view already_read);
   void SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size);
   // Whoever adds to the outbox gets it sent.
   Outbox& outbox() {

@@ -7,3 +7,4 @@
 #include "binding/loop_end.cc"
 #include "binding/memory.cc"
 #include "binding/system.cc"
+#include "binding/tls.cc"

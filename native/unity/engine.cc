@@ -19,6 +19,8 @@
 #include "transport/shm/ring_hub.cc"
 #include "transport/shm/segments.cc"
 #include "transport/tcp/tcp_backend.cc"
+#include "transport/tls/context.cc"
+#include "transport/tls/session.cc"
 #include "transport/ucx/absent.cc"
 #include "transport/ucx/endpoint.cc"
 #include "transport/ucx/hub.cc"

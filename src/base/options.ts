@@ -1,3 +1,4 @@
+import { readTlsOptions, readTlsVariables, type TlsOptions, type TlsSettings } from './tls-options.js';
 import { boolean, choice, integer, type Kind, listOf, milliseconds, readOptions, size, text } from './values.js';
 
 /** Options of {@link createRuntime}. Each also has a variable, such as `RINGLANE_RING_SIZE`; code wins. */
@@ -14,8 +15,10 @@ export interface RuntimeOptions {
   cpus?: readonly number[];
   /** `'auto'` takes the fastest that works, `'ucx'` insists on UCX, and `'tcp'` never loads it. */
   transport?: 'auto' | 'ucx' | 'tcp';
-  /** Both ends prove that they hold it. Needed to listen beyond loopback. */
+  /** Both ends prove that they hold it. This, or `tls.ca`, is needed to listen beyond loopback. */
   secret?: string;
+  /** Puts TLS 1.3 on every connection, and rules out RDMA. `false` overrides the variables. */
+  tls?: TlsOptions | false;
   /** Allows listening beyond loopback without a secret. Default false. */
   insecure?: boolean;
   /** How much unread data one peer may have here before its sends wait. Default 4 MiB. */
@@ -46,6 +49,7 @@ const DEFAULTS = {
   cpus: undefined as number[] | undefined,
   transport: 'auto' as 'auto' | 'ucx' | 'tcp',
   secret: undefined as string | undefined,
+  tls: undefined as TlsSettings | false | undefined,
   insecure: false,
   window: 4 << 20,
   maxMessageSize: 256 << 20,
@@ -76,6 +80,14 @@ const ucxSettings: Kind<Record<string, string>> = {
   fromText: (value) => value,
 };
 
+const tlsSettings: Kind<TlsSettings | false> = {
+  allowed:
+    'false, or an object with any of key, cert, ca, passphrase and servername, whose variables are RINGLANE_TLS_KEY and so on',
+  hidden: true,
+  check: (value) => (value === false ? value : typeof value === 'object' ? readTlsOptions(value) : undefined),
+  fromText: boolean.fromText,
+};
+
 export const OPTION_KINDS = {
   threads: integer(1, 64),
   ringSize: size('4KiB', '256MiB', true),
@@ -84,6 +96,7 @@ export const OPTION_KINDS = {
   cpus: listOf(integer(0, 1023)),
   transport: choice('auto', 'ucx', 'tcp'),
   secret: { ...text, hidden: true },
+  tls: tlsSettings,
   insecure: boolean,
   window: size('1B', '1GiB'),
   maxMessageSize: size('1B', '4GiB'),
@@ -97,5 +110,6 @@ export const OPTION_KINDS = {
 };
 
 export function resolveOptions(options: unknown): Settings {
-  return { ...DEFAULTS, ...readOptions<Settings>(OPTION_KINDS, options) };
+  const given = readOptions<Settings>(OPTION_KINDS, options);
+  return { ...DEFAULTS, ...given, tls: given.tls ?? readTlsVariables() };
 }

@@ -6,6 +6,7 @@ import { resolveOptions } from '../base/options.js';
 import { detectLauncher } from '../group/bootstrap/launcher.js';
 import { createRuntime, type PeerInfo, type RuntimeOptions } from '../index.js';
 import { addon, addonPath } from '../ring/addon.js';
+import { Credentials } from '../transport/setup/credentials.js';
 import { freeShmBytes, RDMA_DEVICES, SPARE_SHM_BYTES } from '../transport/setup/host.js';
 import { lockedMemoryLimit } from '../transport/setup/locked-memory.js';
 import { isPolled, loadUcx, transportsFor, type Ucx } from '../transport/setup/ucx.js';
@@ -37,7 +38,8 @@ function checkAddon(): Finding {
 }
 
 function checkVariables(): Finding {
-  resolveOptions({});
+  const { tls } = resolveOptions({});
+  if (tls) new Credentials(tls);
   // Names only: one of them may be the secret.
   const names = Object.keys(process.env).filter((name) => /^(RINGLANE|UCX)_/.test(name));
   return ok(names.length > 0 ? names.sort().join(', ') : 'no RINGLANE_ or UCX_ variable is set');
@@ -84,7 +86,7 @@ async function checkRdma(): Promise<Finding> {
 }
 
 async function connectOverRdma(transports: string[]): Promise<PeerInfo> {
-  const options: RuntimeOptions = { transport: 'auto', ucx: { TLS: transports.join(',') } };
+  const options: RuntimeOptions = { transport: 'auto', tls: false, ucx: { TLS: transports.join(',') } };
   const runtimes = [await createRuntime(options), await createRuntime(options)];
   try {
     return (await runtimes[0].connect((await runtimes[1].listen()).address)).info();
@@ -126,8 +128,9 @@ function checkLauncher(): Finding {
 }
 
 async function selfTest(): Promise<Finding> {
-  const runtime = await createRuntime();
-  const echo = await startEcho([]);
+  // A service's certificate is seldom for 127.0.0.1.
+  const runtime = await createRuntime({ tls: false });
+  const echo = await startEcho([], { RINGLANE_TLS: 'false' });
   try {
     const peer = await runtime.connect(echo.address);
     const { transport, passedOver, maxMessageSize } = peer.info();

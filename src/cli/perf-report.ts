@@ -12,7 +12,9 @@ export function describeTransport({
   transport,
   lanes,
   oneSided,
-}: Pick<PeerInfo, 'transport' | 'lanes' | 'oneSided'>): string {
+  tls,
+}: Pick<PeerInfo, 'transport' | 'lanes' | 'oneSided' | 'tls'>): string {
+  if (tls && transport === 'tcp') return `tcp (${tls.protocol}, ${tls.cipher})`;
   return `${transport}${lanes.length > 0 ? ` (${lanes.join(', ')}${oneSided ? ', one-sided' : ''})` : ''}`;
 }
 
@@ -36,10 +38,10 @@ export class Report {
 
   constructor(private readonly json: boolean) {}
 
-  startMessages({ transport, lanes, oneSided, passedOver }: PeerInfo): void {
-    Object.assign(this.all, { transport, lanes, oneSided, passedOver, messages: [] });
+  startMessages({ transport, lanes, oneSided, tls, passedOver }: PeerInfo): void {
+    Object.assign(this.all, { transport, lanes, oneSided, tls, passedOver, messages: [] });
     if (this.json) return;
-    console.log(`transport: ${describeTransport({ transport, lanes, oneSided })}`);
+    console.log(`transport: ${describeTransport({ transport, lanes, oneSided, tls })}`);
     for (const other of passedOver) console.log(`  not ${other.transport}: ${other.reason}`);
     console.log(`\n${'round trip, µs'.padStart(43)}${'one way'.padStart(23)}`);
     printRow('size', 'p50', 'p99', 'p99.9', 'messages/s', 'MB/s');

@@ -1,9 +1,9 @@
-import type { Address } from '../base/address.js';
+import { throwIfAborted } from '../base/abort.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Connection } from '../connection/connection.js';
 import { defer } from '../time/timers.js';
 import { Waiters } from '../time/waiters.js';
-import { type Addresses, Resolver, type ResolverOwner, type ResolverTimes } from './resolver.js';
+import { type Addresses, type Resolved, Resolver, type ResolverOwner, type ResolverTimes } from './resolver.js';
 import { type Backend, Subchannel, type SubchannelOwner } from './subchannel.js';
 
 /** How a client chooses among the servers that are ready. */
@@ -76,7 +76,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     late: () => unknown,
     ...signals: (AbortSignal | undefined)[]
   ): Promise<void> {
-    for (const signal of signals) signal?.throwIfAborted();
+    for (const signal of signals) throwIfAborted(signal);
     const verdict = this.verdict(patient ?? this.settings.waitForReady);
     if (verdict) throw verdict;
     return this.waiters.waitAtMost(timeout, late, ...signals);
@@ -101,7 +101,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     this.refuse(reason);
   }
 
-  onResolved(addresses: ReadonlyMap<string, Address>, problem: RinglaneError | undefined): void {
+  onResolved(addresses: ReadonlyMap<string, Resolved>, problem: RinglaneError | undefined): void {
     const { subchannels } = this;
     this.lookup = { problem };
     for (const [key, address] of addresses)
@@ -111,7 +111,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     this.onChange();
   }
 
-  async dial(address: Address, signal: AbortSignal): Promise<Backend> {
+  async dial(address: Resolved, signal: AbortSignal): Promise<Backend> {
     const backend = await this.settings.dial(address, signal);
     const { connection } = backend;
     this.connects++;

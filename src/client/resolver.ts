@@ -1,7 +1,8 @@
-import { lookup } from 'node:dns/promises';
+import { watchAbort } from '../base/abort.js';
 import { type Address, formatAddress, parseDialAddress } from '../base/address.js';
 import { trace } from '../base/diagnostics.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
+import { addressesOf } from '../connection/setup/addresses.js';
 import { Backoff } from '../time/retry.js';
 import { after, type Cancel, pause } from '../time/timers.js';
 
@@ -9,11 +10,16 @@ import { after, type Cancel, pause } from '../time/timers.js';
 export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);
 type AddressList = string | readonly string[];
 
+/** One server's address, and the host that led to it. */
+export interface Resolved extends Address {
+  readonly name: string;
+}
+
 export interface ResolverOwner {
   /** Whether the addresses should be looked up again soon, because none of them leads to a server. */
   readonly starved: boolean;
   /** `problem` says why some may be missing. */
-  onResolved(addresses: ReadonlyMap<string, Address>, problem: RinglaneError | undefined): void;
+  onResolved(addresses: ReadonlyMap<string, Resolved>, problem: RinglaneError | undefined): void;
 }
 
 export interface ResolverTimes {
@@ -55,7 +61,7 @@ export class Resolver {
 
   async run(signal: AbortSignal): Promise<void> {
     const backoff = new Backoff(false);
-    signal.addEventListener('abort', () => this.hurry());
+    watchAbort(signal, () => this.hurry());
     while (!signal.aborted) {
       this.pause = new AbortController();
       const problem = await this.resolve();
@@ -71,9 +77,9 @@ export class Resolver {
     }
   }
 
-  private current(): Map<string, Address> {
+  private current(): Map<string, Resolved> {
     const found = this.names.flatMap(({ host, port }) =>
-      (this.records.get(host) ?? []).map((ip) => ({ host: ip, port })),
+      (this.records.get(host) ?? []).map((ip) => ({ host: ip, port, name: host })),
     );
     return new Map(found.map((address) => [formatAddress(address), address]));
   }
@@ -93,8 +99,10 @@ export class Resolver {
       note("the client's addresses", cause);
     }
     const recordsOf = async (host: string): Promise<[string, string[]]> => {
+      // Its addresses are one server's, so the dial chooses among them.
+      if (/^localhost\.?$/i.test(host)) return [host, [host]];
       try {
-        return [host, (await this.inTime(() => lookup(host, { all: true }))).map(({ address }) => address)];
+        return [host, await this.inTime(() => addressesOf(host))];
       } catch (cause) {
         note(host, cause);
         return [host, this.records.get(host) ?? []];

@@ -1,5 +1,5 @@
 import { watchAbort } from '../base/abort.js';
-import { type Address, formatAddress } from '../base/address.js';
+import { formatAddress } from '../base/address.js';
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Connection } from '../connection/connection.js';
@@ -7,6 +7,7 @@ import type { Caller } from '../rpc/caller.js';
 import { Backoff } from '../time/retry.js';
 import { defer, now } from '../time/timers.js';
 import type { Subscriptions } from '../topic/subscriptions.js';
+import type { Resolved } from './resolver.js';
 
 /** A connection to one of a client's servers, with the parts of its peer that the client uses. */
 export interface Backend {
@@ -17,7 +18,7 @@ export interface Backend {
 }
 
 export interface SubchannelOwner {
-  dial(address: Address, signal: AbortSignal): Promise<Backend>;
+  dial(address: Resolved, signal: AbortSignal): Promise<Backend>;
   /** `backend` or `failure` has changed. It must not run user code. */
   onChange(): void;
 }
@@ -34,7 +35,7 @@ export class Subchannel {
   private readonly stopping = new AbortController();
 
   constructor(
-    private readonly address: Address,
+    private readonly address: Resolved,
     private readonly owner: SubchannelOwner,
   ) {
     void this.run(this.stopping.signal);

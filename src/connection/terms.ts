@@ -1,6 +1,7 @@
 import { RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
 import type { TransportName } from '../transport/setup/offer.js';
+import type { TlsInfo } from '../transport/setup/tls-session.js';
 
 /** What the handshake settled. */
 export interface PeerInfo {
@@ -21,6 +22,8 @@ export interface PeerInfo {
   remoteWindow: number;
   /** The optional parts of the protocol that both ends have. */
   capabilities: string[];
+  /** Set if the socket has TLS. */
+  tls?: TlsInfo;
 }
 
 /** All that a connection needs to know about its two ends. */

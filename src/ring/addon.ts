@@ -41,6 +41,34 @@ export interface NativeAlarm {
   requestTurn(): void;
 }
 
+export interface NativeTlsState {
+  readonly established: boolean;
+  readonly protocol: string;
+  readonly cipher: string;
+  /** In DER, or empty: the other end's, or the one in its chain that was refused. */
+  readonly certificate: Buffer;
+  /** Why it was, in OpenSSL's words, or ''. */
+  readonly refusal: string;
+}
+
+/** What these throw has OpenSSL's reason as its message. */
+export interface NativeTlsSession {
+  /** Also advances the handshake. */
+  decrypt(ciphertext: Buffer): Buffer;
+  encrypt(plaintext: Buffer): void;
+  sayClosing(): void;
+  /** What the calls above have made for the socket. */
+  takeOutput(): Buffer;
+  describe(): NativeTlsState;
+  /** Gives up the session. The result must go into an Attach command. */
+  release(): number;
+  free(): void;
+}
+
+export interface NativeTlsContext {
+  open(listener: boolean, verifies: boolean, servername: string): NativeTlsSession;
+}
+
 type OnWake = (wake: Wake) => void;
 
 export interface Addon {
@@ -52,6 +80,8 @@ export interface Addon {
   /** `onTime` is called again, with the same time, for as long as it returns true. */
   createAlarm(onTime: (now: number) => boolean, onTurn: () => void): NativeAlarm;
   throwUncaught(error: unknown): void;
+  /** In PEM, or '' for what is not given. */
+  createTlsContext(key: string, passphrase: string, cert: string, ca: string): NativeTlsContext;
   loadUcx(file: string): { version: string; path: string };
   describeUcx(settings: string): string;
   /** UCX's own manual, which names each setting with its `UCX_` prefix. */

@@ -42,7 +42,7 @@ export const enum Command {
   OpenUcx = 5,
   /** The memory holds the other worker's address, and then the Reply: a description of the endpoint. */
   ConnectUcx = 6,
-  /** Gives a link its socket. The memory holds what was read beyond the handshake, and is free after the Reply. */
+  /** Gives a link its socket, and its TLS session or 0. The memory holds what was read beyond the handshake, and is free after the Reply. */
   Attach = 7,
   Close = 8,
   /** Comes straight back, which measures and tests the handoff by itself. */
@@ -78,7 +78,17 @@ export const COMMAND_FIELDS = {
   [Command.Flush]: ['goodbye'],
   [Command.OpenUcx]: ['address', 'length', 'capacity', 'pieceBytes', 'inboundLimit', 'features', 'worker'],
   [Command.ConnectUcx]: ['address', 'length', 'capacity', 'remoteLink'],
-  [Command.Attach]: ['address', 'length', 'socket', 'overUcx', 'beatMs', 'timeoutMs', 'inboundLimit', 'outboundLimit'],
+  [Command.Attach]: [
+    'address',
+    'length',
+    'socket',
+    'tls',
+    'overUcx',
+    'beatMs',
+    'timeoutMs',
+    'inboundLimit',
+    'outboundLimit',
+  ],
   [Command.Close]: [],
   [Command.Map]: ['address', 'length', 'segment'],
   [Command.UseRings]: ['inbound', 'outbound', 'words', 'bell'],

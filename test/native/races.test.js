@@ -14,7 +14,16 @@ const start = (t, ...args) => t.start(['setarch', '-R', `${work}/races`, ...args
 
 test('the engine builds under ThreadSanitizer', async (t) => {
   const flags = ['-std=c++17', '-fsanitize=thread', '-g1', '-O1', '-iquote', `${ROOT}native`, '-o', `${work}/races`];
-  await t.run(['g++', ...flags, `${ROOT}test/native/races.cc`, `${ROOT}native/unity/engine.cc`, '-ldl', '-lrt']);
+  await t.run([
+    'g++',
+    ...flags,
+    `${ROOT}test/native/races.cc`,
+    `${ROOT}native/unity/engine.cc`,
+    '-ldl',
+    '-lrt',
+    '-lssl',
+    '-lcrypto',
+  ]);
   assert.deepEqual(readdirSync(work), ['races']);
 }, 300_000);
 

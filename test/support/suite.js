@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { test as uvu } from 'uvu';
+import { Authority } from './certificates.js';
 import { assert, awaited, createRuntime } from './kit.js';
 import { Child, Process } from './processes.js';
 
@@ -11,10 +12,15 @@ export const SOAK = Boolean(process.env.SOAK);
 export const SANITIZED = Boolean(process.env.ASAN_OPTIONS);
 const DEADLINE_MS = Number(process.env.TEST_DEADLINE_MS ?? (SOAK ? 1_800_000 : 60_000));
 
+let credentials;
 const TRANSPORTS = {
   'ucx-shm': { transport: 'ucx' },
   'ucx-net': { transport: 'ucx', ucx: { TLS: 'tcp' } },
   tcp: { transport: 'tcp' },
+  get tls() {
+    credentials ??= new Authority().issue();
+    return { transport: 'tcp', tls: { ...credentials, servername: 'localhost' } };
+  },
 };
 /** These need the device that scripts/soft-roce gives, and its machine is slow. `rc` wires up over `ud`. */
 export const SLOW = { connectTimeout: 120_000, peerTimeout: 300_000, closeTimeout: 120_000 };
@@ -28,7 +34,8 @@ function modeNamed(name) {
   const [, way, sign] = /^(.*)([+-])$/.exec(name) ?? [];
   const options = TRANSPORTS[way] ?? FABRICS[way] ?? assert.fail(`TEST_MODES has no mode '${name}'`);
   const fabric = way in FABRICS ? way : undefined;
-  return { way, fabric, transport: fabric ? 'ucx-net' : way, options: { ...options, assist: sign === '+' } };
+  const transport = fabric ? 'ucx-net' : way === 'tls' ? 'tcp' : way;
+  return { way, fabric, transport, options: { ...options, assist: sign === '+' } };
 }
 
 const MODES = (
@@ -95,7 +102,8 @@ class Context {
   }
 
   assertLane(peer) {
-    const { lanes, oneSided } = peer.info();
+    const { lanes, oneSided, tls } = peer.info();
+    if (this.options.tls) assert.equal(tls.protocol, 'TLSv1.3');
     if (this.fabric) assert.deepEqual([lanes, oneSided], [[`${this.fabric}/rxe0:1`], this.fabric === 'rc_verbs']);
   }
 

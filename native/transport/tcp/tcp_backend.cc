@@ -10,13 +10,19 @@ namespace {
 
 constexpr size_t kPacketsPerWrite = 16;
 constexpr size_t kScratchBytes = 64 * 1024;
+// So much is encrypted for one write: few system calls, while the cache still has it.
+constexpr size_t kEncryptBytes = 128 * 1024;
 // More than a socket buffer holds, so that only a peer that is still sending reaches it.
 constexpr size_t kDrainBytes = 64 * 1024 * 1024;
 
 }  // namespace
 
-TcpBackend::TcpBackend(Poller& poller, Fd socket, Sink& sink)
-    : poller_(poller), socket_(std::move(socket)), sink_(sink), events_(EPOLLIN) {
+TcpBackend::TcpBackend(Poller& poller, Socket socket, Sink& sink)
+    : poller_(poller),
+      socket_(std::move(socket.fd)),
+      tls_(std::move(socket.tls)),
+      sink_(sink),
+      events_(EPOLLIN) {
   poller_.Add(socket_.get(), events_, this);
 }
 
@@ -28,6 +34,12 @@ bool TcpBackend::Send(Outbox& outbox) {
   if (count > 0) outbox.Consume(Write(spans, count));
   mid_packet_ = outbox.mid_packet();
   return SendControl();
+}
+
+void TcpBackend::QueueBeat() {
+  beat_ = true;
+  // A link that has gone quiet should not keep the room that its largest write took.
+  if (tls_) tls_->output().shrink_to_fit();
 }
 
 bool TcpBackend::SendControl() {
@@ -46,6 +58,28 @@ bool TcpBackend::SendControl() {
 }
 
 size_t TcpBackend::Write(iovec* spans, size_t count) {
+  if (!tls_) return SendSpans(spans, count);
+  try {
+    const size_t taken = tls_->Encrypt(spans, count, kEncryptBytes);
+    SendCiphertext();
+    return taken;
+  } catch (const TlsError& error) {
+    sink_.Fail(Ending::Failed, std::string("TLS failed: ") + error.what());
+    full_ = true;
+    return 0;
+  }
+}
+
+// While any is left over, the socket counts as full, so no more is made.
+void TcpBackend::SendCiphertext() {
+  std::string& output = tls_->output();
+  while (!full_ && !output.empty()) {
+    iovec span{output.data(), output.size()};
+    output.erase(0, SendSpans(&span, 1));
+  }
+}
+
+size_t TcpBackend::SendSpans(iovec* spans, size_t count) {
   msghdr message{};
   message.msg_iov = spans;
   message.msg_iovlen = count;
@@ -61,6 +95,7 @@ size_t TcpBackend::Write(iovec* spans, size_t count) {
 void TcpBackend::OnReady(uint32_t events) {
   if (events & EPOLLOUT) {
     full_ = false;
+    if (tls_) SendCiphertext();
     sink_.Writable();
   }
   if (events & (EPOLLERR | EPOLLHUP)) Drain();
@@ -75,7 +110,7 @@ void TcpBackend::Drain() {
 
 bool TcpBackend::Read(size_t& budget) {
   char scratch[kScratchBytes];
-  const iovec place = sink_.Destination();
+  const iovec place = tls_ ? iovec{} : sink_.Destination();
   // Behind bytes that go in place, take only the next header: its body may go in place too.
   iovec spans[2] = {place, {scratch, place.iov_len ? sizeof(PacketHeader) : sizeof scratch}};
   const ssize_t result = readv(socket_.get(), spans, 2);
@@ -89,9 +124,33 @@ bool TcpBackend::Read(size_t& budget) {
   }
   const size_t bytes = result, in_place = std::min(bytes, place.iov_len);
   if (in_place > 0) sink_.ReceivedInPlace(in_place);
-  if (bytes > in_place) sink_.Receive({scratch, bytes - in_place});
+  if (tls_)
+    Decrypt({scratch, bytes});
+  else if (bytes > in_place)
+    sink_.Receive({scratch, bytes - in_place});
   budget -= std::min(budget, bytes);
   return budget > 0 && bytes == place.iov_len + spans[1].iov_len;
+}
+
+// All of it, held or not, since the socket would not report what waited in the session.
+void TcpBackend::Decrypt(std::string_view ciphertext) {
+  char record[TlsSession::kRecordBytes];
+  tls_->Feed(ciphertext);
+  try {
+    for (;;) {
+      const iovec place = sink_.Destination();
+      const bool in_place = place.iov_len > 0;
+      const size_t bytes =
+          in_place ? tls_->Decrypt(place.iov_base, place.iov_len) : tls_->Decrypt(record, sizeof record);
+      if (bytes == 0) return;
+      if (in_place)
+        sink_.ReceivedInPlace(bytes);
+      else
+        sink_.Receive({record, bytes});
+    }
+  } catch (const TlsError& error) {
+    sink_.Fail(Ending::Protocol, std::string("it sent what TLS refuses (") + error.what() + ")");
+  }
 }
 
 void TcpBackend::Watch() {

@@ -5,12 +5,18 @@
 
 #include "engine/poller.h"
 #include "transport/backend.h"
+#include "transport/tls/session.h"
 
 namespace ringlane {
 
+struct Socket {
+  Fd fd;
+  std::unique_ptr<TlsSession> tls;  // Null in the clear.
+};
+
 class TcpBackend final : public Backend, Pollable {
  public:
-  TcpBackend(Poller& poller, Fd socket, Sink& sink);
+  TcpBackend(Poller& poller, Socket socket, Sink& sink);
   ~TcpBackend() override { poller_.Remove(socket_.get()); }
 
   bool Send(Outbox& outbox) override;
@@ -19,7 +25,7 @@ class TcpBackend final : public Backend, Pollable {
 
   // These overtake data at the next packet boundary. Only the newest of each kind is kept.
   void QueueAck(uint32_t count) { ack_ = count; }
-  void QueueBeat() { beat_ = true; }
+  void QueueBeat();
   // The same for whole packets, all of which are kept.
   void QueuePacket(std::string_view bytes) { control_.append(bytes); }
   size_t queued_bytes() const { return control_.size(); }
@@ -30,11 +36,16 @@ class TcpBackend final : public Backend, Pollable {
   void OnReady(uint32_t events) override;
   // Returns whether there may be more.
   bool Read(size_t& budget);
+  void Decrypt(std::string_view ciphertext);
+  // Returns how many bytes are off the caller's hands.
   size_t Write(iovec* spans, size_t count);
+  void SendCiphertext();
+  size_t SendSpans(iovec* spans, size_t count);
   void Watch();
 
   Poller& poller_;
   Fd socket_;
+  std::unique_ptr<TlsSession> tls_;
   Sink& sink_;
   uint32_t events_;
   bool full_ = false;

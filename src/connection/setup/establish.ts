@@ -1,4 +1,4 @@
-// From a connected socket to a connection: the handshake, the choice of route, and the handover to the engine.
+// From a socket whose ends have greeted each other to a connection: the proofs, the choice of route, and the handover to the engine.
 import { closeSync } from 'node:fs';
 import { formatAddress } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
@@ -24,6 +24,7 @@ export type Adopt<T> = (connection: DirectConnection) => T;
 interface Side {
   readonly role: Role;
   readonly secret: string | undefined;
+  readonly nonces: string;
   /** Why the listener will refuse the dialler, once that has proved itself. */
   readonly refusal?: string | undefined;
 }
@@ -53,7 +54,7 @@ class Establishment {
     this.remoteAddress = formatAddress({ host: this.remoteIp, port: remotePort });
   }
 
-  async run<T>({ role, secret, refusal }: Side, adopt: Adopt<T>): Promise<T> {
+  async run<T>({ role, secret, nonces, refusal }: Side, adopt: Adopt<T>): Promise<T> {
     const makeOffer = (): Offer => {
       if (refusal) throw new RinglaneError('ERR_CONNECT', refusal);
       // A malformed UCX address aborts the process, so only those who could do that anyway may send one.
@@ -63,7 +64,7 @@ class Establishment {
       return this.reservation.offer;
     };
     try {
-      const { mine, theirs } = await shakeHands(this.handshake, { role, secret, makeOffer });
+      const { mine, theirs } = await shakeHands(this.handshake, { role, secret, nonces, makeOffer });
       trace('%s shook hands as %s; it offers %j', this.remoteAddress, role, theirs);
       const { localIp, remoteIp, inboundLimit } = this;
       const ends = { role, mine, theirs, localIp, remoteIp, inboundLimit };
@@ -76,7 +77,6 @@ class Establishment {
       this.routing?.cancel();
       this.reservation?.release();
       if (this.socket >= 0) closeSync(this.socket);
-      await this.handshake.flushed();
       throw error;
     }
   }
@@ -102,7 +102,7 @@ class Establishment {
     const { wireup, passedOver } = this.routing as Routing;
     const { assist, window, closeTimeout, maxLoanBytes, maxMessageSize, peerTimeout } = this.network.settings;
     if (wireup?.problem) throw new RinglaneError('ERR_CONNECT', wireup.problem);
-    const unread = this.handshake.surrender();
+    const { unread, session, tls } = this.handshake.surrender();
     const info: PeerInfo = {
       transport: route ? transportOf(route) : 'tcp',
       lanes: wireup?.lanes ?? [],
@@ -114,10 +114,12 @@ class Establishment {
       maxMessageSize: Math.min(maxMessageSize, theirs.maxMessageSize),
       remoteWindow: theirs.window,
       capabilities: sharedCapabilities(theirs.capabilities),
+      ...(tls && { tls }),
     };
     trace('%s uses %j', this.remoteAddress, info);
     const settings = {
       socket: this.socket,
+      tls: session,
       overUcx: Number(wireup !== undefined),
       oneSided: info.oneSided,
       beatMs: theirs.peerTimeout / BEATS_PER_TIMEOUT,

@@ -3,6 +3,7 @@ import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import type { Settings } from '../../base/options.js';
 import { Driver } from '../../driver/driver.js';
+import { Credentials } from '../../transport/setup/credentials.js';
 import { Fabric } from '../../transport/setup/fabric.js';
 import { hostIdentity, shmShortage, userChange } from '../../transport/setup/host.js';
 import { CAPABILITIES, type Offer, type Route } from '../../transport/setup/offer.js';
@@ -33,6 +34,8 @@ export class Network {
   readonly ucxProblem: string = "transport is 'tcp'";
   readonly id = randomBytes(12).toString('hex');
   readonly fabric = new Fabric();
+  /** Those for new connections, if they have TLS. */
+  credentials: Credentials | undefined;
   stopped = false;
   private readonly sharedWorkers: SharedWorker[];
   private readonly closing = new AbortController();
@@ -40,6 +43,7 @@ export class Network {
   private shmReserved = 0;
 
   constructor(readonly settings: Settings) {
+    this.credentials = settings.tls ? new Credentials(settings.tls) : undefined;
     this.pastTraffic = Array.from({ length: settings.threads }, () => addTraffic([]));
     this.sharedWorkers = this.pastTraffic.map((_, index) => new SharedWorker(`${this.id}_${index}`));
     try {
@@ -60,6 +64,11 @@ export class Network {
   get sharesMemory(): boolean {
     const { ucx, settings } = this;
     return ucx !== undefined && transportsFor('shm', ucx).length > 0 && settings.maxShmPeers > 0 && !userChange();
+  }
+
+  /** Whether a listener with this secret may be open to other hosts. */
+  mayListenOpenly(secret: string | undefined): boolean {
+    return secret !== undefined || this.credentials?.demandsCertificate || this.settings.insecure;
   }
 
   async start(onFailure: (error: RinglaneError) => void): Promise<void> {
@@ -145,6 +154,7 @@ export class Network {
   private obstacleTo(route: Route, trusted: boolean): string {
     const { ucx, settings } = this;
     if (!ucx) return this.ucxProblem;
+    if (route !== 'shm' && this.credentials) return 'UCX cannot encrypt, and the tls option is set';
     if (!trusted) return 'UCX is offered only with a secret, or to the same user on the same host';
     if (route === 'tcp' && settings.transport !== 'ucx') return "UCX's own TCP is used only under transport 'ucx'";
     if (transportsFor(route, ucx).length === 0) {

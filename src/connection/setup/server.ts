@@ -1,4 +1,3 @@
-import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server as NetServer, type Socket } from 'node:net';
 import { hostname } from 'node:os';
@@ -7,8 +6,11 @@ import { type Address, formatAddress, isLoopback } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { after } from '../../time/timers.js';
+import { greet } from '../../transport/setup/greeting.js';
 import { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
 import type { DirectConnection } from '../stats.js';
+import { addressesOf } from './addresses.js';
+import { workerDisconnection } from './cluster.js';
 import { establish } from './establish.js';
 import type { Network } from './network.js';
 
@@ -17,6 +19,8 @@ const MOST_HANDSHAKES = 1024;
 const BACKLOG = 4096;
 
 export interface ServerOwner {
+  /** Whether it serves as the application's `net` servers do under `node:cluster`. */
+  readonly clustered?: boolean;
   /** If it returns a reason, the next connection is refused with it. */
   refusal?(): string | undefined;
   onConnection(connection: DirectConnection): void;
@@ -24,12 +28,16 @@ export interface ServerOwner {
   onClosed?(reason: RinglaneError | undefined): void;
 }
 
-/** A listening socket, whose connections become connections if their handshakes succeed. */
+/** The errors for an address that this host does not have. */
+const ELSEWHERE = ['EADDRNOTAVAIL', 'EAFNOSUPPORT'];
+
+/** The listening sockets of one name, whose connections become connections if their handshakes succeed. */
 export class Server {
   address = '';
-  private readonly socket: NetServer = createServer((socket) => void this.admit(socket));
+  private readonly sockets: NetServer[] = [];
   private readonly handshakes = new Set<HandshakeSocket>();
-  private unwatch: (() => void) | undefined;
+  private readonly closing = new AbortController();
+  private watches: (() => void)[] = [];
 
   constructor(
     private readonly network: Network,
@@ -38,40 +46,73 @@ export class Server {
   ) {}
 
   async listen(address: Address): Promise<void> {
-    const { signal, settings } = this.network;
+    const { signal, credentials } = this.network;
+    const disconnection = this.owner.clustered ? workerDisconnection() : undefined;
+    // Workers share a fixed port through their primary, but each gets a free port of its own.
+    const shared = disconnection !== undefined && address.port !== 0;
+    const endings = disconnection && (shared || !disconnection.aborted) ? [signal, disconnection] : [signal];
+    this.watches = endings.map((ending) => watchAbort(ending, (reason) => this.close(reason)));
     try {
-      const { address: ip } = await lookup(address.host);
-      if (!isLoopback(ip) && this.secret === undefined && !settings.insecure) {
-        throw new Error('other hosts could reach it, so set the secret option (or insecure: true)');
-      }
-      // Under node:cluster, workers share a fixed port as net servers do, but each gets a free port of its own.
-      this.socket.listen({ host: ip, port: address.port, backlog: BACKLOG, exclusive: address.port === 0 });
-      await once(this.socket, 'listening');
-      const { port } = this.socket.address() as AddressInfo;
-      this.address = formatAddress({ host: ip === '0.0.0.0' || ip === '::' ? hostname() : ip, port });
-    } catch (cause) {
+      if (credentials && !credentials.settings.cert) throw new Error('the tls option has no key and cert');
+      await this.bindAll(await addressesOf(address.host), address.port, shared);
+      this.closing.signal.throwIfAborted();
+    } catch (error) {
+      this.close(error);
+      signal.throwIfAborted();
+      const cause: unknown = this.closing.signal.reason;
       throw new RinglaneError('ERR_LISTEN', `cannot listen on ${formatAddress(address)}: ${messageOf(cause)}`, {
         cause,
       });
     }
-    this.socket.on('error', (error) => trace('%s could not accept: %s', this.address, error.message));
-    this.unwatch = watchAbort(signal, () => this.close());
-    if (signal.aborted) this.close();
-    signal.throwIfAborted();
   }
 
   unref(): void {
-    this.socket.unref();
+    for (const socket of this.sockets) socket.unref();
   }
 
-  close(): void {
-    this.unwatch?.();
-    this.socket.close();
-    for (const handshake of this.handshakes) handshake.abort(new Error('the listener closed'));
+  close(reason: unknown = new Error('the listener closed')): void {
+    this.closing.abort(reason);
+    for (const unwatch of this.watches) unwatch();
+    for (const socket of this.sockets.splice(0)) socket.close();
+    for (const handshake of this.handshakes) handshake.abort(reason);
     this.owner.onClosed?.(this.network.signal.reason);
   }
 
+  /** The first address that this host has must work. The others get the same port, if they can. */
+  private async bindAll(ips: readonly string[], port: number, shared: boolean): Promise<void> {
+    let failure: unknown;
+    for (const ip of ips) {
+      try {
+        port = await this.bind(ip, port, shared);
+        this.address ||= formatAddress({ host: ip === '0.0.0.0' || ip === '::' ? hostname() : ip, port });
+      } catch (error) {
+        if (!this.address && !ELSEWHERE.includes((error as NodeJS.ErrnoException).code ?? '')) throw error;
+        trace('not listening on %s: %s', ip, messageOf(error));
+        failure ??= error;
+      }
+    }
+    if (!this.address) throw failure;
+  }
+
+  /** Resolves to the port. */
+  private async bind(ip: string, port: number, shared: boolean): Promise<number> {
+    const { signal } = this.closing;
+    signal.throwIfAborted();
+    if (!isLoopback(ip) && !this.network.mayListenOpenly(this.secret)) {
+      throw new Error('other hosts could reach it, so set the secret option or tls.ca (or insecure: true)');
+    }
+    const socket = createServer((accepted) => void this.admit(accepted));
+    socket.on('error', (error) => trace('%s could not listen or accept: %s', ip, error.message));
+    // It may come to listen only after `close`.
+    socket.on('listening', () => (signal.aborted ? socket.close() : this.sockets.push(socket)));
+    await once(socket.listen({ host: ip, port, backlog: BACKLOG, exclusive: !shared }), 'listening', { signal });
+    return (socket.address() as AddressInfo).port;
+  }
+
   private async admit(socket: Socket): Promise<void> {
+    const { network, secret, owner } = this;
+    const { credentials } = network;
+    const { remoteAddress } = socket;
     const handshake = new HandshakeSocket(socket);
     if (this.handshakes.size === MOST_HANDSHAKES) {
       const [oldest] = this.handshakes;
@@ -82,15 +123,15 @@ export class Server {
     const late = (): void => handshake.abort(new Error('the handshake took too long'));
     const cancelTimer = after(this.network.settings.connectTimeout, late);
     try {
-      await establish(
-        this.network,
-        handshake,
-        { role: 'listener', secret: this.secret, refusal: this.owner.refusal?.() },
-        (connection) => this.owner.onConnection(connection),
-      );
-    } catch {
-      // The dialler has been told why, and so has the trace.
-      socket.destroy();
+      const nonces = await greet(handshake, 'listener', secret, credentials && (() => credentials.accept()));
+      const side = { role: 'listener', secret, nonces, refusal: owner.refusal?.() } as const;
+      await establish(network, handshake, side, (connection) => owner.onConnection(connection));
+    } catch (error) {
+      trace('%s was not admitted: %s', remoteAddress, messageOf(error));
+      await handshake.flushed();
+      // The dialler must hear why.
+      if ((error as RinglaneError).code === 'ERR_AUTH') await handshake.linger();
+      handshake.abort(error);
     }
     cancelTimer();
     this.handshakes.delete(handshake);

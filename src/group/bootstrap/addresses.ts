@@ -24,6 +24,11 @@ export async function namedAddress(): Promise<string | undefined> {
   return addresses.find(({ address }) => reachesOut(address) && own.includes(address))?.address;
 }
 
+/** What this host's certificate is likely to be for. `given` is the `host` option. */
+export function nameOfHost(given: string | undefined): string {
+  return given && !isIP(given) ? given : hostname();
+}
+
 /** Where others may find a listener on this wildcard, the likeliest first. */
 export async function hostAddresses(wildcard: string): Promise<string[]> {
   const all = new Set([(await namedAddress()) ?? [], interfaceAddresses().filter(reachesOut)].flat());

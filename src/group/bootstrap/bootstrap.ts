@@ -6,9 +6,10 @@ import { dial } from '../../connection/setup/dial.js';
 import type { Network } from '../../connection/setup/network.js';
 import { Server } from '../../connection/setup/server.js';
 import { retry } from '../../time/retry.js';
+import { CertificateError } from '../../transport/setup/tls-session.js';
 import type { Control } from '../router/control.js';
 import type { Router } from '../router/router.js';
-import { anyAddress, hostAddresses, listeningAddress, namedAddress } from './addresses.js';
+import { anyAddress, hostAddresses, listeningAddress, namedAddress, nameOfHost } from './addresses.js';
 import type { Plan } from './plan.js';
 import { look, publish } from './rendezvous.js';
 
@@ -31,8 +32,10 @@ export class Bootstrap {
     if (root) {
       // An orchestrator may publish rank 0's name only once it is running.
       const unresolved = (error: Error): boolean => (error.cause as { syscall?: string })?.syscall === 'getaddrinfo';
-      const open = router.secret !== undefined || network.settings.insecure;
-      await this.retry(async () => this.listen(await listeningAddress(host ?? root.host, open), root.port), unresolved);
+      const open = network.mayListenOpenly(router.secret);
+      const name = host ?? root.host;
+      const listen = (ip: string): Promise<number> => this.listen(isWildcard(ip) ? ip : name, root.port);
+      await this.retry(() => listeningAddress(name, open).then(listen), unresolved);
       return;
     }
     router.secret = randomBytes(32).toString('hex');
@@ -47,6 +50,7 @@ export class Bootstrap {
       file,
       hosts.map((each) => formatAddress({ host: each, port })),
       router.secret,
+      nameOfHost(host),
     );
   }
 
@@ -56,14 +60,20 @@ export class Bootstrap {
     const { router } = this;
     let attempts = 0;
     const reach = async (): Promise<Control> => {
-      const { addresses, secret } = root ? { addresses: [root], secret: router.secret } : await look(file);
+      const { addresses, secret, name } = root
+        ? { addresses: [root], secret: router.secret, name: root.host }
+        : await look(file);
       router.secret = secret;
+      router.rootName = name;
       const address = addresses[attempts++ % addresses.length];
-      return dial(this.network, address, { secret, signal: router.signal }, (connection) => router.adopt(connection));
+      const names = router.namesOf(address.host, '');
+      return dial(this.network, address, { secret, names, signal: router.signal }, (connection) =>
+        router.adopt(connection),
+      );
     };
     // A stale file leads nowhere, or to a stranger, until rank 0 replaces it.
-    const control = await this.retry(reach, ({ code }) =>
-      root ? code === 'ERR_CONNECT' : code !== 'ERR_UCX_UNAVAILABLE',
+    const control = await this.retry(reach, ({ code, cause }) =>
+      root ? code === 'ERR_CONNECT' : code !== 'ERR_UCX_UNAVAILABLE' && !(cause instanceof CertificateError),
     );
     const { localAddress, remoteAddress } = control.connection.terms.info;
     router.rootHost = parseAddress(remoteAddress).host;
@@ -91,7 +101,7 @@ export class Bootstrap {
    */
   private async advertise(local: string): Promise<string> {
     const { host, root } = this.plan;
-    const open = this.router.secret !== undefined || this.network.settings.insecure;
+    const open = this.network.mayListenOpenly(this.router.secret);
     let ip: string;
     if (host) ip = await listeningAddress(host, open);
     else if (isLoopback(local)) ip = root && isWildcard(await listeningAddress(root.host, open)) ? anyAddress() : local;

@@ -7,6 +7,7 @@ import { branchOf } from '../collective/tree.js';
 import type { Control, Envelope } from '../router/control.js';
 import { type Entry, entryOf, isEntry } from '../router/entry.js';
 import type { Router } from '../router/router.js';
+import { nameOfHost } from './addresses.js';
 import { Bootstrap } from './bootstrap.js';
 import type { Plan } from './plan.js';
 import { type Application, listRanks, Roster, versionProblem } from './roster.js';
@@ -136,6 +137,6 @@ export class Membership {
   }
 
   private entry(address: string): Entry {
-    return entryOf(address, this.network);
+    return entryOf(address, this.network, nameOfHost(this.plan.host));
   }
 }

@@ -7,11 +7,11 @@ import { type Address, parseAddress } from '../../base/address.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 
 /** Replaces any stale file in one step. Returns the function that removes it. */
-export function publish(file: string, [address, ...others]: string[], secret: string): () => void {
+export function publish(file: string, [address, ...others]: string[], secret: string, name: string): () => void {
   const draft = `${file}.${randomUUID()}`;
   try {
     mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
-    writeFileSync(draft, JSON.stringify({ address, others, secret }), { mode: 0o600, flag: 'wx' });
+    writeFileSync(draft, JSON.stringify({ address, others, secret, name }), { mode: 0o600, flag: 'wx' });
     renameSync(draft, file);
   } catch (cause) {
     throw new RinglaneError(
@@ -24,7 +24,7 @@ export function publish(file: string, [address, ...others]: string[], secret: st
 }
 
 /** Throws if the file is missing, malformed, or could have been written by another user. */
-export async function look(file: string): Promise<{ addresses: Address[]; secret: string }> {
+export async function look(file: string): Promise<{ addresses: Address[]; secret: string; name: string }> {
   // NFS remembers for up to a minute that a name was missing, but looks at the server again when a directory is opened.
   await readdir(dirname(file)).catch(() => {});
   const handle = await open(file);
@@ -33,8 +33,12 @@ export async function look(file: string): Promise<{ addresses: Address[]; secret
     if (uid !== process.geteuid?.() || mode & 0o022) throw new Error(`${file} is not private to this user`);
     const content = await handle.readFile('utf8');
     try {
-      const { address, others = [], secret } = JSON.parse(content);
-      return { addresses: [address, ...others].map((each) => parseAddress(each)), secret: String(secret) };
+      const { address, others = [], secret, name = '' } = JSON.parse(content);
+      return {
+        addresses: [address, ...others].map((each) => parseAddress(each)),
+        secret: String(secret),
+        name: String(name),
+      };
     } catch {
       // The parser's own message would quote the file, and so the secret.
       throw new Error(`${file} is malformed`);

@@ -12,20 +12,25 @@ export type Entry = readonly [
   /** The same for the ranks of one host. */
   host: string,
   sharesMemory: boolean,
+  /** With TLS: a name that its certificate may have. */
+  name?: string,
 ];
 
-export function entryOf(address: string, { settings, sharesMemory }: Network): Entry {
-  return [address, settings.window, settings.maxMessageSize, CAPABILITIES, hostIdentity().slice(0, 16), sharesMemory];
+export function entryOf(address: string, { settings, sharesMemory, credentials }: Network, name: string = ''): Entry {
+  const { window, maxMessageSize } = settings;
+  const entry = [address, window, maxMessageSize, CAPABILITIES, hostIdentity().slice(0, 16), sharesMemory] as const;
+  return credentials ? [...entry, name] : entry;
 }
 
 export function isEntry(entry: unknown): entry is Entry {
-  const [address, window, maxMessageSize, capabilities, host] = Array.isArray(entry) ? entry : [];
+  const [address, window, maxMessageSize, capabilities, host, , name = ''] = Array.isArray(entry) ? entry : [];
   return (
     typeof address === 'string' &&
     address.length < 64 &&
     OPTION_KINDS.window.check(window) === Number(window) &&
     OPTION_KINDS.maxMessageSize.check(maxMessageSize) === Number(maxMessageSize) &&
     Array.isArray(capabilities) &&
-    typeof host === 'string'
+    typeof host === 'string' &&
+    typeof name === 'string'
   );
 }

@@ -1,4 +1,4 @@
-import { isWildcard, parseAddress } from '../../base/address.js';
+import { isLoopback, isWildcard, parseAddress } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
 import { messageOf, type RinglaneError } from '../../base/errors.js';
 import { Channel } from '../../connection/channel.js';
@@ -45,6 +45,8 @@ export class Router {
   table: readonly Entry[] = [];
   /** The address at which this rank has reached rank 0's host. */
   rootHost = '';
+  /** The name by which it knows rank 0. */
+  rootName = '';
   secret: string | undefined;
   /** Messages that this rank has passed on, as the hub. */
   relayed = 0;
@@ -81,6 +83,11 @@ export class Router {
       connection?.destroy(reason);
     }
     return ranks;
+  }
+
+  /** Ranks dial each other's addresses, so a certificate may also have the rank's own name, or rank 0's for the whole job. */
+  namesOf(host: string, name: string): string[] {
+    return [...new Set([host, name, this.rootName, isLoopback(host) ? 'localhost' : ''])].filter(Boolean);
   }
 
   forget(control: Control): void {
@@ -223,9 +230,11 @@ export class Router {
       }
     };
     try {
-      const options = { secret: this.secret, signal: this.signal, patience };
-      const { host, port } = parseAddress(this.table[rank][0]);
-      await dial(this.network, { host: isWildcard(host) ? this.rootHost : host, port }, options, (connection) => {
+      const [address, , , , , , name = ''] = this.table[rank];
+      const { host: advertised, port } = parseAddress(address);
+      const host = isWildcard(advertised) ? this.rootHost : advertised;
+      const options = { secret: this.secret, signal: this.signal, patience, names: this.namesOf(host, name) };
+      await dial(this.network, { host, port }, options, (connection) => {
         this.adopt(connection).tell(['hello', this.position.rank, rank, null]);
         // After a refusal this end closes the connection, and waits for the other rank's.
         connection.observers.push({ onEnded: (error) => error.code === 'ERR_CLOSED' || failed(error) });

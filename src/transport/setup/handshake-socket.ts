@@ -1,6 +1,8 @@
 import { Buffer } from 'node:buffer';
 import type { Socket } from 'node:net';
+import { EMPTY } from '../../base/bytes.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
+import type { TlsInfo, TlsSession } from './tls-session.js';
 
 export const PROTOCOL_VERSION = 2;
 
@@ -8,13 +10,26 @@ const MAGIC = Buffer.from('RINGLANE');
 /** Bounds what a stranger can make this process hold or parse. */
 const MOST_BYTES = 64 * 1024;
 
+/** What goes to the engine with the socket. */
+export interface Remains {
+  /** What was read beyond the handshake. */
+  readonly unread: Buffer;
+  /** The TLS session for an Attach command, or 0. */
+  readonly session: number;
+  readonly tls: TlsInfo | undefined;
+}
+
 export function protocolError(problem: string): RinglaneError {
   return new RinglaneError('ERR_PROTOCOL', problem);
 }
 
-/** The handshake's exchange on a socket: a preamble with the version, and then JSON objects behind their lengths. */
+/**
+ * The handshake's exchange on a socket: a preamble with the version, and then JSON objects behind their lengths.
+ * After `startTls`, all of that is inside TLS.
+ */
 export class HandshakeSocket {
   private unread: Buffer = Buffer.alloc(0);
+  private tls: TlsSession | undefined;
   private failure: unknown;
   /** Set once the other end has said anything. */
   heard = false;
@@ -34,7 +49,35 @@ export class HandshakeSocket {
   abort(error: unknown): void {
     this.failure ??= error;
     this.socket.destroy();
+    this.tls?.native.free();
     this.wake?.();
+  }
+
+  /** Hangs up after the other end has, so that no reset overtakes what was last sent. The caller sets the deadline. */
+  async linger(): Promise<void> {
+    if (this.failure) return;
+    this.tls?.native.sayClosing();
+    this.sendTlsOutput();
+    this.socket.end();
+    while (!this.failure && !this.socket.readableEnded) if (this.socket.read() === null) await this.change();
+  }
+
+  /** It stays unread. */
+  async firstByte(): Promise<number> {
+    while (this.unread.length === 0) this.unread = await this.nextChunk();
+    return this.unread[0];
+  }
+
+  /** A dialler's session sends its first message now. */
+  startTls(session: TlsSession): void {
+    this.tls = session;
+    if (this.unread.length === 0) this.decrypt(this.unread);
+  }
+
+  /** Call after `startTls` and `firstByte`. Resolves once the other end's certificate has passed. */
+  async secured(): Promise<void> {
+    this.unread = this.decrypt(this.unread);
+    while (!this.tls?.info) await this.readMore();
   }
 
   sendPreamble(): void {
@@ -66,12 +109,12 @@ export class HandshakeSocket {
     return this.written;
   }
 
-  /** Closes Node's descriptor of the socket, and returns what was read beyond the handshake. */
-  surrender(): Buffer {
+  /** Closes Node's descriptor of the socket, and gives up all else that it has. */
+  surrender(): Remains {
     if (this.failure) throw this.failure;
-    const unread = Buffer.concat([this.unread, this.socket.read() ?? Buffer.alloc(0)]);
+    const unread = Buffer.concat([this.unread, this.decrypt(this.socket.read() ?? EMPTY)]);
     this.socket.destroy();
-    return unread;
+    return { unread, session: this.tls?.native.release() ?? 0, tls: this.tls?.info };
   }
 
   /** -1 once the socket is closed. */
@@ -82,18 +125,50 @@ export class HandshakeSocket {
   private write(before: Buffer, number: number, after: Buffer): void {
     const bytes = Buffer.concat([before, Buffer.alloc(4), after]);
     bytes.writeUInt32LE(number, before.length);
+    if (!this.tls) this.writeRaw(bytes);
+    else if (!this.failure) this.tls.native.encrypt(bytes);
+    this.sendTlsOutput();
+  }
+
+  private writeRaw(bytes: Buffer): void {
     this.written = new Promise((resolve) => this.socket.write(bytes, () => resolve()));
   }
 
-  private async take(length: number): Promise<Buffer> {
-    while (this.unread.length < length) {
+  private sendTlsOutput(): void {
+    const output = this.failure ? undefined : this.tls?.native.takeOutput();
+    if (output?.length) this.writeRaw(output);
+  }
+
+  private decrypt(chunk: Buffer): Buffer {
+    if (this.failure) throw this.failure;
+    try {
+      return this.tls?.receive(chunk) ?? chunk;
+    } finally {
+      this.sendTlsOutput();
+    }
+  }
+
+  private change(): Promise<void> {
+    return new Promise((resolve) => (this.wake = resolve));
+  }
+
+  private async nextChunk(): Promise<Buffer> {
+    for (; ; await this.change()) {
       if (this.failure) throw this.failure;
       const chunk: Buffer | null = this.socket.read();
       this.heard ||= chunk !== null;
-      if (chunk) this.unread = Buffer.concat([this.unread, chunk]);
-      else if (this.socket.readableEnded) throw new RinglaneError('ERR_CONNECT', 'it hung up during the handshake');
-      else await new Promise<void>((resolve) => (this.wake = resolve));
+      if (chunk) return chunk;
+      if (this.socket.readableEnded) throw new RinglaneError('ERR_CONNECT', 'it hung up during the handshake');
     }
+  }
+
+  private async readMore(): Promise<void> {
+    const plaintext = this.decrypt(await this.nextChunk());
+    this.unread = Buffer.concat([this.unread, plaintext]);
+  }
+
+  private async take(length: number): Promise<Buffer> {
+    while (this.unread.length < length) await this.readMore();
     const bytes = this.unread.subarray(0, length);
     this.unread = this.unread.subarray(length);
     return bytes;

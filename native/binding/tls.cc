@@ -1,0 +1,86 @@
+// A TLS session while JavaScript has it, for the handshake.
+#include "binding/binding.h"
+#include "transport/tls/session.h"
+
+namespace ringlane {
+namespace {
+
+using HeldSession = std::shared_ptr<std::unique_ptr<TlsSession>>;
+
+Napi::Value BufferOf(Napi::Env env, std::string_view bytes) {
+  return Napi::Buffer<char>::Copy(env, bytes.data(), bytes.size());
+}
+
+Napi::Value Decrypt(TlsSession& session, const Napi::CallbackInfo& call) {
+  const auto ciphertext = call[0].As<Napi::Buffer<char>>();
+  session.Feed({ciphertext.Data(), ciphertext.Length()});
+  std::string plaintext;
+  char record[TlsSession::kRecordBytes];
+  while (const size_t size = session.Decrypt(record, sizeof record)) plaintext.append(record, size);
+  return BufferOf(call.Env(), plaintext);
+}
+
+Napi::Value Encrypt(TlsSession& session, const Napi::CallbackInfo& call) {
+  const auto plaintext = call[0].As<Napi::Buffer<char>>();
+  const iovec span{plaintext.Data(), plaintext.Length()};
+  return Napi::Number::New(call.Env(), session.Encrypt(&span, 1, SIZE_MAX));
+}
+
+Napi::Value SayClosing(TlsSession& session, const Napi::CallbackInfo& call) {
+  session.SayClosing();
+  return call.Env().Undefined();
+}
+
+Napi::Value TakeOutput(TlsSession& session, const Napi::CallbackInfo& call) {
+  return BufferOf(call.Env(), std::exchange(session.output(), {}));
+}
+
+Napi::Value DescribeSession(TlsSession& session, const Napi::CallbackInfo& call) {
+  const long verdict = SSL_get_verify_result(session.ssl());
+  Napi::Object state = Napi::Object::New(call.Env());
+  state["established"] = bool(SSL_is_init_finished(session.ssl()));
+  state["protocol"] = SSL_get_version(session.ssl());
+  state["cipher"] = SSL_get_cipher_name(session.ssl());
+  state["certificate"] = BufferOf(call.Env(), session.certificate());
+  state["refusal"] = verdict == X509_V_OK ? "" : X509_verify_cert_error_string(verdict);
+  return state;
+}
+
+Napi::Object WrapSession(Napi::Env env, const HeldSession& held) {
+  Napi::Object object = Napi::Object::New(env);
+  const auto add = [&](const char* name, Napi::Value (*method)(TlsSession&, const Napi::CallbackInfo&)) {
+    object[name] = Napi::Function::New(env, [held, method](const Napi::CallbackInfo& call) {
+      if (!*held) throw std::logic_error("the TLS session has ended");
+      return method(**held, call);
+    });
+  };
+  add("decrypt", Decrypt);
+  add("encrypt", Encrypt);
+  add("sayClosing", SayClosing);
+  add("takeOutput", TakeOutput);
+  add("describe", DescribeSession);
+  object["release"] = Napi::Function::New(env, [held](const Napi::CallbackInfo& call) {
+    return Napi::Number::New(call.Env(), double(reinterpret_cast<uintptr_t>(held->release())));
+  });
+  object["free"] = Napi::Function::New(env, [held](const Napi::CallbackInfo&) { held->reset(); });
+  return object;
+}
+
+Napi::Object CreateTlsContext(const Napi::CallbackInfo& call) {
+  const TlsContext context = MakeTlsContext({Text(call[0]), Text(call[1]), Text(call[2]), Text(call[3])});
+  Napi::Object object = Napi::Object::New(call.Env());
+  object["open"] = Napi::Function::New(call.Env(), [context](const Napi::CallbackInfo& call) {
+    const TlsSession::Role role{call[0].ToBoolean(), call[1].ToBoolean(), Text(call[2])};
+    return WrapSession(call.Env(), std::make_shared<std::unique_ptr<TlsSession>>(
+                                       std::make_unique<TlsSession>(context, role)));
+  });
+  return object;
+}
+
+}  // namespace
+
+void ExportTls(Napi::Env env, Napi::Object exports) {
+  exports["createTlsContext"] = Napi::Function::New(env, CreateTlsContext);
+}
+
+}  // namespace ringlane

@@ -1,0 +1,73 @@
+import { readFileSync } from 'node:fs';
+import { viewBytes } from './bytes.js';
+import { messageOf, RinglaneError, show } from './errors.js';
+
+type Pem = string | ArrayBufferView;
+
+/** The `tls` option of {@link createRuntime}, with the meanings that `node:tls` gives these names. */
+export interface TlsOptions {
+  /** This end's private key, in PEM. A listener needs it. */
+  key?: Pem;
+  /** For a key that is encrypted. */
+  passphrase?: string;
+  /** This end's certificate, and then any intermediate ones, in PEM. */
+  cert?: Pem;
+  /** The issuers to trust, in place of Node's. A listener that has them demands a certificate. */
+  ca?: Pem | readonly Pem[];
+  /** The name that listeners' certificates must have, in place of the host that is dialled. */
+  servername?: string;
+}
+
+export type TlsSettings = Readonly<Partial<Record<keyof TlsOptions, string>>>;
+
+const PEM_FIELDS = ['key', 'cert', 'ca'] as const;
+const FIELDS = [...PEM_FIELDS, 'passphrase', 'servername'] as const;
+
+export function invalidTls(problem: string, cause?: unknown): RinglaneError {
+  return new RinglaneError('ERR_INVALID_OPTION', `option tls: ${problem}`, { cause });
+}
+
+/** No error shows the value, which may be a key. */
+function pemOf(field: string, value: unknown): string {
+  const text = ArrayBuffer.isView(value) ? viewBytes(field, value).toString() : value;
+  if (typeof text === 'string' && text.includes('-----BEGIN ')) return text;
+  throw invalidTls(`${field} must be PEM, in a string or a Buffer: a file's contents, and not its name`);
+}
+
+function fieldOf(field: keyof TlsOptions, value: unknown): string {
+  if (field === 'ca' && Array.isArray(value) && value.length > 0)
+    return value.map((pem) => pemOf(field, pem)).join('\n');
+  if (PEM_FIELDS.some((each) => each === field)) return pemOf(field, value);
+  if (typeof value !== 'string') throw invalidTls(`${field} must be a string`);
+  return field === 'servername' ? value.trim() : value;
+}
+
+/** A copy, in text, of the fields that are given. */
+export function readTlsOptions(given: unknown): TlsSettings {
+  if (typeof given !== 'object' || given === null || Array.isArray(given) || ArrayBuffer.isView(given))
+    throw invalidTls(`it must be an object with any of: ${FIELDS.join(', ')}`);
+  const unknown = Object.keys(given).find((name) => !FIELDS.some((field) => field === name));
+  if (unknown !== undefined) throw invalidTls(`unknown option ${show(unknown)}; the options are ${FIELDS.join(', ')}`);
+  const values = FIELDS.map((field) => [field, (given as TlsOptions)[field]] as const);
+  return Object.fromEntries(
+    values.flatMap(([field, value]) => (value === undefined ? [] : [[field, fieldOf(field, value)]])),
+  );
+}
+
+/** RINGLANE_TLS_KEY, RINGLANE_TLS_CERT and RINGLANE_TLS_CA name files. Undefined if no variable is set. */
+export function readTlsVariables(): TlsSettings | undefined {
+  const entries = FIELDS.flatMap((field): [string, unknown][] => {
+    const variable = `RINGLANE_TLS_${field.toUpperCase()}`;
+    const written = process.env[variable];
+    if (!written?.trim()) return [];
+    if (!PEM_FIELDS.some((each) => each === field) || written.includes('-----BEGIN ')) return [[field, written]];
+    try {
+      return [[field, readFileSync(written.trim())]];
+    } catch (cause) {
+      // Not its message, which has the variable's value: that may be a key in some other encoding.
+      const why = (cause as NodeJS.ErrnoException).code ?? messageOf(cause);
+      throw invalidTls(`cannot read the file that ${variable} names (${why})`);
+    }
+  });
+  return entries.length > 0 ? readTlsOptions(Object.fromEntries(entries)) : undefined;
+}
