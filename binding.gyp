@@ -14,8 +14,9 @@
                 'NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS'],
     'cflags_cc!': ['-fno-exceptions'],
     'cflags_cc': ['-iquote../native', '-fexceptions', '-fvisibility=hidden', '-O3', '-Wall', '-Wextra'],
-    # A Worker unloads its addons when it ends, and UCX holds pointers into this one.
-    'ldflags': ['-Wl,-z,nodelete'],
+    # A Worker unloads its addons when it ends, and UCX holds pointers into this one. A function that the runtime
+    # lacks must fail the load, and not abort the process at its first call.
+    'ldflags': ['-Wl,-z,nodelete', '-Wl,-z,now'],
     'libraries': ['-ldl', '-lrt'],
     'conditions': [
       ['werror==1', {'cflags_cc': ['-Werror']}],

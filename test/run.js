@@ -1,6 +1,7 @@
 // Runs each test file in a process of its own, two at a time. Arguments select files by a part of their path.
 //   TEST_NAME=text            only tests whose name has this text
 //   TEST_MODES=a,b            only these of the modes in support/suite.js
+//   TEST_NODE=path            another node for the tests, and for the processes that they start
 //   TEST_SEED=n               only this schedule, of those in memory
 //   TEST_DEADLINE_MS=n        another deadline for each test
 //   TEST_FILE_DEADLINE_MS=n   and for each file
@@ -51,7 +52,7 @@ async function runFile(file) {
   const reports = mkdtempSync(`${tmpdir()}/ringlane-reports-`);
   // Some tests change user.
   chmodSync(reports, 0o1777);
-  const child = spawn(process.execPath, [file], {
+  const child = spawn(process.env.TEST_NODE ?? process.execPath, [file], {
     cwd: here,
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: FILE_DEADLINE_MS,

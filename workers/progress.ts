@@ -1,12 +1,15 @@
 // The progress thread: step the engine, poll a little, sleep.
+import { createRequire } from 'node:module';
 import { performance } from 'node:perf_hooks';
 import { parentPort, workerData } from 'node:worker_threads';
-import { addon } from '../src/ring/addon.js';
+import type { Addon } from '../src/ring/addon.js';
 import { Idle, IdlePolicy } from '../src/ring/idle.js';
 import { mapMemory, StepFlag, StepResult, Wake, Word } from '../src/ring/layout.js';
 import { announcePolling, hasEnded, Lease, ProgressState, park, wakeApplication } from '../src/ring/sleep.js';
 
 export interface ProgressData {
+  /** This thread has none of the application's loaders, which may be needed to find it. */
+  addonPath: string;
   memory: SharedArrayBuffer;
   engineId: number;
   spinMicros: number;
@@ -22,8 +25,8 @@ const PARK_MS = 4;
 const WATCH_MS = 1;
 const WATCHES = 8;
 
-const { memory, engineId, spinMicros, cpu } = workerData as ProgressData;
-const { joinEngine, pinThread, yieldCpu } = addon();
+const { addonPath, memory, engineId, spinMicros, cpu } = workerData as ProgressData;
+const { joinEngine, pinThread, yieldCpu }: Addon = createRequire(addonPath)(addonPath);
 const { control } = mapMemory(memory);
 const policy = new IdlePolicy(spinMicros / 1000);
 let watchesLeft = 0;

@@ -33,6 +33,15 @@ const FIELDS = ['ranks', 'remoteCode', 'remoteName', 'details', 'mayHaveRun'] as
 const MOST_AGGREGATED = 8;
 const MOST_NESTING = 2;
 
+/** The flags of Node's permission model, whose own errors do not name them. */
+const PERMISSION_FLAGS: Record<string, string> = {
+  ChildProcess: '--allow-child-process',
+  FileSystemRead: '--allow-fs-read',
+  FileSystemWrite: '--allow-fs-write',
+  Net: '--allow-net',
+  WorkerThreads: '--allow-worker',
+};
+
 /** Every error that ringlane raises. Aborts reject with the signal's reason instead. */
 export class RinglaneError extends Error {
   /** What went wrong, for programs. The message says it for people. */
@@ -75,11 +84,20 @@ export function messageOf(error: unknown): string {
   return nestedMessage(error, 0);
 }
 
+function denial({ code, permission, resource }: Record<string, string>): string | undefined {
+  if (code !== 'ERR_ACCESS_DENIED' || !Object.hasOwn(PERMISSION_FLAGS, permission)) return undefined;
+  return `Node's permission model denies it without ${PERMISSION_FLAGS[permission]}${resource ? ` for ${resource}` : ''}`;
+}
+
 function nestedMessage(error: unknown, depth: number): string {
   if (typeof error === 'string') return error;
   const [message, name] = (['message', 'name'] as const).map((key) => unlessItThrows(() => (error as Error)[key]));
   if (typeof message !== 'string') return unlessItThrows(() => show(error)) ?? 'a value that cannot be shown';
-  const own = message || (typeof name === 'string' && name) || 'Error';
+  const own =
+    unlessItThrows(() => denial(error as Record<string, string>)) ||
+    message ||
+    (typeof name === 'string' && name) ||
+    'Error';
   if (name !== 'AggregateError' || depth === MOST_NESTING) return own;
   const inner = unlessItThrows(() => {
     const { errors } = error as AggregateError;

@@ -54,7 +54,7 @@ export async function serve(runtime: Runtime, listener: Listener): Promise<void>
 
 /** Starts a server in another process, which ends when this one does or when `stop` is called. */
 export async function startEcho(flags: string[], env?: NodeJS.ProcessEnv): Promise<{ address: string; stop(): void }> {
-  const child = fork(entryPath('cli'), ['perf', '--listen', '127.0.0.1:0', ...flags], {
+  const child = fork(entryPath('cli.js'), ['perf', '--listen', '127.0.0.1:0', ...flags], {
     env: { ...process.env, ...env },
     stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
   });

@@ -4,6 +4,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { messageOf } from '../base/errors.js';
 import { entryPath } from '../base/package.js';
 
 export const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR2'] as const;
@@ -29,14 +30,24 @@ export interface LaunchOptions {
   readonly onLine?: (line: string) => void;
 }
 
+function makeDirectory(): string {
+  try {
+    return mkdtempSync(join(tmpdir(), 'ringlane-'));
+  } catch (cause) {
+    throw new Error(
+      `the ranks need a directory to meet in; set TMPDIR to one that can be written (${messageOf(cause)})`,
+    );
+  }
+}
+
 /** Runs `node ...args` as each rank of a job. Resolves to the exit code of the first that fails, or 0. */
 export async function launch(
   size: number,
   args: string[],
   { keepGoing = false, onLine }: LaunchOptions,
 ): Promise<number> {
-  const directory = mkdtempSync(join(tmpdir(), 'ringlane-'));
-  const leader = fork(entryPath('leader'), [directory, String(size), String(keepGoing), ...args], {
+  const directory = makeDirectory();
+  const leader = fork(entryPath('leader.js'), [directory, String(size), String(keepGoing), ...args], {
     detached: true,
     execArgv: [],
     stdio: ['inherit', onLine ? 'pipe' : 'inherit', 'inherit', 'ipc'],

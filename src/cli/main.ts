@@ -1,8 +1,6 @@
 #!/usr/bin/env node
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { messageOf, show } from '../base/errors.js';
-import { packageRoot } from '../base/package.js';
+import { ownPackage } from '../base/package.js';
 import { type Command, EarlyExit, UsageError } from './command.js';
 import { doctor } from './doctor.js';
 import { perf } from './perf.js';
@@ -27,8 +25,7 @@ async function main([name = '', ...args]: string[]): Promise<number> {
     throw new UsageError(name ? `unknown command ${show(name)}` : `a command is needed\n\n${HELP}`);
   } catch (error) {
     if (error instanceof EarlyExit) {
-      const { version } = JSON.parse(readFileSync(join(packageRoot(), 'package.json'), 'utf8'));
-      console.log(error.wanted === 'version' ? version : (command?.help ?? HELP));
+      console.log(error.wanted === 'version' ? ownPackage().version : (command?.help ?? HELP));
       return 0;
     }
     const prefix = command ? `ringlane ${name}` : 'ringlane';

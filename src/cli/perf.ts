@@ -112,7 +112,7 @@ class Perf {
   /** `--rows` is how the ranks that this process starts report to it. */
   private launchRanks(): Promise<number> {
     this.report.startCollectives(this.ranks);
-    const args = [entryPath('cli'), 'perf', '--join', '--rows', `--duration=${this.duration}`, ...this.tuning];
+    const args = [entryPath('cli.js'), 'perf', '--join', '--rows', `--duration=${this.duration}`, ...this.tuning];
     return launch(this.ranks, args, {
       onLine: (line) => this.report.addCollective(JSON.parse(line.slice('[0] '.length))),
     });

@@ -3,16 +3,18 @@ import { Worker } from 'node:worker_threads';
 import type { ProgressData } from '../../workers/progress.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { entryPath } from '../base/package.js';
+import { addonPath } from '../ring/loader.js';
 
 /** Starts a progress thread, which never keeps the process alive once it is running. */
-export async function startThread(workerData: ProgressData): Promise<Worker> {
+export async function startThread(task: Omit<ProgressData, 'addonPath'>): Promise<Worker> {
+  const workerData: ProgressData = { ...task, addonPath: addonPath() };
   try {
     // The application's flags and NODE_OPTIONS (loaders, preloads, --input-type) are not for this thread.
-    const worker = new Worker(entryPath('progress'), {
+    const worker = new Worker(entryPath('progress.js'), {
       name: 'ringlane progress',
       workerData,
       execArgv: [],
-      env: { RINGLANE_PREBUILD: process.env.RINGLANE_PREBUILD ?? '' },
+      env: {},
     });
     await once(worker, 'message');
     worker.unref();

@@ -1,9 +1,7 @@
-// Loads the addon, and gives its types. native/binding has the other side.
-import { createRequire } from 'node:module';
-import { messageOf, RinglaneError } from '../base/errors.js';
-import { packageRoot } from '../base/package.js';
+// The addon's types. native/binding has the other side.
 import type { Attempt, ElementType, Operator } from './board-layout.js';
 import type { Wake } from './layout.js';
+import { loadAddon } from './loader.js';
 
 /** See Mapping. */
 export interface NativeMapping {
@@ -131,30 +129,7 @@ export interface Addon {
 
 let loaded: Addon | undefined;
 
-export function addonPath(): string {
-  return createRequire(import.meta.url)('node-gyp-build').path(packageRoot());
-}
-
-function load(): Addon {
-  if (process.platform !== 'linux') {
-    throw new RinglaneError(
-      'ERR_RUNTIME_FAILED',
-      `ringlane runs only on Linux, and this is ${process.platform}. Use a Linux container, a virtual machine or WSL 2.`,
-    );
-  }
-  try {
-    return createRequire(import.meta.url)(addonPath());
-  } catch (cause) {
-    throw new RinglaneError(
-      'ERR_RUNTIME_FAILED',
-      `ringlane's native addon is missing or does not load (${messageOf(cause).split('\n')[0]}). ` +
-        "Install g++, make and python3, then run 'npm rebuild ringlane --ignore-scripts=false'.",
-      { cause },
-    );
-  }
-}
-
 export function addon(): Addon {
-  loaded ??= load();
+  loaded ??= loadAddon() as Addon;
   return loaded;
 }

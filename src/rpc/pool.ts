@@ -58,7 +58,6 @@ function settingsOf(handler: ModuleHandler): PoolSettings {
 /** A module handler. Its threads are started by its first call, or by `ready`. */
 export class Pool {
   private readonly settings: PoolSettings;
-  private starting: Promise<Threads> | undefined;
   private threads: Threads | undefined;
   private readonly calls = new Set<Promise<unknown>>();
   private ended = false;
@@ -72,14 +71,14 @@ export class Pool {
   }
 
   async ready(signal: AbortSignal | undefined, timeout: number): Promise<void> {
-    await (await this.start()).ready(signal, timeout);
+    await this.start().ready(signal, timeout);
   }
 
   async run(received: Buffer, { meta, deadline, signal }: Context<object>, owned: boolean): Promise<unknown> {
     // A large message has a buffer to itself, which moves. A small one shares a slab, which must stay.
     const data = owned && received.length > INLINE_BYTES ? received : clone(received);
     const task: HandlerTask = { data, meta, deadline };
-    const call = this.start().then((threads) => threads.run(task, signal));
+    const call = this.start().run(task, signal);
     this.calls.add(call);
     const outcome = await call.finally(() => this.calls.delete(call));
     if (outcome.error) throw Object.assign(new Error(), outcome.error);
@@ -95,12 +94,12 @@ export class Pool {
   /** Threads that are loading get `patience` milliseconds to finish that. */
   async destroy(patience: number): Promise<void> {
     this.ended = true;
-    await (await this.starting?.catch(() => undefined))?.destroy(patience);
+    await this.threads?.destroy(patience);
   }
 
-  private start(): Promise<Threads> {
+  private start(): Threads {
     if (this.ended) throw new RinglaneError('ERR_CLOSED', `the pool of ${this.settings.source.path} has ended`);
-    this.starting ??= import('piscina').then((library) => (this.threads = new Threads(library, this.settings)));
-    return this.starting;
+    this.threads ??= new Threads(this.settings);
+    return this.threads;
   }
 }

@@ -3,7 +3,7 @@ import type { HandlerOutcome, HandlerSource, HandlerTask, LoadReport } from '../
 import { throwIfAborted, watchAbort } from '../base/abort.js';
 import { trace, warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import { entryPath } from '../base/package.js';
+import { entryPath, requireFromPackage } from '../base/package.js';
 import { defer } from '../time/timers.js';
 import { Waiters } from '../time/waiters.js';
 
@@ -20,6 +20,7 @@ export interface PoolSettings {
  * abort ends a thread in mid-load. That would never let a slow module finish, and can abort the process.
  */
 export class Threads {
+  private readonly library = requireFromPackage('piscina') as typeof Library;
   private readonly piscina: Library.Piscina;
   private readonly loaded = new Set<number>();
   /** The calls in piscina's queue. Aborting one's controller takes it out. */
@@ -33,15 +34,13 @@ export class Threads {
   private problem: string | undefined;
   private crash: unknown;
 
-  constructor(
-    private readonly library: typeof Library,
-    private readonly settings: PoolSettings,
-  ) {
+  constructor(private readonly settings: PoolSettings) {
     const { source, threads, execArgv } = settings;
+    const { library } = this;
     trace('starting %d threads for %s', threads, source.url);
     try {
       this.piscina = new library.Piscina({
-        filename: entryPath('handler'),
+        filename: entryPath('handler.cjs'),
         workerData: source,
         minThreads: threads,
         maxThreads: threads,

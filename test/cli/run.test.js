@@ -43,7 +43,7 @@ test('with --keep-going the others outlive a rank, and its failure is still the 
   const script = join(t.directory(), 'survive.mjs');
   writeFileSync(
     script,
-    `import { createRuntime } from ${JSON.stringify(`${ROOT}dist/lib/index.js`)};
+    `import { createRuntime } from ${JSON.stringify(`${ROOT}dist/lib/index.cjs`)};
     const group = await (await createRuntime()).join();
     if (group.rank === 0) process.exit(5);
     await group.barrier().catch(() => new Promise((later) => setTimeout(later, 500)));

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { addonPath } from '../../dist/src/ring/addon.js';
+import { addonPath } from '../../dist/src/ring/loader.js';
 import { loadUcx } from '../../dist/src/transport/setup/ucx.js';
 import { assert, assertPattern, createRuntime, echo, isPending, MiB, pattern, rejects } from '../support/kit.js';
 import { pathsOf } from '../support/paths.js';

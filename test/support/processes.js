@@ -66,7 +66,7 @@ export class Child extends Process {
 
   constructor(t, run, { arg, connect, prefix = [], flags = [], ...options } = {}) {
     const job = JSON.stringify({ source: String(run), arg, connect });
-    super(t, [...prefix, process.execPath, ...flags, CHILD, job], { ...options, ipc: true });
+    super(t, [...prefix, process.env.TEST_NODE ?? process.execPath, ...flags, CHILD, job], { ...options, ipc: true });
     this.died = this.exited.then((code) => Promise.reject(new Error(`the child ended early, with ${code}`)));
     const returned = new Promise((resolve) => {
       this.process.on('message', (message) => {

@@ -1,10 +1,11 @@
-import cluster from 'node:cluster';
+import type { Cluster } from 'node:cluster';
+import { requireFromPackage } from '../../base/package.js';
 
 let disconnection: AbortController | undefined;
 
 /** In a worker of `node:cluster`, a signal that aborts when the worker is disconnected, which tells it to stop serving. */
 export function workerDisconnection(): AbortSignal | undefined {
-  const { worker } = cluster;
+  const { worker } = requireFromPackage('node:cluster') as Cluster;
   if (!worker || disconnection) return disconnection?.signal;
   const controller = new AbortController();
   const abort = (): void => controller.abort(new Error('this cluster worker has been disconnected'));

@@ -5,7 +5,7 @@ import type { Settings } from '../../base/options.js';
 import { Driver } from '../../driver/driver.js';
 import { Credentials } from '../../transport/setup/credentials.js';
 import { Fabric } from '../../transport/setup/fabric.js';
-import { hostIdentity, shmShortage, userChange } from '../../transport/setup/host.js';
+import { hostIdentity, shmBarrier, shmShortage } from '../../transport/setup/host.js';
 import { CAPABILITIES, type Offer, type Route } from '../../transport/setup/offer.js';
 import { SharedWorker } from '../../transport/setup/shared-worker.js';
 import { loadUcx, transportsFor, type Ucx } from '../../transport/setup/ucx.js';
@@ -63,7 +63,7 @@ export class Network {
   /** Whether the settings let this runtime share memory with other processes at all. */
   get sharesMemory(): boolean {
     const { ucx, settings } = this;
-    return ucx !== undefined && transportsFor('shm', ucx).length > 0 && settings.maxShmPeers > 0 && !userChange();
+    return ucx !== undefined && transportsFor('shm', ucx).length > 0 && settings.maxShmPeers > 0 && !shmBarrier();
   }
 
   /** Whether a listener with this secret may be open to other hosts. */
@@ -163,6 +163,6 @@ export class Network {
     if (route !== 'shm') return '';
     if (this.shmReserved >= settings.maxShmPeers)
       return `the runtime has ${settings.maxShmPeers} such peers (maxShmPeers)`;
-    return userChange() || shmShortage();
+    return shmBarrier() || shmShortage();
   }
 }

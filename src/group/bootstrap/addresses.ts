@@ -3,13 +3,21 @@ import { lookup } from 'node:dns/promises';
 import { isIP, isIPv6 } from 'node:net';
 import { hostname, networkInterfaces } from 'node:os';
 import { isLoopback } from '../../base/address.js';
+import { messageOf, RinglaneError } from '../../base/errors.js';
 
 function reachesOut(ip: string): boolean {
   return !isLoopback(ip) && !ip.startsWith('fe80');
 }
 
 function interfaceAddresses(): string[] {
-  return Object.values(networkInterfaces()).flatMap((list) => list?.map(({ address }) => address) ?? []);
+  try {
+    return Object.values(networkInterfaces()).flatMap((list) => list?.map(({ address }) => address) ?? []);
+  } catch (cause) {
+    const advice = "allow netlink sockets, or set the host option (RINGLANE_HOST) to this host's IP address";
+    throw new RinglaneError('ERR_LISTEN', `cannot list this host's addresses (${messageOf(cause)}); ${advice}`, {
+      cause,
+    });
+  }
 }
 
 /** The wildcard that covers every family that this host has. */

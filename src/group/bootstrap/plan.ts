@@ -1,7 +1,7 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { type Address, parseAddress } from '../../base/address.js';
-import { messageOf, RinglaneError } from '../../base/errors.js';
+import { messageOf, RinglaneError, unlessItThrows } from '../../base/errors.js';
 import { choice, integer, milliseconds, readOptions, readText, text } from '../../base/values.js';
 import { detectLauncher, type Launch } from './launcher.js';
 
@@ -65,6 +65,15 @@ function parseRoot(root: string): Address {
   }
 }
 
+function defaultDirectory(): string {
+  const home = unlessItThrows(homedir);
+  if (home) return join(home, '.ringlane');
+  throw invalid(
+    'join cannot find rank 0, because HOME is not set and this user has no home directory: set RINGLANE_RENDEZVOUS_DIR ' +
+      "to one that all ranks see, or RINGLANE_ROOT to rank 0's 'host:port'",
+  );
+}
+
 function rendezvousFile(directory: string | undefined, job: string | undefined, part: string): string {
   if (job === undefined && directory === undefined) {
     throw invalid(
@@ -73,7 +82,7 @@ function rendezvousFile(directory: string | undefined, job: string | undefined, 
     );
   }
   const name = (job ?? 'job').replace(/[^\w.-]/g, '_').slice(0, 200);
-  return join(directory ?? join(homedir(), '.ringlane'), `${name}${part}.1.json`);
+  return join(directory ?? defaultDirectory(), `${name}${part}.1.json`);
 }
 
 /**

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { messageOf } from '../../base/errors.js';
+import { requireFromPackage } from '../../base/package.js';
 import { invalidTls, type TlsSettings } from '../../base/tls-options.js';
 import { addon, type NativeTlsContext } from '../../ring/addon.js';
 import { TlsSession } from './tls-session.js';
@@ -16,9 +16,7 @@ function contextOf({ key = '', passphrase = '', cert = '', ca = '' }: TlsSetting
 
 /** Those that `node:tls` trusts. It is loaded only here, because that takes milliseconds. */
 function defaultIssuers(): string {
-  const tls: { rootCertificates: string[]; getCACertificates?(): string[] } = createRequire(process.execPath)(
-    'node:tls',
-  );
+  const tls = requireFromPackage('node:tls') as { rootCertificates: string[]; getCACertificates?(): string[] };
   if (tls.getCACertificates) return tls.getCACertificates().join('\n');
   const extra = process.env.NODE_EXTRA_CA_CERTS;
   return [...tls.rootCertificates, extra ? readFileSync(extra, 'utf8') : ''].join('\n');

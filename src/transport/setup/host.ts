@@ -1,8 +1,17 @@
 // Facts about this host that decide which transports can work.
 import { createHash, randomUUID } from 'node:crypto';
-import { existsSync, readdirSync, readFileSync, readlinkSync, statfsSync, statSync } from 'node:fs';
+import {
+  accessSync,
+  constants,
+  existsSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  statfsSync,
+  statSync,
+} from 'node:fs';
 import { networkInterfaces } from 'node:os';
-import { messageOf } from '../../base/errors.js';
+import { messageOf, unlessItThrows } from '../../base/errors.js';
 import { addon } from '../../ring/addon.js';
 
 /** A link takes about 7 descriptors and 2.2 MiB. The rest is left for the application and for links in progress. */
@@ -17,27 +26,34 @@ const CLOCK_OFFSETS = '/proc/self/timens_offsets';
  * Shared memory needs all of these to match. With another network namespace, UCX loses wake-ups silently, and with
  * another clock, calls would expire at the wrong time.
  */
-export function hostIdentity(): string {
-  try {
-    const facts = [
-      // So that an end without this capability, which knows nothing of it, passes over shared memory too.
-      'rings',
-      readFileSync('/proc/sys/kernel/random/boot_id', 'utf8'),
-      ['ipc', 'pid', 'net', 'user'].map((kind) => readlinkSync(`/proc/self/ns/${kind}`)),
-      [process.geteuid?.(), process.getegid?.(), statSync('/dev/shm').dev],
-      existsSync(CLOCK_OFFSETS) && readFileSync(CLOCK_OFFSETS, 'utf8'),
-    ];
-    return createHash('sha256').update(JSON.stringify(facts)).digest('hex');
-  } catch {
-    return randomUUID();
-  }
+function hostFacts(): unknown[] {
+  return [
+    // So that an end without this capability, which knows nothing of it, passes over shared memory too.
+    'rings',
+    readFileSync('/proc/sys/kernel/random/boot_id', 'utf8'),
+    ['ipc', 'pid', 'net', 'user'].map((kind) => readlinkSync(`/proc/self/ns/${kind}`)),
+    [process.geteuid?.(), process.getegid?.(), statSync('/dev/shm').dev],
+    existsSync(CLOCK_OFFSETS) && readFileSync(CLOCK_OFFSETS, 'utf8'),
+  ];
 }
 
-/** Peers open shared memory through /proc/PID/fd, which the kernel gives to root when a process changes its user. */
-export function userChange(): string {
-  const owner = statSync('/proc/self/fd', { throwIfNoEntry: false })?.uid;
-  if (owner === undefined || owner === process.geteuid?.()) return '';
-  return 'the process has changed its user or group (setuid), which closes its memory to peers; start it as that user';
+/** If the facts cannot be read, it matches no other. */
+export function hostIdentity(): string {
+  const facts = unlessItThrows(hostFacts);
+  return facts ? createHash('sha256').update(JSON.stringify(facts)).digest('hex') : randomUUID();
+}
+
+/** What keeps this process from sharing memory with any other, or else ''. */
+export function shmBarrier(): string {
+  try {
+    hostFacts();
+    accessSync('/dev/shm', constants.W_OK);
+    // Peers open shared memory through /proc/PID/fd, which the kernel gives to root when a process changes its user.
+    if (statSync('/proc/self/fd').uid === process.geteuid?.()) return '';
+    return 'the process has changed its user or group (setuid), which closes its memory to peers; start it as that user';
+  } catch (error) {
+    return `it needs /proc, and a /dev/shm that it can write: ${messageOf(error)}`;
+  }
 }
 
 export function freeShmBytes(): number {
