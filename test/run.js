@@ -1,5 +1,5 @@
 // Runs each test file in a process of its own, two at a time. Arguments select files by a part of their path.
-//   TEST_NAME=text            only tests whose name has this text
+//   TEST_NAME=a|b             only tests whose name has one of these texts
 //   TEST_MODES=a,b            only these of the modes in support/suite.js
 //   TEST_NODE=path            another node for the tests, and for the processes that they start
 //   TEST_SEED=n               only this schedule, of those in memory

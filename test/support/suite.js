@@ -137,7 +137,7 @@ class Context {
 }
 
 function register(name, body, mode, deadline) {
-  if (!name.includes(process.env.TEST_NAME ?? '')) return;
+  if (!(process.env.TEST_NAME ?? '').split('|').some((part) => name.includes(part))) return;
   uvu(name, async () => {
     const context = new Context(mode);
     awaited.clear();
