@@ -28,13 +28,14 @@ const filters = process.argv.slice(2);
 const files = readdirSync(here, { recursive: true })
   .filter((file) => file.endsWith('.test.js') && (filters.length === 0 || filters.some((part) => file.includes(part))))
   .filter((file) => ON_FABRIC || !file.startsWith('rdma/'))
+  .filter((file) => filters.includes('platforms/') || !file.startsWith('platforms/'))
   .sort((a, b) => LONG.test(b) - LONG.test(a) || a.localeCompare(b));
 
 let passed = 0;
 let failed = 0;
 
 /** A sanitizer writes to `reports`, so that it is heard even from a process whose end no test looks at. */
-function environment(reports) {
+function environment(file, reports) {
   const { TEST_PRELOAD, ASAN_OPTIONS } = process.env;
   return {
     ...process.env,
@@ -42,8 +43,8 @@ function environment(reports) {
     UCX_NET_DEVICES: ON_FABRIC ? 'rxe0:1' : 'lo',
     // On Intel's processors UCX copies with an instruction of its own, which no sanitizer sees.
     ...(TEST_PRELOAD && { UCX_BUILTIN_MEMCPY_MIN: 'inf' }),
-    // Each of the many processes would spend a tenth of a second on these certificates, which no test needs.
-    NODE_EXTRA_CA_CERTS: undefined,
+    // Each of the many processes would spend a tenth of a second on these certificates, which only installs need.
+    ...(!file.startsWith('package/') && { NODE_EXTRA_CA_CERTS: undefined }),
   };
 }
 
@@ -57,7 +58,7 @@ async function runFile(file) {
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: FILE_DEADLINE_MS,
     killSignal: 'SIGKILL',
-    env: environment(reports),
+    env: environment(file, reports),
   });
   let output = '';
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (output += chunk));

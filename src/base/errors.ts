@@ -65,9 +65,10 @@ export class RinglaneError extends Error {
 }
 RinglaneError.prototype.name = 'RinglaneError';
 
-/** A value as an error message shows it. */
+/** A value as an error message shows it. It never throws. */
 export function show(value: unknown): string {
-  return inspect(value, { depth: 1, maxArrayLength: 8, maxStringLength: 80, breakLength: Infinity });
+  const options = { depth: 1, maxArrayLength: 8, maxStringLength: 80, breakLength: Infinity };
+  return unlessItThrows(() => inspect(value, options)) ?? 'a value that cannot be shown';
 }
 
 /** For looking at a thrown value, whose getters and proxy traps may throw in their turn. */
@@ -92,7 +93,7 @@ function denial({ code, permission, resource }: Record<string, string>): string 
 function nestedMessage(error: unknown, depth: number): string {
   if (typeof error === 'string') return error;
   const [message, name] = (['message', 'name'] as const).map((key) => unlessItThrows(() => (error as Error)[key]));
-  if (typeof message !== 'string') return unlessItThrows(() => show(error)) ?? 'a value that cannot be shown';
+  if (typeof message !== 'string') return show(error);
   const own =
     unlessItThrows(() => denial(error as Record<string, string>)) ||
     message ||

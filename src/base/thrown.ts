@@ -34,5 +34,5 @@ function shortText(value: unknown): string | undefined {
 function plainDetails(details: unknown): unknown {
   const json = unlessItThrows(() => JSON.stringify(details));
   if (json !== undefined && Buffer.byteLength(json) <= MOST_DETAILS_BYTES) return JSON.parse(json);
-  return unlessItThrows(() => show(details).slice(0, MOST_DETAILS_BYTES / 8));
+  return show(details).slice(0, MOST_DETAILS_BYTES / 8);
 }

@@ -24,6 +24,9 @@ export async function startThread(task: Omit<ProgressData, 'addonPath'>): Promis
       const problem = `option cpus names CPU ${workerData.cpu}, which this process cannot use`;
       throw new RinglaneError('ERR_INVALID_OPTION', problem, { cause });
     }
-    throw new RinglaneError('ERR_RUNTIME_FAILED', `a progress thread did not start: ${messageOf(cause)}`, { cause });
+    const why = messageOf(cause).includes('uv_cwd')
+      ? 'Node starts none while the working directory is gone or closed; call process.chdir() first'
+      : messageOf(cause);
+    throw new RinglaneError('ERR_RUNTIME_FAILED', `a progress thread did not start: ${why}`, { cause });
   }
 }

@@ -1,5 +1,5 @@
 // Finds the addon and loads it, or says what stands in the way.
-import { existsSync } from 'node:fs';
+import { accessSync, constants, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { ownPackage, requireFromPackage } from '../base/package.js';
@@ -12,7 +12,7 @@ const REBUILD = "Install g++, make and python3, then run 'npm rebuild ringlane -
 const ADVICE: [RegExp, string][] = [
   [/^ERR_DLOPEN_DISABLED/, 'Start Node without --no-addons, and under the permission model with --allow-addons.'],
   [/^ERR_ACCESS_DENIED/, "Allow the whole of ringlane's folder."],
-  [/^EACCES|Permission denied/, "Let this user read ringlane's folder."],
+  [/^EACCES/, "Let this user read ringlane's folder."],
   [/failed to map segment/, 'Its file system may be mounted with noexec; install the application on another.'],
 ];
 
@@ -20,7 +20,9 @@ const ADVICE: [RegExp, string][] = [
 export function addonPath(): string {
   const root = resolve(process.env.RINGLANE_PREBUILD || ownPackage().root);
   const built = join(root, 'build/Release/ringlane.node');
-  return existsSync(built) ? built : join(root, `prebuilds/linux-${process.arch}/ringlane.glibc.node`);
+  return statSync(built, { throwIfNoEntry: false })
+    ? built
+    : join(root, `prebuilds/linux-${process.arch}/ringlane.glibc.node`);
 }
 
 function unsupported(): string | undefined {
@@ -34,7 +36,10 @@ export function loadAddon(): unknown {
   const problem = unsupported();
   if (problem) throw new RinglaneError('ERR_RUNTIME_FAILED', problem);
   try {
-    return requireFromPackage(addonPath());
+    const path = addonPath();
+    // `require` would take a file that it may not read for one that is missing.
+    accessSync(path, constants.R_OK);
+    return requireFromPackage(path);
   } catch (cause) {
     if (cause instanceof RinglaneError) throw cause;
     const [why] = messageOf(cause).split('\n');

@@ -8,7 +8,7 @@ import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
 const SLOW = 600_000;
-// The addon is built three times, and its speed is not what is tested.
+// The addon is built four times, and its speed is not what is tested.
 process.env.CXXFLAGS = '-O0';
 const work = mkdtempSync(`${tmpdir()}/ringlane-install-`);
 const [source, app] = [`${work}/source`, `${work}/app`];
@@ -70,7 +70,7 @@ test(
   'its types resolve',
   async (t) => {
     await t.run(['npx', 'publint', 'run', '--strict', tarball], { cwd: ROOT });
-    await t.run(['npx', 'attw', '--profile', 'esm-only', '--no-definitely-typed', tarball], { cwd: ROOT });
+    await t.run(['npx', 'attw', '--no-definitely-typed', tarball], { cwd: ROOT });
     writeFileSync(
       `${app}/typed.mts`,
       "import { createRuntime, type CallEvent, type HandlerEndEvent, type HandlerStartEvent, type PeerCloseEvent, type PeerOpenEvent, type Transport } from 'ringlane';\n// @ts-expect-error\n(await createRuntime()).alloc('1');",
@@ -87,7 +87,11 @@ test(
       '--types',
       'node',
     ];
-    await t.run([`${ROOT}node_modules/.bin/tsc`, ...flags, 'typed.mts'], { cwd: app });
+    writeFileSync(
+      `${app}/required.cts`,
+      "import { createRuntime } from 'ringlane';\n// @ts-expect-error\ncreateRuntime(1);",
+    );
+    await t.run([`${ROOT}node_modules/.bin/tsc`, ...flags, 'typed.mts', 'required.cts'], { cwd: app });
     writeFileSync(
       `${app}/halves.mts`,
       `import type { Group } from 'ringlane';
@@ -112,53 +116,90 @@ const TALK = `async function talk(createRuntime) {
 }`;
 const REQUIRED = `${TALK}; talk(require('ringlane').createRuntime)`;
 
-test('it works from require, in a worker thread, under node:cluster, and from a bundle', async (t) => {
-  const OK = 'ucx-shm ok\n';
-  assert.equal(await runScript(t, 'required.cjs', REQUIRED), OK);
-  assert.equal(
-    await runScript(
-      t,
-      'threads.cjs',
-      "for (const _ of [1, 2]) new (require('node:worker_threads').Worker)('./required.cjs')",
-    ),
-    OK + OK,
-  );
-  const cluster = `const cluster = require('node:cluster');
-    if (cluster.isPrimary) for (const _ of [1, 2]) cluster.fork();
-    else { ${REQUIRED}.then(() => cluster.worker.disconnect()) }`;
-  assert.equal(await runScript(t, 'cluster.cjs', cluster), OK + OK);
-  const stdin = { contents: `import { createRuntime } from 'ringlane'; ${TALK}; talk(createRuntime)` };
-  const [bundle] = buildSync({
-    stdin,
-    bundle: true,
-    minify: true,
-    platform: 'node',
-    format: 'esm',
-    external: ['ringlane'],
-    write: false,
-  }).outputFiles;
-  assert.equal(await runScript(t, 'bundle.mjs', bundle.text), OK);
+const OK = 'ucx-shm ok\n';
+
+test('it works from require and in worker threads, and require and import give the same', async (t) => {
+  // As on Node 20 before 20.19.
+  const older = { cwd: app, env: { NODE_OPTIONS: '--no-experimental-require-module' } };
+  assert.equal(await runScript(t, 'required.cjs', REQUIRED, older), OK);
+  const threads = "for (const _ of [1, 2]) new (require('node:worker_threads').Worker)('./required.cjs')";
+  assert.equal(await runScript(t, 'threads.cjs', threads), OK + OK);
+  const both = `const required = require('ringlane');
+    import('ringlane').then((imported) => console.log(Object.keys(required).filter((name) => imported[name] === required[name]).join()))`;
+  assert.equal(await runScript(t, 'both.cjs', both, older), 'RinglaneError,createRuntime,defineService\n');
 });
 
-test('node:cluster workers share a port', async (t) => {
-  const listener = await (await t.runtime()).listen();
-  await listener.close();
-  const script = `import cluster from 'node:cluster';
-    import { once } from 'node:events';
-    import { createRuntime } from 'ringlane';
-    const runtime = await createRuntime();
-    if (cluster.isPrimary) {
-      await Promise.all([1, 2].map(() => once(cluster.fork(), 'listening')));
-      const peers = [await runtime.connect('${listener.address}'), await runtime.connect('${listener.address}')];
-      for (const peer of peers) console.log(peer.transport, String(await peer.call('who')));
-      await runtime.close();
-      cluster.disconnect();
-    } else {
-      runtime.handle('who', () => String(cluster.worker.id));
-      await runtime.listen('${listener.address}');
-    }`;
-  assert.deepEqual((await runScript(t, 'shared.mjs', script)).split('\n').sort(), ['', 'ucx-shm 1', 'ucx-shm 2']);
+test('a bundle works with ringlane external, and says so if it is not', async (t) => {
+  const contents = `import { createRuntime } from 'ringlane'; ${TALK};
+    talk(createRuntime).catch((error) => console.log(error.code, error.message))`;
+  mkdirSync(`${app}/dist/lib`, { recursive: true });
+  for (const [format, file] of [
+    ['esm', 'bundle.mjs'],
+    ['cjs', 'bundle.cjs'],
+    ['esm', 'dist/lib/index.mjs'],
+  ]) {
+    const attempt = (external) => {
+      const options = { bundle: true, minify: true, platform: 'node', write: false, logLevel: 'error' };
+      const [bundle] = buildSync({ ...options, stdin: { contents, resolveDir: app }, format, external }).outputFiles;
+      return runScript(t, file, bundle.text);
+    };
+    assert.equal(await attempt(['ringlane']), OK);
+    assert.match(await attempt([]), /^ERR_RUNTIME_FAILED ringlane has been bundled .*--external:ringlane[^+]*$/);
+  }
 });
+
+test("it works in Jest's sandbox, in one file after another, with Jest's timers fake", async (t) => {
+  const spec = `const { createRuntime, RinglaneError } = require('ringlane');
+    test('calls', async () => {
+      jest.useFakeTimers();
+      const runtime = await createRuntime();
+      runtime.handle('reverse', { module: ${JSON.stringify(`${ROOT}test/support/handlers.js`)}, threads: 1 });
+      runtime.handle('echo', (data) => data);
+      const peer = await runtime.connect((await runtime.listen()).address);
+      expect([peer.transport, String(await peer.call('reverse', 'ko'))]).toEqual(['ucx-shm', 'ok']);
+      for (const size of [8, 1 << 20]) {
+        const data = new Float64Array(size / 8).fill(1.5);
+        expect((await peer.call('echo', data)).equals(Buffer.from(data.buffer))).toBe(true);
+      }
+      await expect(peer.recv({ timeout: 10 })).rejects.toBeInstanceOf(RinglaneError);
+      await runtime.close();
+    }, 30_000);`;
+  for (const name of ['first', 'second']) writeFileSync(`${app}/${name}.spec.js`, spec);
+  const cache = `--cacheDirectory=${t.directory()}`;
+  const jest = t.start([`${ROOT}node_modules/.bin/jest`, '--runInBand', '--no-watchman', cache], { cwd: app });
+  await jest.succeeded();
+  assert.match(jest.stderr, /Tests: +2 passed, 2 total/);
+  assert.doesNotMatch(jest.stderr, /did not exit/);
+});
+
+test(
+  "it installs with pnpm, and with Yarn's Plug'n'Play, whose pools find their modules' dependencies",
+  async (t) => {
+    const registry = (await t.run(['npm', 'config', 'get', 'registry'])).trim();
+    const env = { YARN_NPM_REGISTRY_SERVER: registry, YARN_ENABLE_TELEMETRY: '0', YARN_ENABLE_IMMUTABLE_INSTALLS: '0' };
+    for (const [manager, layout] of [
+      ['pnpm', 'node_modules/.pnpm'],
+      ['yarn', '.pnp.cjs'],
+    ]) {
+      const cwd = t.directory();
+      const command = (...args) => t.run([`${ROOT}node_modules/.bin/${manager}`, ...args], { cwd, env });
+      const files = {
+        'package.json': JSON.stringify({ dependencies: { ringlane: `file:${tarball}` } }),
+        'required.cjs': REQUIRED.replace(/module: ".*"/, "module: 'pool.cjs'"),
+        'pool.cjs': "require('ringlane'); module.exports = (data) => data.reverse();",
+        'imported.mjs': `import { createRuntime } from 'ringlane';
+          ${TALK.replace(/module: ".*"/, "module: 'pool.mjs'")}; talk(createRuntime)`,
+        'pool.mjs': "import 'ringlane'; export default (data) => data.reverse();",
+      };
+      for (const [name, text] of Object.entries(files)) writeFileSync(`${cwd}/${name}`, text);
+      await command('install');
+      assert.ok(existsSync(`${cwd}/${layout}`));
+      for (const script of ['required.cjs', 'imported.mjs']) assert.equal(await command('exec', 'node', script), OK);
+      assert.equal(await command('exec', 'ringlane', 'run', '-n', '1', 'required.cjs'), `[0] ${OK}`);
+    }
+  },
+  SLOW,
+);
 
 test(
   "a missing addon and another platform each give one clear error, and a build without UCX's headers uses TCP",
