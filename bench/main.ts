@@ -15,10 +15,11 @@ import { client, fanOut, items, typed } from './suites/services.js';
 import { options, scale, sizes } from './suites/sweeps.js';
 import { busy, handoff } from './suites/thread.js';
 import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
+import { tlsBandwidth, tlsLatency } from './suites/tls.js';
 
 const SUITES: Record<string, Suite> = {
   ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, words, regions, calls, streams },
-  ...{ client, typed, items, 'fan-out': fanOut },
+  ...{ client, typed, items, 'fan-out': fanOut, 'tls-latency': tlsLatency, 'tls-bandwidth': tlsBandwidth },
   ...{ handoff, busy, collectives, solver, overlap, sizes, scale, options },
 };
 

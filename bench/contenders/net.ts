@@ -1,5 +1,8 @@
-// node:net, with messages behind a 4-byte length. A variant is 'unix' or 'tcp', then any of '-borrowed' and '-batched'.
+// node:net and node:tls, with messages behind a 4-byte length. A variant is 'unix', 'tcp' or 'tls', then any of '-borrowed'
+// and '-batched'.
 import { once } from 'node:events';
+import type { OnReadOpts, Socket } from 'node:net';
+import type { SecureContextOptions } from 'node:tls';
 import { Answers, type Client, type Contender, type Respond, type Spec } from './contender.js';
 import { type Form, messageReader } from './socket-readers.js';
 import { LARGE_BYTES, MessageWriter } from './socket-writer.js';
@@ -11,10 +14,15 @@ function formOf(variant: string): Form {
   return variant.includes('borrowed') ? 'borrowed' : 'owned';
 }
 
+function secureOf({ variant, options }: Spec): SecureContextOptions | undefined {
+  return variant?.startsWith('tls') ? (options?.tls as SecureContextOptions) : undefined;
+}
+
 export const contender: Contender = {
-  serve({ variant = 'tcp' }: Spec, respond: Respond): Promise<string> {
+  serve(spec: Spec, respond: Respond): Promise<string> {
+    const { variant = 'tcp' } = spec;
     const form = formOf(variant);
-    return listen(variant.startsWith('unix'), (open) => {
+    const onConnection = (open: (onread: OnReadOpts) => Socket): void => {
       const reader = messageReader(form, (message) => {
         const reply = respond(message);
         if (!reply) return;
@@ -23,13 +31,15 @@ export const contender: Contender = {
         else writer.write(reply);
       });
       const writer = new MessageWriter(open(reader));
-    });
+    };
+    return listen(variant.startsWith('unix'), onConnection, secureOf(spec));
   },
 
-  async connect({ variant = 'tcp', bytes }: Spec, address: string): Promise<Client> {
+  async connect(spec: Spec, address: string): Promise<Client> {
+    const { variant = 'tcp', bytes } = spec;
     // A borrowed answer outlives its callback here, since nothing more is read until the next question is sent.
     const answers = new Answers();
-    const socket = dial(address, messageReader(formOf(variant), answers.deliver));
+    const socket = dial(address, messageReader(formOf(variant), answers.deliver), secureOf(spec));
     await once(socket, 'connect');
     const writer = new MessageWriter(socket);
     const batch = variant.includes('batched') && bytes < LARGE_BYTES ? Math.ceil(BATCH_BYTES / (bytes + 4)) : 1;

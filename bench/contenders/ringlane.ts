@@ -104,7 +104,7 @@ export const contender: Contender = {
     await client?.ready();
     const peer = client?.peers[0] ?? (await runtime.connect(address));
     const expected = spec.options?.transport === 'tcp' ? 'tcp' : 'ucx-shm';
-    if (peer.transport !== expected)
+    if (peer.transport !== expected || !peer.info().tls !== !spec.options?.tls)
       throw new Error(`got ${peer.transport}: ${JSON.stringify(peer.info().passedOver)}`);
     for (let i = 0; i < (spec.idlePeers ?? 0); i++) await runtime.connect(address);
     return { ...clientOf(runtime, peer, spec), ...(client && { roundTrip: (data) => client.call('echo', data) }) };

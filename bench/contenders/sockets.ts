@@ -1,8 +1,10 @@
-// Opens node:net sockets that read through `onread`, at the end that dials and at the end that accepts.
+// Opens node:net and node:tls sockets that read through `onread`, at the end that dials and at the end that accepts.
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type OnReadOpts, Socket } from 'node:net';
+import tls from 'node:tls';
 
-export function dial(address: string, onread?: OnReadOpts): Socket {
+export function dial(address: string, onread?: OnReadOpts, secure?: tls.SecureContextOptions): Socket {
+  if (secure) return tls.connect({ ...secure, host: '127.0.0.1', port: Number(address), ...{ onread } }).setNoDelay();
   return address.startsWith('\0')
     ? connect({ path: address, onread })
     : connect({ host: '127.0.0.1', port: Number(address), noDelay: true, onread });
@@ -25,10 +27,13 @@ function withOnread(accepted: Socket, onread: OnReadOpts): Socket {
 export async function listen(
   unix: boolean,
   onConnection: (open: (onread: OnReadOpts) => Socket) => void,
+  secure?: tls.SecureContextOptions,
 ): Promise<string> {
-  const server = createServer({ noDelay: true, pauseOnConnect: true }, (accepted) =>
-    onConnection((onread) => withOnread(accepted, onread).on('error', () => process.exit())),
-  );
+  const accept = (accepted: Socket): void =>
+    onConnection((onread) => withOnread(accepted, onread).on('error', () => process.exit()));
+  const server = secure
+    ? tls.createServer({ ...secure, noDelay: true, requestCert: true }, accept)
+    : createServer({ noDelay: true, pauseOnConnect: true }, accept);
   const path = `\0ringlane-bench-${process.pid}`;
   await once(unix ? server.listen(path) : server.listen(0, '127.0.0.1'), 'listening');
   return unix ? path : String((server.address() as AddressInfo).port);
