@@ -11,16 +11,26 @@ const bundle = (input, output = { chunkFileNames: 'shared-[name].js' }, plugins 
 });
 
 const COMMONJS = { format: 'cjs', entryFileNames: '[name].cjs' };
-const forCommonJs = {
+const forNode = {
   // Rollup's own looks for a `document` first, which jsdom has.
   resolveImportMeta: (name) => (name === 'url' ? "require('node:url').pathToFileURL(__filename).href" : null),
-  // The types describe index.cjs, so TypeScript must take them for CommonJS.
-  writeBundle: () => writeFileSync('dist/types/package.json', '{ "type": "commonjs" }\n'),
+  writeBundle(_, files) {
+    // An `import` of index.cjs itself would scan it for its exports, which doubles the time to load.
+    const names = files['index.cjs'].exports.join(', ');
+    writeFileSync(
+      'dist/lib/index.mjs',
+      `import { createRequire } from 'node:module';
+export const { ${names} } = createRequire(import.meta.url)('./index.cjs');\n`,
+    );
+    // TypeScript lets both kinds of module use the types of CommonJS.
+    writeFileSync('dist/types/package.json', '{ "type": "commonjs" }\n');
+  },
 };
 
 export default [
-  // Node takes this one for both `require` and `import`, so that they share their state. Bundlers take index.js.
-  bundle({ index: 'dist/src/index.js' }, COMMONJS, [forCommonJs]),
+  // Node runs this one for both `require` and `import`, so that they share their state.
+  bundle({ index: 'dist/src/index.js' }, COMMONJS, [forNode]),
+  // Bundlers take index.js, which can load inside either kind of bundle, and then say that it should not be there.
   bundle({ index: 'dist/src/index.js', cli: 'dist/src/cli/main.js' }),
   bundle({ leader: 'dist/src/cli/leader.js' }),
   bundle({ progress: 'dist/workers/progress.js' }),
