@@ -19,7 +19,7 @@ const FILE_DEADLINE_MS = Number(
 /** These take every core, and would starve a neighbour that counts on its heartbeats. They run last. */
 const HEAVY = ['group/scale.test.js', 'native/races.test.js'];
 /** These start first, so that neither lane is left with a long file at the end. */
-const LONG = /^(fault\/peers|peer\/|runtime\/tuning|group\/operations|package\/)/;
+const LONG = /^(fault\/(peers|cuts)|peer\/|runtime\/tuning|group\/operations|package\/)/;
 /** The files in rdma/ need the modes of a fabric, which scripts/test-rdma gives. */
 const ON_FABRIC = /_verbs/.test(process.env.TEST_MODES ?? '');
 

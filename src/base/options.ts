@@ -19,7 +19,7 @@ export interface RuntimeOptions {
   secret?: string;
   /** Puts TLS 1.3 on every connection, and rules out RDMA. `false` overrides the variables. */
   tls?: TlsOptions | false;
-  /** Allows listening beyond loopback without a secret. Default false. */
+  /** Allows listening beyond loopback without a secret or `tls.ca`. Default false. */
   insecure?: boolean;
   /** How much unread data one peer may have here before its sends wait. Default 4 MiB. */
   window?: number | string;

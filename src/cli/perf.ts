@@ -15,7 +15,8 @@ const HELP = `Usage: ringlane perf [options]
 Measures round trips, message rate and bandwidth between two processes, for messages that their receiver owns and
 for those that it borrows; then remote memory, and collectives.
 
-  --listen ADDRESS     Be the far end, for a --connect elsewhere. Beyond loopback, set RINGLANE_SECRET on both
+  --listen ADDRESS     Be the far end, for a --connect elsewhere. Beyond loopback, set RINGLANE_SECRET on both,
+                       or RINGLANE_TLS_KEY, RINGLANE_TLS_CERT and RINGLANE_TLS_CA
   --connect ADDRESS    Measure messages and remote memory against a --listen, and start no second process here
   --join               Measure collectives as one rank of a job that a launcher has started
   --sizes LIST         Message sizes (default 64,1KiB,4KiB,64KiB,1MiB,16MiB)

@@ -27,10 +27,17 @@ test('every code sample passes the type checker', async (t) => {
   await t.run([`${ROOT}node_modules/.bin/tsc`, '-p', folder]);
 });
 
-test('every link leads to a file, and the README lists every page', () => {
+function anchorsOf(page) {
+  const headings = Array.from(readPage(page).matchAll(/^#+ (.*)/gm), ([, heading]) => heading.toLowerCase());
+  return headings.map((heading) => heading.replace(/[^\w -]/g, '').replaceAll(' ', '-'));
+}
+
+test('every link leads to a file and a heading, and the README lists every page', () => {
   for (const page of PAGES) {
-    for (const [, target] of readPage(page).matchAll(/\]\((?!https?:|#)([^)#]+)/g)) {
-      assert.ok(existsSync(join(ROOT, dirname(page), target)), `${page} links to ${target}`);
+    for (const [, target, anchor] of readPage(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)) {
+      const file = target ? join(dirname(page), target) : page;
+      assert.ok(existsSync(ROOT + file), `${page} links to ${target}`);
+      assert.ok(!anchor || anchorsOf(file).includes(anchor), `${page} links to ${target}#${anchor}`);
     }
     assert.ok(page === 'README.md' || readPage('README.md').includes(`(${page})`), page);
   }
