@@ -47,7 +47,7 @@ test('every option, error code and counter is documented', async (t) => {
   const stats = (await t.pair(echo)).runtime.stats();
   for (const [page, names] of [
     ['docs/interface.md', Object.keys(OPTION_KINDS)],
-    ['docs/guarantees.md', readPage('src/base/errors.ts').match(/ERR_\w+/g)],
+    ['docs/guarantees.md', readPage('src/base/errors.ts').match(/(?<=\| ')ERR_\w+/g)],
     ['docs/observability.md', [stats, stats.threads[0], stats.peers[0]].flatMap(Object.keys)],
   ]) {
     assert.deepEqual(

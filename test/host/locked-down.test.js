@@ -1,6 +1,7 @@
 // Containers and sandboxes. In each, ringlane works, or its error names the cause and what helps.
 import { chmodSync, cpSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
+import { dirname } from 'node:path';
 import { assert } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
@@ -11,8 +12,7 @@ process.on('exit', () => rmSync(app, { recursive: true }));
 chmodSync(app, 0o755);
 for (const path of ['package.json', 'dist/lib', 'build/Release/ringlane.node'])
   cpSync(ROOT + path, `${app}/node_modules/ringlane/${path}`, { recursive: true });
-cpSync(process.execPath, `${app}/node`);
-mkdirSync(`${app}/home`);
+for (const name of ['home', 'node']) mkdirSync(`${app}/${name}`);
 
 async function main({ createRuntime }, join) {
   const runtimes = [await createRuntime(), await createRuntime()];
@@ -33,12 +33,11 @@ writeFileSync(
 
 const BY_ROOT = { root: '127.0.15.6:7015' };
 const BY_FILE = { job: 'test', host: '127.0.0.1' };
-const ANYONE = ['setpriv', '--reuid=54321', '--regid=54321', '--clear-groups', 'env', '-i', 'UCX_NET_DEVICES=lo'];
 const WORKS = /^ucx-shm \n2 2\n$/;
 
-function attempt(t, { prefix = [], flags = [], join = BY_ROOT, env }) {
+function attempt(t, { prefix = [], node = [process.execPath], flags = [], join = BY_ROOT, env }) {
   const args = [...flags, `${app}/main.cjs`, JSON.stringify(join)];
-  return t.run([...prefix, `${app}/node`, ...args], { cwd: app, env });
+  return t.run([...prefix, ...node, ...args], { cwd: app, env });
 }
 
 /** A command prefix that first changes the mounts, for that command alone. `$0` is the application's folder. */
@@ -46,18 +45,26 @@ const mounting = (script) => ['unshare', '--mount', 'sh', '-c', `${script} && ex
 const readOnly = (path) => `mount --bind ${path} ${path} && mount -o remount,bind,ro ${path}`;
 const READ_ONLY = mounting(`mount -o remount,bind,ro / && ${readOnly(tmpdir())}`);
 
+/** Node as a user who has nothing. It may lie where only its owner can go, so it is mounted beside the application. */
+const asAnyone = (...variables) => [
+  ...['unshare', '--mount', 'sh', '-c', 'mount --bind -o ro "$0" "$1" && shift && exec "$@"'],
+  ...[dirname(dirname(process.execPath)), `${app}/node`],
+  ...['setpriv', '--reuid=54321', '--regid=54321', '--clear-groups'],
+  ...['env', '-i', 'UCX_NET_DEVICES=lo', ...variables, `${app}/node/bin/node`],
+];
+
 test('a user with no name, no home and no variables, on a read-only root', async (t) => {
-  const prefix = [...READ_ONLY, ...ANYONE];
-  assert.match(await attempt(t, { prefix }), WORKS);
+  const options = { prefix: READ_ONLY, node: asAnyone() };
+  assert.match(await attempt(t, options), WORKS);
   assert.match(
-    await attempt(t, { prefix, join: BY_FILE }),
+    await attempt(t, { ...options, join: BY_FILE }),
     /ERR_INVALID_OPTION .*HOME is not set.*RINGLANE_RENDEZVOUS_DIR/,
   );
   assert.match(
-    await attempt(t, { prefix: [...prefix, `HOME=${app}/home`], join: BY_FILE }),
+    await attempt(t, { ...options, node: asAnyone(`HOME=${app}/home`), join: BY_FILE }),
     /ERR_LISTEN .*(EROFS|ENOENT).*RINGLANE_RENDEZVOUS_DIR/,
   );
-  const cli = [...prefix, `${app}/node`, `${app}/node_modules/ringlane/dist/lib/cli.js`];
+  const cli = [...READ_ONLY, ...asAnyone(), `${app}/node_modules/ringlane/dist/lib/cli.js`];
   const launcher = t.start([...cli, 'run', '-n', '2', `${app}/main.cjs`]);
   assert.equal(await launcher.exited, 1);
   assert.match(launcher.stderr, /set TMPDIR.*EROFS/);
@@ -71,10 +78,10 @@ test('a working directory that has gone, and frozen built-ins', async (t) => {
   assert.match(await attempt(t, { flags }), WORKS);
 });
 
-test('without a /dev/shm to write, or without /proc, it takes TCP and says why', async (t) => {
+test('without a /dev/shm to write, or with /proc cut down, it takes TCP and says why', async (t) => {
   for (const [script, why] of [
     ['mount -t tmpfs -o ro none /dev/shm', /^tcp here, .*\/dev\/shm.*EROFS.*\n2 2\n$/],
-    ['mount -t tmpfs none /proc', /^tcp here, it needs \/proc.*ENOENT.*\n2 2\n$/],
+    ['mount -t tmpfs none /proc/sys', /^tcp here, it needs \/proc.*ENOENT.*\n2 2\n$/],
   ])
     assert.match(await attempt(t, { prefix: mounting(script) }), why);
 });
@@ -87,7 +94,7 @@ test('an addon that may not be loaded is not taken for a missing one', async (t)
   for (const [options, why] of [
     [{ flags: ['--no-addons'] }, /--no-addons/],
     [{ prefix: noexec }, /noexec/],
-    [{ prefix: [...hidden, ...ANYONE] }, /Let this user read/],
+    [{ prefix: hidden, node: asAnyone() }, /Let this user read/],
   ]) {
     const said = await attempt(t, options);
     assert.match(said, /^ERR_RUNTIME_FAILED /);

@@ -23,6 +23,16 @@ async function install(t, cwd, ...args) {
   });
 }
 
+/** Resolves to the path of one of the programs in ./tools. */
+async function tool(t, name) {
+  const cwd = `${work}/tools`;
+  if (!existsSync(cwd)) {
+    cpSync(`${ROOT}test/package/tools`, cwd, { recursive: true });
+    await t.run(['npm', 'ci', '--ignore-scripts', '--no-audit', '--no-fund', '--prefer-offline'], { cwd });
+  }
+  return `${cwd}/node_modules/.bin/${name}`;
+}
+
 function runScript(t, name, text, options = { cwd: app }) {
   writeFileSync(`${options.cwd}/${name}`, text);
   return t.run([process.execPath, name], options);
@@ -148,8 +158,10 @@ test('a bundle works with ringlane external, and says so if it is not', async (t
   }
 });
 
-test("it works in Jest's sandbox, in one file after another, with Jest's timers fake", async (t) => {
-  const spec = `const { createRuntime, RinglaneError } = require('ringlane');
+test(
+  "it works in Jest's sandbox, in one file after another, with Jest's timers fake",
+  async (t) => {
+    const spec = `const { createRuntime, RinglaneError } = require('ringlane');
     test('calls', async () => {
       jest.useFakeTimers();
       const runtime = await createRuntime();
@@ -164,13 +176,15 @@ test("it works in Jest's sandbox, in one file after another, with Jest's timers 
       await expect(peer.recv({ timeout: 10 })).rejects.toBeInstanceOf(RinglaneError);
       await runtime.close();
     }, 30_000);`;
-  for (const name of ['first', 'second']) writeFileSync(`${app}/${name}.spec.js`, spec);
-  const cache = `--cacheDirectory=${t.directory()}`;
-  const jest = t.start([`${ROOT}node_modules/.bin/jest`, '--runInBand', '--no-watchman', cache], { cwd: app });
-  await jest.succeeded();
-  assert.match(jest.stderr, /Tests: +2 passed, 2 total/);
-  assert.doesNotMatch(jest.stderr, /did not exit/);
-});
+    for (const name of ['first', 'second']) writeFileSync(`${app}/${name}.spec.js`, spec);
+    const cache = `--cacheDirectory=${t.directory()}`;
+    const jest = t.start([await tool(t, 'jest'), '--runInBand', '--no-watchman', cache], { cwd: app });
+    await jest.succeeded();
+    assert.match(jest.stderr, /Tests: +2 passed, 2 total/);
+    assert.doesNotMatch(jest.stderr, /did not exit/);
+  },
+  SLOW,
+);
 
 test(
   "it installs with pnpm, and with Yarn's Plug'n'Play, whose pools find their modules' dependencies",
@@ -182,7 +196,7 @@ test(
       ['yarn', '.pnp.cjs'],
     ]) {
       const cwd = t.directory();
-      const command = (...args) => t.run([`${ROOT}node_modules/.bin/${manager}`, ...args], { cwd, env });
+      const command = async (...args) => t.run([await tool(t, manager), ...args], { cwd, env });
       const files = {
         'package.json': JSON.stringify({ dependencies: { ringlane: `file:${tarball}` } }),
         'required.cjs': REQUIRED.replace(/module: ".*"/, "module: 'pool.cjs'"),
