@@ -2,7 +2,18 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
-import { assert, collect, createRuntime, isPending, once, range, rejects, sleep, until } from '../support/kit.js';
+import {
+  assert,
+  collect,
+  createRuntime,
+  isPending,
+  once,
+  plateau,
+  range,
+  rejects,
+  sleep,
+  until,
+} from '../support/kit.js';
 import { run, test, testEachMode, testEachTransport } from '../support/suite.js';
 
 /** Tells of each call that it runs, through a file, which a kill does not lose. It closes on SIGTERM. */
@@ -131,6 +142,8 @@ testEachTransport(
     await until(() => client.peers[0].stats().messagesReceived > 100);
     // Every loop comes to wait for the server that is stopped, or enough of them that the other stays the least busy.
     await child.stop();
+    // Answers that were already on their way would count as pending, and then not be lost.
+    await plateau(() => client.peers[0].stats().messagesReceived);
     await until(() => client.peers[0].stats().callsPending >= 15);
     child.kill();
     await until(() => client.peers.length === 1);

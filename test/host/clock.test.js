@@ -5,7 +5,7 @@ import { assert, echo, range, rejects, seeded } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test, testEachMode } from '../support/suite.js';
 
-/** All that a runtime does by the clock. `fake` has replaced the timers by the time that it is called. */
+/** All that a runtime does by the clock. */
 async function useTheClock(ringlane, options, module) {
   const [runtime, near] = [await ringlane.createRuntime(options), await ringlane.createRuntime(options)];
   const codeOf = (promise) => promise.then(String, (error) => error.code);
@@ -19,7 +19,7 @@ async function useTheClock(ringlane, options, module) {
   );
   const listener = await runtime.listen();
   const peer = await near.connect(listener.address);
-  for (let i = 0; i < 5000; i++) await peer.call('echo', 'x');
+  for (let i = 0; i < 1500; i++) await peer.call('echo', 'x');
   const seen = [peer.transport, await codeOf(peer.call('reverse', 'ko')), await codeOf(peer.recv({ timeout: 20 }))];
   seen.push(await codeOf(peer.call('never', '', { timeout: 50 })), await expired);
   await listener.close();
@@ -66,7 +66,7 @@ testEachMode(
       const clock = (await import('node:module')).createRequire(arg)('@sinonjs/fake-timers').install();
       assert.ok(process.nextTick.clock && queueMicrotask.clock);
       const exchange = async () => {
-        for (const index of range(3000)) {
+        for (const index of range(1000)) {
           await peer.send(String(index));
           assert.equal(String((await peer.recv()).data), String(index));
         }

@@ -8,8 +8,9 @@ import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
 const SLOW = 600_000;
-// The addon is built four times, and its speed is not what is tested.
+// The addon is built three times, and its speed is not what is tested. test/platforms has the builds that need micromamba.
 process.env.CXXFLAGS = '-O0';
+process.env.MAMBA_EXE = '/nonexistent';
 const work = mkdtempSync(`${tmpdir()}/ringlane-install-`);
 const [source, app] = [`${work}/source`, `${work}/app`];
 process.on('exit', () => rmSync(work, { recursive: true }));

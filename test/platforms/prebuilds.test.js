@@ -1,13 +1,14 @@
 // These need micromamba, so they run only when their folder is named.
-import { rmSync } from 'node:fs';
-import { assert } from '../support/kit.js';
+import { cpSync, rmSync } from 'node:fs';
+import { Authority } from '../support/certificates.js';
+import { assert, assertPattern, echo, MiB, pattern } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
 const SLOW = 600_000;
 
 test(
-  'both prebuilds need nothing but glibc 2.28',
+  "both prebuilds need nothing but glibc 2.28, and this host's works",
   async (t) => {
     t.cleanup(() => rmSync(`${ROOT}prebuilds`, { recursive: true }));
     await t.run([`${ROOT}scripts/prebuild`]);
@@ -19,6 +20,14 @@ test(
       );
       assert.ok(versions.length > 0 && versions.every((minor) => minor <= 28), String(versions));
       assert.doesNotMatch(elf, /RPATH|RUNPATH|libstdc|libgcc|libuc[pst]|libssl/);
+    }
+    const env = { RINGLANE_PREBUILD: t.directory() };
+    cpSync(`${ROOT}prebuilds`, `${env.RINGLANE_PREBUILD}/prebuilds`, { recursive: true });
+    const tls = new Authority().issue();
+    for (const [wanted, transport] of Object.entries({ auto: 'ucx-shm', tcp: 'tcp' })) {
+      const { peer } = await t.pair(echo, { options: { tls, transport: wanted }, transport, env });
+      await peer.send(pattern(MiB));
+      assertPattern((await peer.recv()).data, MiB);
     }
   },
   SLOW,
