@@ -12,6 +12,7 @@ import {
   pattern,
   range,
   rejects,
+  seeded,
   until,
 } from '../support/kit.js';
 import { makeHosts } from '../support/network.js';
@@ -211,7 +212,24 @@ test('a byte that is changed on the way ends the connection, and is never delive
   await rejects(far.recv(), 'ERR_PROTOCOL', /TLS refuses/);
 });
 
-test('keys are changed as a connection goes on', async (t) => {
+test('a hello that is cut short or spoiled is hung up on, and the listener goes on', async (t) => {
+  const { address, port } = await listen(t, server, undefined, { connectTimeout: 1000 });
+  const { address: tapped, seen } = await tap(t, port);
+  await dial(t, client, tapped);
+  const [hello] = seen;
+  const random = seeded(15);
+  const strangers = range(200).map((index) => {
+    const place = Math.floor(random() * hello.length);
+    const bytes = index % 2 ? hello.subarray(0, place) : Buffer.from(hello).fill(index, place, place + 1);
+    const socket = connect(port, '127.0.0.1').on('error', () => {});
+    socket.resume().write(bytes);
+    return new Promise((resolve) => socket.on('close', resolve));
+  });
+  await Promise.all(strangers);
+  assert.equal(String(await (await dial(t, client, address)).call('who')), 'CN=client');
+});
+
+test('a connection goes on through a change of keys', async (t) => {
   const options = { transport: 'tcp', tls: server };
   const { peer } = await t.pair(echo, { options, transport: 'tcp' });
   // A key lasts for 1 GiB of full records.
