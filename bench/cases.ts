@@ -7,7 +7,7 @@ import type { Spec } from './contenders/contender.js';
 import type { Sample } from './trials/trial.js';
 
 export type Case = () => Promise<Sample>;
-type Load = Pick<Spec, 'scenario' | 'bytes'> & Partial<Spec>;
+export type Load = Pick<Spec, 'scenario' | 'bytes'> & Partial<Spec>;
 
 export const MILLISECONDS = 600;
 

@@ -1,16 +1,15 @@
 import { type Case, nodePeers, pair, ringlane, trial } from '../cases.js';
 import { ratio, type Suite } from '../suite.js';
 import { WARM_UP_MS } from '../trials/trial.js';
+import { LATENCY, TRIP } from './measures.js';
 
-const TRIP = { scenario: 'round-trip', bytes: 64 } as const;
 const PACED = { scenario: 'paced', bytes: 64, milliseconds: 800 } as const;
-const COLUMNS = { p50: 'p50, µs', p99: 'p99, µs', cpu: 'CPU for each, µs' };
 const TRIP_CONTEST = { figure: 'p50', ours: 'ringlane', lowerWins: true };
 const PAIRS = 8;
 
 export const latency: Suite = {
   title: '64-byte round trip',
-  columns: COLUMNS,
+  columns: LATENCY,
   cases: {
     ucx_perftest: trial('perftest', { test: 'tag_lat', bytes: 64, iterations: 500_000 }),
     'ringlane, blocking': ringlane(TRIP, 'blocking'),
@@ -54,7 +53,7 @@ export const latency: Suite = {
 
 export const loans: Suite = {
   title: 'Round trip of a loan',
-  columns: COLUMNS,
+  columns: LATENCY,
   cases: {
     '4 KiB': ringlane({ ...TRIP, bytes: 4096 }, 'loans'),
     '64 MiB': ringlane({ ...TRIP, bytes: 64 << 20 }, 'loans'),
@@ -66,7 +65,7 @@ export const loans: Suite = {
 
 export const paced: Suite = {
   title: '64-byte round trip, about 1,000 a second',
-  columns: COLUMNS,
+  columns: LATENCY,
   cases: { ringlane: ringlane(PACED), 'Unix socket': pair(PACED, 'net', 'unix') },
   targets: [
     { goal: "Paced: p50, over the socket's", ratio: ratio('p50', 'ringlane', 'Unix socket'), atMost: 1.2 },

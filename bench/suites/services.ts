@@ -1,9 +1,8 @@
 import { type Case, MILLISECONDS, ringlane, trial } from '../cases.js';
 import { ratio, type Suite } from '../suite.js';
 import { WARM_UP_MS } from '../trials/trial.js';
+import { LATENCY, TRIP } from './measures.js';
 
-const TRIP = { scenario: 'round-trip', bytes: 64 } as const;
-const LATENCY = { p50: 'p50, µs', p99: 'p99, µs', cpu: 'CPU for each, µs' };
 const SUBSCRIBERS = 8;
 
 function service(scenario: string, contender: string, variant?: string): Case {

@@ -1,12 +1,12 @@
 import { borrowingSockets, MILLISECONDS, nodePeers, pair, ringlane, trial } from '../cases.js';
 import { type Contest, ratio, type Suite } from '../suite.js';
 import { WARM_UP_MS } from '../trials/trial.js';
+import { BANDWIDTH, LARGE } from './measures.js';
 
-const [SMALL, PAGE, LARGE] = [64, 4096, 1 << 20].map((bytes) => ({ scenario: 'flood', bytes }) as const);
+const [SMALL, PAGE] = [64, 4096].map((bytes) => ({ scenario: 'flood', bytes }) as const);
 const IN_FLIGHT = { scenario: 'in-flight', bytes: 64 } as const;
 const TCP = { transport: 'tcp' } as const;
 const RATE = { perSecond: 'Messages a second', cpu: 'CPU for each, µs' };
-const BANDWIDTH = { gigabytes: 'GB/s', cpu: 'CPU for each, µs' };
 
 const OWNING = Object.keys(nodePeers(SMALL));
 const BORROWING = Object.keys(borrowingSockets(SMALL));

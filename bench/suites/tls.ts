@@ -1,12 +1,8 @@
 import type { RuntimeOptions } from 'ringlane';
-import { type Case, execute, pair } from '../cases.js';
-import type { Spec } from '../contenders/contender.js';
+import { type Case, execute, type Load, pair } from '../cases.js';
 import { ratio, type Suite } from '../suite.js';
+import { BANDWIDTH, LARGE, LATENCY, TRIP } from './measures.js';
 
-type Load = Pick<Spec, 'scenario' | 'bytes'>;
-
-const TRIP = { scenario: 'round-trip', bytes: 64 } as const;
-const LARGE = { scenario: 'flood', bytes: 1 << 20 } as const;
 const SELF_SIGNED =
   'openssl req -x509 -newkey ed25519 -nodes -keyout - -subj /CN=bench -addext subjectAltName=IP:127.0.0.1'.split(' ');
 
@@ -21,14 +17,14 @@ function encrypted(load: Load, contender: string, variant?: string): Case {
 
 export const tlsLatency: Suite = {
   title: '64-byte round trip over TLS',
-  columns: { p50: 'p50, µs', p99: 'p99, µs', cpu: 'CPU for each, µs' },
+  columns: LATENCY,
   cases: { ringlane: encrypted(TRIP, 'ringlane'), 'node:tls': encrypted(TRIP, 'net', 'tls') },
   targets: [{ goal: 'Round trip over TLS, over node:tls', ratio: ratio('p50', 'ringlane', 'node:tls'), atMost: 1 }],
 };
 
 export const tlsBandwidth: Suite = {
   title: '1 MiB messages over TLS, one way',
-  columns: { gigabytes: 'GB/s', cpu: 'CPU for each, µs' },
+  columns: BANDWIDTH,
   cases: {
     ringlane: encrypted(LARGE, 'ringlane', 'promises'),
     'node:tls': encrypted(LARGE, 'net', 'tls'),
