@@ -3,7 +3,7 @@ import { chmodSync, cpSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from
 import { tmpdir } from 'node:os';
 import { dirname } from 'node:path';
 import { assert } from '../support/kit.js';
-import { ROOT } from '../support/processes.js';
+import { ROOT, withMounts } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
 // A copy that any user can read.
@@ -40,15 +40,14 @@ function attempt(t, { prefix = [], node = [process.execPath], flags = [], join =
   return t.run([...prefix, ...node, ...args], { cwd: app, env });
 }
 
-/** A command prefix that first changes the mounts, for that command alone. `$0` is the application's folder. */
-const mounting = (script) => ['unshare', '--mount', 'sh', '-c', `${script} && exec "$@"`, app];
+const mounting = (script) => withMounts(script, app);
 const readOnly = (path) => `mount --bind ${path} ${path} && mount -o remount,bind,ro ${path}`;
 const READ_ONLY = mounting(`mount -o remount,bind,ro / && ${readOnly(tmpdir())}`);
 
 /** Node as a user who has nothing. It may lie where only its owner can go, so it is mounted beside the application. */
 const asAnyone = (...variables) => [
-  ...['unshare', '--mount', 'sh', '-c', 'mount --bind -o ro "$0" "$1" && shift && exec "$@"'],
-  ...[dirname(dirname(process.execPath)), `${app}/node`],
+  ...withMounts('mount --bind -o ro "$0" "$1" && shift', dirname(dirname(process.execPath))),
+  `${app}/node`,
   ...['setpriv', '--reuid=54321', '--regid=54321', '--clear-groups'],
   ...['env', '-i', 'UCX_NET_DEVICES=lo', ...variables, `${app}/node/bin/node`],
 ];

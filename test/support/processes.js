@@ -8,9 +8,14 @@ export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 export const CLI = `${ROOT}dist/lib/cli.js`;
 const CHILD = fileURLToPath(new URL('child.js', import.meta.url));
 
+/** A command prefix that first changes the mounts, for that command alone. The script has `argument` as `$0`. */
+export function withMounts(script, argument) {
+  return ['unshare', '--mount', 'sh', '-c', `${script} && exec "$@"`, argument];
+}
+
 /** A command prefix that gives a process, and its children, a /dev/shm of their own. */
 export function withShm(size) {
-  return ['unshare', '--mount', 'sh', '-c', 'mount -t tmpfs -o "size=$0" tmpfs /dev/shm && exec "$@"', size];
+  return withMounts('mount -t tmpfs -o "size=$0" tmpfs /dev/shm', size);
 }
 
 /** A process whose output is collected, and which is killed when the test ends. */
