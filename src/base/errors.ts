@@ -19,6 +19,7 @@ export type ErrorCode =
   | 'ERR_REMOTE'
   | 'ERR_CODEC'
   | 'ERR_OVERFLOW'
+  | 'ERR_OVERLOADED'
   | 'ERR_COLLECTIVE_MISMATCH'
   | 'ERR_ABORTED'
   | 'ERR_INVALID_KEY'

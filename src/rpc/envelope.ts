@@ -43,7 +43,7 @@ export const SUCCEEDED = 'ok';
 export const LATE = 'late';
 
 const MOST_META_BYTES = 8192;
-const REPLY_CODES = ['ERR_REMOTE', 'ERR_NO_HANDLER', 'ERR_PEER_CLOSED', 'ERR_TIMEOUT'] as const;
+const REPLY_CODES = ['ERR_REMOTE', 'ERR_NO_HANDLER', 'ERR_PEER_CLOSED', 'ERR_TIMEOUT', 'ERR_OVERLOADED'] as const;
 
 function isMeta(meta: unknown): meta is Meta {
   return (
