@@ -80,6 +80,7 @@ Napi::Object Init(Napi::Env env, Napi::Object exports) {
   });
   ExportAlarm(env, exports);
   ExportAllocation(env, exports);
+  ExportArrayBuffer(env, exports);
   ExportEngine(env, exports);
   ExportLoopEnd(env, exports);
   ExportMemory(env, exports);

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <napi.h>
+#include <v8-array-buffer.h>
+
+#include <cstring>
 
 #include "memory/mapping.h"
 
@@ -9,6 +12,7 @@ namespace ringlane {
 
 void ExportAlarm(Napi::Env env, Napi::Object exports);
 void ExportAllocation(Napi::Env env, Napi::Object exports);
+void ExportArrayBuffer(Napi::Env env, Napi::Object exports);
 void ExportEngine(Napi::Env env, Napi::Object exports);
 void ExportLoopEnd(Napi::Env env, Napi::Object exports);
 void ExportMemory(Napi::Env env, Napi::Object exports);
@@ -21,6 +25,17 @@ bool CallFromLoop(const Napi::FunctionReference& function, double number);
 
 // Undefined for null.
 Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping);
+
+// An ArrayBuffer over memory that `owner` keeps valid.
+Napi::Value ExternalBuffer(Napi::Env env, void* data, size_t size, std::shared_ptr<void> owner);
+
+// The same handle, for V8's own calls.
+template <typename T>
+v8::Local<T> Local(napi_value value) {
+  v8::Local<T> local;
+  memcpy(static_cast<void*>(&local), &value, sizeof value);
+  return local;
+}
 
 inline uint32_t Uint32(const Napi::Value& value) { return value.As<Napi::Number>().Uint32Value(); }
 inline size_t Size(const Napi::Value& value) { return value.As<Napi::Number>().Int64Value(); }

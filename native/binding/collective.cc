@@ -13,8 +13,7 @@ namespace {
 
 // Node-API cannot keep an ArrayBuffer's memory alive once the buffer has been transferred, and V8 can.
 Schedule::Buffer Pin(napi_value value) {
-  v8::Local<v8::ArrayBufferView> view;
-  memcpy(static_cast<void*>(&view), &value, sizeof value);
+  const auto view = Local<v8::ArrayBufferView>(value);
   std::shared_ptr<v8::BackingStore> store = view->Buffer()->GetBackingStore();
   return {static_cast<uint8_t*>(store->Data()) + view->ByteOffset(), std::move(store)};
 }

@@ -42,9 +42,7 @@ Napi::Value View(const Napi::CallbackInfo& call) {
   const Owner& mapping = OwnerOf(call[0]);
   const size_t offset = Size(call[1]), length = Size(call[2]);
   if (offset + length > mapping->size()) throw std::out_of_range("a view must lie within its mapping");
-  return Napi::ArrayBuffer::New(
-      call.Env(), mapping->data() + offset, length, [](Napi::Env, void*, Owner* owner) { delete owner; },
-      new Owner(mapping));
+  return ExternalBuffer(call.Env(), mapping->data() + offset, length, mapping);
 }
 
 void CopyStreaming(const Napi::CallbackInfo& call) {
@@ -75,8 +73,6 @@ void ExportMemory(Napi::Env env, Napi::Object exports) {
   exports["allocateLater"] = Napi::Function::New(env, AllocateLater);
   exports["streamingCopy"] = Napi::Function::New(env, CopyStreaming);
   exports["view"] = Napi::Function::New(env, View);
-  exports["detach"] = Napi::Function::New(
-      env, [](const Napi::CallbackInfo& call) { call[0].As<Napi::ArrayBuffer>().Detach(); });
   exports["unregister"] = Napi::Function::New(
       env, [](const Napi::CallbackInfo& call) { OwnerOf(call[0])->registration.reset(); });
   exports["retire"] =

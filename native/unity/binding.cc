@@ -2,6 +2,7 @@
 #include "binding/addon.cc"
 #include "binding/alarm.cc"
 #include "binding/allocation.cc"
+#include "binding/array_buffer.cc"
 #include "binding/collective.cc"
 #include "binding/engine_handle.cc"
 #include "binding/loop_end.cc"

@@ -53,6 +53,15 @@ function viewOf(name: string, memory: ArrayBufferLike, offset: number, length: n
   }
 }
 
+/** Node 20 has no `detached`. */
+export function isDetached({ buffer }: Uint8Array): boolean {
+  try {
+    return new Uint8Array(buffer, 0, 0).length > 0;
+  } catch {
+    return true;
+  }
+}
+
 export function viewBytes(name: string, view: unknown): Buffer {
   if (!ArrayBuffer.isView(view)) throw invalidArgument(name, view, 'a Buffer, a typed array or a DataView');
   return viewOf(name, view.buffer, view.byteOffset, view.byteLength);

@@ -13,7 +13,7 @@ export class Gather {
   private index = 0;
   private offset = 0;
 
-  constructor(private readonly parts: readonly Uint8Array[]) {}
+  constructor(readonly parts: readonly Uint8Array[]) {}
 
   /** It changes if a part is transferred or resized. */
   get length(): number {

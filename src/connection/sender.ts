@@ -1,6 +1,7 @@
 import { Buffer } from 'node:buffer';
 import { clone, EMPTY, isShared, resized } from '../base/bytes.js';
 import { copyPayload, Gather, type Payload } from '../base/gather.js';
+import { isLent } from '../memory/lent.js';
 import { Claim } from '../memory/segment.js';
 import { BulkEnd } from '../ring/layout.js';
 import { Frame, INLINE_BYTES } from '../transport/frames.js';
@@ -28,6 +29,11 @@ export const enum Memory {
 export function memoryFor(data: Payload, abortable: boolean): Memory {
   const lendable = ArrayBuffer.isView(data) && data.length > INLINE_BYTES && isShared(data);
   return lendable && !abortable ? Memory.Lend : Memory.Read;
+}
+
+/** Borrowed data ends with its handler, which may not wait for what it sends. */
+export function isRevocable(data: Payload): boolean {
+  return data instanceof Gather ? data.parts.some(isLent) : isLent(data);
 }
 
 export function ignore(): void {}
@@ -93,12 +99,12 @@ export class Sender implements Queue {
     const payload = data instanceof Gather && data.length > INLINE_BYTES ? data.coalesce() : data;
     const send = this.queue.add(payload, tag, head, memory === Memory.Lend, done);
     this.onQueued();
-    if (memory === Memory.Copy && send.node) {
+    if (send.node && (memory === Memory.Copy || isRevocable(data))) {
       send.data = data instanceof Gather ? data.join().subarray(send.offset) : clone(data.subarray(send.offset));
       if (send.size > INLINE_BYTES && this.id >= 0) this.output.paths.copied += send.data.length;
       send.size -= send.offset;
       send.offset = 0;
-      send.lend = true;
+      send.lend = memory === Memory.Copy;
       this.advance();
     }
     return send;

@@ -1,9 +1,8 @@
-import { BufferView, copy } from '../base/bytes.js';
+import { BufferView } from '../base/bytes.js';
 import type { Mapping } from '../ring/mapping.js';
-import { largeBuffer } from './large-buffer.js';
 import { allocatePages } from './pages.js';
 import type { PathCounts } from './paths.js';
-import { slab } from './slab.js';
+import { ownCopy, SLAB_BYTES } from './slab.js';
 
 /** What becomes of a segment when a claim on it ends. */
 export const enum Fate {
@@ -28,9 +27,9 @@ export class Segment {
     readonly domain?: string,
   ) {}
 
-  /** One buffer serves every loan, because V8 starts a collection for each new 64 MiB. Users can detach it, though. */
+  /** User code gets only what `lend` makes of it. */
   get memory(): ArrayBufferLike {
-    if (!this.buffer?.byteLength) this.buffer = this.mapping?.view() ?? allocatePages(this.size).buffer;
+    this.buffer ??= this.mapping?.view() ?? allocatePages(this.size).buffer;
     return this.buffer;
   }
 
@@ -75,10 +74,8 @@ export function owned(data: Buffer): Buffer {
 }
 
 function copyOut(claim: Claim): Buffer {
-  const small = claim.length <= 64 * 1024;
-  const data = small ? slab.clone(claim) : largeBuffer(claim.length);
-  if (!small) copy(data, 0, claim);
-  if (!small && claim.paths) claim.paths.copied += claim.length;
+  const data = ownCopy(claim);
+  if (claim.length > SLAB_BYTES && claim.paths) claim.paths.copied += claim.length;
   claim.end(Fate.Reuse);
   return data;
 }

@@ -1,8 +1,8 @@
 // Small messages are views of a slab, which all the links of a thread fill in turn and which is never reused.
 import { Buffer } from 'node:buffer';
-import { markAsUntransferable } from 'node:worker_threads';
 import { BufferView, copy, slice } from '../base/bytes.js';
 import { largeBuffer } from './large-buffer.js';
+import { lock } from './lent.js';
 
 export const SLAB_BYTES = 64 * 1024;
 /** Up to this, a loop is quicker than making the view that `copy` needs. */
@@ -22,13 +22,13 @@ class Slab {
 
   /** Returns the offset of fresh bytes in `bytes`, which it may replace. `length` must be a multiple of 8. */
   reserve(length: number): number {
-    if (this.used + length > this.bytes.length) {
+    if (this.used + length > this.bytes.length || this.bytes.length === 0) {
       this.bytes = largeBuffer(Math.max(length, SLAB_BYTES));
       this.memory = this.bytes.buffer;
       this.view = new DataView(this.memory);
       this.used = 0;
-      // Transferring one message's buffer must not empty its neighbours.
-      markAsUntransferable(this.memory);
+      // Detaching one message's buffer would empty its neighbours.
+      lock(this.memory as ArrayBuffer);
     }
     this.used += length;
     return this.used - length;
@@ -52,3 +52,11 @@ class Slab {
 }
 
 export const slab: Slab = new Slab();
+
+/** A copy that user code may keep, and do anything to. `Buffer.from` would put a small one in Node's own pool. */
+export function ownCopy(source: Uint8Array): Buffer {
+  if (source.length <= SLAB_BYTES) return slab.clone(source);
+  const data = largeBuffer(source.length);
+  copy(data, 0, source);
+  return data;
+}

@@ -92,7 +92,11 @@ export interface Addon {
   /** The same, on the thread pool. */
   allocateLater(settings: string, size: number): Promise<NativeMapping>;
   view(handle: unknown, offset: number, length: number): ArrayBuffer;
-  detach(view: ArrayBuffer): void;
+  /** Another ArrayBuffer over the same bytes. */
+  alias(bytes: Uint8Array): ArrayBuffer;
+  /** From now on only `detach` can take its memory away. */
+  lock(memory: ArrayBuffer): void;
+  detach(memory: ArrayBufferLike): void;
   unregister(handle: unknown): void;
   retire(handle: unknown): void;
   /** Past the caches. */

@@ -1,7 +1,5 @@
 import { addon, type NativeMapping } from './addon.js';
 
-const OWNER = Symbol('mapping');
-
 /** Memory that other processes map too. Its addresses stay valid for as long as any view of it exists. */
 export class Mapping {
   readonly size: number;
@@ -15,10 +13,8 @@ export class Mapping {
     this.handle = handle;
   }
 
-  /** A new ArrayBuffer, which can be revoked by itself. */
   view(offset: number = 0, length: number = this.size): ArrayBuffer {
-    // Node's thread pool may still be reading a revoked one, and then holds only this object.
-    return Object.defineProperty(addon().view(this.handle, offset, length), OWNER, { value: this.handle });
+    return addon().view(this.handle, offset, length);
   }
 
   /** Makes the key useless. The memory stays. */
@@ -30,9 +26,4 @@ export class Mapping {
   retire(): void {
     addon().retire(this.handle);
   }
-}
-
-/** Empties a view, and all that were made from it. */
-export function revoke(view: ArrayBuffer | undefined): void {
-  if (view?.byteLength) addon().detach(view);
 }

@@ -88,6 +88,8 @@ export class DirectLink extends ShmLink implements Reader {
     try {
       fill(data);
     } catch (error) {
+      // The next frame takes its place.
+      writer.revokeView();
       if (this.endFilling()) writer.at = at;
       throw error;
     }
@@ -169,6 +171,7 @@ export class DirectLink extends ShmLink implements Reader {
 
   protected override onReleased(): void {
     this.scheduler.readers.remove(this);
+    this.writer.revokeView();
     super.onReleased();
   }
 

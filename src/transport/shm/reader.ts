@@ -1,4 +1,5 @@
-import { revoke } from '../../ring/mapping.js';
+import { slice } from '../../base/bytes.js';
+import { lend, revoke } from '../../memory/lent.js';
 import { blockStart, LinkWord, PeerRing, PeerWord } from '../../ring/peer-layout.js';
 import { Violation } from '../frames.js';
 import type { Source } from '../parser.js';
@@ -74,9 +75,7 @@ export class PeerReader implements Source {
     const { block, left, views } = this;
     if ((left & (left - 1)) !== 0) return undefined;
     this.lent |= 1 << block;
-    if (!views[block]?.buffer.byteLength) {
-      views[block] = new DataView(this.rings.inbound.mapping.view(blockStart(block), PeerRing.BlockBytes));
-    }
+    views[block] ??= new DataView(lend(slice(this.bytes, blockStart(block), blockStart(block + 1))));
     return views[block];
   }
 
@@ -129,7 +128,7 @@ export class PeerReader implements Source {
       this.left |= 1 << block;
       return;
     }
-    // Node can crash when it decodes text that is changing, so a view that was kept too long must not see the next use.
+    // A view that was kept must not show the block's next use.
     revoke(this.views[block]?.buffer);
     this.views[block] = undefined;
     // Pairs with the writer's look for a free block.

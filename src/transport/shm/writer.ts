@@ -1,5 +1,6 @@
+import { slice } from '../../base/bytes.js';
+import { lend, revoke } from '../../memory/lent.js';
 import { addon } from '../../ring/addon.js';
-import { revoke } from '../../ring/mapping.js';
 import { blockStart, LinkWord, PeerRing, PeerWord } from '../../ring/peer-layout.js';
 import { now } from '../../time/timers.js';
 import type { Rings } from './rings.js';
@@ -101,8 +102,7 @@ export class PeerWriter {
 
   /** The current block, for user code to write to. It is revoked when the writer leaves the block. */
   blockView(): ArrayBuffer {
-    if (!this.view?.byteLength)
-      this.view = this.rings.outbound.mapping.view(blockStart(this.block), PeerRing.BlockBytes);
+    this.view ??= lend(slice(this.rings.outbound.bytes, blockStart(this.block), blockStart(this.block + 1)));
     return this.view;
   }
 
@@ -142,7 +142,7 @@ export class PeerWriter {
     this.limit = this.prepared = this.at;
   }
 
-  private revokeView(): void {
+  revokeView(): void {
     revoke(this.view);
     this.view = undefined;
   }
