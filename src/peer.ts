@@ -98,7 +98,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     this.#connection = connection;
     this.#inbox = new Inbox(connection);
     this.#outbox = new Outbox(connection);
-    this.#caller = new Caller(connection, this);
+    this.#caller = new Caller(connection, this, handlers);
     this.#callee = new Callee(connection, this, handlers);
     this.#calls = new Calls(this.#caller, handlers.interceptors, this);
     this.#subscriptions = new Subscriptions(connection);

@@ -1,7 +1,9 @@
 import { checkFunction } from '../base/arguments.js';
 import { compact } from '../base/bytes.js';
 import { List } from '../base/list.js';
+import { Scope } from '../base/scope.js';
 import { breathe, doneWith } from '../driver/pump.js';
+import { isThenable } from '../driver/turnstile.js';
 import type { Run } from '../transport/run.js';
 import type { Channel } from './channel.js';
 import type { Connection } from './connection.js';
@@ -22,6 +24,11 @@ export abstract class BaseItems<T> implements Items<T> {
   abstract next(): Promise<IteratorResult<T, undefined>>;
   abstract return(): Promise<IteratorResult<T, undefined>>;
 
+  /** @internal Whether making one item may overwrite another. */
+  get mayReuse(): boolean {
+    return false;
+  }
+
   /** @internal The next item, if it is here and nothing else needs to be looked at. */
   takeNow(): T | undefined {
     return undefined;
@@ -29,14 +36,21 @@ export abstract class BaseItems<T> implements Items<T> {
 
   async forEach(visit: (item: T) => unknown): Promise<void> {
     checkFunction('visit', visit);
+    const scope = new Scope();
+    const visitOne = (item: T): unknown => visit(item);
+    /** Visits what has arrived. Returns what must be awaited before the next item, if anything. */
+    const visitAll = (first: T): unknown => {
+      for (let item: T | undefined = first; ; ) {
+        const result = scope.run(visitOne, item as T, undefined);
+        const pause = isThenable(result) ? result : breathe();
+        if (pause) return pause;
+        item = this.takeNow();
+        if (item === undefined) return undefined;
+      }
+    };
     for await (const first of this as AsyncIterable<T>) {
-      let item: T | undefined = first;
-      do {
-        const result = visit(item as T) as Promise<unknown> | undefined;
-        const pause = typeof result?.then === 'function' ? result : breathe();
-        if (pause) await pause;
-        item = pause ? undefined : this.takeNow();
-      } while (item !== undefined);
+      const pause = scope.run(visitAll, first, undefined);
+      if (pause) await pause;
     }
   }
 

@@ -1,41 +1,22 @@
-import { AsyncResource } from 'node:async_hooks';
 import { List } from '../base/list.js';
-import { defer, throwUncaught } from '../time/timers.js';
-import { outOfBreath } from './pump.js';
+import { Scope } from '../base/scope.js';
+import { throwUncaught } from '../time/timers.js';
+import { isHeld, type Task, whenFree } from './turnstile.js';
 
-/** Work that may run user code. It takes each item off its queue first, so that it can go on after a throw. */
-export interface Task {
-  run(): void;
-}
+export type { Task };
 
-/** While tasks are paused, the one that goes on first. */
-let paused: Task | undefined;
-const interrupted = new Set<Tasks>();
-
-/** Holds back this thread's tasks until settled promises have had their reactions. `task` then runs before the rest. */
-export function pauseTasks(task: Task): void {
-  paused = task;
-  defer(resume);
-}
-
-function resume(): void {
-  const task = paused as Task;
-  paused = undefined;
+function runTask(task: Task): void {
   task.run();
-  if (paused || interrupted.size === 0) return;
-  const due = [...interrupted];
-  interrupted.clear();
-  // Otherwise the pump's next turn runs them.
-  if (!outOfBreath()) for (const tasks of due) tasks.run();
 }
 
 /**
  * User code never runs while the rings are being read, where it could re-enter them or run inside a blocking
- * call. It waits here, and runs in the async context in which the runtime was made.
+ * call. It waits here, and starts in the async context in which the runtime was made.
  */
 export class Tasks {
   private readonly queue = new List<Task>();
-  private readonly scope = new AsyncResource('ringlane');
+  private readonly scope = new Scope();
+  private interrupted = false;
 
   get pending(): boolean {
     return this.queue.size > 0;
@@ -48,21 +29,32 @@ export class Tasks {
   /** Runs those that are queued now. Returns whether there were any. */
   run(): boolean {
     if (!this.pending) return false;
-    this.scope.runInAsyncScope(this.runQueued, this);
+    if (!this.interrupted) this.runQueued();
     return true;
   }
 
+  private readonly resumption: Task = {
+    run: (): void => {
+      this.interrupted = false;
+      this.runQueued();
+    },
+  };
+
   private runQueued(): void {
-    for (let left = this.queue.size; left > 0 && !paused; left--) {
+    for (let left = this.queue.size; left > 0; left--) {
+      if (isHeld()) {
+        this.interrupted = true;
+        whenFree(this.resumption);
+        return;
+      }
       const task = this.queue.shift() as Task;
       try {
-        task.run();
+        this.scope.run(runTask, task, undefined);
       } catch (error) {
         this.queue.push(task);
         throwUncaught(error);
         return;
       }
     }
-    if (paused) interrupted.add(this);
   }
 }

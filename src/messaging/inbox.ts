@@ -1,9 +1,12 @@
 import { RinglaneError } from '../base/errors.js';
+import { List } from '../base/list.js';
+import { Scope } from '../base/scope.js';
 import type { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
 import { Kind, MESSAGE_OVERHEAD } from '../connection/kinds.js';
 import { outOfBreath } from '../driver/pump.js';
 import type { Task } from '../driver/tasks.js';
+import { isThenable } from '../driver/turnstile.js';
 import { BorrowedMessage } from '../memory/loan.js';
 import { SLAB_BYTES, slab } from '../memory/slab.js';
 import { Violation } from '../transport/frames.js';
@@ -15,7 +18,7 @@ import { ANY, keyOf } from './keys.js';
 import { Mailbox } from './mailbox.js';
 import type { Shape } from './receive.js';
 import { Source } from './source.js';
-import { deliver, type MessageHandler, type Subscription } from './subscription.js';
+import { afterSettled, deliver, type MessageHandler, type Subscription } from './subscription.js';
 
 const MESSAGES_PER_CLOCK_CHECK = 64;
 
@@ -31,11 +34,15 @@ export class Inbox extends Source implements Observer, Task {
   private everBorrowed = false;
   /** Whether the transport has lent anything since it last had it all back. */
   private owing = false;
+  /** How many handlers have the transport's memory, and a promise that has not settled. */
+  private unsettled = 0;
   /** It is all younger than the backlog. While nobody but `takeUnrouted` wants it, it may stay here. */
   private readonly batch = new Batch();
   private readonly mostSlabs: number;
   /** The oldest message in the backlog that a handler may want. */
   private cursor: Unread | undefined;
+  /** The tags whose handlers may have an early message to take, or may have to pull. */
+  private readonly unpulled = new List<number>();
   private deferred = false;
 
   constructor(private readonly connection: Connection) {
@@ -78,8 +85,9 @@ export class Inbox extends Source implements Observer, Task {
         `this peer already has a handler for ${which}; remove that first`,
       );
     }
-    this.setHandler(tag, { handler, borrow });
+    this.setHandler(tag, { handler, scope: new Scope(), borrow });
     if (borrow) this.announceBorrowing();
+    this.lookAt(tag);
     this.onKept();
     let active = true;
     return (): void => {
@@ -153,14 +161,14 @@ export class Inbox extends Source implements Observer, Task {
       else if (this.mayStay) break;
       else this.route(batch.first as Arrival);
     }
-    if (this.owing && batch.lent === 0) this.giveBack();
-    if (!this.deferred && (this.pulling || this.mailbox.early.size > 0)) this.pullForHandlers();
+    if (this.owing) this.giveBack();
+    if (!this.deferred) this.pullForHandlers();
   }
 
   override pull(tag: number, wanted: boolean): void {
     super.pull(tag, wanted);
     // No receive wants the tag any more, but its handler may.
-    if (!wanted && this.handlers.has(tag) && !this.deferred) this.defer();
+    if (!wanted) this.lookAt(tag);
   }
 
   onEnded(error: RinglaneError): void {
@@ -175,14 +183,27 @@ export class Inbox extends Source implements Observer, Task {
     if (!this.deferred) this.defer();
   }
 
+  protected override onPulling(): void {
+    for (const tag of this.handlers.keys()) this.lookAt(tag);
+  }
+
+  private lookAt(tag: number): void {
+    if (tag === ANY || !this.handlers.has(tag) || !(this.pulling || this.mailbox.early.size > 0)) return;
+    this.unpulled.push(tag);
+    if (!this.deferred) this.defer();
+  }
+
   /** A tag's handler waits like a receive does. All that arrived in order has been routed. */
   private pullForHandlers(): void {
     const { early } = this.mailbox;
-    for (const [tag, subscription] of this.handlers) {
-      if (tag === ANY) continue;
+    while (this.unpulled.size > 0) {
+      const tag = this.unpulled.shift() as number;
+      const subscription = this.handlers.get(tag);
+      if (!subscription) continue;
       const message = early.oldest(keyOf(ANY, tag));
       if (message) {
         early.remove(message);
+        this.unpulled.push(tag);
         this.defer();
         deliver(subscription, message.data, tag);
         return;
@@ -209,7 +230,8 @@ export class Inbox extends Source implements Observer, Task {
     if (subscription && (mailbox.waiting === 0 || !mailbox.wants(ANY, tag))) {
       const data = subscription.borrow ? this.batch.take(first) : this.takeToKeep(first);
       this.markRead(data);
-      deliver(subscription, data, tag);
+      const result = deliver(subscription, data, tag);
+      if (first.lent && subscription.borrow && isThenable(result)) this.lendUntil(result);
     } else {
       this.routeToKeep(this.takeToKeep(first), tag);
     }
@@ -246,7 +268,17 @@ export class Inbox extends Source implements Observer, Task {
     return first.lent ? slab.clone(data) : data;
   }
 
+  private lendUntil(result: PromiseLike<unknown>): void {
+    this.unsettled++;
+    afterSettled(result, () => {
+      this.unsettled--;
+      this.giveBack();
+    });
+  }
+
+  /** While it cannot, the transport lends only so much more, and then copies. */
   private giveBack(): void {
+    if (this.batch.lent > 0 || this.unsettled > 0) return;
     this.owing = false;
     this.connection.transport.giveBack?.();
   }

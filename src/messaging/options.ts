@@ -33,7 +33,7 @@ export interface MessageInfo {
 export interface HandlerOptions {
   /** Without it, the handler gets all that nothing else takes. */
   tag?: number;
-  /** The handler's `data` is valid only until it returns, and is not copied over shared memory. */
+  /** The handler's `data` is valid only until it returns, or its promise settles. It is not copied over shared memory. */
   borrow?: boolean;
 }
 

@@ -67,7 +67,6 @@ export class Source implements Consumer, Creditor, Puller {
     const creditor = { free: (): unknown => this.early.delete(order) };
     this.early.set(order, this.mailbox.early.add(data, this.from, tag, creditor, 0));
     this.pull(tag, false);
-    this.onKept();
   }
 
   onDue(order: number): void {
@@ -101,14 +100,17 @@ export class Source implements Consumer, Creditor, Puller {
     if (this.pulling || !this.mayPull || !this.full) return;
     this.pulling = true;
     this.mailbox.addPuller(this);
-    this.onKept();
+    this.onPulling();
   }
 
   /** Passes on whatever has arrived and is not yet in the mailbox. */
   protected settle(): void {}
 
-  /** The mailbox has kept a message that did not come in the usual way, or pulling has begun. */
+  /** The mailbox has kept a message that did not come in the usual way. */
   protected onKept(): void {}
+
+  /** Pulling has begun. */
+  protected onPulling(): void {}
 
   private stopPulling(): void {
     this.pulling = false;

@@ -23,6 +23,8 @@ export type CallInput = Parts | Streamed<Data>;
 export interface Call {
   readonly method: string;
   readonly input: Payload | Source;
+  /** That of `input` when the call was made, or 0 for a stream. */
+  readonly size: number;
   readonly timeout: number;
   /** When its timeout began, by `now()`. It is 0 for a call that has not yet waited for anything. */
   since: number;
@@ -46,6 +48,10 @@ export function inputOf(data: unknown): Payload | Source {
   if (data === undefined) return EMPTY;
   if (Array.isArray(data)) return gather(data);
   return isStreamed(data) ? new Source(data) : toBytes(data);
+}
+
+export function sizeOf(input: Call['input']): number {
+  return input instanceof Source ? 0 : input.length;
 }
 
 export function timeLeft({ timeout, since }: Call): number {

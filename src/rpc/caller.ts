@@ -1,12 +1,16 @@
+import { AsyncResource } from 'node:async_hooks';
+import { resized } from '../base/bytes.js';
 import { channels } from '../base/diagnostics.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import type { Connection, Observer } from '../connection/connection.js';
 import type { Answer, Call, Carrier } from './call.js';
+import type { Handlers } from './handlers.js';
+import { nesting } from './nesting.js';
 import { Source } from './source.js';
 import { type StartQueue, StreamingCall, type StreamingOwner } from './streaming-call.js';
 import { Stub, type StubOwner } from './stub.js';
 
-/** Past this many methods, each new one takes the place of an idle one. */
+/** Past this many methods, new ones take the places of idle ones. */
 const MOST_STUBS = 1024;
 
 /** The calls that this end makes on one connection. */
@@ -15,12 +19,17 @@ export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
   size = 0;
   /** Called each time that the last one has. It must not run user code. */
   onIdle: (() => void) | undefined = undefined;
-  readonly stubs = new Map<string, Stub>();
+  private readonly stubs = new Map<string, Stub>();
+  /** Goes round the stubs, in search of idle ones. */
+  private hand: Iterator<Stub, undefined> = this.stubs.values();
+  /** For nested calls, while their method's channel is full of calls that may be waiting for them. */
+  private readonly bypasses = new Map<string, Stub>();
   readonly startQueues = new Map<string, StartQueue>();
 
   constructor(
     readonly connection: Connection,
     readonly peer: object,
+    private readonly handlers: Handlers,
   ) {
     connection.observers.push(this);
   }
@@ -31,9 +40,13 @@ export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
     const streams = input instanceof Source || call.left !== undefined;
     const refusal = connection.workRefusal ?? (streams ? connection.lackOf('streaming', 'streaming calls') : undefined);
     if (refusal) throw callError(refusal, false);
-    if (!(input instanceof Source)) connection.checkSize(input.length);
-    if (streams) return new StreamingCall(this, call, this.announce(call)).answer;
-    const answer = (this.stubs.get(method) ?? this.newStub(method)).call(call, input);
+    const nested = nesting.inHandler || this.handlers.running > 0;
+    if (!(input instanceof Source)) {
+      if (input.length !== call.size) throw resized('data');
+      connection.checkSize(call.size);
+    }
+    if (streams) return new StreamingCall(this, call, nested, this.announce(call)).answer;
+    const answer = this.stubFor(method, nested).call(call, input, nested);
     const onEnd = this.announce(call);
     if (onEnd) answer.then(() => onEnd(undefined), onEnd);
     return answer;
@@ -41,6 +54,7 @@ export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
 
   count(change: number): void {
     this.size += change;
+    nesting.countOutgoing(change);
     this.connection.countRunning(change);
     if (this.size === 0) this.onIdle?.();
   }
@@ -51,9 +65,20 @@ export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
     for (const { waiting } of [...this.startQueues.values()]) for (const call of [...waiting]) call.fail(error);
   }
 
+  private stubFor(method: string, nested: boolean): Stub {
+    const stub = this.stubs.get(method) ?? this.newStub(method);
+    if (!nested) return stub;
+    return this.bypasses.get(method) ?? (stub.jammed ? new Stub(this, method, this.bypasses, true) : stub);
+  }
+
   private newStub(method: string): Stub {
-    for (const stub of this.stubs.values()) if (this.stubs.size < MOST_STUBS || stub.retire()) break;
-    return new Stub(this, method);
+    // Two at a time, so that their number falls again after a burst.
+    for (let looks = 0; looks < 2 && this.stubs.size >= MOST_STUBS; looks++) {
+      const { value: stub } = this.hand.next();
+      if (stub) stub.retire();
+      else this.hand = this.stubs.values();
+    }
+    return new Stub(this, method, this.stubs, false);
   }
 
   /** Returns the function that announces its end, if anyone listens. */
@@ -61,6 +86,6 @@ export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
     if (!channels.callStart.hasSubscribers && !channels.callEnd.hasSubscribers) return undefined;
     const event = { peer: this.peer, method, meta: meta ?? {}, error: undefined as unknown };
     channels.callStart.publish(event);
-    return (error): void => channels.callEnd.publish(Object.assign(event, { error }));
+    return AsyncResource.bind((error: unknown): void => channels.callEnd.publish(Object.assign(event, { error })));
   }
 }

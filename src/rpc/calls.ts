@@ -1,11 +1,13 @@
 import { Buffer } from 'node:buffer';
 import { checkBoolean, checkName, checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
-import { EMPTY } from '../base/bytes.js';
+import { Gather } from '../base/gather.js';
+import { Abandonable } from '../connection/abandonable.js';
 import type { Items } from '../connection/item-reader.js';
-import { ignore } from '../connection/sender.js';
+import { ignore, isRevocable } from '../connection/sender.js';
+import { ownCopy } from '../memory/slab.js';
 import { now } from '../time/timers.js';
 import { AnswerItems } from './answer-items.js';
-import { type Answer, type Call, type CallInput, type CallOptions, type Carrier, inputOf } from './call.js';
+import { type Answer, type Call, type CallInput, type CallOptions, type Carrier, inputOf, sizeOf } from './call.js';
 import { checkMeta } from './envelope.js';
 import { chain, type Interceptors, type Outgoing, toBuffer } from './interceptors.js';
 import { MappedItems } from './mapped-items.js';
@@ -58,13 +60,14 @@ export class Calls {
     const leaving = new AbortController();
     const call = this.check(method, data, options, leaving.signal);
     const answer = new Promise<Answer>((resolve) => resolve(this.send(call, data)));
-    return { answer, items: new AnswerItems(answer, call.signal, leaving) };
+    return { answer, items: new Abandonable(new AnswerItems(answer, call.signal, leaving)) };
   }
 
   private check(method: string, data: unknown, options: ClientCallOptions | undefined, left: Call['left']): Call {
     const { timeout, meta, signal, idempotent } = checkOptions(options, this.keys);
     if (method !== this.lastMethod || method === undefined) this.lastMethod = checkName('method', method);
     if (signal?.aborted !== true) checkSignal(signal);
+    const input = inputOf(data);
     return {
       method,
       timeout: checkTimeout(timeout),
@@ -73,13 +76,19 @@ export class Calls {
       signal,
       idempotent: idempotent !== undefined && checkBoolean('idempotent', idempotent),
       left,
-      input: inputOf(data),
+      input,
+      size: sizeOf(input),
     };
   }
 
   private send(call: Call, data: CallInput | undefined): Promise<Answer> {
     const { input } = call;
-    if (!(input instanceof Source)) return this.dispatch(call, data);
+    if (!(input instanceof Source)) {
+      if (!isRevocable(input)) return this.dispatch(call, data);
+      // Borrowed data may be gone by the time an interceptor, a server or a repeat is ready for it.
+      const kept = input instanceof Gather ? input.join() : ownCopy(input);
+      return this.dispatch({ ...call, input: kept }, kept);
+    }
     const answer = new Promise<Answer>((resolve) => resolve(this.dispatch(call, data)));
     // A call that never started has not touched its input, which may hold a file open.
     const close = (): Promise<void> => input.close().catch(ignore);
@@ -115,9 +124,10 @@ export class Calls {
       const meta = checkMeta(changed.meta);
       checkSignal(changed.signal);
       left?.throwIfAborted();
+      const input = changed.data === data ? call.input : inputOf(changed.data);
       return this.carrier.send({
-        ...{ method, since, left, idempotent },
-        input: changed.data === data ? call.input : inputOf(changed.data),
+        ...{ method, since, left, idempotent, input },
+        size: changed.data === data ? call.size : sizeOf(input),
         timeout: checkTimeout(changed.timeout),
         meta: Object.keys(meta).length > 0 ? meta : undefined,
         signal: changed.signal,
@@ -127,7 +137,7 @@ export class Calls {
       const result = await chain(this.interceptors.call, request, last);
       const name = "an interceptor's result";
       if (left && isStreamed(result)) return new MappedItems(result, (item) => toBuffer(item, name), onEnded);
-      const answer = result === undefined ? EMPTY : toBuffer(result, name);
+      const answer = toBuffer(result === undefined ? '' : result, name);
       onEnded();
       return answer;
     } catch (error) {

@@ -1,4 +1,6 @@
+import type { AsyncResource } from 'node:async_hooks';
 import { RinglaneError } from '../base/errors.js';
+import { currentContext } from '../base/scope.js';
 import { after, type Cancel, now } from '../time/timers.js';
 import type { Meta } from './envelope.js';
 
@@ -16,6 +18,8 @@ export interface Context<P> {
 /** A signal and its timer cost more than a whole small call, so only a handler that asks gets them. */
 export class LazyContext implements Context<object> {
   #controller: AbortController | undefined;
+  /** The signal's listeners run in the async context of whoever first asked for it. */
+  #listening: AsyncResource | undefined;
   #cancelTimer: Cancel | undefined;
   #reason: unknown;
   #finished = false;
@@ -46,6 +50,7 @@ export class LazyContext implements Context<object> {
   get signal(): AbortSignal {
     if (this.#controller) return this.#controller.signal;
     this.#controller = new AbortController();
+    this.#listening = currentContext();
     if (this.#reason) {
       this.#controller.abort(this.#reason);
     } else if (!this.#finished) {
@@ -59,7 +64,7 @@ export class LazyContext implements Context<object> {
     if (this.#finished) return;
     this.finish();
     this.#reason = reason;
-    this.#controller?.abort(reason);
+    this.#listening?.runInAsyncScope(() => this.#controller?.abort(reason));
   }
 
   finish(): void {
@@ -72,7 +77,7 @@ export function expired(): RinglaneError {
   return new RinglaneError('ERR_TIMEOUT', "the call's deadline has passed");
 }
 
-/** This end's deadline is later by the request's journey, so the caller says if its own has passed. An older one does not. */
+/** This end's deadline is later by the request's journey, so the caller says if its own has passed. */
 export function givenUp({ timeLeft }: LazyContext, saidLate: boolean): Error {
   const late = saidLate || timeLeft <= 1;
   return late ? expired() : new DOMException('the caller aborted the call', 'AbortError');

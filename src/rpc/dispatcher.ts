@@ -1,12 +1,13 @@
 import { channels } from '../base/diagnostics.js';
-import { List, type Node } from '../base/list.js';
 import type { Connection } from '../connection/connection.js';
 import { outOfBreath } from '../driver/pump.js';
-import { pauseTasks, type Task } from '../driver/tasks.js';
+import { hold, isHeld, isThenable, letGo, type Task, whenFree } from '../driver/turnstile.js';
 import { LazyContext } from './context.js';
 import { errorHead, type Request } from './envelope.js';
 import type { Handlers, Input, Method } from './handlers.js';
 import { interceptHandler } from './interceptors.js';
+import { nesting } from './nesting.js';
+import { type Entrant, MOST_RUNNING, Places } from './places.js';
 
 /** What the dispatchers of one connection share. */
 export interface Server {
@@ -19,11 +20,8 @@ export interface Server {
 }
 
 /** A call as the answering end sees it. Once it has been answered, it calls the dispatcher's `release`. */
-export interface Invocation {
+export interface Invocation extends Entrant {
   readonly context: LazyContext;
-  readonly defaultConcurrency: number;
-  /** Its place among the waiting, until its turn. */
-  node: Node<Invocation> | undefined;
   /** Whether the caller still wants the answer. */
   wanted: boolean;
   onEnded: ((error: unknown) => void) | undefined;
@@ -42,11 +40,10 @@ const LEEWAY_MS = 1;
 
 /** Gives one peer's calls of one method their turns, and runs the handler. */
 export class Dispatcher implements Task {
-  /** Whether the peer has the channel for this method's unary calls open. */
-  attached = false;
+  /** How many channels the peer has open for this method's unary calls. */
+  attached = 0;
   private cached: Method | undefined = undefined;
-  private readonly waiting = new List<Invocation>();
-  private running = 0;
+  private readonly places = new Places<Invocation>();
   private started = 0;
   private deferred = false;
 
@@ -69,7 +66,7 @@ export class Dispatcher implements Task {
 
   /** Whether a unary call that arrives now would have to wait for others. */
   isBusy(defaultConcurrency: number): boolean {
-    return this.running + this.waiting.size >= (this.cached?.concurrency ?? defaultConcurrency);
+    return this.places.running + this.places.waiting >= (this.cached?.concurrency ?? defaultConcurrency);
   }
 
   /** The time runs from when the engine took the request in, which may be long before this thread looked. */
@@ -79,23 +76,30 @@ export class Dispatcher implements Task {
   }
 
   admit(call: Invocation): void {
-    call.node = this.waiting.push(call);
+    this.places.enqueue(call);
     this.server.waiting++;
     this.count(1);
-    if (this.hasTurn()) this.defer();
+    if (this.next()) this.defer();
   }
 
-  /** The caller has given up, or is gone. */
+  /** The caller has given up, or is gone. A stream frees its place now, since its source may never notice. */
   drop(call: Invocation, reason: unknown): void {
     if (call.node) {
-      this.waiting.remove(call.node);
-      call.node = undefined;
+      this.places.dequeue(call);
       this.server.waiting--;
       call.onDequeued();
     } else {
       this.server.connection.scheduler.defer({ run: () => call.context.abort(reason) });
+      if (call.stream) this.leave(call);
     }
     this.forget(call);
+  }
+
+  /** The handler has given a stream. */
+  onStream(call: Invocation): void {
+    this.places.onStream(call);
+    if (call.wanted) this.review();
+    else this.release(call);
   }
 
   /** The handler has finished, or its stream has. */
@@ -104,63 +108,86 @@ export class Dispatcher implements Task {
     if (channels.handlerEnd.hasSubscribers) channels.handlerEnd.publish({ method: this.name, context, error });
   }
 
+  /** Doing so again is harmless. */
   release(call: Invocation): void {
-    this.server.running--;
-    this.running--;
+    if (!call.running) return;
+    this.leave(call);
     this.forget(call);
   }
 
   /** One that has running calls stays, because those still count against the method's concurrency. */
   review(): void {
-    if (this.waiting.size > 0) this.defer();
-    else if (!this.attached && this.running === 0) this.server.dispatchers.delete(this.name);
+    if (this.places.waiting > 0) {
+      this.defer();
+    } else if (this.attached === 0 && this.places.running === 0) {
+      const { dispatchers } = this.server;
+      if (dispatchers.get(this.name) === this) dispatchers.delete(this.name);
+      nesting.sleepers.delete(this);
+    }
   }
 
   run(): void {
     this.deferred = false;
-    while (this.hasTurn()) {
+    for (let call = this.next(); call; call = this.next()) {
       if (++this.started % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath()) {
         this.defer();
         return;
       }
-      if (!this.start(this.waiting.shift() as Invocation)) return;
+      if (isHeld()) {
+        this.deferred = true;
+        whenFree(this);
+        return;
+      }
+      this.start(call);
     }
   }
 
-  private hasTurn(): boolean {
-    const { first } = this.waiting;
-    return first !== undefined && this.running < (this.method?.concurrency ?? first.defaultConcurrency);
+  private next(): Invocation | undefined {
+    const { places } = this;
+    if (places.waiting === 0) return undefined;
+    const call = places.next(this.method?.concurrency);
+    if (!call && places.nestedWaiting && !nesting.calling) nesting.sleepers.add(this);
+    return call;
   }
 
-  /** Returns false if no other handler may run yet. */
-  private start(call: Invocation): boolean {
-    const { method } = this;
-    call.node = undefined;
-    this.server.waiting--;
-    this.server.running++;
-    this.running++;
-    const late = call.context.timeLeft < -LEEWAY_MS;
-    const input = method && !late ? call.begin(method) : undefined;
-    const more = !input || this.invoke(call, method as Method, input);
-    if (late) call.fail(errorHead('ERR_TIMEOUT', `the call of '${this.name}' expired before its turn`));
-    else if (!input) call.fail(this.noHandler(method && " that has input: 'stream'"));
+  private start(call: Invocation): void {
+    const { method, server } = this;
+    this.places.enter(call);
+    server.waiting--;
+    server.running++;
+    server.handlers.running++;
+    const refusal = method ? this.refusalOf(call, method) : this.noHandler();
+    const input = refusal ? undefined : call.begin(method as Method);
+    if (input) method?.scope.run(this.invoke, call, input);
+    else call.fail(refusal ?? this.noHandler(" that has input: 'stream'"));
     call.onDequeued();
-    return more;
   }
 
-  private invoke(call: Invocation, { run }: Method, data: Input): boolean {
+  private refusalOf({ context }: Invocation, { concurrency }: Method): string | undefined {
+    if (context.timeLeft < -LEEWAY_MS)
+      return errorHead('ERR_TIMEOUT', `the call of '${this.name}' expired before its turn`);
+    if (concurrency !== undefined || this.places.running <= MOST_RUNNING) return undefined;
+    return errorHead(
+      'ERR_OVERLOADED',
+      `${MOST_RUNNING} calls of '${this.name}' are running for this caller; give the handler a concurrency, to have more run or wait`,
+    );
+  }
+
+  private readonly invoke = (call: Invocation, data: Input): void => {
     const { context } = call;
+    const { run } = this.cached as Method;
     const steps = this.server.handlers.interceptors.handle;
     if (channels.handlerStart.hasSubscribers) channels.handlerStart.publish({ method: this.name, context });
+    nesting.inHandler = true;
     try {
       const result = steps.length === 0 ? run(data, context) : this.intercept(call, run, data);
-      if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') return this.await(call, result);
-      call.succeed(result);
+      if (isThenable(result)) this.await(call, result);
+      else call.succeed(result);
     } catch (error) {
       this.fail(call, error);
     }
-    return true;
-  }
+    nesting.inHandler = false;
+  };
 
   private intercept(call: Invocation, run: Method['run'], data: Input): Promise<unknown> {
     const ended = new Promise((resolve) => (call.onEnded = resolve));
@@ -172,19 +199,27 @@ export class Dispatcher implements Task {
     );
   }
 
-  private await(call: Invocation, result: unknown): false {
+  private await(call: Invocation, result: PromiseLike<unknown>): void {
+    const ticket = hold();
+    const onFailure = (error: unknown): void => {
+      this.fail(call, error);
+      letGo(ticket);
+    };
     const onAnswer = (answer: unknown): void => {
       try {
         call.succeed(answer);
       } catch (error) {
         this.fail(call, error);
       }
+      letGo(ticket);
     };
-    Promise.resolve(result).then(onAnswer, (error: unknown) => this.fail(call, error));
-    // An async handler may have its answer already, in memory that the next call would overwrite.
-    this.deferred = true;
-    pauseTasks(this);
-    return false;
+    Promise.resolve(result).then(onAnswer, onFailure);
+  }
+
+  private leave(call: Invocation): void {
+    this.places.leave(call);
+    this.server.running--;
+    this.server.handlers.running--;
   }
 
   fail(call: Invocation, error: unknown): void {

@@ -21,7 +21,12 @@ type ErrorFields = [ReplyCode, string, string | number | null, (string | null)?,
 export const enum Shape {
   StreamedInput = 1,
   TakesStream = 2,
+  /** A handler may be waiting for the call. */
+  Nested = 4,
 }
+
+/** The same for a unary call. Its request's tag is its id, plus this. */
+export const NESTED = 2 ** 30;
 
 /** The tags of the later messages of a streaming call. */
 export const enum Part {

@@ -1,12 +1,13 @@
 import { checkChoice, checkInteger, checkName, checkOptions } from '../base/arguments.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
+import { Scope } from '../base/scope.js';
 import type { Context } from './context.js';
 import { Interceptors } from './interceptors.js';
 import { type ModuleHandler, Pool } from './pool.js';
 
 /** Options of {@link Runtime.handle}. */
 export interface HandleOptions {
-  /** How many of one peer's calls of this method may run at once. Default 64, or 1024 for streaming calls. */
+  /** How many of one peer's calls of this method may run at once. By default 64, which streams and nested calls pass. */
   concurrency?: number;
   input?: 'message';
 }
@@ -16,6 +17,9 @@ export interface StreamHandleOptions extends Omit<HandleOptions, 'input'> {
   input: 'stream';
 }
 
+/** For a unary call, if its method has none. */
+export const DEFAULT_CONCURRENCY = 64;
+
 export type Input = Buffer | AsyncIterable<Buffer>;
 export type Run = (input: Input, context: Context<object>) => unknown;
 
@@ -24,11 +28,15 @@ export interface Method {
   /** A typed service's method takes whichever its caller sends. */
   readonly input: 'message' | 'stream' | 'either';
   readonly run: Run;
+  /** The async context in which it was registered. */
+  readonly scope: Scope;
   removed: boolean;
 }
 
 /** A runtime's methods, which all its peers can call, and its interceptors. */
 export class Handlers {
+  /** How many calls are in a handler. */
+  running = 0;
   readonly interceptors = new Interceptors();
   readonly pools = new Map<string, Pool>();
   /** Those of removed handlers too, until they have finished their calls. */
@@ -61,7 +69,8 @@ export class Handlers {
     const pool = new Pool(handler as ModuleHandler);
     // An interceptor may still use the payload, or have put its own in its place.
     const run: Run = (data, context) => pool.run(data as Buffer, context, this.interceptors.handle.length === 0);
-    const remove = this.register(name, input, concurrency, run);
+    // A pool's handler makes no calls from this thread, so nothing need pass.
+    const remove = this.register(name, input, concurrency === undefined ? DEFAULT_CONCURRENCY : concurrency, run);
     this.pools.set(name, pool);
     this.livePools.add(pool);
     return (): void => {
@@ -76,7 +85,7 @@ export class Handlers {
     checkName('method', name);
     if (concurrency !== undefined) checkInteger('concurrency', concurrency, 1, 1 << 20);
     if (this.methods.has(name)) throw new RinglaneError('ERR_INVALID_ARGUMENT', `'${name}' already has a handler`);
-    const method: Method = { concurrency, input, run, removed: false };
+    const method: Method = { concurrency, input, run, scope: new Scope(), removed: false };
     this.methods.set(name, method);
     this.onChange();
     return (): void => {

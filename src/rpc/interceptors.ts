@@ -1,8 +1,11 @@
-import { AsyncResource } from 'node:async_hooks';
-import { Buffer } from 'node:buffer';
+import type { Buffer } from 'node:buffer';
 import { checkFunction, checkOptions } from '../base/arguments.js';
 import { asBuffer, type Data, toBytes } from '../base/bytes.js';
 import { invalidArgument } from '../base/errors.js';
+import { currentContext } from '../base/scope.js';
+import { ignore } from '../connection/sender.js';
+import { handOver } from '../driver/turnstile.js';
+import { ownCopy } from '../memory/slab.js';
 import type { CallInput } from './call.js';
 import type { LazyContext } from './context.js';
 import { checkMeta } from './envelope.js';
@@ -91,7 +94,8 @@ export function chain<R>(
 }
 
 export function toBuffer(data: unknown, name: string): Buffer {
-  return asBuffer(name, toBytes(data, name));
+  const bytes = toBytes(data, name);
+  return typeof data === 'string' ? ownCopy(bytes) : asBuffer(name, bytes);
 }
 
 /** Runs a handler inside the interceptors. */
@@ -110,26 +114,35 @@ export function interceptHandler(
     },
   };
   return chain(steps, request, ({ data, meta }) => {
-    context.meta = Object.freeze(checkMeta(meta, Infinity));
-    const result = run(isStreamed(data) ? data : toBuffer(data, 'data'), context) as Promise<unknown> | undefined;
-    return typeof result?.then === 'function' ? Promise.resolve(result).then(secure) : secure(result);
+    const checked = Object.freeze(checkMeta(meta, Infinity));
+    const input = isStreamed(data) ? data : toBuffer(data, 'data');
+    const start = (): unknown => {
+      context.meta = checked;
+      return run(input, context);
+    };
+    return handOver(start, (result) => secure(result, context, ended));
   });
 }
 
-/**
- * A result reaches the wire only some turns later, by when its handler may have reused the memory. And a generator's
- * body would run outside the async context that the interceptors gave it.
- */
-function secure(result: unknown): unknown {
-  if (!isStreamed(result)) {
-    return result === undefined || typeof result === 'string'
-      ? result
-      : Buffer.from(toBytes(result, "the handler's result"));
-  }
-  const items = new MappedItems(result, (item) => item);
-  const scope = new AsyncResource('ringlane');
-  return Object.assign(items, {
-    next: scope.bind(items.next.bind(items)),
-    return: scope.bind(items.return.bind(items)),
-  });
+/** A result reaches the wire only some turns later, by when its handler may have reused the memory. */
+function secure(result: unknown, context: LazyContext, ended: Promise<unknown>): unknown {
+  if (!isStreamed(result)) return result === undefined ? result : copyOf(result, "the handler's result");
+  const name = 'each item of a streaming call';
+  const items: MappedItems<unknown, unknown> = new MappedItems(result, (item) =>
+    items.mayReuse ? copyOf(item, name) : item,
+  );
+  // An interceptor's generator would pass on no cancellation while it waits for an item, and none if it fails first.
+  const close = (): void => void items.return().catch(ignore);
+  if (context.signal.aborted) close();
+  else context.signal.addEventListener('abort', close);
+  void ended.then(close);
+  const pull = items.next.bind(items);
+  const next = (): unknown => (items.mayReuse ? handOver(pull, (item) => item) : pull());
+  // A generator's body would run outside the async context that the interceptors gave it.
+  const scope = currentContext();
+  return Object.assign(items, { next: () => scope.runInAsyncScope(next) });
+}
+
+function copyOf(data: unknown, name: string): string | Buffer {
+  return typeof data === 'string' ? data : ownCopy(toBytes(data, name));
 }

@@ -16,6 +16,11 @@ export class MappedItems<A, B> extends BaseItems<B> {
     this.#onEnded = onEnded;
   }
 
+  /** @internal */
+  override get mayReuse(): boolean {
+    return this.#source.mayReuse;
+  }
+
   next(): Promise<IteratorResult<B, undefined>> {
     try {
       return Promise.resolve(this.#source.next()).then(this.#onResult, this.#onFailure);
@@ -37,7 +42,10 @@ export class MappedItems<A, B> extends BaseItems<B> {
   }
 
   readonly #onResult = ({ value, done }: IteratorResult<A>): IteratorResult<B, undefined> | Promise<never> => {
-    if (done) this.#onEnded();
+    if (done) {
+      this.#source.onDone();
+      this.#onEnded();
+    }
     try {
       return done ? FINISHED : { value: this.#map(value), done: false };
     } catch (error) {

@@ -7,11 +7,12 @@ import { Memory } from '../connection/sender.js';
 import { Violation } from '../transport/frames.js';
 import { givenUp, type LazyContext } from './context.js';
 import type { Dispatcher, Invocation } from './dispatcher.js';
-import { parseRequest, type Request } from './envelope.js';
-import type { Input, Method } from './handlers.js';
+import { NESTED, parseRequest, type Request } from './envelope.js';
+import { DEFAULT_CONCURRENCY, type Input, type Method } from './handlers.js';
 import { messageInput, resultBytes } from './results.js';
 
-const CONCURRENCY = 64;
+/** One for all calls, and one for the nested calls that it would hold up. */
+const MOST_CHANNELS = 2;
 
 /** The other end of a Stub. The calls that wait for their turn fill the window of its channel, and no other. */
 export class Skeleton implements Consumer {
@@ -23,12 +24,13 @@ export class Skeleton implements Consumer {
     readonly dispatcher: Dispatcher,
     readonly channel: Channel,
   ) {
-    if (dispatcher.attached) throw new Violation('opened a second channel for one method');
-    dispatcher.attached = true;
+    if (dispatcher.attached === MOST_CHANNELS) throw new Violation('opened a third channel for one method');
+    dispatcher.attached++;
   }
 
-  onMessage(data: Buffer, id: number, head: string, cost: number): void {
+  onMessage(data: Buffer, tag: number, head: string, cost: number): void {
     const { dispatcher, channel } = this;
+    const id = tag & (NESTED - 1);
     if (head !== this.head) this.request = parseRequest(head);
     this.head = head;
     if (this.calls.has(id)) throw new Violation('reused the id of a call');
@@ -39,8 +41,8 @@ export class Skeleton implements Consumer {
       channel.sender.send(EMPTY, id, refusal, Memory.Read, () => channel.receiver.window.free(cost));
       return;
     }
-    const kept = dispatcher.isBusy(CONCURRENCY) ? compact(data) : data;
-    const call = new UnaryInvocation(this, id, cost, dispatcher.contextFor(this.request), kept);
+    const kept = dispatcher.isBusy(DEFAULT_CONCURRENCY) ? compact(data) : data;
+    const call = new UnaryInvocation(this, id, tag !== id, cost, dispatcher.contextFor(this.request), kept);
     this.calls.set(id, call);
     dispatcher.admit(call);
   }
@@ -54,7 +56,7 @@ export class Skeleton implements Consumer {
   onCut(error: RinglaneError): void {
     for (const call of [...this.calls.values()]) this.drop(call, error);
     if (!this.channel.accepted) this.channel.accept();
-    this.dispatcher.attached = false;
+    this.dispatcher.attached--;
     this.dispatcher.review();
   }
 
@@ -65,20 +67,24 @@ export class Skeleton implements Consumer {
 }
 
 class UnaryInvocation implements Invocation {
-  node: Node<Invocation> | undefined = undefined;
+  node: Node<this> | undefined = undefined;
+  order = 0;
+  running = false;
+  stream = false;
   wanted = true;
   onEnded: Invocation['onEnded'] = undefined;
 
   constructor(
     private readonly skeleton: Skeleton,
     readonly id: number,
+    readonly nested: boolean,
     private readonly cost: number,
     readonly context: LazyContext,
     private data: Buffer,
   ) {}
 
   get defaultConcurrency(): number {
-    return CONCURRENCY;
+    return DEFAULT_CONCURRENCY;
   }
 
   onDequeued(): void {

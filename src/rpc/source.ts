@@ -1,11 +1,15 @@
+import type { AsyncResource } from 'node:async_hooks';
 import { Buffer } from 'node:buffer';
 import stream from 'node:stream';
 import { types } from 'node:util';
 import { toBytes } from '../base/bytes.js';
+import { currentContext } from '../base/scope.js';
 import type { Channel } from '../connection/channel.js';
 import type { Connection } from '../connection/connection.js';
+import { BaseItems } from '../connection/item-reader.js';
 import { ignore, Memory, type Sender } from '../connection/sender.js';
 import { breathe } from '../driver/pump.js';
+import { hold, inTurn, isHeld, letGo } from '../driver/turnstile.js';
 import { Part } from './envelope.js';
 
 /** The items that one end of a call sends: an async iterable, such as a stream, or a generator. */
@@ -20,24 +24,47 @@ function isNodeStream(value: object): value is stream.Readable {
   return typeof pipe === 'function' && typeof on === 'function';
 }
 
+function isWebStream(value: object): value is ReadableStream {
+  return typeof (value as ReadableStream).getReader === 'function';
+}
+
+/** A web stream's own iterator would cancel it only after its next chunk. */
+function readerOf<T>(source: ReadableStream<T>): AsyncIterator<T> {
+  const reader = source.getReader();
+  return {
+    next: (): Promise<IteratorResult<T>> => reader.read() as Promise<IteratorResult<T>>,
+    async return(): Promise<IteratorResult<T>> {
+      const cancelled = reader.cancel();
+      reader.releaseLock();
+      return { value: await cancelled, done: true };
+    },
+  };
+}
+
 export function isStreamed(value: unknown): value is Streamed<unknown> {
   if (typeof value !== 'object' || value === null || value instanceof Buffer) return false;
   return Symbol.asyncIterator in value || (Symbol.iterator in value && types.isGeneratorObject(value));
 }
 
-async function sendLater(sender: Sender, bytes: Uint8Array): Promise<void> {
-  await new Promise((sent) => sender.send(bytes, Part.Item, '', Memory.Read, sent));
+async function sendLater(sender: Sender, bytes: Uint8Array, memory: Memory): Promise<void> {
+  await new Promise((sent) => sender.send(bytes, Part.Item, '', memory, sent));
   await breathe();
 }
 
 /** The application's items, which are pulled one at a time, and can be given up at any moment. */
 export class Source<T = unknown> {
+  /** Whether making an item, here or for another call, may overwrite the last. A stream's chunks are its reader's. */
+  readonly mayReuse: boolean;
+  /** The async context in which it was given, and is closed. */
+  readonly context: AsyncResource = currentContext();
   private iterator: AsyncIterator<T> | Iterator<T> | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
   private readonly synchronous: boolean;
 
   constructor(readonly iterable: Streamed<T>) {
     this.synchronous = !(Symbol.asyncIterator in iterable);
+    this.mayReuse =
+      iterable instanceof BaseItems ? iterable.mayReuse : !isNodeStream(iterable) && !isWebStream(iterable);
     // A stream that fails before its first read keeps the error for that read.
     if (isNodeStream(iterable)) iterable.on('error', ignore);
   }
@@ -51,9 +78,14 @@ export class Source<T = unknown> {
     return (this.iterator ?? this.open()).next();
   }
 
+  /** Its items have ended, so there is nothing to close. */
+  onDone(): void {
+    this.closing ??= Promise.resolve();
+  }
+
   /** Runs a generator's `finally`, without waiting for the item that is being made. Runs user code. */
   close(): Promise<void> {
-    this.closing ??= this.leave();
+    this.closing ??= this.context.runInAsyncScope(this.leave, this);
     return this.closing;
   }
 
@@ -61,24 +93,48 @@ export class Source<T = unknown> {
   pipe(connection: Connection, { sender }: Channel): Promise<void> {
     // With callbacks, since an `await` would add a fifth to the cost of a small item.
     return new Promise((resolve, reject) => {
+      const memory = this.mayReuse ? Memory.Copy : Memory.Read;
+      let ticket = -1;
       // A stream that has been destroyed says so to its reader.
-      const onError = (error: unknown): void => (this.closing ? resolve() : reject(error));
+      const onError = (error: unknown): void => {
+        if (this.closing) resolve();
+        else reject(error);
+        letGo(ticket);
+      };
       /** Returns true if the next item may be pulled at once. Otherwise it has arranged what follows. */
       const send = ({ value, done }: IteratorResult<T>): boolean => {
-        if (done) this.closing ??= Promise.resolve();
+        if (done) this.onDone();
         if (this.closing) return true;
         const bytes = toBytes(value, 'each item of a streaming call');
         connection.checkSize(bytes.length);
-        const pause = sender.sendNow(bytes, Part.Item, '') ? breathe() : sendLater(sender, bytes);
-        pause?.then(() => pull());
+        const pause = sender.sendNow(bytes, Part.Item, '') ? breathe() : sendLater(sender, bytes, memory);
+        pause?.then(pull);
         return pause === undefined;
       };
-      const pull = (result?: IteratorResult<T>): void => {
+      const onItem = (result: IteratorResult<T>): void => {
         try {
-          let more = result === undefined || send(result);
-          while (more && this.synchronous && !this.closing) more = send(this.next() as IteratorResult<T>);
-          if (more && this.closing) resolve();
-          else if (more) Promise.resolve(this.next()).then(pull, onError);
+          const more = send(result);
+          letGo(ticket);
+          if (more) pull();
+        } catch (error) {
+          onError(error);
+        }
+      };
+      const pull = (): void => {
+        try {
+          if (this.closing) {
+            resolve();
+          } else if (this.mayReuse && isHeld()) {
+            void inTurn(pull);
+          } else if (this.synchronous) {
+            let more = true;
+            while (more && !this.closing) more = send(this.next() as IteratorResult<T>);
+            if (more) resolve();
+          } else {
+            const next = this.next();
+            if (this.mayReuse) ticket = hold();
+            Promise.resolve(next).then(onItem, onError);
+          }
         } catch (error) {
           onError(error);
         }
@@ -89,7 +145,8 @@ export class Source<T = unknown> {
 
   private open(): AsyncIterator<T> | Iterator<T> {
     const { iterable } = this;
-    this.iterator = Symbol.asyncIterator in iterable ? iterable[Symbol.asyncIterator]() : iterable;
+    if (isWebStream(iterable)) this.iterator = readerOf<T>(iterable);
+    else this.iterator = Symbol.asyncIterator in iterable ? iterable[Symbol.asyncIterator]() : iterable;
     return this.iterator;
   }
 

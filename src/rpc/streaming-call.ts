@@ -1,5 +1,5 @@
 import { watchAbort } from '../base/abort.js';
-import { EMPTY } from '../base/bytes.js';
+import { EMPTY, resized } from '../base/bytes.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import { List, type Node } from '../base/list.js';
 import { Channel } from '../connection/channel.js';
@@ -11,7 +11,7 @@ import { ignore, Memory } from '../connection/sender.js';
 import { defer, now } from '../time/timers.js';
 import { Violation } from '../transport/frames.js';
 import type { Run } from '../transport/run.js';
-import { type Answer, type Call, timedOut, timeLeft } from './call.js';
+import { type Answer, type Call, sizeOf, timedOut, timeLeft } from './call.js';
 import { LATE, methodLabel, Notice, Part, parseError, requestHead, Shape, SUCCEEDED } from './envelope.js';
 import { Source } from './source.js';
 
@@ -52,6 +52,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   private readonly channel: Channel;
   private readonly reader: ItemReader<Buffer>;
   private readonly queue: StartQueue;
+  private readonly queueKey: string;
   private readonly node: Node<StreamingCall>;
   private readonly deadline: number;
   private readonly cleanups: ((() => void) | undefined)[];
@@ -62,6 +63,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   constructor(
     private readonly owner: StreamingOwner,
     private readonly call: Call,
+    private readonly nested: boolean,
     private readonly onEnded: ((error: unknown) => void) | undefined,
   ) {
     const { connection, startQueues } = owner;
@@ -83,8 +85,10 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
       void new Promise<void>((start) => (this.onStarted = start)).then(() => this.pipe(input));
     owner.count(1);
     this.setHolding(true);
-    this.queue = startQueues.get(method) ?? { sent: 0, waiting: new List(), advancing: false };
-    startQueues.set(method, this.queue);
+    // Those that are not nested may be waiting for those that are.
+    this.queueKey = `${Number(nested)}${method}`;
+    this.queue = startQueues.get(this.queueKey) ?? { sent: 0, waiting: new List(), advancing: false };
+    startQueues.set(this.queueKey, this.queue);
     this.node = this.queue.waiting.push(this);
     this.advanceQueue();
   }
@@ -154,13 +158,20 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   private open(): void {
     const { connection } = this.owner;
     const { input, meta, left } = this.call;
-    const shape = (input instanceof Source ? Shape.StreamedInput : 0) + (left ? Shape.TakesStream : 0);
+    const shape =
+      (input instanceof Source ? Shape.StreamedInput : 0) +
+      (left ? Shape.TakesStream : 0) +
+      (this.nested ? Shape.Nested : 0);
     const head = (): string => {
       if (this.deadline !== Infinity) connection.transport.stampTime?.();
       return requestHead(this.deadline - now(), meta);
     };
     this.state = State.Opened;
     this.queue.sent++;
+    if (sizeOf(input) !== this.call.size) {
+      this.fail(resized('data'));
+      return;
+    }
     connection.open(this.channel);
     this.channel.sender.send(input instanceof Source ? EMPTY : input, shape, head, Memory.Read, (error) => {
       if (error) this.fail(callError(error as RinglaneError, false));
@@ -234,6 +245,6 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     queue.advancing = true;
     while (queue.sent < MOST_UNSTARTED && queue.waiting.size > 0) queue.waiting.shift()?.open();
     queue.advancing = false;
-    if (queue.sent === 0) this.owner.startQueues.delete(this.call.method);
+    if (queue.sent === 0) this.owner.startQueues.delete(this.queueKey);
   }
 }

@@ -14,7 +14,7 @@ import type { Input, Method } from './handlers.js';
 import { messageInput, resultBytes } from './results.js';
 import { isStreamed, Source } from './source.js';
 
-/** Streams often last, so that many are open at once. */
+/** For a typed service's calls, while it is not known whether they give streams. */
 const CONCURRENCY = 1024;
 
 /** Waits on a new channel for its first message, which is the request. */
@@ -49,7 +49,11 @@ export function awaitRequest(channel: Channel, dispatcherOf: () => Dispatcher): 
 class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
   readonly defaultConcurrency = CONCURRENCY;
   readonly widestWindow: number;
-  node: Node<Invocation> | undefined = undefined;
+  readonly nested: boolean;
+  stream: boolean;
+  node: Node<this> | undefined = undefined;
+  order = 0;
+  running = false;
   wanted = true;
   onEnded: Invocation['onEnded'] = undefined;
   private input: ItemReader<Buffer> | undefined = undefined;
@@ -66,6 +70,8 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     private readonly cost: number,
   ) {
     this.widestWindow = dispatcher.server.connection.terms.window;
+    this.nested = (shapes & Shape.Nested) !== 0;
+    this.stream = (shapes & Shape.StreamedInput) !== 0 || dispatcher.method?.input !== 'either';
   }
 
   onDequeued(): void {
@@ -92,6 +98,7 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     const { connection } = dispatcher.server;
     if (this.shapes & Shape.TakesStream && isStreamed(result)) {
       this.output = new Source(result);
+      dispatcher.onStream(this);
       if (channel.over) this.closeOutput();
       else void this.pipe(this.output);
     } else {
@@ -148,10 +155,9 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
   }
 
   private closeOutput(): void {
-    this.output?.close().then(
-      () => this.onOutputEnded(SUCCEEDED, undefined),
-      (error: unknown) => this.onOutputEnded(SUCCEEDED, error),
-    );
+    const { output } = this;
+    const onEnded = (error?: unknown): void => this.onOutputEnded(SUCCEEDED, error);
+    output?.context.runInAsyncScope(() => output.close().then(() => onEnded(), onEnded));
   }
 
   private onOutputEnded(outcome: string, error: unknown): void {

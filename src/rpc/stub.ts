@@ -10,11 +10,10 @@ import type { Send } from '../connection/send-queue.js';
 import { memoryFor } from '../connection/sender.js';
 import { now } from '../time/timers.js';
 import { type Call, timedOut, timeLeft } from './call.js';
-import { methodLabel, parseError, requestHead } from './envelope.js';
+import { methodLabel, NESTED, parseError, requestHead } from './envelope.js';
 
 export interface StubOwner {
   readonly connection: Connection;
-  readonly stubs: Map<string, Stub>;
   /** Counts the calls that have not ended. */
   count(change: number): void;
 }
@@ -22,6 +21,7 @@ export interface StubOwner {
 interface Pending {
   readonly resolve: (answer: Buffer) => void;
   readonly reject: (error: unknown) => void;
+  readonly nested: boolean;
   send: Send | undefined;
   cancelTimer: (() => void) | undefined;
   unwatch: (() => void) | undefined;
@@ -34,30 +34,43 @@ export class Stub implements Consumer {
   // Calls in a row are mostly alike, and then they share a head, which is sent only once.
   private lastTimeout = Infinity;
   private lastHead = '';
+  /** How many of the pending calls are not nested. */
+  private plain = 0;
 
   constructor(
     private readonly owner: StubOwner,
     private readonly method: string,
+    private readonly stubs: Map<string, Stub>,
+    /** Whether it ends with its last call. */
+    private readonly temporary: boolean,
   ) {
     this.channel = new Channel(Kind.Calls, methodLabel(method));
     this.channel.consumer = this;
-    owner.stubs.set(method, this);
+    stubs.set(method, this);
     owner.connection.open(this.channel);
   }
 
-  call(call: Call, data: Payload): Promise<Buffer> {
+  /** Whether a new call would wait behind some that the peer keeps waiting. */
+  get jammed(): boolean {
+    const { sender } = this.channel;
+    return this.plain > 0 && (sender.credit <= 0 || sender.queued > 0);
+  }
+
+  call(call: Call, data: Payload, nested: boolean): Promise<Buffer> {
     const { sender } = this.channel;
     const { meta, signal } = call;
     const timeout = timeLeft(call);
     const id = this.pending.nextId();
+    const tag = nested ? id + NESTED : id;
     const { transport, scheduler } = this.owner.connection;
     if (timeout !== Infinity && sender.ready) transport.stampTime?.();
     // The request goes first, so that the bookkeeping overlaps its journey.
     const sent =
-      !(data instanceof Gather) && sender.sendNow(data, id, meta ? requestHead(timeout, meta) : this.headFor(timeout));
+      !(data instanceof Gather) && sender.sendNow(data, tag, meta ? requestHead(timeout, meta) : this.headFor(timeout));
     return new Promise<Buffer>((resolve, reject) => {
-      const pending: Pending = { resolve, reject, send: undefined, cancelTimer: undefined, unwatch: undefined };
+      const pending: Pending = { resolve, reject, nested, send: undefined, cancelTimer: undefined, unwatch: undefined };
       this.pending.set(id, pending);
+      if (!nested) this.plain++;
       scheduler.hold(1);
       this.owner.count(1);
       if (signal) pending.unwatch = watchAbort(signal, (reason) => this.cancel(id, false, () => reason));
@@ -74,7 +87,13 @@ export class Stub implements Consumer {
         const lent = pending.send?.lend === true && pending.send.slot >= 0;
         this.take(id)?.reject(callError(error as RinglaneError, lent && this.failed));
       };
-      pending.send = sender.send(data, id, head, memoryFor(data, signal !== undefined || timeout !== Infinity), onSent);
+      pending.send = sender.send(
+        data,
+        tag,
+        head,
+        memoryFor(data, signal !== undefined || timeout !== Infinity),
+        onSent,
+      );
     });
   }
 
@@ -86,17 +105,16 @@ export class Stub implements Consumer {
   }
 
   onCut(cut: RinglaneError): void {
-    this.owner.stubs.delete(this.method);
+    this.stubs.delete(this.method);
     const error = callError(cut, this.failed);
     for (const id of this.pending.keys()) this.take(id)?.reject(error);
   }
 
-  /** Gives up the channel, unless a call is using it. Returns whether it did. */
-  retire(): boolean {
-    if (this.pending.size > 0) return false;
-    this.owner.stubs.delete(this.method);
+  /** Gives up the channel, unless a call is using it. */
+  retire(): void {
+    if (this.pending.size > 0) return;
+    this.stubs.delete(this.method);
     this.channel.reset();
-    return true;
   }
 
   /** A peer that closes cleanly has answered each call that it ran. */
@@ -129,6 +147,7 @@ export class Stub implements Consumer {
     if (!pending) return undefined;
     pending.cancelTimer?.();
     pending.unwatch?.();
+    if (!pending.nested) this.plain--;
     if (this.pending.size === 0) this.onIdle();
     this.owner.connection.scheduler.hold(-1);
     this.owner.count(-1);
@@ -140,6 +159,6 @@ export class Stub implements Consumer {
     // Each request has been answered or given up, so the peer is owed none of them.
     if (!this.owner.connection.ended) channel.sender.lastSerial = 0;
     // The peer accepts only the channels of methods that it has. Those of other names must not pile up.
-    if (!channel.accepted && !channel.over) this.retire();
+    if ((this.temporary || !channel.accepted) && !channel.over) this.retire();
   }
 }

@@ -2,12 +2,13 @@ import { Duplex } from 'node:stream';
 import { compact } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
+import { Scope } from '../base/scope.js';
 import type { Channel } from '../connection/channel.js';
 import type { Connection } from '../connection/connection.js';
 import { STREAM_WINDOW } from '../connection/kinds.js';
 import type { Consumer } from '../connection/receiver.js';
 import type { Task } from '../driver/tasks.js';
-import { type Callback, Writer } from './writer.js';
+import { type Callback, Writer, type WriterOwner } from './writer.js';
 
 export interface StreamHost {
   readonly connection: Connection;
@@ -30,6 +31,12 @@ export class Stream extends Duplex {
     super({ highWaterMark: STREAM_WINDOW });
     this.#state = state;
     state.adopt(this);
+  }
+
+  /** Its events and callbacks run in the async context of now. */
+  static handOut(stream: Stream): Stream {
+    stream.#state.scope = new Scope();
+    return stream;
   }
 
   override _read(): void {
@@ -57,8 +64,9 @@ export class Stream extends Duplex {
  * once one direction is done and neither end has touched the other, it stops running: it counts against no limit, no
  * close waits for it, and it is held only weakly. Using the other direction makes it run again.
  */
-export class StreamState implements Consumer, Task {
+export class StreamState implements Consumer, Task, WriterOwner {
   readonly writer: Writer;
+  scope: Scope | undefined = undefined;
   private stream: WeakRef<Duplex> | undefined = undefined;
   /** Set while it is running. */
   private pinned: Duplex | undefined = undefined;
@@ -79,7 +87,7 @@ export class StreamState implements Consumer, Task {
     readonly channel: Channel,
     private readonly openedHere: boolean,
   ) {
-    this.writer = new Writer(channel, () => this.review());
+    this.writer = new Writer(channel, this);
     channel.consumer = this;
   }
 
@@ -159,7 +167,15 @@ export class StreamState implements Consumer, Task {
     const stream = this.due ?? this.stream?.deref();
     this.due = undefined;
     this.deferred = false;
-    if (!stream) return;
+    if (stream) this.runInScope(() => this.deliver(stream));
+  }
+
+  runInScope(action: () => void): void {
+    if (this.scope) this.scope.run(action, undefined, undefined);
+    else action();
+  }
+
+  private deliver(stream: Duplex): void {
     while (this.wantsData && this.arrived.size > 0 && !stream.destroyed) {
       const { data, cost } = this.arrived.shift() as { data: Buffer; cost: number };
       this.channel.receiver.window.free(cost);
@@ -205,7 +221,7 @@ export class StreamState implements Consumer, Task {
   }
 
   /** Brings the connection's counts up to date. */
-  private review(): void {
+  review(): void {
     const { connection, running } = this.host;
     const { endSent, endReceived, over } = this.channel;
     const open = this.stream !== undefined && !this.cut && !over;

@@ -18,7 +18,7 @@ export class Streams implements Observer, StreamHost {
   readonly orphans = new Set<Channel>();
   /** Their state is all that unaccepted streams have, and the peer opens only so many. */
   private readonly ready = new List<StreamState>();
-  private readonly accepts: Waiters<Duplex>;
+  private readonly accepts: Waiters<Stream>;
 
   constructor(readonly connection: Connection) {
     this.accepts = new Waiters(connection.scheduler.hold);
@@ -36,7 +36,7 @@ export class Streams implements Observer, StreamHost {
 
   open(): Duplex {
     const state = new StreamState(this, new Channel(Kind.Stream), true);
-    const stream = new Stream(state);
+    const stream = Stream.handOut(new Stream(state));
     const refusal = this.connection.workRefusal;
     if (refusal) {
       state.onCut(refusal);
@@ -51,9 +51,9 @@ export class Streams implements Observer, StreamHost {
 
   accept(signal: AbortSignal | undefined): Duplex | Promise<Duplex> {
     const state = this.ready.shift();
-    if (state) return this.handOver(state);
+    if (state) return Stream.handOut(this.handOver(state));
     if (this.connection.refusal) throw this.connection.refusal;
-    return this.accepts.wait(signal);
+    return this.accepts.wait(signal).then(Stream.handOut);
   }
 
   onRefusing(): void {
@@ -67,7 +67,7 @@ export class Streams implements Observer, StreamHost {
     else this.ready.push(state);
   }
 
-  private handOver(state: StreamState): Duplex {
+  private handOver(state: StreamState): Stream {
     state.channel.accept();
     return new Stream(state);
   }

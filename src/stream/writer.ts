@@ -1,11 +1,20 @@
 import type { Duplex } from 'node:stream';
+import { isDetached, resized } from '../base/bytes.js';
+import { List } from '../base/list.js';
 import type { Channel, Queue } from '../connection/channel.js';
 import { PIECE_BYTES, STREAM_WINDOW } from '../connection/kinds.js';
-import { type Done, Memory } from '../connection/sender.js';
+import { type Done, ignore, Memory } from '../connection/sender.js';
 import { done } from '../driver/pump.js';
 import { defer } from '../time/timers.js';
 
 export type Callback = (error?: Error | null) => void;
+
+export interface WriterOwner {
+  /** `queued` may have changed. */
+  review(): void;
+  /** For an action that runs user code. */
+  runInScope(action: () => void): void;
+}
 
 /** The writing half of a stream. To a flush, it stands for all that is in the Duplex's buffer. */
 export class Writer implements Queue {
@@ -15,11 +24,11 @@ export class Writer implements Queue {
   private written = 0;
   private stopped: { error: unknown } | undefined = undefined;
   /** For each flush, how many bytes must have been written. Infinity waits for the end as well. */
-  private readonly flushes = new Map<{ done: Done }, number>();
+  private readonly flushes = new List<{ readonly needed: number; readonly done: Done }>();
 
   constructor(
     private readonly channel: Channel,
-    private readonly onChange: () => void,
+    private readonly owner: WriterOwner,
   ) {
     channel.upstream = this;
   }
@@ -29,25 +38,32 @@ export class Writer implements Queue {
   }
 
   afterQueued(done: Done): () => void {
-    const flush = { done };
     const { stream } = this;
-    if (stream) this.flushes.set(flush, stream.writableEnded ? Infinity : this.written + stream.writableLength);
-    else done(this.stopped?.error);
-    return (): void => void this.flushes.delete(flush);
+    if (!stream) {
+      done(this.stopped?.error);
+      return ignore;
+    }
+    const needed = stream.writableEnded ? Infinity : this.written + stream.writableLength;
+    const node = this.flushes.push({ needed, done });
+    return (): void => this.flushes.remove(node);
   }
 
   write(stream: Duplex, chunk: Buffer, callback: Callback): void {
     const { sender } = this.channel;
-    let rest = chunk;
+    const size = chunk.length;
+    let sent = 0;
+    const gone = (): boolean => (size === 0 ? isDetached(chunk) : sent < size && chunk.length !== size);
     // One piece at a time, so that a stream that is not being read yet gets little past its window.
-    const next = (error?: unknown): void => {
-      while (!error && !this.stopped && rest.length > 0) {
-        const piece = rest.subarray(0, Math.min(Math.max(sender.credit, STREAM_WINDOW), PIECE_BYTES));
-        rest = rest.subarray(piece.length);
+    const next = (failure?: unknown): void => {
+      const error = failure ?? (gone() ? resized('a chunk') : undefined);
+      while (!error && !this.stopped && sent < size) {
+        const piece = chunk.subarray(sent, sent + Math.min(Math.max(sender.credit, STREAM_WINDOW), PIECE_BYTES));
+        sent += piece.length;
         if (!sender.sendNow(piece, 0, '')) return void sender.send(piece, 0, '', Memory.Read, next);
       }
+      const finish = (): void => this.finish(stream, size, error ?? this.stopped?.error, callback);
       // A writer that is never told to wait would starve the event loop.
-      void done().then(() => this.finish(stream, chunk.length, error ?? this.stopped?.error, callback));
+      void done().then(() => this.owner.runInScope(finish));
     };
     this.everWrote = true;
     this.setStream(stream);
@@ -59,7 +75,7 @@ export class Writer implements Queue {
     this.channel.end((error) => {
       this.settle(Infinity, error);
       this.setStream(undefined);
-      defer(() => callback(error as Error | undefined));
+      defer(() => this.owner.runInScope(() => callback(error as Error | undefined)));
     });
   }
 
@@ -79,14 +95,14 @@ export class Writer implements Queue {
   }
 
   private settle(written: number, error: unknown): void {
-    if (this.flushes.size === 0) return;
-    for (const [flush, needed] of this.flushes) if (needed <= written && this.flushes.delete(flush)) flush.done(error);
+    const { flushes } = this;
+    while (flushes.first && flushes.first.needed <= written) flushes.shift()?.done(error);
   }
 
   private setStream(stream: Duplex | undefined): void {
     if (stream === this.stream || (stream && this.stopped)) return;
     this.stream = stream;
-    this.onChange();
+    this.owner.review();
     this.channel.review();
   }
 }
