@@ -18,7 +18,8 @@ bool RegionServer::OnAccess(std::string_view body) {
   if (!Take(body, access)) return false;
   if (access.verb == Verb::Attach) return Attach(access, body);
   if (access.verb == Verb::Detach) {
-    attachments_.erase(access.attachment);
+    const auto detached = attachments_.extract(access.attachment);
+    if (detached) by_region_.erase({detached.mapped().get(), access.attachment});
     return true;
   }
   if (!IsWellFormed(access, body.size())) return false;
@@ -34,8 +35,8 @@ bool RegionServer::OnAccess(std::string_view body) {
 }
 
 void RegionServer::Revoke(const Region& region) {
-  for (const auto& [attachment, attached] : attachments_) {
-    if (attached.get() == &region) Answer({Outcome::Revoked, attachment});
+  for (auto at = by_region_.lower_bound({&region, 0}); at != by_region_.end() && at->first == &region; ++at) {
+    Answer({Outcome::Revoked, at->second});
   }
 }
 
@@ -47,6 +48,7 @@ bool RegionServer::Attach(const AccessHeader& access, std::string_view token) {
   }
   if (!attachments_.emplace(access.attachment, found->second).second) return false;
   Region& region = *found->second;
+  by_region_.emplace(&region, access.attachment);
   std::string description;
   const RegionTerms terms{region.size, region.writable, Describe(region, description)};
   Answer({Outcome::Done, access.request}, description.insert(0, BytesOf(terms)));

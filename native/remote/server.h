@@ -1,6 +1,8 @@
 // The owner's side of remote memory, on one link. It trusts nothing that the peer says.
 #pragma once
 
+#include <set>
+
 #include "remote/access.h"
 #include "remote/region.h"
 
@@ -28,6 +30,8 @@ class RegionServer {
   Link& link_;
   const Regions& regions_;
   std::unordered_map<uint32_t, std::shared_ptr<Region>> attachments_;
+  // The same, in the order of their regions.
+  std::set<std::pair<const Region*, uint32_t>> by_region_;
 };
 
 }  // namespace ringlane

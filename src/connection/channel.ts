@@ -1,4 +1,5 @@
 import type { RinglaneError } from '../base/errors.js';
+import type { Node } from '../base/list.js';
 import { Frame } from '../transport/frames.js';
 import { type Kind, TRAITS, type Traits } from './kinds.js';
 import type { Multiplexer } from './multiplexer.js';
@@ -26,6 +27,8 @@ export class Channel {
   /** Set once it has been given to a connection, and `id` once it has been opened there. */
   multiplexer: Multiplexer | undefined = undefined;
   id = -1;
+  /** Its place among those that wait to be opened. */
+  node: Node<Channel> | undefined = undefined;
   /** Whether the end that did not open it has taken it up. */
   accepted = false;
   endSent = false;

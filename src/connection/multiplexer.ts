@@ -1,5 +1,6 @@
 import { Buffer } from 'node:buffer';
 import { RinglaneError } from '../base/errors.js';
+import { List } from '../base/list.js';
 import { Frame, numberIn, Violation } from '../transport/frames.js';
 import type { Run } from '../transport/run.js';
 import type { Transport } from '../transport/transport.js';
@@ -22,7 +23,7 @@ export interface MultiplexerOwner {
 interface Quota {
   /** Those that this end has opened, and those that it will open when there is room. */
   opened: number;
-  readonly waiting: Set<Channel>;
+  readonly waiting: List<Channel>;
   /** Those that the peer has opened. */
   received: number;
 }
@@ -41,6 +42,7 @@ export class Multiplexer {
   readonly services = new Map<Kind, (channel: Channel) => void>();
   /** The channels of the peer's messages. Their unread ones can outlast them. */
   private messages: Channel[] = [];
+  private pruneAt = 0;
   private readonly quotas = new Map<number, Quota>();
   private lastId: number;
   private selectedId = -1;
@@ -70,7 +72,11 @@ export class Multiplexer {
   }
 
   watchUnread(channel: Channel): void {
-    this.messages = [...this.messages.filter(({ over }) => !over), channel];
+    if (this.messages.length >= this.pruneAt) {
+      this.messages = this.messages.filter(({ over }) => !over);
+      this.pruneAt = 2 * this.messages.length;
+    }
+    this.messages.push(channel);
   }
 
   /** Takes no round trip: the channel's messages may follow at once. */
@@ -80,7 +86,7 @@ export class Multiplexer {
       channel.over = true;
       channel.onCut(this.stopped);
     } else {
-      this.quotaOf(channel.kind).waiting.add(channel);
+      channel.node = this.quotaOf(channel.kind).waiting.push(channel);
       this.openWaiting(channel.kind);
       this.review(channel);
     }
@@ -225,9 +231,8 @@ export class Multiplexer {
 
   private openWaiting(kind: Kind): void {
     const quota = this.quotaOf(kind);
-    for (const channel of quota.waiting) {
-      if (quota.opened === MOST_UNACCEPTED || this.stopped) return;
-      quota.waiting.delete(channel);
+    while (quota.waiting.size > 0 && quota.opened < MOST_UNACCEPTED && !this.stopped) {
+      const channel = quota.waiting.shift() as Channel;
       quota.opened++;
       do this.lastId = (this.lastId + 2) & ID_MASK;
       while (this.channels.has(this.lastId));
@@ -250,7 +255,7 @@ export class Multiplexer {
   private forget(channel: Channel): void {
     channel.over = true;
     this.channels.delete(channel.id);
-    this.quotaOf(channel.kind).waiting.delete(channel);
+    if (channel.node) this.quotaOf(channel.kind).waiting.remove(channel.node);
     if (this.selected === channel) this.selected = undefined;
     this.review(channel);
   }
@@ -262,7 +267,7 @@ export class Multiplexer {
   }
 
   private quotaOf(kind: Kind): Quota {
-    const quota = this.quotas.get(kind) ?? { opened: 0, waiting: new Set(), received: 0 };
+    const quota = this.quotas.get(kind) ?? { opened: 0, waiting: new List<Channel>(), received: 0 };
     this.quotas.set(kind, quota);
     return quota;
   }
