@@ -1,4 +1,7 @@
 // A TLS session while JavaScript has it, for the handshake.
+#include <dlfcn.h>
+#include <v8-isolate.h>
+
 #include "binding/binding.h"
 #include "transport/tls/session.h"
 
@@ -66,8 +69,23 @@ Napi::Object WrapSession(Napi::Env env, const HeldSession& held) {
   return object;
 }
 
+// What tls.createSecureContext made. Newer Nodes have node::crypto::GetSSLCtx for this. The older ones have a
+// property, which only v8::External::Value can read. No Node need have both, so they are looked up by name.
+SSL_CTX* ContextOf(Napi::Object secure) {
+  using GetSslCtx = SSL_CTX* (*)(v8::Local<v8::Context>, napi_value);
+  using ExternalValue = SSL_CTX* (*)(napi_value);
+  if (void* get =
+          dlsym(RTLD_DEFAULT, "_ZN4node6crypto9GetSSLCtxEN2v85LocalINS1_7ContextEEENS2_INS1_5ValueEEE"))
+    return reinterpret_cast<GetSslCtx>(get)(v8::Isolate::GetCurrent()->GetCurrentContext(), secure);
+  void* read = dlsym(RTLD_DEFAULT, "_ZNK2v88External5ValueEv");
+  const Napi::Value external = secure.Get("context").ToObject().Get("_external");
+  return read && external.IsExternal() ? reinterpret_cast<ExternalValue>(read)(external) : nullptr;
+}
+
 Napi::Object CreateTlsContext(const Napi::CallbackInfo& call) {
-  const TlsContext context = MakeTlsContext({Text(call[0]), Text(call[1]), Text(call[2]), Text(call[3])});
+  SSL_CTX* made = ContextOf(call[0].ToObject());
+  if (!made) throw std::runtime_error("this Node does not let addons use its TLS contexts");
+  const TlsContext context = AdoptTlsContext(made);
   Napi::Object object = Napi::Object::New(call.Env());
   object["open"] = Napi::Function::New(call.Env(), [context](const Napi::CallbackInfo& call) {
     const TlsSession::Role role{call[0].ToBoolean(), call[1].ToBoolean(), Text(call[2])};

@@ -1,5 +1,5 @@
 import { readTlsOptions, readTlsVariables, type TlsOptions, type TlsSettings } from './tls-options.js';
-import { boolean, choice, integer, type Kind, listOf, milliseconds, readOptions, size, text } from './values.js';
+import { boolean, choice, integer, type Kind, listOf, milliseconds, readOptions, secret, size } from './values.js';
 
 /** Options of {@link createRuntime}. Each also has a variable, such as `RINGLANE_RING_SIZE`; code wins. */
 export interface RuntimeOptions {
@@ -15,8 +15,11 @@ export interface RuntimeOptions {
   cpus?: readonly number[];
   /** `'auto'` takes the fastest that works, `'ucx'` insists on UCX, and `'tcp'` never loads it. */
   transport?: 'auto' | 'ucx' | 'tcp';
-  /** Both ends prove that they hold it. This, or `tls.ca`, is needed to listen beyond loopback. */
-  secret?: string;
+  /**
+   * Both ends prove that they hold it. This, or `tls.ca`, is needed to listen beyond loopback. It is text, and may be a
+   * file's contents: space at either end, a byte order mark and the kind of line ending do not count.
+   */
+  secret?: string | ArrayBufferView;
   /** Puts TLS 1.3 on every connection, and rules out RDMA. `false` overrides the variables. */
   tls?: TlsOptions | false;
   /** Allows listening beyond loopback without a secret or `tls.ca`. Default false. */
@@ -95,7 +98,7 @@ export const OPTION_KINDS = {
   spinMicros: integer(0, 1_000_000),
   cpus: listOf(integer(0, 1023)),
   transport: choice('auto', 'ucx', 'tcp'),
-  secret: { ...text, hidden: true },
+  secret,
   tls: tlsSettings,
   insecure: boolean,
   window: size('1B', '1GiB'),

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { viewBytes } from './bytes.js';
 import { messageOf, RinglaneError, show } from './errors.js';
+import { textOf, tidy } from './values.js';
 
 type Pem = string | ArrayBufferView;
 
@@ -8,8 +9,8 @@ type Pem = string | ArrayBufferView;
 export interface TlsOptions {
   /** This end's private key, in PEM. A listener needs it. */
   key?: Pem;
-  /** For a key that is encrypted. */
-  passphrase?: string;
+  /** For a key that is encrypted. It may be a file's contents, with its last newline. */
+  passphrase?: string | ArrayBufferView;
   /** This end's certificate, and then any intermediate ones, in PEM. */
   cert?: Pem;
   /** The issuers to trust, in place of Node's. A listener that has them demands a certificate. */
@@ -18,7 +19,7 @@ export interface TlsOptions {
   servername?: string;
 }
 
-export type TlsSettings = Readonly<Partial<Record<keyof TlsOptions, string>>>;
+export type TlsSettings = { readonly [Field in keyof TlsOptions]?: Field extends 'ca' ? string[] : string };
 
 const PEM_FIELDS = ['key', 'cert', 'ca'] as const;
 const FIELDS = [...PEM_FIELDS, 'passphrase', 'servername'] as const;
@@ -27,19 +28,21 @@ export function invalidTls(problem: string, cause?: unknown): RinglaneError {
   return new RinglaneError('ERR_INVALID_OPTION', `option tls: ${problem}`, { cause });
 }
 
-/** No error shows the value, which may be a key. */
+/** No error shows the value, which may be a key. Files that were joined may each have had a byte order mark. */
 function pemOf(field: string, value: unknown): string {
   const text = ArrayBuffer.isView(value) ? viewBytes(field, value).toString() : value;
-  if (typeof text === 'string' && text.includes('-----BEGIN ')) return text;
-  throw invalidTls(`${field} must be PEM, in a string or a Buffer: a file's contents, and not its name`);
+  if (typeof text === 'string' && text.includes('-----BEGIN ')) return tidy(text.replaceAll('\ufeff', ''));
+  throw invalidTls(`${field} must be PEM, in a string or a Buffer of UTF-8: a file's contents, and not its name`);
 }
 
-function fieldOf(field: keyof TlsOptions, value: unknown): string {
-  if (field === 'ca' && Array.isArray(value) && value.length > 0)
-    return value.map((pem) => pemOf(field, pem)).join('\n');
-  if (PEM_FIELDS.some((each) => each === field)) return pemOf(field, value);
-  if (typeof value !== 'string') throw invalidTls(`${field} must be a string`);
-  return field === 'servername' ? value.trim() : value;
+function fieldOf(field: keyof TlsOptions, value: unknown): string | string[] {
+  if (field === 'ca')
+    return Array.from(Array.isArray(value) && value.length > 0 ? value : [value], (pem) => pemOf(field, pem));
+  if (field === 'key' || field === 'cert') return pemOf(field, value);
+  const text = textOf(value);
+  if (text === undefined) throw invalidTls(`${field} must be UTF-8 text, in a string or a Buffer`);
+  // Only the key can tell whether the space around a passphrase is part of it.
+  return field === 'passphrase' ? text : tidy(text);
 }
 
 /** A copy, in text, of the fields that are given. */

@@ -1,4 +1,5 @@
 // The kinds of value that an option can have, in code and as text in a variable or a flag.
+import { viewBytes } from './bytes.js';
 import { RinglaneError, show } from './errors.js';
 
 export interface Kind<T> {
@@ -64,6 +65,24 @@ export function choice<const T extends string | false>(...choices: T[]): Kind<T>
 export const text: Kind<string> = {
   allowed: 'a string that is not empty',
   check: (value) => (typeof value === 'string' && value !== '' ? value : undefined),
+  fromText: (value) => value,
+};
+
+/** Text without what editors add to a file: a byte order mark, carriage returns, and space at either end. */
+export function tidy(saved: string): string {
+  return saved.replaceAll('\r\n', '\n').trim();
+}
+
+/** Undefined for what was not UTF-8, such as UTF-16 or random bytes: different secrets would decode to the same text. */
+export function textOf(value: unknown): string | undefined {
+  const decoded = ArrayBuffer.isView(value) ? viewBytes('a secret', value).toString() : value;
+  return typeof decoded === 'string' && !/[\0\ufffd]/.test(decoded) ? decoded : undefined;
+}
+
+export const secret: Kind<string> = {
+  allowed: 'UTF-8 text that is not blank, in a string or a Buffer (write random bytes in hex or base64)',
+  hidden: true,
+  check: (value) => tidy(textOf(value) ?? '') || undefined,
   fromText: (value) => value,
 };
 

@@ -78,8 +78,8 @@ export interface Addon {
   /** `onTime` is called again, with the same time, for as long as it returns true. */
   createAlarm(onTime: (now: number) => boolean, onTurn: () => void): NativeAlarm;
   throwUncaught(error: unknown): void;
-  /** In PEM, or '' for what is not given. */
-  createTlsContext(key: string, passphrase: string, cert: string, ca: string): NativeTlsContext;
+  /** Takes over what `tls.createSecureContext` has made. */
+  createTlsContext(secureContext: object): NativeTlsContext;
   loadUcx(file: string): { version: string; path: string };
   describeUcx(settings: string): string;
   /** UCX's own manual, which names each setting with its `UCX_` prefix. */

@@ -26,7 +26,10 @@ test('a bad option is refused with its name, its value and what is allowed', asy
     [{ window: Number.NaN }, /window.*NaN/],
     [{ maxMessageSize: 2 ** 32 + 1 }, /maxMessageSize.*4GiB/],
     [{ peerTimeout: null }, /peerTimeout.*null/],
-    [{ secret: 123456 }, /^option secret must be a string that is not empty$/],
+    ...[123456, ' \n', Buffer.of(0xff, 1), Buffer.from('horse', 'utf16le'), String(Buffer.of(0xe9))].map((secret) => [
+      { secret },
+      /^option secret must be UTF-8 text that is not blank, .*base64\)$/,
+    ]),
     [{ ucx: { UCX_TLS: 'tcp' } }, /without the UCX_ prefix/],
     ...['TLSS', 'NET_DEVICE', 'TCP_CONN_NBB', 'IB_GID_INDX'].map((name) => [
       { ucx: { [name]: '1' } },
@@ -70,6 +73,18 @@ test('variables take what people type, and code wins', () => {
       message: new RegExp(`${name}.*'${value}'`),
     });
   }
+});
+
+test('a secret is the same from a variable, a string and a Buffer, however its file was saved', async (t) => {
+  const { address } = await (await t.runtime({ transport: 'tcp', secret: 'correct\nhörse' })).listen();
+  const dial = async (runtime) => (await runtime).connect(address);
+  const withSecret = (secret) => t.runtime({ transport: 'tcp', secret });
+  for (const saved of ['correct\nhörse\n', '\ufeffcorrect\r\nhörse\r\n', ' correct\nhörse \n\n']) {
+    await dial(withSecret(saved));
+    await dial(withSecret(Buffer.from(saved)));
+    await dial(withVariables({ RINGLANE_SECRET: saved }, withSecret));
+  }
+  await rejects(dial(withSecret('correct hörse')), 'ERR_AUTH', /the secrets differ/);
 });
 
 test('addresses work as people write them, or are refused by name', async (t) => {

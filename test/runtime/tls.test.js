@@ -144,13 +144,16 @@ test('bad credentials are refused by name, and no error shows a key', async (t) 
     [{ ...server, key: locked }, /passphrase is missing or wrong/],
     [{ ...server, ca: server.key }, /ca is not a list of certificates/],
     [{ ...server, cert: server.cert.slice(0, 200) }, /cert is not a list of certificates/],
+    [{ ...server, ca: [server.ca, server.ca.trim() + server.ca] }, /ca\[1\] .* has lost a line break/],
+    [{ ...server, ca: Buffer.from(server.ca, 'utf16le') }, /ca must be PEM, .* UTF-8/],
     [{ cert: server.cert }, /key and cert go together/],
     [{ ...server, rejectUnauthorized: false }, /unknown option 'rejectUnauthorized'/],
   ]) {
     const { stack } = await rejects(createRuntime({ tls }), 'ERR_INVALID_OPTION', why);
     assert.ok(!stack.includes(server.key.split('\n')[1]));
   }
-  await dial(t, client, (await listen(t, { ...server, key: locked, passphrase: 'p' })).address);
+  for (const passphrase of ['p', 'p\n', Buffer.from('\ufeffp\r\n')])
+    await dial(t, client, (await listen(t, { ...server, key: locked, passphrase })).address);
   await rejects(listen(t, { ca: server.ca }), 'ERR_LISTEN', /no key and cert/);
 });
 

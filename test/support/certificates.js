@@ -16,15 +16,20 @@ policy = policy
 commonName = supplied
 `;
 
-/** `openssl ca` is the only one that takes dates. Without an issuer, the certificate signs itself. */
-function sign(subject, extension, issuer, { from = '20200101000000Z', to = '21200101000000Z' } = {}) {
+/** `openssl ca` is the only one that takes dates. `also` is a second extension. Without an issuer, it signs itself. */
+function sign(subject, extension, issuer, { from = '20200101000000Z', to = '21200101000000Z', also } = {}) {
   const cwd = mkdtempSync(`${tmpdir()}/ringlane-certificate-`);
   const openssl = (line, ...more) => execFileSync('openssl', [...line.split(' '), ...more], { cwd, stdio: 'pipe' });
   try {
     const files = { config: CONFIG, index: '', issuer: issuer ? issuer.key + issuer.cert : '' };
     for (const [name, text] of Object.entries(files)) writeFileSync(`${cwd}/${name}`, text);
     const request = 'req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out request';
-    openssl(request, '-subj', `/CN=${subject}`, '-addext', extension);
+    openssl(
+      request,
+      '-subj',
+      `/CN=${subject}`,
+      ...[extension, also].flatMap((each) => (each ? ['-addext', each] : [])),
+    );
     const signer = issuer ? '-cert issuer -keyfile issuer' : '-selfsign -keyfile key';
     openssl(
       `ca -config config -batch -notext -rand_serial -in request -out cert ${signer} -startdate ${from} -enddate ${to}`,
@@ -37,15 +42,15 @@ function sign(subject, extension, issuer, { from = '20200101000000Z', to = '2120
 
 export class Authority {
   /** With a parent it is an intermediate, whose certificate follows those that it issues. */
-  constructor(name = 'test authority', parent = undefined, dates = undefined) {
-    this.own = sign(name, 'basicConstraints=critical,CA:true', parent?.own, dates);
+  constructor(name = 'test authority', parent = undefined, terms = undefined) {
+    this.own = sign(name, 'basicConstraints=critical,CA:true', parent?.own, terms);
     this.root = parent?.root ?? this.own.cert;
     this.chain = parent ? this.own.cert + parent.chain : '';
   }
 
   /** Gives a whole `tls` option. */
-  issue(subject = 'node', names = 'DNS:localhost,IP:127.0.0.1,IP:::1', dates = undefined) {
-    const { key, cert } = sign(subject, `subjectAltName=${names}`, this.own, dates);
+  issue(subject = 'node', names = 'DNS:localhost,IP:127.0.0.1,IP:::1', terms = undefined) {
+    const { key, cert } = sign(subject, names && `subjectAltName=${names}`, this.own, terms);
     return { key, cert: cert + this.chain, ca: this.root };
   }
 }
