@@ -12,6 +12,5 @@ export function softmax(data: Buffer): Float32Array {
     sum += tensor[i];
   }
   for (let i = 0; i < tensor.length; i++) tensor[i] /= sum;
-  // It is the input's own memory, so it moves back without a copy.
   return tensor;
 }

@@ -1,4 +1,7 @@
+import { existsSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { availableParallelism } from 'node:os';
+import { resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import type { HandlerTask } from '../../workers/handler.js';
 import { checkChoice, checkInteger, checkOptions } from '../base/arguments.js';
@@ -10,7 +13,7 @@ import { type PoolSettings, Threads } from './threads.js';
 
 /** A handler that runs in a pool of worker threads. Its export gets `(data, { meta, deadline })`. */
 export interface ModuleHandler {
-  /** A path, which is taken from the working directory, or a `file:` URL. */
+  /** A `file:` URL, or a path or a package's name, which are taken from the working directory. */
   module: string | URL;
   /** The export to call. The default export by default. */
   name?: string;
@@ -20,6 +23,8 @@ export interface ModuleHandler {
   onAbort?: 'finish' | 'terminate';
   /** Node's flags for the threads, in place of this process's. */
   execArgv?: readonly string[];
+  /** Each thread gets a copy, as the `workerData` of `node:worker_threads` and of piscina. */
+  workerData?: unknown;
 }
 
 /** One module handler's counters. */
@@ -31,6 +36,12 @@ export interface PoolStats {
   completed: number;
 }
 
+/** A name that is no file's may be a package's. */
+function urlOf(name: string): string {
+  const found = unlessItThrows(() => !existsSync(name) && createRequire(resolve('package.json')).resolve(name));
+  return pathToFileURL(found || name).href;
+}
+
 function settingsOf(handler: ModuleHandler): PoolSettings {
   const {
     module,
@@ -38,7 +49,8 @@ function settingsOf(handler: ModuleHandler): PoolSettings {
     threads = availableParallelism(),
     onAbort = 'terminate',
     execArgv,
-  } = checkOptions(handler, ['module', 'name', 'threads', 'onAbort', 'execArgv']);
+    workerData,
+  } = checkOptions(handler, ['module', 'name', 'threads', 'onAbort', 'execArgv', 'workerData']);
   // As in Node, a URL is whatever has its shape.
   const location: unknown = typeof module === 'string' ? module : module?.href;
   if (typeof location !== 'string' || location === '') throw invalidArgument('module', module, 'a path or a file: URL');
@@ -46,12 +58,15 @@ function settingsOf(handler: ModuleHandler): PoolSettings {
   if (execArgv !== undefined && !(Array.isArray(execArgv) && execArgv.every((flag) => typeof flag === 'string'))) {
     throw invalidArgument('execArgv', execArgv, 'an array of strings');
   }
-  const url = location !== module || location.startsWith('file:') ? location : pathToFileURL(location).href;
+  const copied = unlessItThrows(() => structuredClone({ workerData }));
+  if (!copied) throw invalidArgument('workerData', workerData, 'what structuredClone can copy');
+  const url = location !== module || location.startsWith('file:') ? location : urlOf(location);
   return {
     source: { url, path: unlessItThrows(() => fileURLToPath(url)) ?? url, name },
     threads: checkInteger('threads', threads, 1, 1024),
     terminates: checkChoice('onAbort', onAbort, ['finish', 'terminate']) === 'terminate',
     execArgv: execArgv && [...execArgv],
+    workerData: copied.workerData,
   };
 }
 
@@ -76,7 +91,8 @@ export class Pool {
 
   async run(received: Buffer, { meta, deadline, signal }: Context<object>, owned: boolean): Promise<unknown> {
     // A large message has a buffer to itself, which moves. A small one shares a slab, which must stay.
-    const data = owned && received.length > INLINE_BYTES ? received : clone(received);
+    const moves = owned && received.length > INLINE_BYTES && received.length === received.buffer.byteLength;
+    const data = moves ? received : clone(received);
     const task: HandlerTask = { data, meta, deadline };
     const call = this.start().run(task, signal);
     this.calls.add(call);

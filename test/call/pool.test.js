@@ -1,4 +1,4 @@
-import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
+import { copyFileSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { assert, assertPattern, createRuntime, MiB, pattern, range, rejects, until } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
@@ -163,6 +163,92 @@ test('a pool that is removed answers the calls that it has, and no end of a pool
   assert.equal(destroyed.notes(), '<>');
 });
 
+test('a thread that failed to load takes no calls, and the pool becomes whole again', async (t) => {
+  const { runtime, peer } = await t.local();
+  const place = join(t.directory(), 'place');
+  const { module, notes } = moduleOf(
+    t,
+    `import { mkdirSync } from 'node:fs';
+    import { threadId } from 'node:worker_threads';
+    note('.');
+    mkdirSync(${JSON.stringify(place)});
+    export default () => String(threadId);`,
+  );
+  runtime.handle('m', { module, threads: 2 });
+  const answering = async () => new Set((await Promise.all(range(20).map(() => peer.call('m')))).map(String)).size;
+  await rejects(runtime.ready(), 'ERR_NO_HANDLER', /cannot load .*EEXIST/);
+  while (notes().length < 4) assert.equal(await answering(), 1);
+  rmdirSync(place);
+  while ((await answering()) < 2);
+  await runtime.ready();
+});
+
+test('a pool with no thread left fails calls at once, and heals with no call to prompt it', async (t) => {
+  const { runtime, peer } = await t.local();
+  for (const failure of ["throw new Error('busy')", 'process.exit(1)']) {
+    const { module } = moduleOf(t, `${failure};`);
+    const remove = runtime.handle('m', { module, threads: 2 });
+    await Promise.all(range(5).map(() => rejects(peer.call('m'), 'ERR_REMOTE', /cannot load/)));
+    writeFileSync(module, "export default () => 'ok';");
+    await until(() => runtime.stats().pools.m.threads === 2);
+    assert.equal(String(await peer.call('m')), 'ok');
+    remove();
+  }
+});
+
+test('a thread that dies between calls is replaced', async (t) => {
+  const { runtime, peer } = await t.local();
+  const { module, notes } = moduleOf(
+    t,
+    `note('.');
+    export default (how) => void (String(how) === 'die' && setTimeout(() => { throw new Error('late'); }, 20));`,
+  );
+  runtime.handle('m', { module, threads: 1 });
+  await peer.call('m', 'die');
+  await until(() => notes() === '..');
+  await peer.call('m');
+});
+
+test("what a call does to an AsyncLocalStorage reaches none of the thread's later calls", async (t) => {
+  const { runtime, peer } = await t.local();
+  const { module } = moduleOf(
+    t,
+    `import { AsyncLocalStorage } from 'node:async_hooks';
+    const user = new AsyncLocalStorage();
+    export default async (_, { meta }) => {
+      const seen = [user.getStore()];
+      if (meta.early) user.enterWith(meta.early);
+      await new Promise(setImmediate);
+      seen.push(user.getStore());
+      user.enterWith('late');
+      return JSON.stringify(seen);
+    };`,
+  );
+  runtime.handle('m', { module, threads: 1 });
+  for (const early of [undefined, 'alice', undefined, 'bob', undefined]) {
+    const seen = JSON.parse(await peer.call('m', '', { meta: early && { early } }));
+    assert.deepEqual(seen, [null, early ?? null]);
+  }
+});
+
+test('a module may keep, change or transfer its payload and its result', async (t) => {
+  const { runtime, peer } = await t.local();
+  const { module } = moduleOf(
+    t,
+    `let kept;
+    export const keep = (data) => (kept ??= data);
+    export const transfer = (data) => structuredClone(data, { transfer: [data.buffer] });
+    export const spoil = (data) => (queueMicrotask(() => data.fill(0)), data);`,
+  );
+  for (const name of ['keep', 'transfer', 'spoil']) runtime.handle(name, { module, name, threads: 1 });
+  const sizes = [10, 11, 65536, 65537, MiB];
+  for (const name of ['transfer', 'spoil']) {
+    const answers = await Promise.all(sizes.map((size) => peer.call(name, pattern(size))));
+    for (const [index, answer] of answers.entries()) assertPattern(answer, sizes[index]);
+  }
+  for (const seed of range(2)) assertPattern(await peer.call('keep', pattern(MiB, seed)), MiB, 0);
+});
+
 test('an idle pool does not keep the process alive', async (t) => {
   const script = async ({ arg }) => {
     const runtime = await createRuntime();
@@ -176,6 +262,19 @@ test('an idle pool does not keep the process alive', async (t) => {
   };
   const child = t.child(script, { arg: module.href });
   assert.deepEqual([await child.result, await child.exited, child.stderr], ['fine', 0, '']);
+});
+
+test('nor does one that goes on trying to load', async (t) => {
+  const script = async () => {
+    const runtime = await createRuntime();
+    runtime.handle('m', { module: '/nonexistent.js', threads: 1 });
+    await rejects(runtime.ready(), 'ERR_NO_HANDLER');
+    await until(() => runtime.stats().pools.m.threads === 1);
+    return 'tried';
+  };
+  const child = t.child(script);
+  assert.deepEqual([await child.result, await child.exited], ['tried', 0]);
+  assert.equal(child.stderr.match(/RINGLANE_POOL_THREAD/g).length, 1);
 });
 
 run();
