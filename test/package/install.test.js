@@ -1,5 +1,5 @@
 // What a new user does, from an empty folder outside the checkout.
-import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { buildSync } from 'esbuild';
 import { samplesOf } from '../support/docs.js';
@@ -8,9 +8,10 @@ import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
 const SLOW = 600_000;
-// The addon is built three times, and its speed is not what is tested. test/platforms has the builds that need micromamba.
+// The addon is built three times, and its speed is not what is tested.
 process.env.CXXFLAGS = '-O0';
-process.env.MAMBA_EXE = '/nonexistent';
+// Nothing here may fetch a compiler. test/platforms has the builds that do.
+process.env.MAMBA_EXE = '/bin/false';
 const work = mkdtempSync(`${tmpdir()}/ringlane-install-`);
 const [source, app] = [`${work}/source`, `${work}/app`];
 process.on('exit', () => rmSync(work, { recursive: true }));
@@ -65,10 +66,13 @@ test(
 );
 
 test(
-  'the tarball works with no compiler and with install scripts off',
+  'a fresh clone packs for this host, and the tarball works with no compiler and with install scripts off',
   async (t) => {
-    symlinkSync(`${ROOT}node_modules`, `${source}/node_modules`);
-    tarball = `${source}/${JSON.parse(await t.run(['npm', 'pack', '--json'], { cwd: source }))[0].filename}`;
+    const pack = ['npm', 'pack', '--json', '--prefer-offline'];
+    const [{ filename, files }] = JSON.parse(await t.run(pack, { cwd: source, env: { NODE_ENV: 'production' } }));
+    const addons = files.map(({ path }) => path).filter((path) => path.endsWith('.node'));
+    assert.deepEqual(addons, [`prebuilds/linux-${process.arch}/ringlane.glibc.node`]);
+    tarball = `${source}/${filename}`;
     await install(t, app, '--ignore-scripts', tarball);
     assert.ok(!existsSync(`${app}/node_modules/ringlane/build`));
     await assertWorks(t, app);

@@ -11,7 +11,7 @@ test(
   "both prebuilds need nothing but glibc 2.28, and this host's works",
   async (t) => {
     t.cleanup(() => rmSync(`${ROOT}prebuilds`, { recursive: true }));
-    await t.run([`${ROOT}scripts/prebuild`]);
+    await t.run([`${ROOT}scripts/release`, '--build']);
     for (const [arch, machine] of Object.entries({ x64: 'X86-64', arm64: 'AArch64' })) {
       const elf = await t.run(['readelf', '-hdV', `${ROOT}prebuilds/linux-${arch}/ringlane.glibc.node`]);
       assert.ok(elf.includes(machine));
