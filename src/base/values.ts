@@ -70,7 +70,7 @@ export const text: Kind<string> = {
 
 /** Text without what editors add to a file: a byte order mark, carriage returns, and space at either end. */
 export function tidy(saved: string): string {
-  return saved.replaceAll('\r\n', '\n').trim();
+  return saved.replace(/\r\n?/g, '\n').trim();
 }
 
 /** Undefined for what was not UTF-8, such as UTF-16 or random bytes: different secrets would decode to the same text. */

@@ -1,7 +1,6 @@
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import type * as Library from 'piscina';
 import type { HandlerOutcome, HandlerSource, HandlerTask, LoadTask } from '../../workers/handler.js';
-import { messageOf } from '../base/errors.js';
 import { entryPath, requireFromPackage } from '../base/package.js';
 import { describeThrown, type Thrown } from '../base/thrown.js';
 
@@ -17,6 +16,12 @@ export interface ThreadOwner {
   onLoaded(thread: PoolThread, failure: Thrown | undefined): void;
   /** For a thread that had loaded. `crash` is undefined if it called `process.exit`. */
   onDied(thread: PoolThread, crash: unknown): void;
+}
+
+/** It keeps the code, the details and the causes of `cause`. */
+function failureOf(problem: string, cause: unknown): Thrown {
+  const thrown = describeThrown(cause);
+  return { ...thrown, message: `${problem}: ${thrown.message}` };
 }
 
 /**
@@ -37,7 +42,7 @@ export class PoolThread {
     const { port1, port2 } = new MessageChannel();
     this.report = port1.once('message', (failure) => this.onLoaded(failure));
     this.start(source, { execArgv, workerData }, port2).catch((cause: unknown) =>
-      this.onLoaded(describeThrown(new Error(`cannot start threads for ${source.path}: ${messageOf(cause)}`))),
+      this.onLoaded(failureOf(`cannot start threads for ${source.path}`, cause)),
     );
   }
 
@@ -92,8 +97,7 @@ export class PoolThread {
 
   private onEnd({ path }: HandlerSource, crash: unknown): void {
     if (this.state === 'loading') {
-      const why = crash === undefined ? '' : `: ${messageOf(crash)}`;
-      this.onLoaded(describeThrown(new Error(`cannot load ${path}: its thread ended${why}`)));
+      this.onLoaded(failureOf(`cannot load ${path}: its thread ended`, crash ?? 'process.exit was called'));
     } else if (this.state !== 'ended') {
       this.owner.onDied(this, crash);
     }

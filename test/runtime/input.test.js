@@ -79,7 +79,7 @@ test('a secret is the same from a variable, a string and a Buffer, however its f
   const { address } = await (await t.runtime({ transport: 'tcp', secret: 'correct\nhörse' })).listen();
   const dial = async (runtime) => (await runtime).connect(address);
   const withSecret = (secret) => t.runtime({ transport: 'tcp', secret });
-  for (const saved of ['correct\nhörse\n', '\ufeffcorrect\r\nhörse\r\n', ' correct\nhörse \n\n']) {
+  for (const saved of ['correct\nhörse\n', '\ufeffcorrect\r\nhörse\r\n', ' correct\rhörse \n\n']) {
     await dial(withSecret(saved));
     await dial(withSecret(Buffer.from(saved)));
     await dial(withVariables({ RINGLANE_SECRET: saved }, withSecret));
