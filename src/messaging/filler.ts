@@ -16,7 +16,7 @@ function refusingPromises(fill: Fill): Fill {
   return (data: Buffer): void => {
     const result: unknown = fill(data);
     if (!isThenable(result)) return;
-    // It will find its data empty.
+    // It may yet throw, on finding its data empty.
     Promise.resolve(result).catch(ignore);
     throw new RinglaneError(
       'ERR_INVALID_ARGUMENT',

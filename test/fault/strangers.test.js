@@ -77,7 +77,7 @@ test('a replay, HTTP, silence, a huge length and another version are each droppe
 
 test('a dialler names what is wrong with a server that is not its match', async (t) => {
   const runtime = await t.runtime({ connectTimeout: 500 });
-  await rejects(runtime.connect(await impostor(t, hello('', 1))), 'ERR_PROTOCOL', /version 1.*version 2; upgrade/);
+  await rejects(runtime.connect(await impostor(t, hello('', 2))), 'ERR_PROTOCOL', /version 2.*version 3; upgrade/);
   await rejects(
     runtime.connect(await impostor(t, 'HTTP/1.1 400 Bad Request\r\n\r\n')),
     'ERR_PROTOCOL',

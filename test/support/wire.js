@@ -68,7 +68,7 @@ export function message(object) {
 
 export const NONCE = 'n'.repeat(32);
 
-export function hello(secret, version = 2) {
+export function hello(secret, version = 3) {
   return Buffer.concat([Buffer.from('RINGLANE'), word(version), message({ nonce: NONCE, secret: Boolean(secret) })]);
 }
 

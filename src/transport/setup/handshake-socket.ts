@@ -4,7 +4,7 @@ import { EMPTY } from '../../base/bytes.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import type { TlsInfo, TlsSession } from './tls-session.js';
 
-export const PROTOCOL_VERSION = 2;
+export const PROTOCOL_VERSION = 3;
 
 const MAGIC = Buffer.from('RINGLANE');
 /** Bounds what a stranger can make this process hold or parse. */
