@@ -1,16 +1,24 @@
-import { deserialize, serialize } from 'node:v8';
+import { Buffer } from 'node:buffer';
 import { checkChoice } from '../base/arguments.js';
 import { type Data, EMPTY, toBytes } from '../base/bytes.js';
+import { decodeClone } from '../base/clone-reader.js';
+import { encodeClone } from '../base/clone-writer.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
 
 /** Turns a service's arguments, results and items into bytes, and back. */
 export interface Codec {
+  /** The result is copied, so its memory may be reused. */
   // biome-ignore lint/suspicious/noExplicitAny: a codec for any narrower type must fit.
   encode(value: any): Data;
   decode(data: Buffer): unknown;
 }
 
-const CODECS: Readonly<Record<'json' | 'v8', Codec>> = {
+export type CodecName = (typeof NAMES)[number];
+
+const NAMES = ['json', 'v8', 'clone'] as const;
+const CLONE: Codec = { encode: encodeClone, decode: decodeClone };
+
+const CODECS: Readonly<Record<CodecName, Codec>> = {
   json: {
     encode(value: unknown): Data {
       const text: string | undefined = JSON.stringify(value);
@@ -19,7 +27,8 @@ const CODECS: Readonly<Record<'json' | 'v8', Codec>> = {
     },
     decode: (data: Buffer): unknown => JSON.parse(data.toString()),
   },
-  v8: { encode: serialize, decode: deserialize },
+  v8: CLONE,
+  clone: CLONE,
 };
 
 /** A codec whose failures say what they were about. `undefined` is an empty message, and no codec has to encode it. */
@@ -27,17 +36,21 @@ export class Coder {
   private readonly codec: Codec;
   private readonly custom: boolean;
 
-  constructor(codec: Codec | keyof typeof CODECS) {
+  constructor(codec: Codec | CodecName) {
     this.custom = typeof codec !== 'string';
-    this.codec = typeof codec === 'string' ? CODECS[checkChoice('codec', codec, ['json', 'v8'])] : codec;
+    this.codec = typeof codec === 'string' ? CODECS[checkChoice('codec', codec, NAMES)] : codec;
     if (typeof this.codec?.encode !== 'function' || typeof this.codec.decode !== 'function') {
-      throw invalidArgument('codec', codec, "'json', 'v8' or { encode, decode }");
+      throw invalidArgument('codec', codec, "'clone', 'json' or { encode, decode }");
     }
   }
 
   encode(value: unknown, what: string, method: string): Uint8Array {
     try {
-      return value === undefined ? EMPTY : toBytes(this.codec.encode(value), "the codec's result");
+      if (value === undefined) return EMPTY;
+      const encoded = this.codec.encode(value);
+      const bytes = toBytes(encoded, "the codec's result");
+      // The message may wait for its turn, and the codec may use the same memory for the next.
+      return this.custom && typeof encoded !== 'string' ? Buffer.from(bytes) : bytes;
     } catch (cause) {
       throw new RinglaneError('ERR_CODEC', `cannot encode ${what} of '${method}': ${messageOf(cause)}`, { cause });
     }

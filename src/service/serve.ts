@@ -1,6 +1,6 @@
 import { Buffer } from 'node:buffer';
 import { checkOptions } from '../base/arguments.js';
-import { invalidArgument } from '../base/errors.js';
+import { invalidArgument, RinglaneError } from '../base/errors.js';
 import type { HandleOptions, Handlers, Run } from '../rpc/handlers.js';
 import { MappedItems } from '../rpc/mapped-items.js';
 import { isStreamed, type Streamed } from '../rpc/source.js';
@@ -21,19 +21,33 @@ export type Implementing<S, C> = {
 
 type Method = (argument: unknown, context: unknown) => unknown;
 
-/** Its own functions and those of its class, but not those that every object has. Getters are not run. */
-function methodsOf(implementation: object): Map<string, Method> {
-  const methods = new Map<string, Method>();
-  const isRoot = (level: object): boolean => level !== implementation && !Object.getPrototypeOf(level);
-  for (let level = implementation; level && !isRoot(level); level = Object.getPrototypeOf(level)) {
-    for (const name of Object.getOwnPropertyNames(level)) {
-      const { value } = Object.getOwnPropertyDescriptor(level, name) as PropertyDescriptor;
-      const isConstructor = name === 'constructor' && level !== implementation;
-      if (typeof value === 'function' && !isConstructor && !methods.has(name))
-        methods.set(name, value.bind(implementation));
-    }
+/** Not by `Object.prototype`, since each realm has its own. */
+function isRoot(prototype: object | null): boolean {
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+/** A class has helpers, which `private` hides only from the compiler. So only a literal speaks for itself. */
+function ownFunctions(service: string, implementation: object): string[] {
+  if (!isRoot(Object.getPrototypeOf(implementation))) {
+    throw new RinglaneError(
+      'ERR_INVALID_ARGUMENT',
+      `the implementation of '${service}' is an instance of a class, whose helpers a peer could call too; ` +
+        `list what is served, as in defineService('${service}', { methods: { get: true } })`,
+    );
   }
-  return methods;
+  // Getters are not run.
+  const descriptors = Object.entries(Object.getOwnPropertyDescriptors(implementation));
+  return descriptors.flatMap(([name, { value, enumerable }]) =>
+    enumerable && typeof value === 'function' ? name : [],
+  );
+}
+
+function methodOf(implementation: object, name: string): Method {
+  const method: unknown = Reflect.get(implementation, name);
+  // Every object inherits functions such as `toString`.
+  if (typeof method !== 'function' || method === Reflect.get(Object.prototype, name))
+    throw invalidArgument(`implementation.${name}`, method, 'a method of its own, since the service lists it');
+  return method.bind(implementation);
 }
 
 function handlerOf(coder: Coder, name: string, method: Method): Run {
@@ -58,19 +72,19 @@ export function serve<S>(
   implementation: object,
   options?: ServeOptions,
 ): () => void {
-  const { name, coder } = checkService(service);
+  const { name, coder, served } = checkService(service);
   const { concurrency } = checkOptions(options, ['concurrency']);
-  const methods = typeof implementation === 'object' ? methodsOf(implementation) : undefined;
-  if (!methods?.size) throw invalidArgument('implementation', implementation, 'an object with methods');
+  const isObject = typeof implementation === 'object' && implementation !== null;
+  const keys = isObject ? (served ?? ownFunctions(name, implementation)) : [];
+  if (keys.length === 0) throw invalidArgument('implementation', implementation, 'an object with methods');
   const removers: (() => void)[] = [];
   const remove = (): void => {
     for (const each of removers) each();
   };
   try {
-    for (const [key, method] of methods) {
-      removers.push(
-        handlers.register(`${name}.${key}`, 'either', concurrency, handlerOf(coder, `${name}.${key}`, method)),
-      );
+    for (const key of keys) {
+      const handler = handlerOf(coder, `${name}.${key}`, methodOf(implementation, key));
+      removers.push(handlers.register(`${name}.${key}`, 'either', concurrency, handler));
     }
   } catch (error) {
     remove();

@@ -1,6 +1,6 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { inspect } from 'node:util';
-import { assert, defineService, range, rejects, sleep, until } from '../support/kit.js';
+import { assert, defineService, KiB, range, rejects, sleep, until } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test, testEachTransport } from '../support/suite.js';
 
@@ -30,7 +30,8 @@ testEachTransport('a service has calls of all four kinds, through a peer and thr
         for await (const number of numbers) yield number && 2 * number;
       }
     }
-    runtime.serve(defineService('users'), new Users());
+    const methods = { get: true, ping: true, list: true, sum: true, double: true };
+    runtime.serve(defineService('users', { methods }), new Users());
     tell((await runtime.listen()).address);
   };
   const { peer, child, runtime } = await t.pair(server);
@@ -38,7 +39,7 @@ testEachTransport('a service has calls of all four kinds, through a peer and thr
   const numbers = async function* (...list) {
     yield* list;
   };
-  for (const users of [peer, client].map((end) => end.use(defineService('users', { codec: 'json' })))) {
+  for (const users of [peer, client].map((end) => end.use(defineService('users')))) {
     // The second round knows which methods give no stream.
     for (const _ of range(2)) {
       assert.deepEqual(await users.get(1, { timeout: 50_000, meta: { a: 'b' } }), { name: 'bo', a: 'b' });
@@ -56,7 +57,7 @@ testEachTransport('a service has calls of all four kinds, through a peer and thr
     }
   }
   assert.equal(client.peers[0].transport, t.transport);
-  assert.equal(String(await peer.call('users.get', '0')), '{"name":"ann"}');
+  await rejects(peer.use(defineService('users', { codec: 'json' })).get(0), 'ERR_REMOTE', /the same codec/);
 });
 
 test('each codec carries its own values, and what cannot be coded fails its call alone', async (t) => {
@@ -68,6 +69,7 @@ test('each codec carries its own values, and what cannot be coded fails its call
   const rich = { when: new Date(0), big: 1n, bytes: Buffer.from('x'), map: new Map([[1, undefined]]) };
   for (const [name, codec, value, unencodable] of [
     ['json', 'json', { a: [1, 'żółć'] }, 1n],
+    ['default', undefined, rich, () => {}],
     ['v8', 'v8', rich, () => {}],
     ['text', text, '', 5],
   ]) {
@@ -94,6 +96,84 @@ test('each codec carries its own values, and what cannot be coded fails its call
     await rejects(all(stub.garbled()), 'ERR_CODEC', /cannot decode an item/);
     await until(() => left);
   }
+  assert.equal(String(await peer.call('json.echo', '{ "a": 1 }')), '{"a":1}');
+});
+
+test('only what a service names can be called', async (t) => {
+  const { runtime, peer } = await t.local();
+  class Base {
+    get() {
+      return this.helper();
+    }
+    wipe() {}
+  }
+  class Store extends Base {
+    field = () => {};
+    helper() {
+      return 'found';
+    }
+  }
+  const Listed = defineService('listed', { methods: { get: true } });
+  for (const implementation of [new Store(), { get: Base.prototype.get, helper: () => 'found', wipe() {} }]) {
+    const stop = runtime.serve(Listed, implementation);
+    assert.equal(await peer.use(Listed).get(), 'found');
+    for (const name of ['helper', 'wipe', 'field', 'constructor'])
+      await rejects(peer.use(Listed)[name](), 'ERR_NO_HANDLER');
+    stop();
+  }
+  const Open = defineService('open');
+  for (const instance of [new Store(), Object.create({ get() {} })])
+    assert.throws(() => runtime.serve(Open, instance), /defineService\('open', \{ methods: \{ get: true \} \}\)/);
+  await rejects(peer.use(Open).get(), 'ERR_NO_HANDLER');
+  runtime.serve(Open, Object.assign(Object.create(null), { get: () => 'bare' }));
+  assert.equal(await peer.use(Open).get(), 'bare');
+  for (const name of ['absent', 'toString']) {
+    const service = defineService('partial', { methods: { get: true, [name]: true } });
+    assert.throws(() => runtime.serve(service, new Store()), RegExp(`implementation.${name} must be a method`));
+    await rejects(peer.use(service).get(), 'ERR_NO_HANDLER');
+  }
+  for (const methods of [['get'], {}, null, 'get'])
+    assert.throws(() => defineService('bad', { methods }), /methods must be an object such as/);
+  assert.throws(() => defineService('bad', { methods: { get: false } }), /methods.get must be true/);
+});
+
+testEachTransport('a codec may reuse its memory, and a handler its result', async (t) => {
+  const { runtime, near, peer, listener } = await t.local({ window: 4 * KiB });
+  const scratch = Buffer.alloc(100 * KiB);
+  const codec = {
+    encode({ id }) {
+      const bytes = scratch.subarray(0, id % 20 === 0 ? scratch.length : 300);
+      return bytes.fill(Buffer.from(new Uint32Array([id]).buffer));
+    },
+    decode: (data) => ({ id: data.readUInt32LE(data.length - 4) }),
+  };
+  const shared = {};
+  const share = ({ id }) => Object.assign(shared, { id });
+  const service = defineService('scratch', { codec });
+  runtime.serve(service, {
+    now: share,
+    later: async (value) => share(value),
+    async *items(values) {
+      for await (const value of values) yield { ...value };
+    },
+  });
+  const values = range(100).map((id) => ({ id }));
+  const twice = async function* (value) {
+    yield* [value, value];
+  };
+  const check = async (stub) => {
+    // The second round knows which methods give no stream.
+    for (const method of ['now', 'later', 'now', 'later'])
+      assert.deepEqual(await Promise.all(values.map((value) => stub[method](value))), values, method);
+    const streams = await Promise.all(values.map((value) => all(stub.items(twice(value)))));
+    assert.deepEqual(
+      streams,
+      values.map((value) => [value, value]),
+    );
+  };
+  await check(peer.use(service));
+  near.intercept({ call: async (_, next) => next(await undefined) });
+  await check(near.client(listener.address).use(service));
 });
 
 test('names such as __proto__ and then are harmless, as methods and as data', async (t) => {

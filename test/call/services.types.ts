@@ -56,6 +56,16 @@ defineService<{ name: string }>('field');
 // @ts-expect-error `await` would call it
 peer.use(defineService<{ then(): void }>('then')).then();
 
+const Listed = defineService<Api>('listed', { methods: { get: true, find: true, ping: true, list: true, sum: true } });
+const listedUser: User = await peer.use(Listed).get(7);
+console.log(listedUser);
+// @ts-expect-error a method is not listed
+defineService<Api>('listed', { methods: { get: true } });
+// @ts-expect-error no such method
+defineService<{ get(): void }>('listed', { methods: { get: true, wipe: true } });
+// @ts-expect-error only true
+defineService<{ get(): void }>('listed', { methods: { get: false } });
+
 const right = {
   get: (id: number): User => ({ ...user, id }),
   find: async (): Promise<undefined> => undefined,
@@ -67,6 +77,7 @@ const right = {
 };
 
 runtime.serve(Users, right);
+runtime.serve(defineService('untyped', { methods: { get: true } }), right);
 runtime.serve(Users, {
   ...right,
   get: async (id, { meta, peer }) => ({ id: id + 1, name: meta.name + peer.transport }),

@@ -166,7 +166,7 @@ test('handlers may use the promises, errors, generators, streams and URLs of oth
   runtime.handle('error', runInNewContext("async () => { throw Object.assign(new TypeError('no'), { code: 'E' }) }"));
   runtime.handle('items', runInNewContext("(async function* () { yield 'a'; yield 'b' })"));
   runtime.handle('url', { module: { href: `file://${ROOT}test/support/handlers.js` }, threads: 1 });
-  const service = defineService('realm', {});
+  const service = defineService('realm', { methods: { twice: true } });
   runtime.serve(service, runInNewContext('new (class { async twice({ n }) { return [n, n] } })()'));
   assert.deepEqual([await peer.call('promise'), await peer.call('url', 'ko')].map(String), ['kept', 'ok']);
   const { remoteName, remoteCode } = await rejects(peer.call('error'), 'ERR_REMOTE', /^no$/);

@@ -1,0 +1,96 @@
+import { Buffer } from 'node:buffer';
+import type { TextBuffer } from './clone-format.js';
+
+const FIRST_BYTES = 4096;
+/** Below this, a loop is quicker than a call into C++. */
+const LOOP_LENGTH = 40;
+/** The most that a tag and a number take. */
+const NUMBER_BYTES = 9;
+const WIDE = /[\u0100-\uffff]/;
+
+/** A buffer that grows, and the numbers and texts of a structured clone. */
+export class CloneOutput {
+  bytes = Buffer.allocUnsafeSlow(FIRST_BYTES) as TextBuffer;
+  at = 0;
+  private view = new DataView(this.bytes.buffer);
+
+  reserve(length: number): void {
+    if (this.at + length > this.bytes.length) this.grow(length);
+  }
+
+  byte(value: number): void {
+    this.reserve(1);
+    this.bytes[this.at++] = value;
+  }
+
+  word(value: number): void {
+    this.reserve(4);
+    this.view.setUint32(this.at, value, true);
+    this.at += 4;
+  }
+
+  /** Seven bits to a byte, the lowest first. */
+  count(value: number): void {
+    this.reserve(NUMBER_BYTES);
+    const { bytes } = this;
+    let { at } = this;
+    let rest = value;
+    for (; rest > 0x7fffffff; rest = Math.floor(rest / 128)) bytes[at++] = rest | 128;
+    for (; rest > 127; rest >>= 7) bytes[at++] = rest | 128;
+    bytes[at] = rest;
+    this.at = at + 1;
+  }
+
+  double(value: number): void {
+    this.reserve(8);
+    this.view.setFloat64(this.at, value, true);
+    this.at += 8;
+  }
+
+  /** As Latin-1 if it fits, and else as UTF-16, which keeps lone surrogates. */
+  text(text: string): void {
+    const { length } = text;
+    const start = this.at;
+    this.count(2 * length);
+    if (length < LOOP_LENGTH ? this.shortLatin1(text) : this.longLatin1(text)) return;
+    this.bytes[start] |= 1;
+    this.reserve(2 * length);
+    this.at += this.bytes.ucs2Write(text, this.at, 2 * length);
+  }
+
+  /** A copy of what has been written. */
+  take(): Buffer {
+    const { bytes, at } = this;
+    const taken = Buffer.allocUnsafe(at);
+    if (at > 2 * LOOP_LENGTH) bytes.copy(taken, 0, 0, at);
+    else for (let i = 0; i < at; i++) taken[i] = bytes[i];
+    return taken;
+  }
+
+  private shortLatin1(text: string): boolean {
+    const { length } = text;
+    this.reserve(length);
+    const { bytes, at } = this;
+    for (let i = 0; i < length; i++) {
+      const code = text.charCodeAt(i);
+      if (code > 255) return false;
+      bytes[at + i] = code;
+    }
+    this.at = at + length;
+    return true;
+  }
+
+  private longLatin1(text: string): boolean {
+    if (WIDE.test(text)) return false;
+    this.reserve(text.length);
+    this.at += this.bytes.latin1Write(text, this.at, text.length);
+    return true;
+  }
+
+  private grow(length: number): void {
+    const larger = Buffer.allocUnsafeSlow(Math.max(2 * this.bytes.length, this.at + length + FIRST_BYTES));
+    this.bytes.copy(larger, 0, 0, this.at);
+    this.bytes = larger as TextBuffer;
+    this.view = new DataView(larger.buffer);
+  }
+}
