@@ -29,10 +29,12 @@ export type ErrorCode =
 
 type Fields = Partial<Pick<RinglaneError, 'cause' | (typeof FIELDS)[number]>>;
 
-const FIELDS = ['ranks', 'remoteCode', 'remoteName', 'details', 'mayHaveRun'] as const;
+const FIELDS = ['ranks', 'remoteCode', 'remoteName', 'details', 'errors', 'dropped', 'mayHaveRun'] as const;
 /** How many of an AggregateError's errors its message names, and how deep they may nest. */
 const MOST_AGGREGATED = 8;
 const MOST_NESTING = 2;
+/** As `inspect` prints it. The comma or the brace after a stack's last line is no part of it. */
+const STACK_LINE = /\n +(?:at |\.\.\. \d+ lines matching ).*?(?=(?:,| \{)?$)/gm;
 
 /** The flags of Node's permission model, whose own errors do not name them. */
 const PERMISSION_FLAGS: Record<string, string> = {
@@ -53,8 +55,12 @@ export class RinglaneError extends Error {
   declare readonly remoteCode?: string | number;
   /** With `ERR_REMOTE`: its `name`. */
   declare readonly remoteName?: string;
-  /** With `ERR_REMOTE`: its `details`, by way of JSON. */
+  /** With `ERR_REMOTE`: a clone of its `details`. Its `cause` is this error's. */
   declare readonly details?: unknown;
+  /** With `ERR_REMOTE`: its `errors`, if it was an AggregateError. */
+  declare readonly errors?: unknown[];
+  /** With `ERR_OVERFLOW` from a publisher that closed: how many items the subscriber missed at the end. */
+  declare readonly dropped?: number;
   /** For a call that was made: false if its handler has not run and never will. */
   declare readonly mayHaveRun?: boolean;
 
@@ -66,10 +72,10 @@ export class RinglaneError extends Error {
 }
 RinglaneError.prototype.name = 'RinglaneError';
 
-/** A value as an error message shows it. It never throws. */
+/** A value as an error message shows it. It never throws, and shows no stack, since the message may go to a peer. */
 export function show(value: unknown): string {
   const options = { depth: 1, maxArrayLength: 8, maxStringLength: 80, breakLength: Infinity };
-  return unlessItThrows(() => inspect(value, options)) ?? 'a value that cannot be shown';
+  return unlessItThrows(() => inspect(value, options).replace(STACK_LINE, '')) ?? 'a value that cannot be shown';
 }
 
 /** For looking at a thrown value, whose getters and proxy traps may throw in their turn. */

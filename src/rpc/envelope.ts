@@ -2,7 +2,7 @@
 import { Buffer } from 'node:buffer';
 import { isName } from '../base/arguments.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
-import { describeThrown } from '../base/thrown.js';
+import { describeThrown, isThrown, partsOf, type Thrown } from '../base/thrown.js';
 import { parseFields } from '../transport/frames.js';
 
 /** Strings that travel with a call, such as a trace id. */
@@ -15,7 +15,6 @@ export interface Request {
 }
 
 type ReplyCode = (typeof REPLY_CODES)[number];
-type ErrorFields = [ReplyCode, string, string | number | null, (string | null)?, unknown?];
 
 /** The tag of a streaming call's first message, which is its request, is a sum of these. */
 export const enum Shape {
@@ -85,24 +84,19 @@ export function parseRequest(head: string): Request {
 
 /** A reply that succeeded has an empty head. */
 export function errorHead(code: ReplyCode, thrown: unknown): string {
-  const { message, code: remoteCode, name, details } = describeThrown(thrown);
-  return JSON.stringify([code, message, remoteCode, name, ...(details === undefined ? [] : [details])]);
+  return JSON.stringify([code, describeThrown(thrown)]);
 }
 
 /** Only a handler that has run can have thrown. `started` says that it has, whatever the error. */
 export function parseError(head: string, started: boolean = false): RinglaneError {
-  const [code, message, remoteCode, remoteName, details] = parseFields<ErrorFields>(
+  const [code, thrown] = parseFields<[ReplyCode, Thrown]>(
     head,
-    ([code, message, remoteCode, remoteName]) =>
-      REPLY_CODES.some((known) => known === code) &&
-      typeof message === 'string' &&
-      (remoteCode === null || typeof remoteCode !== 'object') &&
-      typeof (remoteName ?? '') === 'string',
+    ([code, thrown]) => REPLY_CODES.some((known) => known === code) && isThrown(thrown),
   );
-  return new RinglaneError(code, message, {
-    remoteCode: remoteCode ?? undefined,
-    remoteName: remoteName ?? undefined,
-    details,
+  return new RinglaneError(code, thrown.message, {
+    remoteCode: thrown.code,
+    remoteName: thrown.name,
+    ...partsOf(thrown),
     mayHaveRun: started || code === 'ERR_REMOTE',
   });
 }

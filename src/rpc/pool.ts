@@ -4,6 +4,7 @@ import type { HandlerTask } from '../../workers/handler.js';
 import { checkChoice, checkInteger, checkOptions } from '../base/arguments.js';
 import { clone } from '../base/bytes.js';
 import { invalidArgument, RinglaneError, unlessItThrows } from '../base/errors.js';
+import { errorOf } from '../base/thrown.js';
 import { INLINE_BYTES } from '../transport/frames.js';
 import type { Context } from './context.js';
 import { type PoolSettings, Threads } from './threads.js';
@@ -81,7 +82,7 @@ export class Pool {
     const call = this.start().run(task, signal);
     this.calls.add(call);
     const outcome = await call.finally(() => this.calls.delete(call));
-    if (outcome.error) throw Object.assign(new Error(), outcome.error);
+    if (outcome.error) throw errorOf(outcome.error);
     return outcome.data;
   }
 

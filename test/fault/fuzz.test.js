@@ -58,7 +58,7 @@ test("fuzzed messages, calls and streams end their own peer's connection only", 
   const reached = new Set();
   runtime.handle('m', (data) => reached.add('call') && data);
   const opening = [[Kind.Messages], [Kind.Calls, '["m"]'], [Kind.Stream]];
-  const texts = ['["m"]', '[null,{}]', '[-5,{}]', '["ERR_REMOTE","x",null]'];
+  const texts = ['["m"]', '[null,{}]', '[-5,{}]', '["ERR_REMOTE",{"message":"x"}]'];
   const property = fc.asyncProperty(packetsOf(opening, texts), async (packets) => {
     const raw = new Raw(t, listener.address);
     await raw.shakeHands();
@@ -101,7 +101,7 @@ test("fuzzed streaming calls and subscriptions end their own peer's connection o
     terms,
     '[null,{}]',
     '[1,{}]',
-    '["ERR_REMOTE","x",null,"Error",1]',
+    '["ERR_REMOTE",{"message":"x","details":"AAAA","errors":[{"message":"y"},""]}]',
     'ok',
     'overflow',
     'closing',

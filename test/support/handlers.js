@@ -20,6 +20,11 @@ const trap = () => {
   throw new Error('trap');
 };
 
+function chain(length, details, level = 0) {
+  const cause = level + 1 < length ? chain(length, details, level + 1) : undefined;
+  return Object.assign(new Error(`level ${level}`, { cause }), { details });
+}
+
 /** Things to throw, each with what the caller's message must match. */
 export const ODDITIES = {
   getters: [
@@ -59,6 +64,37 @@ export const ODDITIES = {
     /^bad field$/,
   ],
   bigint: [() => Object.assign(new Error('too much'), { details: { most: 1n } }), /^too much$/],
+  caused: [
+    () => {
+      const refused = Object.assign(new TypeError('refused', { cause: { status: 503 } }), { details: [1n] });
+      const cause = new AggregateError([refused, new DOMException('too slow', 'TimeoutError'), null], 'no replica');
+      const details = { tried: new Set(['a']), at: new Date(5), bytes: Buffer.from('b'), last: new RangeError('late') };
+      return Object.assign(new Error('no user', { cause: Object.assign(cause, { code: 7 }) }), {
+        code: 'NOT_FOUND',
+        details,
+      });
+    },
+    /^no user$/,
+  ],
+  cyclic: [
+    () => {
+      const outer = new Error('outer');
+      return Object.assign(outer, { cause: new Error('inner', { cause: outer }) });
+    },
+    /^outer$/,
+  ],
+  deep: [() => chain(1000), /^level 0$/],
+  heavy: [() => chain(20, 'x'.repeat(10_000)), /^level 0$/],
+  uncloneable: [
+    () => {
+      const http = { toJSON: () => ({ stack: new Error().stack }) };
+      return Object.assign(new Error('odd'), {
+        details: { url: new URL('file:///a'), error: new Error('inner'), http },
+      });
+    },
+    /^odd$/,
+  ],
+  wrapped: [() => ({ error: new Error('inside'), details: [new Error('large'), 'x'.repeat(1e5)] }), /inside/],
 };
 
 export function odd(which) {
