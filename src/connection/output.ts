@@ -6,6 +6,7 @@ import { BulkEnd, SLOTS } from '../ring/layout.js';
 import { Frame, INLINE_BYTES } from '../transport/frames.js';
 import type { Fill, Transport } from '../transport/transport.js';
 import { connectionCost, MESSAGE_OVERHEAD, SHARES } from './kinds.js';
+import { Need, WaitingSenders } from './waiting-senders.js';
 
 /** In place of a channel's id, for a frame about the connection. */
 export const CONNECTION = -1;
@@ -29,8 +30,7 @@ export class Output {
   credit: number;
   readonly freeSlots: number[] = Array.from({ length: SLOTS }, (_, slot) => slot);
   freeBlocks = MOST_BLOCKS;
-  /** The senders that wait for one of those three, in the order in which they get their turns. */
-  readonly waiting = new Set<{ advance(): void }>();
+  readonly waiting = new WaitingSenders();
   open = true;
   private selected = CONNECTION;
   private rounds = 0;
@@ -126,16 +126,20 @@ export class Output {
     return offset + part.length;
   }
 
-  /** Gives each waiting sender a turn. One that gets anywhere goes to the back. */
+  /** Gives a turn to each waiting sender that can now go on. */
   resume(): void {
     // A sender that frees a slot in its turn asks for another round, and does not start one inside this.
     if (this.waiting.size === 0 || this.rounds++ > 0) return;
     while (this.rounds > 0) {
       this.rounds = 1;
-      for (const sender of [...this.waiting]) sender.advance();
+      this.waiting.serve(this.isFree);
       this.rounds--;
     }
   }
+
+  /** A slot is of no use without credit, and a sender that was woken in vain would lose its place. */
+  private readonly isFree = (need: Need): boolean =>
+    need === Need.Block ? this.freeBlocks > 0 : this.credit > 0 && (need !== Need.Slot || this.freeSlots.length > 0);
 
   /** A piece that needed no block counts as one all the same, so that a long message lets the event loop turn. */
   private readonly onBlockFree = (): void => {

@@ -10,6 +10,7 @@ import { MESSAGE_OVERHEAD } from './kinds.js';
 import type { Loans } from './loans/loans.js';
 import type { Output } from './output.js';
 import { type Send, SendQueue } from './send-queue.js';
+import { Need } from './waiting-senders.js';
 
 /** Called once `data` may be reused, or with the reason why it was not sent. It must not run user code. */
 export type Done = (error?: unknown) => void;
@@ -49,8 +50,8 @@ export class Sender implements Queue {
   private id = -1;
   private head = '';
   private advancing = false;
-  /** Whether the next send waits for a slot or a block. */
-  private blocked = false;
+  /** What the next send waits for, other than credit. */
+  private need: Need | undefined = undefined;
   private stopped: { error: unknown } | undefined = undefined;
 
   constructor(private readonly channel: Channel) {}
@@ -148,7 +149,7 @@ export class Sender implements Queue {
     const { output } = this;
     if (this.id >= 0 && output.open && !this.advancing && !this.stopped) {
       this.advancing = true;
-      this.blocked = false;
+      this.need = undefined;
       try {
         do this.declareDue();
         while (this.queue.next && this.step(this.queue.next));
@@ -156,7 +157,8 @@ export class Sender implements Queue {
         this.advancing = false;
       }
       if (this.exhausted) for (const tag of this.queue.takeUnanswerable()) this.channel.signal(tag);
-      if (!this.stopped && (this.blocked || output.credit <= 0)) output.waiting.add(this);
+      if (!this.stopped && (this.need !== undefined || output.credit <= 0))
+        output.waiting.add(this, this.need ?? Need.Credit);
       else output.waiting.delete(this);
       if (this.ready) this.onReady();
     }
@@ -181,9 +183,9 @@ export class Sender implements Queue {
     if (send.slot < 0) {
       if ((this.credit <= 0 && !send.pulled) || output.credit <= 0) return this.stall(send);
       const passage = send.data instanceof Claim ? this.loans.passageOf(send.data) : 'copy';
-      if (passage === 'not yet known') return this.wait();
+      if (passage === 'not yet known') return this.wait(Need.Mapping);
       const claim = passage === 'reference' ? (send.data as Claim) : this.stage(send.data);
-      if (!claim && send.size > INLINE_BYTES && output.freeSlots.length === 0) return this.wait();
+      if (!claim && send.size > INLINE_BYTES && output.freeSlots.length === 0) return this.wait(Need.Slot);
       output.waiting.delete(this);
       const head = typeof send.head === 'string' ? send.head : send.head();
       if (send.pulled) this.channel.note(Frame.Pulled, 0, send.order);
@@ -196,7 +198,7 @@ export class Sender implements Queue {
       if (head !== this.head) this.changeHead(head);
       send.slot = output.begin(this.id, send.tag, send.size);
     }
-    return this.writeLarge(send, send.data) || this.wait();
+    return this.writeLarge(send, send.data) || this.wait(Need.Block);
   }
 
   /** Returns false if the rest must wait for blocks to come back. */
@@ -260,8 +262,8 @@ export class Sender implements Queue {
     return false;
   }
 
-  private wait(): false {
-    this.blocked = true;
+  private wait(need: Need): false {
+    this.need = need;
     return false;
   }
 
