@@ -22,7 +22,7 @@ import type { Interceptors } from './rpc/interceptors.js';
 import { proxyOf, type ServiceProxy } from './service/proxy.js';
 import type { Service } from './service/service.js';
 import { now } from './time/timers.js';
-import type { Subscription } from './topic/subscriptions.js';
+import { abandonable, type Subscription } from './topic/subscriptions.js';
 import { checkTerms, type SubscribeOptions } from './topic/terms.js';
 
 /** Options of {@link Runtime.client}. */
@@ -122,7 +122,7 @@ export class Client implements AsyncDisposable {
 
   /** Subscribes at one server, and at another when that has gone. The next item then has `gap`. */
   subscribe(topic: string, options?: SubscribeOptions): Subscription {
-    return new Resubscription(this.#backends, checkTerms(topic, options), options?.signal);
+    return abandonable(new Resubscription(this.#backends, checkTerms(topic, options), options?.signal));
   }
 
   /** This client's entry in {@link Runtime.stats}. */

@@ -58,7 +58,7 @@ export { defineService, type Service, type ServiceOptions } from './service/serv
 export type { Stats, ThreadStats } from './stats.js';
 export type { Subscription, TopicItem } from './topic/subscriptions.js';
 export type { Overflow, SubscribeOptions } from './topic/terms.js';
-export type { Key, PublishOptions, Topic, TopicStats } from './topic/topic.js';
+export type { DrainOptions, Key, PublishOptions, Topic, TopicStats } from './topic/topic.js';
 export type { TransportName as Transport } from './transport/setup/offer.js';
 export type { TlsInfo } from './transport/setup/tls-session.js';
 export type { Fill } from './transport/transport.js';

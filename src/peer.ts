@@ -46,7 +46,7 @@ import { proxyOf, type ServiceProxy } from './service/proxy.js';
 import type { Service } from './service/service.js';
 import { Streams } from './stream/streams.js';
 import { Subscribers } from './topic/subscribers.js';
-import { type Subscription, Subscriptions } from './topic/subscriptions.js';
+import { abandonable, type Subscription, Subscriptions } from './topic/subscriptions.js';
 import { checkTerms, type SubscribeOptions } from './topic/terms.js';
 import type { Topics } from './topic/topics.js';
 import type { TransportName } from './transport/setup/offer.js';
@@ -279,7 +279,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Yields what the peer publishes on `topic` from now on, until either closes. It throws if the peer is lost. */
   subscribe(topic: string, options?: SubscribeOptions): Subscription {
-    return this.#subscriptions.open(checkTerms(topic, options), options?.signal).items;
+    return abandonable(this.#subscriptions.open(checkTerms(topic, options), options?.signal).items);
   }
 
   /** Opens a stream, which the peer gets from {@link acceptStream}. One that is cut short emits `'error'`. */

@@ -1,3 +1,4 @@
+import { RinglaneError } from '../base/errors.js';
 import { BaseItems, FINISHED } from '../connection/item-reader.js';
 import { ignore } from '../connection/sender.js';
 import { doneWith } from '../driver/pump.js';
@@ -20,7 +21,8 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
   #current: Subscribed | undefined = undefined;
   /** Whether the publisher has ever known of it. Before that, there is nothing to miss. */
   #wasReady = false;
-  #gap = false;
+  /** How many items were missed since the last one, with 1 for each run of outages. */
+  #missed = 0;
 
   constructor(backends: Backends, terms: Terms, signal: AbortSignal | undefined) {
     super();
@@ -34,7 +36,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
 
   /** @internal */
   override takeNow(): TopicItem | undefined {
-    return this.#gap ? undefined : this.#current?.items.takeNow();
+    return this.#missed > 0 ? undefined : this.#current?.items.takeNow();
   }
 
   next(): Promise<Iteration> {
@@ -43,7 +45,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     const value = this.takeNow();
     if (value) return doneWith({ value, done: false });
     return current.items.next().then(
-      (result) => (result.done ? this.#onEnd(current, () => FINISHED) : this.#marked(result.value)),
+      (result) => (result.done ? this.#onEnd(current, () => this.#finish()) : this.#marked(result.value)),
       (error: unknown) => this.#onEnd(current, () => Promise.reject(error)),
     );
   }
@@ -89,9 +91,18 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
   }
 
   #marked(item: TopicItem): Iteration {
-    const value: TopicItem = this.#gap ? { ...item, dropped: item.dropped + 1, gap: true } : item;
-    this.#gap = false;
+    const value: TopicItem = this.#missed > 0 ? { ...item, dropped: item.dropped + this.#missed, gap: true } : item;
+    this.#missed = 0;
     return { value, done: false };
+  }
+
+  /** A gap that no item follows has nothing else to tell of it. */
+  #finish(): Iteration | Promise<never> {
+    const dropped = this.#missed;
+    this.#missed = 0;
+    if (dropped === 0 || this.#leaving.signal.aborted) return FINISHED;
+    const problem = `'${this.#terms[0]}' was closed just after a change of connection, in which items may have been missed`;
+    return Promise.reject(new RinglaneError('ERR_OVERFLOW', problem, { dropped }));
   }
 
   #onEnd(ended: Subscribed, otherwise: () => Iteration | Promise<never>): Iteration | Promise<Iteration> {
@@ -103,7 +114,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
   #replace(ended: Subscribed): void {
     if (this.#current !== ended) return;
     this.#current = undefined;
-    this.#gap = this.#wasReady;
+    if (this.#wasReady) this.#missed = Math.max(this.#missed, 1) + ended.missed;
     this.#opening = this.#open();
   }
 

@@ -3,10 +3,10 @@ import type { Connection, Observer } from '../connection/connection.js';
 import { Kind } from '../connection/kinds.js';
 import { Violation } from '../transport/frames.js';
 import { Subscriber } from './subscriber.js';
-import { Ending, MOST_SUBSCRIPTIONS, parseTerms } from './terms.js';
+import { Ending, MOST_SUBSCRIPTIONS, News, parseTerms } from './terms.js';
 import type { Topics } from './topics.js';
 
-/** How long a close waits for subscribers that are behind. It is at most half of `closeTimeout`. */
+/** How long a close waits for subscribers that are behind. One that is owed items and is reading gets as long again. */
 const GRACE_MS = 1000;
 
 /** The subscriptions that the other end of one connection has here. */
@@ -27,13 +27,21 @@ export class Subscribers implements Observer {
   }
 
   onRefusing(): void {
-    const { scheduler, terms, ended } = this.connection;
+    const { terms, ended } = this.connection;
     if (ended) return;
     for (const subscriber of this.all) subscriber.end(Ending.PeerClosing);
+    for (const subscriber of this.all) subscriber.isCatchingUp();
+    this.allowGrace(terms.closeTimeout / 2);
+  }
+
+  /** `left` is the most milliseconds that any may still take. */
+  private allowGrace(left: number): void {
+    const { scheduler } = this.connection;
     if (this.all.size === 0) return;
-    this.cancelGrace = scheduler.after(Math.min(GRACE_MS, terms.closeTimeout / 2), () => {
+    this.cancelGrace = scheduler.after(Math.min(GRACE_MS, left), () => {
       scheduler.catchUp();
-      for (const subscriber of this.all) subscriber.cutShort();
+      for (const subscriber of this.all) if (left <= GRACE_MS || !subscriber.isCatchingUp()) subscriber.cutShort();
+      this.allowGrace(left - GRACE_MS);
     });
   }
 
@@ -55,6 +63,6 @@ export class Subscribers implements Observer {
     });
     all.add(subscriber);
     feed.subscribers.add(subscriber);
-    channel.signal(0);
+    channel.signal(News.Subscribed);
   }
 }

@@ -1,14 +1,15 @@
 import { reasonOf, watchAbort } from '../base/abort.js';
 import { RinglaneError } from '../base/errors.js';
+import { Abandonable } from '../connection/abandonable.js';
 import { Channel } from '../connection/channel.js';
 import type { Connection, Observer } from '../connection/connection.js';
-import { ItemReader, type Items, type ReaderOwner } from '../connection/item-reader.js';
+import { type BaseItems, ItemReader, type Items, type ReaderOwner } from '../connection/item-reader.js';
 import { Kind } from '../connection/kinds.js';
 import type { Consumer } from '../connection/receiver.js';
 import { ignore } from '../connection/sender.js';
-import { parseFields } from '../transport/frames.js';
+import { INLINE_BYTES, parseFields } from '../transport/frames.js';
 import type { Run } from '../transport/run.js';
-import { Ending, MOST_SUBSCRIPTIONS, type Terms } from './terms.js';
+import { Ending, MOST_SUBSCRIPTIONS, News, NO_LIMIT, type Terms } from './terms.js';
 import { isKey, type Key } from './topic.js';
 
 /** What a subscriber gets. It owns `data` for good. */
@@ -27,6 +28,12 @@ export interface Subscription extends Items<TopicItem> {
   readonly ready: Promise<void>;
 }
 
+/** For the application. If that lets go of it, it is cancelled. */
+export function abandonable(items: BaseItems<TopicItem> & Subscription): Subscription {
+  const { ready } = items;
+  return Object.assign(new Abandonable(items, ready), { ready });
+}
+
 /** The window that each item of `limit` is worth, so that a small limit keeps a subscriber close behind. */
 const WINDOW_PER_ITEM = 4096;
 
@@ -43,7 +50,7 @@ export class Subscriptions implements Observer {
   }
 
   onRefusing(): void {
-    for (const each of this.all) each.interrupt(this.connection.failure);
+    for (const each of this.all) each.onRefusing();
   }
 }
 
@@ -52,9 +59,12 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
   readonly items: ItemReader<TopicItem> & Subscription;
   /** Whether it has ended because its connection is ending. */
   interrupted = false;
+  /** How many items its publisher has cut off at the end. */
+  missed = 0;
   private readonly channel: Channel;
   private readonly unwatch: (() => void) | undefined;
   private settleReady: ((error?: unknown) => void) | undefined;
+  private widened = false;
   private head = '';
   private key: Key | undefined = undefined;
 
@@ -86,9 +96,12 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     }
   }
 
-  interrupt(error: RinglaneError | undefined): void {
-    this.interrupted = true;
-    this.end(error);
+  /** A publisher ends each subscription that it has served in full before its goodbye. */
+  onRefusing(): void {
+    const { failure, refusal } = this.owner.connection;
+    const abandoned = refusal?.code === 'ERR_PEER_CLOSED' && !this.settleReady;
+    const problem = `the publisher of '${this.terms[0]}' left with items unsent`;
+    this.interrupt(failure ?? (abandoned ? new RinglaneError('ERR_PEER_CLOSED', problem) : undefined));
   }
 
   shape(data: Buffer, dropped: number): TopicItem {
@@ -99,10 +112,15 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     this.end(undefined);
   }
 
-  onSignal(): void {
-    if (this.settleReady) this.owner.connection.scheduler.hold(-1);
-    this.settleReady?.();
-    this.settleReady = undefined;
+  onSignal(news: News, value: number): void {
+    if (news === News.Subscribed) this.settle(undefined);
+    else if (news === News.Missed) this.missed = value;
+    else if (!this.widened) {
+      const { window } = this.channel.receiver;
+      this.widened = true;
+      // The item before the last may have passed the window by its whole size.
+      window.widen(window.size + this.owner.connection.terms.maxMessageSize + INLINE_BYTES);
+    }
   }
 
   onMessage(data: Buffer, dropped: number, head: string, cost: number): void {
@@ -116,16 +134,31 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
   }
 
   onCut(error: RinglaneError, reason: string | undefined): void {
-    const [topic, , limit] = this.terms;
+    const [topic, overflow, limit] = this.terms;
     const { failure, terms } = this.owner.connection;
-    if (reason === undefined || reason === Ending.PeerClosing) this.interrupt(failure);
-    else if (reason === Ending.TopicClosed) this.end(undefined);
+    const cutOff = this.missed > 0 ? cutShort(topic, this.missed) : undefined;
+    if (reason === Ending.TopicClosed || (reason === Ending.PeerClosing && cutOff && overflow === 'error'))
+      this.end(cutOff);
+    else if (reason === undefined || reason === Ending.PeerClosing) this.interrupt(failure ?? cutOff);
     else if (reason === Ending.Overflow) {
-      this.end(new RinglaneError('ERR_OVERFLOW', `this subscriber fell too far behind '${topic}' (limit: ${limit})`));
+      const most = limit === NO_LIMIT ? '64 MiB' : `${limit} items (limit) or 64 MiB`;
+      const fix = "the publisher can await topic.drain(), or the subscriber choose an 'overflow' that drops";
+      this.end(new RinglaneError('ERR_OVERFLOW', `this subscriber fell too far behind '${topic}', by ${most}; ${fix}`));
     } else if (reason === Ending.TooLarge) {
       const problem = `an item of '${topic}' is larger than maxMessageSize at this end, ${terms.maxMessageSize}`;
       this.end(new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem));
     } else this.end(error);
+  }
+
+  private interrupt(error: RinglaneError | undefined): void {
+    this.interrupted = true;
+    this.end(error);
+  }
+
+  private settle(error: unknown): void {
+    if (this.settleReady) this.owner.connection.scheduler.hold(-1);
+    this.settleReady?.(error);
+    this.settleReady = undefined;
   }
 
   private abort(reason: unknown): void {
@@ -137,14 +170,17 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     const { all, connection } = this.owner;
     if (error === undefined) this.items.end();
     else this.items.fail(error);
-    this.settleReady?.(
-      error ?? connection.workRefusal ?? new RinglaneError('ERR_CLOSED', 'the subscription has ended'),
-    );
-    this.onSignal();
+    if (this.settleReady)
+      this.settle(error ?? connection.workRefusal ?? new RinglaneError('ERR_CLOSED', 'the subscription has ended'));
     this.unwatch?.();
     all.delete(this);
     this.channel.reset();
   }
+}
+
+function cutShort(topic: string, dropped: number): RinglaneError {
+  const problem = `the publisher of '${topic}' closed while this subscriber was ${dropped} items behind`;
+  return new RinglaneError('ERR_OVERFLOW', problem, { dropped });
 }
 
 function tooMany(): RinglaneError {

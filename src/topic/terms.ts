@@ -7,9 +7,9 @@ export type Overflow = (typeof OVERFLOWS)[number];
 
 /** Options of {@link Peer.subscribe} and {@link Client.subscribe}. */
 export interface SubscribeOptions {
-  /** `'drop-oldest'` by default. `'latest'` keeps the newest item for each key, and `'error'` ends the subscription. */
+  /** The default, `'error'`, loses nothing in silence. `'drop-oldest'` drops, and `'latest'` keeps each key's newest. */
   overflow?: Overflow;
-  /** How many items the publisher keeps for this subscriber, beyond those on their way. Default 1024. */
+  /** How many items the publisher keeps for this subscriber, within 64 MiB. By default any number, or 1024 if it drops. */
   limit?: number;
   /** Ends the subscription, whose loop then throws the signal's reason. */
   signal?: AbortSignal;
@@ -25,18 +25,31 @@ export const enum Ending {
   TooLarge = 'too large',
 }
 
+/** The signals from a publisher. */
+export const enum News {
+  Subscribed = 0,
+  /** One more item follows, whatever room the window has. */
+  LastItem = 1,
+  /** The value is how many items the reset that follows cuts off. */
+  Missed = 2,
+}
+
 const OVERFLOWS = ['drop-oldest', 'latest', 'error'] as const;
+const DROPPING_LIMIT = 1024;
 const MOST_LIMIT = 1 << 20;
+/** More items than a publisher keeps. */
+export const NO_LIMIT = 1 << 29;
 /** How many subscriptions one end may have at the other. */
 export const MOST_SUBSCRIPTIONS = 65_536;
 
 export function checkTerms(topic: string, options: SubscribeOptions | undefined): Terms {
-  const { overflow = 'drop-oldest', limit = 1024, signal } = checkOptions(options, ['overflow', 'limit', 'signal']);
+  const { overflow = 'error', limit, signal } = checkOptions(options, ['overflow', 'limit', 'signal']);
   if (signal?.aborted !== true) checkSignal(signal);
+  const usual = overflow === 'error' ? NO_LIMIT : DROPPING_LIMIT;
   return [
     checkName('topic', topic),
     checkChoice('overflow', overflow, OVERFLOWS),
-    checkInteger('limit', limit, 1, MOST_LIMIT),
+    limit === undefined ? usual : checkInteger('limit', limit, 1, MOST_LIMIT),
   ];
 }
 

@@ -1,8 +1,11 @@
-import { checkNoOptions, checkOptions } from '../base/arguments.js';
-import { clone, toBytes } from '../base/bytes.js';
+import { checkNoOptions, checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
+import { toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { gather, type Parts } from '../base/gather.js';
 import { tooLarge } from '../connection/terms.js';
+import { done } from '../driver/pump.js';
+import { Waiters } from '../time/waiters.js';
+import { Published } from './published.js';
 import type { Subscriber } from './subscriber.js';
 import { Ending } from './terms.js';
 
@@ -12,6 +15,14 @@ export type Key = string | number;
 /** Options of {@link Topic.publish}. */
 export interface PublishOptions {
   key?: Key;
+}
+
+/** Options of {@link Topic.drain}. */
+export interface DrainOptions {
+  /** Ends the wait, which then rejects with the signal's reason. */
+  signal?: AbortSignal;
+  /** Milliseconds until the wait fails with `ERR_TIMEOUT`. None by default. */
+  timeout?: number;
 }
 
 /** One topic's counters. */
@@ -43,6 +54,9 @@ export class Topic implements Disposable {
   readonly #feed: Feed;
   readonly #maxMessageSize: number;
   readonly #onClosed: () => void;
+  readonly #item = new Published();
+  /** Those that were owed items when it closed. */
+  #leaving: Subscriber[] = [];
   #published = 0;
 
   /** @internal */
@@ -69,13 +83,21 @@ export class Topic implements Disposable {
     if (bytes.length > limit) throw tooLarge(bytes.length, { maxMessageSize: limit, ownLimit: limit });
     if (this.#feed.topic !== this) throw new RinglaneError('ERR_CLOSED', `the topic '${this.name}' is closed`);
     const head = key === undefined ? '' : JSON.stringify([key]);
-    let kept: Uint8Array | undefined;
+    const item = this.#item;
     this.#published++;
-    for (const subscriber of this.#feed.subscribers) {
-      if (subscriber.sendNow(bytes, head)) continue;
-      kept ??= clone(bytes);
-      subscriber.enqueue(kept, head);
-    }
+    item.set(bytes, head);
+    for (const subscriber of this.#feed.subscribers) if (!subscriber.sendNow(bytes, head)) subscriber.enqueue(item);
+    item.set();
+  }
+
+  /** Resolves once all that was published so far is on its way. It waits for no subscriber that has chosen to drop. */
+  async drain(options?: DrainOptions): Promise<void> {
+    const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
+    const limit = checkTimeout(timeout);
+    checkSignal(signal);
+    const subscribers = this.#feed.topic === this ? [...this.#feed.subscribers] : this.#leaving;
+    const behind = subscribers.filter(({ isOwed }) => isOwed);
+    return behind.length === 0 ? done() : this.#waitFor(behind, limit, signal);
   }
 
   /** This topic's entry in {@link Runtime.stats}. */
@@ -91,6 +113,7 @@ export class Topic implements Disposable {
     checkNoOptions('close', none);
     if (this.#feed.topic !== this) return;
     this.#feed.topic = undefined;
+    this.#leaving = [...this.#feed.subscribers].filter(({ isOwed }) => isOwed);
     for (const subscriber of this.#feed.subscribers) subscriber.end(Ending.TopicClosed);
     this.#onClosed();
   }
@@ -98,5 +121,26 @@ export class Topic implements Disposable {
   /** The same as {@link close}. */
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  async #waitFor(behind: Subscriber[], timeout: number, signal: AbortSignal | undefined): Promise<void> {
+    const waiters = new Waiters<void>();
+    let left = behind.length;
+    let destroyed: unknown;
+    const late = (): RinglaneError =>
+      new RinglaneError('ERR_TIMEOUT', `after ${timeout} ms, '${this.name}' has subscribers that are behind: ${left}`);
+    const onDone = (error: unknown): void => {
+      if ((error as RinglaneError | undefined)?.code === 'ERR_CLOSED') destroyed = error;
+      if (--left === 0) waiters.resolveAll();
+    };
+    const drained = waiters.waitAtMost(timeout, late, signal);
+    const cancels = behind.map((subscriber) => subscriber.afterOwed(onDone));
+    try {
+      await drained;
+    } finally {
+      for (const cancel of cancels) cancel();
+    }
+    // One subscriber's end is no failure of an open topic, but the runtime's is.
+    if (destroyed && this.#feed.topic !== this) throw destroyed;
   }
 }

@@ -2,6 +2,7 @@ import {
   assert,
   assertPattern,
   collect,
+  collectGarbage,
   footprint,
   isPending,
   KiB,
@@ -23,7 +24,7 @@ async function itemsOf(subscription) {
 testEachMode('a subscriber gets each item once, in order and with its key, up to the close', async (t) => {
   const subscriber = async ({ peer }) => {
     let seed = 0;
-    for await (const { data, key, dropped } of peer.subscribe('all', { limit: 5000 })) {
+    for await (const { data, key, dropped } of peer.subscribe('all')) {
       assertPattern(data, seed % 500 === 0 ? MiB : seed % 100, seed);
       assert.deepEqual([key, dropped], [[undefined, undefined, '', `żółć ${seed}`, seed][seed++ % 5], 0]);
     }
@@ -48,7 +49,7 @@ testEachTransport(
     const COUNT = 100_000;
     const subscriber = async ({ peer, arg }) => {
       let [next, missed] = [0, 0];
-      for await (const { data, dropped } of peer.subscribe('ticks')) {
+      for await (const { data, dropped } of peer.subscribe('ticks', { overflow: 'drop-oldest' })) {
         assert.equal(data.readUInt32LE(), next + dropped);
         [next, missed] = [next + dropped + 1, missed + dropped];
         if (arg === 'acknowledges' && next % 1000 === 0) await peer.send('');
@@ -138,13 +139,14 @@ test("each policy keeps to its limit, and 'error' ends only its own subscription
 test('large items are bounded by their bytes, and one that a subscriber cannot take ends its subscription', async (t) => {
   const { runtime, peer, listener } = await t.local();
   const narrow = await (await t.runtime({ maxMessageSize: KiB })).connect(listener.address);
-  const [idle, refused] = [peer.subscribe('frames'), narrow.subscribe('frames')];
+  const [idle, refused] = [peer.subscribe('frames', { overflow: 'drop-oldest' }), narrow.subscribe('frames')];
   await Promise.all([idle.ready, refused.ready]);
   const topic = runtime.topic('frames');
   topic.publish('small');
   for (const _ of range(100)) topic.publish(Buffer.alloc(MiB));
   assert.equal(topic.stats().queued, 63);
   assert.deepEqual(await collect(refused), ['small', 'ERR_MESSAGE_TOO_LARGE']);
+  await idle.return();
 });
 
 test('a subscription ends when it is left or aborted, when either end closes, and with an error when the peer is lost', async (t) => {
@@ -171,7 +173,7 @@ test('a subscription ends when it is left or aborted, when either end closes, an
 
 test('flush and close wait for a subscriber that is behind, but one that never reads does not fail the close', async (t) => {
   const { runtime, peer, far } = await t.local({ closeTimeout: 1500 });
-  const [reader, idle] = ['read', 'idle'].map((name) => peer.subscribe(name, { limit: 100 }));
+  const [reader, idle] = ['read', 'idle'].map((name) => peer.subscribe(name, { overflow: 'drop-oldest', limit: 100 }));
   await idle.ready;
   const publish = (name) => range(150).map(() => runtime.topic(name).publish(pattern(4 * KiB)));
   publish('read');
@@ -185,6 +187,192 @@ test('flush and close wait for a subscriber that is behind, but one that never r
   assert.equal((await itemsOf(reader)).length, 150);
   await closing;
   assert.ok((await itemsOf(idle)).length < 150);
+});
+
+test('by default a subscriber gets 64 MiB in any number of items, from one shared copy, and then an error', async (t) => {
+  const { runtime, peer } = await t.local({ window: 4 * KiB });
+  const subscriptions = range(8).map(() => peer.subscribe('t'));
+  await subscriptions.at(-1).ready;
+  const [topic, item, before] = [runtime.topic('t'), Buffer.alloc(128), await footprint()];
+  let published = 0;
+  while (topic.subscribers > 0) {
+    item.writeUInt32LE(published++);
+    topic.publish(item);
+  }
+  assert.ok((await footprint()).live - before.live < 72 * MiB);
+  assert.ok(published > (64 * MiB) / 128 && published < (65 * MiB) / 128);
+  let read = 0;
+  const reading = subscriptions[0].forEach(({ data }) => void assert.ok(data.readUInt32LE() === read++));
+  await rejects(reading, 'ERR_OVERFLOW', /64 MiB.*topic.drain/);
+  assert.equal(read, published - 1);
+});
+
+testEachTransport('a publisher that drains overflows nobody, and waits for no subscriber that drops', async (t) => {
+  const { runtime, peer } = await t.local({ window: 4 * KiB });
+  const [slow, idle] = [peer.subscribe('t', { limit: 10 }), peer.subscribe('t', { overflow: 'latest' })];
+  await idle.ready;
+  const [topic, reading] = [runtime.topic('t'), itemsOf(slow)];
+  for (const seed of range(300)) {
+    topic.publish(pattern(seed % 50 ? 3000 : 100 * KiB, seed));
+    if (seed % 10 === 9) await topic.drain();
+  }
+  topic.close();
+  for (const [seed, { data }] of (await reading).entries()) assertPattern(data, seed % 50 ? 3000 : 100 * KiB, seed);
+  assert.equal((await reading).length, 300);
+  await idle.return();
+});
+
+test('a drain ends with its signal, its time, its subscribers or its runtime', async (t) => {
+  const { runtime, near, listener } = await t.local({ window: 4 * KiB });
+  const behind = async (name) => {
+    const peer = await near.connect(listener.address);
+    const [subscription, topic] = [peer.subscribe(name, { limit: 20 }), runtime.topic(name)];
+    await subscription.ready;
+    for (const _ of range(10)) topic.publish(pattern(4 * KiB));
+    t.cleanup(() => subscription.return());
+    return { peer, subscription, topic };
+  };
+  const { topic } = await behind('stuck');
+  await rejects(topic.drain({ timeout: 10 }), 'ERR_TIMEOUT', /'stuck' has subscribers that are behind: 1/);
+  await assert.rejects(topic.drain({ signal: AbortSignal.timeout(10) }), { name: 'TimeoutError' });
+  await assert.rejects(runtime.topic('idle').drain({ signal: AbortSignal.abort() }), { name: 'AbortError' });
+  await rejects(topic.drain({ timout: 1 }), 'ERR_INVALID_ARGUMENT', /'timout'/);
+  for (const [name, end] of Object.entries({
+    read: ({ subscription }) => itemsOf(subscription),
+    left: ({ subscription }) => subscription.return(),
+    lost: ({ peer }) => peer.destroy(),
+    overflowed: ({ topic }) => range(20).map(() => topic.publish('')),
+  })) {
+    const ends = await behind(name);
+    if (name === 'read') ends.topic.close();
+    const drain = ends.topic.drain();
+    assert.ok(await isPending(drain, 10), name);
+    await Promise.all([end(ends), drain]);
+  }
+  const drain = topic.drain();
+  runtime.destroy();
+  await rejects(drain, 'ERR_CLOSED');
+});
+
+testEachTransport('a close leaves no item uncounted, and gives the newest to a subscriber that drops', async (t) => {
+  const { runtime, near, peer, listener } = await t.local({ window: 4 * KiB, closeTimeout: 1000 });
+  const cases = [peer, near.client(listener.address)].flatMap((end) =>
+    ['error', 'drop-oldest', 'latest'].flatMap((overflow) =>
+      [100, 70 * KiB].map((size) => ({ overflow, size, items: end.subscribe(`${size}`, { overflow }) })),
+    ),
+  );
+  await Promise.all(cases.map(({ items }) => items.ready));
+  for (const size of [100, 70 * KiB])
+    for (const seed of range(100)) runtime.topic(`${size}`).publish(pattern(size, seed), { key: seed % 7 });
+  await runtime.close();
+  for (const { overflow, size, items } of cases) {
+    let [accounted, last] = [0, undefined];
+    const readAll = async () => {
+      while (accounted < 100) {
+        last = (await items.next()).value;
+        accounted += 1 + last.dropped;
+      }
+    };
+    if (overflow === 'error')
+      accounted = (await rejects(readAll(), 'ERR_OVERFLOW', /closed while/)).dropped + accounted;
+    else await readAll();
+    assert.equal(accounted, 100);
+    if (overflow !== 'error') assertPattern(last.data, size, 99);
+  }
+  assert.deepEqual(await collect(cases[2].items), []);
+});
+
+test('a close goes on waiting for a subscriber that is owed items and is reading', async (t) => {
+  const { runtime, peer } = await t.local({ window: 4 * KiB, closeTimeout: 50_000 });
+  const subscription = peer.subscribe('t');
+  await subscription.ready;
+  for (const _ of range(30)) runtime.topic('t').publish(pattern(4 * KiB));
+  let read = 0;
+  const slowly = () => sleep(50, read++);
+  await Promise.all([runtime.close(), subscription.forEach(slowly)]);
+  assert.equal(read, 30);
+});
+
+test('a publisher that runs out of work sends what it owes, and what it cannot send is an error', async (t) => {
+  const publisher = async ({ runtime, peer, arg }) => {
+    const topic = runtime.topic('t');
+    const publish = () => range(100).map(() => topic.publish(pattern(4 * KiB)));
+    await until(() => topic.subscribers === 1);
+    if (arg === 'at exit') process.prependListener('exit', publish);
+    else publish();
+    await peer.send('published');
+    if (arg === 'drains') await topic.drain();
+  };
+  for (const arg of ['ends', 'drains', 'at exit']) {
+    // A drain outlasts closeTimeout, which is all that a script that has ended waits.
+    const there = arg === 'drains' ? { closeTimeout: 50 } : {};
+    const { peer } = await t.pair(publisher, { arg, there, here: { window: 4 * KiB } });
+    const subscription = peer.subscribe('t');
+    await peer.recv();
+    await (arg === 'at exit' ? peer.closed : sleep(150));
+    let read = 0;
+    const error = await subscription.forEach(() => void read++).catch((thrown) => thrown);
+    if (arg === 'at exit') assert.match(error.message, /left with items unsent|lost the peer/);
+    else assert.equal(read, 100, error);
+  }
+});
+
+test("a client's gap that no item follows is an error", async (t) => {
+  const { runtime, near, listener } = await t.local();
+  const subscription = near.client(listener.address).subscribe('t', { overflow: 'drop-oldest' });
+  const [far, topic, reading] = [await listener.accept(), runtime.topic('t'), collect(subscription)];
+  await subscription.ready;
+  far.destroy();
+  topic.publish('missed');
+  await until(() => topic.subscribers === 1);
+  topic.close();
+  assert.deepEqual(await reading, ['ERR_OVERFLOW']);
+});
+
+testEachTransport('neither end harms an item by transferring its own memory', async (t) => {
+  const { runtime, peer } = await t.local({ window: 4 * KiB });
+  const subscriptions = ['error', 'error', 'drop-oldest'].map((overflow) => peer.subscribe('t', { overflow }));
+  await subscriptions.at(-1).ready;
+  const sizeOf = (seed) => [1, 63, 64, 8191, 8192, 100 * KiB][seed % 6];
+  const keyOf = (seed) => [undefined, seed, 'ż\n'.repeat(512)][seed % 5];
+  const transfer = (data) => {
+    try {
+      structuredClone(data, { transfer: [data.buffer] });
+    } catch (error) {
+      assert.match(error.name, /DataCloneError|TypeError/);
+    }
+  };
+  for (const seed of range(60)) {
+    const data = pattern(sizeOf(seed), seed);
+    runtime.topic('t').publish(data, { key: keyOf(seed) });
+    transfer(data.fill(0));
+  }
+  for (const seed of range(60)) {
+    for (const subscription of subscriptions) {
+      const { data, key } = (await subscription.next()).value;
+      assertPattern(data, sizeOf(seed), seed);
+      assert.equal(key, keyOf(seed));
+      transfer(data.fill(0));
+    }
+  }
+});
+
+test('a subscription that is dropped is cancelled, but not while something waits for it', async (t) => {
+  const { runtime, near, peer, listener } = await t.local();
+  const ends = [peer, near.client(listener.address)];
+  const [dropped, awaited] = ['dropped', 'awaited'].map((name) => runtime.topic(name));
+  const readies = ends.map((end) => end.subscribe('dropped').ready);
+  const firsts = ends.map((end) => end.subscribe('awaited').next());
+  const loops = ends.map((end) => collect(end.subscribe('awaited')));
+  collectGarbage();
+  await Promise.all(readies);
+  await until(() => collectGarbage() ?? (dropped.subscribers === 0 && awaited.subscribers === 4));
+  awaited.publish('a');
+  for (const { value } of await Promise.all(firsts)) assert.equal(String(value.data), 'a');
+  await until(() => collectGarbage() ?? awaited.subscribers === 2);
+  awaited.publish('b');
+  awaited.close();
+  assert.deepEqual((await Promise.all(loops)).flat(), ['a', 'b', 'a', 'b']);
 });
 
 test('bad topics, keys and options are refused by name', async (t) => {

@@ -1,0 +1,72 @@
+import { List } from '../base/list.js';
+import { type Backlog, MOST_BYTES, type Owed } from './backlog.js';
+import { type BatchCursor, type Item, MOST_PACKED_BYTES, type Published } from './published.js';
+
+/** Items in a row: `count` small ones from `cursor` on, or else one large one. */
+interface Span {
+  readonly cursor: BatchCursor | undefined;
+  readonly large: Item | undefined;
+  count: number;
+}
+
+/** An empty item counts as a byte, so that their number is bounded too. */
+function costOf({ data, head }: Item): number {
+  return data.length + head.length || 1;
+}
+
+/** Keeps every item, or refuses one. While it holds any, it must be given each that is published. */
+export class LosslessBacklog implements Backlog {
+  size = 0;
+  added = 0;
+  private spans = new List<Span>();
+  private last: Span | undefined = undefined;
+  private bytes = 0;
+
+  constructor(
+    private readonly limit: number,
+    private readonly onDropped: (count: number) => void,
+  ) {}
+
+  get oldest(): number {
+    return this.added - this.size;
+  }
+
+  add(item: Published): boolean {
+    const cost = costOf(item);
+    if (this.size > 0 && (this.size >= this.limit || this.bytes + cost > MOST_BYTES)) return false;
+    if (item.data.length >= MOST_PACKED_BYTES) this.push(undefined, { data: item.copy(), head: item.head });
+    else if (item.pack() === this.last?.cursor?.batch) this.last.count++;
+    else this.push(item.cursor(), undefined);
+    this.bytes += cost;
+    this.size++;
+    this.added++;
+    return true;
+  }
+
+  take(): Owed {
+    const span = this.spans.first as Span;
+    const item = span.large ?? (span.cursor as BatchCursor).read();
+    if (--span.count === 0) this.spans.shift();
+    if (--this.size === 0) this.last = undefined;
+    this.bytes -= costOf(item);
+    return { data: item.data, head: item.head, dropped: 0 };
+  }
+
+  skipToNewest(): boolean {
+    return false;
+  }
+
+  clear(): number {
+    const { size } = this;
+    this.spans = new List();
+    this.last = undefined;
+    this.size = this.bytes = 0;
+    this.onDropped(size);
+    return size;
+  }
+
+  private push(cursor: Span['cursor'], large: Span['large']): void {
+    this.last = { cursor, large, count: 1 };
+    this.spans.push(this.last);
+  }
+}
