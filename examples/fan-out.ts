@@ -12,7 +12,7 @@ const runtime = await createRuntime();
 async function subscribe(address: string, slow: boolean): Promise<number> {
   const peer = await runtime.connect(address);
   let count = 0;
-  for await (const _ of peer.subscribe('updates', { overflow: slow ? 'latest' : 'error' })) {
+  for await (const _ of peer.subscribe('updates', slow ? { overflow: 'latest' } : {})) {
     count++;
     if (slow) await sleep(20);
   }

@@ -1,7 +1,9 @@
-import { createRuntime, defineService } from 'ringlane';
+import { createRuntime, defineService, type Service } from 'ringlane';
 import { ITEM, type ServiceClient, type ServiceContender, type User, userOf } from './service.js';
 
-const Users = defineService<{ get(query: { id: number }): User }>('users', { codec: 'json' });
+function usersOf(variant: string | undefined): Service<{ get(query: { id: number }): User }> {
+  return defineService('users', variant === 'json' ? { codec: 'json' } : {});
+}
 
 function* items(count: Buffer): Generator<Buffer> {
   for (let left = Number(count); left > 0; left--) yield ITEM;
@@ -11,11 +13,14 @@ async function* asyncItems(count: Buffer): AsyncGenerator<Buffer> {
   for (let left = Number(count); left > 0; left--) yield ITEM;
 }
 
-/** The variant 'async' streams from an async generator to `for await`. Otherwise it is a plain one to `forEach`. */
+/**
+ * The variant 'async' streams from an async generator to `for await`. Otherwise it is a plain one to `forEach`.
+ * The variant 'json' has that codec in place of the default.
+ */
 export const contender: ServiceContender = {
   async serve(variant: string | undefined): Promise<string> {
     const runtime = await createRuntime();
-    runtime.serve(Users, { get: ({ id }) => userOf(id) });
+    runtime.serve(usersOf(variant), { get: ({ id }) => userOf(id) });
     runtime.handle('items', variant === 'async' ? asyncItems : items);
     return (await runtime.listen()).address;
   },
@@ -24,7 +29,7 @@ export const contender: ServiceContender = {
     const client = (await createRuntime()).client(address);
     await client.ready();
     if (client.peers[0].transport !== 'ucx-shm') throw new Error(`got ${client.peers[0].transport}`);
-    const users = client.use(Users);
+    const users = client.use(usersOf(variant));
     return {
       get: (query) => users.get(query),
       async stream(count: number, onItem: (item: Buffer) => void): Promise<void> {

@@ -26,13 +26,18 @@ export const client: Suite = {
 export const typed: Suite = {
   title: 'A typed call',
   columns: LATENCY,
-  cases: { 'ringlane, JSON': service('typed', 'ringlane'), 'grpc-js, protobuf': service('typed', 'grpc') },
+  cases: {
+    ringlane: service('typed', 'ringlane'),
+    'ringlane, JSON': service('typed', 'ringlane', 'json'),
+    'grpc-js, protobuf': service('typed', 'grpc'),
+  },
   targets: [
     {
-      goal: 'A typed JSON call: times faster than grpc-js with protobuf',
-      ratio: ratio('p50', 'grpc-js, protobuf', 'ringlane, JSON'),
+      goal: 'A typed call: times faster than grpc-js with protobuf',
+      ratio: ratio('p50', 'grpc-js, protobuf', 'ringlane'),
       atLeast: 30,
     },
+    { goal: 'A typed call, over one with JSON', ratio: ratio('p50', 'ringlane', 'ringlane, JSON'), atMost: 1 },
   ],
 };
 

@@ -10,6 +10,10 @@ const keys: string[] = Array(1024).fill('');
 const double = new Float64Array(1);
 const doubleBytes = new Uint8Array(double.buffer);
 
+function cutShort(): RangeError {
+  return new RangeError('the value is cut short');
+}
+
 /** Reads what a CloneOutput wrote. It throws rather than read past the end. */
 export class CloneInput {
   private stretch = '';
@@ -24,18 +28,24 @@ export class CloneInput {
   /** Returns where those bytes start. */
   skip(length: number): number {
     const { at } = this;
-    if (length > this.end - at) throw new RangeError('the value is cut short');
+    if (length > this.end - at) throw cutShort();
     this.at = at + length;
     return at;
   }
 
   byte(): number {
-    return this.bytes[this.skip(1)];
+    if (this.at >= this.end) throw cutShort();
+    return this.bytes[this.at++];
   }
 
   count(): number {
-    let value = 0;
-    for (let shift = 0; shift < 28; shift += 7) {
+    const first = this.byte();
+    return first < 128 ? first : this.longCount(first & 127);
+  }
+
+  private longCount(lowest: number): number {
+    let value = lowest;
+    for (let shift = 7; shift < 28; shift += 7) {
       const byte = this.byte();
       value |= (byte & 127) << shift;
       if (byte < 128) return value;

@@ -32,13 +32,13 @@ export class CloneOutput {
   /** Seven bits to a byte, the lowest first. */
   count(value: number): void {
     this.reserve(NUMBER_BYTES);
-    const { bytes } = this;
-    let { at } = this;
-    let rest = value;
-    for (; rest > 0x7fffffff; rest = Math.floor(rest / 128)) bytes[at++] = rest | 128;
-    for (; rest > 127; rest >>= 7) bytes[at++] = rest | 128;
-    bytes[at] = rest;
-    this.at = at + 1;
+    this.countAt(this.at, value);
+  }
+
+  tagged(tag: number, count: number): void {
+    this.reserve(NUMBER_BYTES);
+    this.bytes[this.at] = tag;
+    this.countAt(this.at + 1, count);
   }
 
   double(value: number): void {
@@ -65,6 +65,16 @@ export class CloneOutput {
     if (at > 2 * LOOP_LENGTH) bytes.copy(taken, 0, 0, at);
     else for (let i = 0; i < at; i++) taken[i] = bytes[i];
     return taken;
+  }
+
+  private countAt(start: number, value: number): void {
+    const { bytes } = this;
+    let at = start;
+    let rest = value;
+    for (; rest > 0x7fffffff; rest = Math.floor(rest / 128)) bytes[at++] = rest | 128;
+    for (; rest > 127; rest >>= 7) bytes[at++] = rest | 128;
+    bytes[at] = rest;
+    this.at = at + 1;
   }
 
   private shortLatin1(text: string): boolean {

@@ -12,6 +12,9 @@ interface KeyList {
   readonly inherited: boolean;
 }
 
+/** An object with more keys is a table. V8 fills one that has no prototype without making a shape for each key. */
+const MOST_FIELDS = 127;
+
 /** The value shares no memory with `data`. It throws if that is no structured clone. */
 export function decodeClone(data: Buffer): unknown {
   if (!hasSignature(data)) throw new TypeError('it is no structured clone; do both ends use the same codec?');
@@ -122,9 +125,10 @@ class CloneReader {
   private keyList(): KeyList {
     const keys: string[] = [];
     let inherited = false;
-    for (let left = this.input.size(); left > 0; left--) {
-      const key = this.input.key();
-      inherited ||= key in Object.prototype;
+    const size = this.input.size();
+    while (keys.length < size) {
+      const key = size > MOST_FIELDS ? this.input.text() : this.input.key();
+      inherited ||= size <= MOST_FIELDS && key in Object.prototype;
       keys.push(key);
     }
     const list = { keys, inherited };
@@ -133,20 +137,25 @@ class CloneReader {
   }
 
   private properties({ keys, inherited }: KeyList): Properties {
-    const object: Properties = this.numbered({});
+    const isTable = keys.length > MOST_FIELDS;
+    const object: Properties = this.numbered(isTable ? Object.create(null) : {});
     for (const key of keys) {
       const tag = this.input.byte();
       if (tag === Tag.Absent) continue;
       if (inherited) define(object, key, this.value(tag), true);
       else object[key] = this.value(tag);
     }
-    return object;
+    return isTable ? Object.setPrototypeOf(object, Object.prototype) : object;
   }
 
   private array(): unknown[] {
-    const length = this.input.size();
+    const { input } = this;
+    const length = input.size();
     const array = this.numbered<unknown[]>([]);
-    for (let i = 0; i < length; i++) array.push(this.value());
+    for (let i = 0; i < length; i++) {
+      const tag = input.byte();
+      array.push(tag === Tag.Count ? input.count() : this.value(tag));
+    }
     return array;
   }
 

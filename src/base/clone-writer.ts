@@ -78,10 +78,7 @@ class CloneWriter {
       output.byte(Tag.Text);
       output.text(value);
     } else if (typeof value === 'number') {
-      const isCount = value >>> 0 === value && (value > 0 || 1 / value > 0);
-      output.byte(isCount ? Tag.Count : Tag.Double);
-      if (isCount) output.count(value);
-      else output.double(value);
+      this.number(value);
     } else if (typeof value === 'object') {
       if (value === null) output.byte(Tag.Null);
       else this.object(value);
@@ -93,14 +90,18 @@ class CloneWriter {
     } else throw refusal(value);
   }
 
-  private tagged(tag: Tag, count: number): void {
-    this.output.byte(tag);
-    this.output.count(count);
+  private number(value: number): void {
+    const { output } = this;
+    if (value >>> 0 === value && (value > 0 || 1 / value > 0)) output.tagged(Tag.Count, value);
+    else {
+      output.byte(Tag.Double);
+      output.double(value);
+    }
   }
 
   private object(value: object): void {
     const number = this.numberOf(value);
-    if (number >= 0) this.tagged(Tag.Reference, number);
+    if (number >= 0) this.output.tagged(Tag.Reference, number);
     else if (isProxy(value)) throw new TypeError('a Proxy cannot be cloned');
     else if (Array.isArray(value)) this.array(value);
     else if (Object.getPrototypeOf(value) === Object.prototype)
@@ -124,10 +125,10 @@ class CloneWriter {
     const oldest = Math.max(0, keyLists.length - MOST_SEARCHED);
     let index = keyLists.length - 1;
     while (index >= oldest && !sameKeys(keyLists[index], keys)) index--;
-    if (index >= oldest) this.tagged(Tag.SameKeys, index);
+    if (index >= oldest) this.output.tagged(Tag.SameKeys, index);
     else {
       keyLists.push(keys);
-      this.tagged(Tag.Object, keys.length);
+      this.output.tagged(Tag.Object, keys.length);
       for (const key of keys) output.text(key);
     }
     for (const key of keys) {
@@ -145,13 +146,16 @@ class CloneWriter {
     let dense = values.length === length;
     for (let i = 0; dense && i < length; i++) dense = i in array;
     if (dense) {
-      this.tagged(Tag.Array, length);
-      for (let i = 0; i < length; i++) this.value(values[i]);
+      this.output.tagged(Tag.Array, length);
+      for (const value of values) {
+        if (typeof value === 'number') this.number(value);
+        else this.value(value);
+      }
       return;
     }
     const keys = Object.keys(array);
     if (keys.length !== values.length) throw new TypeError('a getter changed the keys of its array');
-    this.tagged(Tag.KeyedArray, length);
+    this.output.tagged(Tag.KeyedArray, length);
     this.output.count(keys.length);
     for (const [index, key] of keys.entries()) {
       this.output.text(key);
@@ -168,11 +172,11 @@ class CloneWriter {
       output.double(Date.prototype.getTime.call(value));
     } else if (types.isMap(value)) {
       const entries = [...Map.prototype.entries.call(value)];
-      this.tagged(Tag.Map, entries.length);
+      this.output.tagged(Tag.Map, entries.length);
       for (const entry of entries) for (const each of entry) this.value(each);
     } else if (types.isSet(value)) {
       const members = [...Set.prototype.values.call(value)];
-      this.tagged(Tag.Set, members.length);
+      this.output.tagged(Tag.Set, members.length);
       for (const each of members) this.value(each);
     } else if (types.isRegExp(value)) {
       const { source, flags } = new RegExp(value);
@@ -185,7 +189,7 @@ class CloneWriter {
       output.text(value.name);
     } else if (types.isNativeError(value)) this.error(value);
     else if (types.isBoxedPrimitive(value)) this.boxed(value);
-    else if (types.isArrayBuffer(value)) this.tagged(Tag.ArrayBuffer, this.show(value, 0, value.byteLength));
+    else if (types.isArrayBuffer(value)) this.output.tagged(Tag.ArrayBuffer, this.show(value, 0, value.byteLength));
     else {
       checkOrdinary(value, Object.getPrototypeOf(value));
       // An error that was made without `class` may have its stack as a plain property.
@@ -205,7 +209,7 @@ class CloneWriter {
   private error(error: Error): void {
     const { name } = error;
     const kind = ERRORS.findIndex((each) => each.name === name);
-    this.tagged(Tag.Error, Math.max(0, kind));
+    this.output.tagged(Tag.Error, Math.max(0, kind));
     for (const key of ERROR_KEYS) {
       const own = Object.getOwnPropertyDescriptor(error, key);
       const isCode = typeof own?.value === 'string' || typeof own?.value === 'number';
@@ -221,7 +225,7 @@ class CloneWriter {
     if (name !== 'DataView') TYPED_ARRAY.at.call(view, 0);
     if (Buffer.isBuffer(view)) {
       const bytes = viewBytes('a Buffer', view);
-      this.tagged(Tag.Buffer, bytes.length);
+      this.output.tagged(Tag.Buffer, bytes.length);
       output.reserve(bytes.length);
       copy(output.bytes, output.at, bytes);
       output.at += bytes.length;
@@ -229,7 +233,7 @@ class CloneWriter {
     }
     const { buffer, byteOffset, byteLength } = view;
     if (!VIEWS.includes(name)) throw refusal(view);
-    this.tagged(Tag.View, VIEWS.indexOf(name));
+    this.output.tagged(Tag.View, VIEWS.indexOf(name));
     output.count(this.show(buffer, byteOffset, byteLength));
     output.count(byteOffset);
     output.count(tracksLength(view) ? 0 : byteLength + 1);

@@ -2,9 +2,11 @@ import { checkNoOptions, checkOptions, checkSignal, checkTimeout } from '../base
 import { toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { gather, type Parts } from '../base/gather.js';
+import { operation } from '../base/operation.js';
+import { ignore } from '../connection/sender.js';
 import { tooLarge } from '../connection/terms.js';
 import { done } from '../driver/pump.js';
-import { Waiters } from '../time/waiters.js';
+import { after } from '../time/timers.js';
 import { Published } from './published.js';
 import type { Subscriber } from './subscriber.js';
 import { Ending } from './terms.js';
@@ -124,19 +126,21 @@ export class Topic implements Disposable {
   }
 
   async #waitFor(behind: Subscriber[], timeout: number, signal: AbortSignal | undefined): Promise<void> {
-    const waiters = new Waiters<void>();
+    const cancels: (() => void)[] = [];
     let left = behind.length;
     let destroyed: unknown;
     const late = (): RinglaneError =>
       new RinglaneError('ERR_TIMEOUT', `after ${timeout} ms, '${this.name}' has subscribers that are behind: ${left}`);
-    const onDone = (error: unknown): void => {
-      if ((error as RinglaneError | undefined)?.code === 'ERR_CLOSED') destroyed = error;
-      if (--left === 0) waiters.resolveAll();
-    };
-    const drained = waiters.waitAtMost(timeout, late, signal);
-    const cancels = behind.map((subscriber) => subscriber.afterOwed(onDone));
     try {
-      await drained;
+      await operation(ignore, signal, (settle) => {
+        const onDone = (error: unknown): void => {
+          if ((error as RinglaneError | undefined)?.code === 'ERR_CLOSED') destroyed = error;
+          if (--left === 0) settle();
+        };
+        cancels.push(after(timeout, () => settle(late())));
+        for (const subscriber of behind) cancels.push(subscriber.afterOwed(onDone));
+        return ignore;
+      });
     } finally {
       for (const cancel of cancels) cancel();
     }

@@ -375,6 +375,27 @@ test('a subscription that is dropped is cancelled, but not while something waits
   assert.deepEqual((await Promise.all(loops)).flat(), ['a', 'b', 'a', 'b']);
 });
 
+test('closing many topics that wait for the connection gives each sender only a few turns', async (t) => {
+  const COUNT = 2000;
+  const { runtime, peer, far } = await t.local();
+  const subscriptions = range(COUNT).map((name) => peer.subscribe(`${name}`));
+  await Promise.all(subscriptions.map(({ ready }) => ready));
+  const { channels, output } = far.backend.connection.multiplexer;
+  const topics = range(COUNT).map((name) => runtime.topic(`${name}`));
+  // As if other channels had filled the connection's window.
+  output.credit -= 64 * MiB;
+  for (const topic of topics.slice(COUNT / 2)) topic.publish('a');
+  let turns = 0;
+  for (const { sender } of channels.values()) {
+    const { advance } = sender;
+    sender.advance = () => advance.call(sender, turns++);
+  }
+  for (const topic of topics) topic.close();
+  output.grant(64 * MiB);
+  assert.equal((await Promise.all(subscriptions.map(collect))).flat().length, COUNT / 2);
+  assert.ok(turns > COUNT && turns < 10 * COUNT, `${turns} turns`);
+});
+
 test('bad topics, keys and options are refused by name', async (t) => {
   const { runtime, peer } = await t.local({ maxMessageSize: KiB });
   const topic = runtime.topic('__proto__');
