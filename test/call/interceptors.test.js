@@ -37,7 +37,7 @@ test('interceptors nest in their order, change meta in either way, and can be re
 
 test('an interceptor refuses, answers by itself, repeats, or wraps a result or a stream', async (t) => {
   const { runtime, near, peer } = await t.local();
-  const Numbers = defineService('numbers');
+  const Numbers = defineService('numbers', { codec: 'json' });
   let runs = 0;
   runtime.handle('flaky', () => (++runs === 1 ? assert.fail('not yet') : 'fine'));
   runtime.handle('letters', letters);
