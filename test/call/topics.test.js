@@ -190,7 +190,7 @@ test('flush and close wait for a subscriber that is behind, but one that never r
 });
 
 test('by default a subscriber gets 64 MiB in any number of items, from one shared copy, and then an error', async (t) => {
-  const { runtime, peer } = await t.local({ window: 4 * KiB });
+  const { runtime, peer } = await t.local({ window: 256 * KiB });
   const subscriptions = range(8).map(() => peer.subscribe('t'));
   await subscriptions.at(-1).ready;
   const [topic, item, before] = [runtime.topic('t'), Buffer.alloc(128), await footprint()];
