@@ -48,11 +48,12 @@ export class Published implements Item {
   private start = -1;
 
   /** Call again with no arguments once all have had it. */
-  set(data: Uint8Array = EMPTY, head: string = ''): void {
+  set(data: Uint8Array = EMPTY, head: string = ''): this {
     this.data = data;
     this.head = head;
     this.whole = undefined;
     this.start = -1;
+    return this;
   }
 
   /** In memory of its own. */

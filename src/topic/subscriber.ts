@@ -167,7 +167,7 @@ export class Subscriber implements Consumer, Queue {
 
   /** `unsent` counts the items that are given up beside those of the backlog. */
   private reset(unsent: number): void {
-    if (this.over) return;
+    if (this.channel.over) return;
     const missed = this.backlog.clear() + unsent;
     if (missed > 0) this.channel.signal(News.Missed, missed);
     this.channel.reset(this.ending);

@@ -85,11 +85,14 @@ export class Topic implements Disposable {
     if (bytes.length > limit) throw tooLarge(bytes.length, { maxMessageSize: limit, ownLimit: limit });
     if (this.#feed.topic !== this) throw new RinglaneError('ERR_CLOSED', `the topic '${this.name}' is closed`);
     const head = key === undefined ? '' : JSON.stringify([key]);
-    const item = this.#item;
+    let item: Published | undefined;
     this.#published++;
-    item.set(bytes, head);
-    for (const subscriber of this.#feed.subscribers) if (!subscriber.sendNow(bytes, head)) subscriber.enqueue(item);
-    item.set();
+    for (const subscriber of this.#feed.subscribers) {
+      if (subscriber.sendNow(bytes, head)) continue;
+      item ??= this.#item.set(bytes, head);
+      subscriber.enqueue(item);
+    }
+    item?.set();
   }
 
   /** Resolves once all that was published so far is on its way. It waits for no subscriber that has chosen to drop. */

@@ -282,6 +282,24 @@ testEachTransport('a close leaves no item uncounted, and gives the newest to a s
   assert.deepEqual(await collect(cases[2].items), []);
 });
 
+test('a close that has no room for the newest item still counts it, and a client goes on', async (t) => {
+  const { runtime, near, peer, far, listener } = await t.local({ closeTimeout: 1000 });
+  const ends = [peer, near.client(listener.address)];
+  const [direct, resumed] = ends.map((end) => end.subscribe('t', { overflow: 'drop-oldest', limit: 4 }));
+  await Promise.all([direct.ready, resumed.ready]);
+  const fars = [far, await listener.accept()];
+  // As if other channels had filled the connection's window.
+  for (const { backend } of fars) backend.connection.multiplexer.output.credit = -64 * MiB;
+  const topic = runtime.topic('t');
+  for (const _ of range(10)) topic.publish('missed');
+  const next = resumed.next();
+  await Promise.all(fars.map((each) => each.close()));
+  assert.equal((await rejects(direct.next(), 'ERR_OVERFLOW', /10 items behind/)).dropped, 10);
+  await until(() => topic.subscribers === 1);
+  topic.publish('a');
+  assert.deepEqual((await next).value, { data: Buffer.from('a'), key: undefined, dropped: 11, gap: true });
+});
+
 test('a close goes on waiting for a subscriber that is owed items and is reading', async (t) => {
   const { runtime, peer } = await t.local({ window: 4 * KiB, closeTimeout: 50_000 });
   const subscription = peer.subscribe('t');
