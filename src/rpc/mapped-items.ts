@@ -1,5 +1,6 @@
 import { BaseItems, FINISHED } from '../connection/item-reader.js';
 import { ignore } from '../connection/sender.js';
+import { isThenable } from '../driver/turnstile.js';
 import { Source, type Streamed } from './source.js';
 
 /** Like an async generator that maps each item, but quicker, and its `return` does not wait behind a `next`. */
@@ -23,7 +24,10 @@ export class MappedItems<A, B> extends BaseItems<B> {
 
   next(): Promise<IteratorResult<B, undefined>> {
     try {
-      return Promise.resolve(this.#source.next()).then(this.#onResult, this.#onFailure);
+      const next = this.#source.next();
+      if (isThenable(next)) return Promise.resolve(next).then(this.#onResult, this.#onFailure);
+      // The generator's item may be changed in the next microtask.
+      return Promise.resolve(this.#onResult(next));
     } catch (error) {
       return this.throw(error);
     }

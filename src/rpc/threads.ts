@@ -2,7 +2,7 @@ import type { HandlerOutcome, HandlerTask } from '../../workers/handler.js';
 import { throwIfAborted, watchAbort } from '../base/abort.js';
 import { trace, warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import type { Thrown } from '../base/thrown.js';
+import { errorOf, type Thrown } from '../base/thrown.js';
 import { after, type Cancel } from '../time/timers.js';
 import { Waiters } from '../time/waiters.js';
 import { PoolThread, type ThreadOwner, type ThreadSettings } from './pool-thread.js';
@@ -53,7 +53,7 @@ export class Threads implements ThreadOwner {
     this.probe?.keepAlive(true);
     this.fill();
     await this.settled(signal, timeout);
-    if (this.failure) throw new RinglaneError('ERR_NO_HANDLER', this.failure.message);
+    if (this.failure) throw new RinglaneError('ERR_NO_HANDLER', this.failure.message, { cause: errorOf(this.failure) });
   }
 
   async run(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {

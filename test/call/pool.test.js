@@ -68,6 +68,21 @@ test('a module that does not load, or lacks the export, is reported with its pat
   await rejects(peer.call('unnamed'), 'ERR_REMOTE', /handlers\.js exports no function named 'absent'/);
 });
 
+test("an error keeps its causes, code and details, from a call or from the module's load", async (t) => {
+  const { runtime, peer } = await t.local();
+  const fail = `throw Object.assign(new TypeError('outer', { cause: Object.assign(new Error('inner'), { code: 7 }) }), {
+    code: 'E_MODEL', details: new Map([['layer', 3n]]) });`;
+  for (const [name, source] of Object.entries({ call: `export default () => { ${fail} };`, load: fail })) {
+    runtime.handle(name, { module: moduleOf(t, source).module, threads: 1 });
+    const { remoteName, remoteCode, details, cause } = await rejects(peer.call(name), 'ERR_REMOTE', /outer$/);
+    assert.deepEqual(
+      [remoteName, remoteCode, details, cause.message, cause.code],
+      ['TypeError', 'E_MODEL', new Map([['layer', 3n]]), 'inner', 7],
+    );
+  }
+  assert.equal((await rejects(runtime.ready(), 'ERR_NO_HANDLER')).cause.cause.code, 7);
+});
+
 test('a saturated pool holds up no other call', async (t) => {
   const { runtime, peer } = await t.local();
   runtime.handle('m', { module, name: 'misbehave', threads: 1 });

@@ -176,6 +176,26 @@ testEachTransport('a codec may reuse its memory, and a handler its result', asyn
   await check(near.client(listener.address).use(service));
 });
 
+test('what a typed generator yields is encoded before other code can change it', async (t) => {
+  const { runtime, peer } = await t.local();
+  const [service, shared] = [defineService('shared'), {}];
+  runtime.serve(service, {
+    *now(id) {
+      for (const _ of range(3)) {
+        queueMicrotask(() => (shared.id = -1));
+        yield Object.assign(shared, { id });
+      }
+    },
+    async *later(id) {
+      for (const _ of range(3)) yield Object.assign(shared, { id });
+    },
+  });
+  for (const method of ['now', 'later']) {
+    const streams = await Promise.all(range(100).map((id) => all(peer.use(service)[method](id))));
+    for (const [id, items] of streams.entries()) assert.deepEqual(items, [{ id }, { id }, { id }]);
+  }
+});
+
 test('names such as __proto__ and then are harmless, as methods and as data', async (t) => {
   const { runtime, peer, far } = await t.local();
   const Odd = defineService('__proto__');
