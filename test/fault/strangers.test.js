@@ -38,7 +38,7 @@ async function impostor(t, bytes) {
 
 testEachMode('a wrong or missing secret is ERR_AUTH, and never reaches accept', async (t) => {
   const { listener, peer } = await t.pair(echo, { options: { secret: 'sesame' } });
-  for (const secret of ['sesame ', undefined]) {
+  for (const secret of ['Sesame', undefined]) {
     const error = await rejects(
       (await t.runtime({ secret })).connect(listener.address, { retry: true }),
       'ERR_AUTH',
@@ -123,9 +123,9 @@ const LIES = {
   'acknowledged what was never sent': [packet(Packet.Ack, PROBE, { length: 5 })],
   'not JSON': [frames(open(2, Kind.Calls, '["m"]'), frame(Frame.Head, 0, '{'), frame(Frame.Message, 1))],
   'a bad id': [frames(open(1, Kind.Stream)), frames(MESSAGES, MESSAGES)],
-  'a second channel': [
+  'a third channel': [
     frames(MESSAGES, open(4, Kind.Messages)),
-    frames(...[2, 4].map((id) => open(id, Kind.Calls, '["m"]'))),
+    frames(...[2, 4, 6].map((id) => open(id, Kind.Calls, '["m"]'))),
   ],
   'channels without end': [frames(...range(1025).map((index) => open(2 * index, Kind.Stream)))],
   'never opened': [frames(frame(Frame.Accept, Kind.Stream, number(0)))],
