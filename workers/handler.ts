@@ -52,7 +52,10 @@ async function namespaceOf({ url, path }: HandlerSource): Promise<Namespace> {
     try {
       return { default: require(path) };
     } catch (requireError) {
-      throw (importError as NodeJS.ErrnoException)?.code === 'ERR_UNKNOWN_FILE_EXTENSION' ? requireError : importError;
+      const [importCode, requireCode] = [importError, requireError].map((error) => (error as { code?: string })?.code);
+      // Node 20 fails an assertion when it is asked to require an ES module that it could not import.
+      const needsRequire = importCode === 'ERR_UNKNOWN_FILE_EXTENSION' && requireCode !== 'ERR_INTERNAL_ASSERTION';
+      throw needsRequire ? requireError : importError;
     }
   }
 }

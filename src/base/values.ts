@@ -109,7 +109,7 @@ export function readText<T>(source: string, kind: Kind<T>, given: string): T {
   return readValue(source, kind, kind.fromText(given.trim()), given);
 }
 
-/** Reads each option from `given`, or else from its RINGLANE_ variable. An empty variable is not set. */
+/** Reads each option from `given`, or else from its RINGLANE_ variable. An empty variable is not set, and nor is a blank one, but for a secret. */
 export function readOptions<T>(kinds: { [K in keyof T]-?: Kind<NonNullable<T[K]>> }, given: unknown): Partial<T> {
   if (typeof given !== 'object' || given === null || Array.isArray(given)) {
     throw new RinglaneError('ERR_INVALID_OPTION', `the options must be an object, but are of type ${typeof given}`);
@@ -125,7 +125,8 @@ export function readOptions<T>(kinds: { [K in keyof T]-?: Kind<NonNullable<T[K]>
     const variable = `RINGLANE_${name.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
     const written = process.env[variable];
     if (value !== undefined) options[name] = readValue(`option ${name}`, kind, value);
-    else if (written?.trim()) options[name] = readText(`${variable} (option ${name})`, kind, written);
+    else if (written && (kind.hidden || written.trim()))
+      options[name] = readText(`${variable} (option ${name})`, kind, written);
   }
   return options as Partial<T>;
 }

@@ -89,7 +89,7 @@ export class Calls {
       const kept = input instanceof Gather ? input.join() : ownCopy(input);
       return this.dispatch({ ...call, input: kept }, kept);
     }
-    const answer = new Promise<Answer>((resolve) => resolve(this.dispatch(call, data)));
+    const answer = new Promise<Answer>((resolve) => resolve(this.dispatch(call, input.iterable as CallInput)));
     // A call that never started has not touched its input, which may hold a file open.
     const close = (): Promise<void> => input.close().catch(ignore);
     return answer.then(

@@ -57,24 +57,29 @@ export class Source<T = unknown> {
   readonly mayReuse: boolean;
   /** The async context in which it was given, and is closed. */
   readonly context: AsyncResource = currentContext();
+  /** What was given, or else something that reads the iterator which has been taken from that. */
+  readonly iterable: Streamed<T>;
+  /** Whether items may have been taken, which no second attempt could send again. */
+  touched = false;
   private iterator: AsyncIterator<T> | Iterator<T> | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
   private readonly synchronous: boolean;
 
-  constructor(readonly iterable: Streamed<T>) {
-    this.synchronous = !(Symbol.asyncIterator in iterable);
-    this.mayReuse =
-      iterable instanceof BaseItems ? iterable.mayReuse : !isNodeStream(iterable) && !isWebStream(iterable);
+  constructor(given: Streamed<T>) {
+    const buffers = isNodeStream(given) || isWebStream(given);
+    this.synchronous = !(Symbol.asyncIterator in given);
+    this.mayReuse = given instanceof BaseItems ? given.mayReuse : !buffers;
+    this.iterable = given;
     // A stream that fails before its first read keeps the error for that read.
-    if (isNodeStream(iterable)) iterable.on('error', ignore);
-  }
-
-  /** Whether items may have been taken, which no second attempt could send again. */
-  get touched(): boolean {
-    return this.iterator !== undefined;
+    if (isNodeStream(given)) given.on('error', ignore);
+    if (buffers) return;
+    // Some iterables, such as readline's, keep only the items that come once they have been asked for an iterator.
+    const iterator = this.open() as AsyncIterator<T>;
+    if ((iterator as unknown) !== given) this.iterable = { [Symbol.asyncIterator]: () => iterator };
   }
 
   next(): Promise<IteratorResult<T>> | IteratorResult<T> {
+    this.touched = true;
     return (this.iterator ?? this.open()).next();
   }
 
@@ -85,6 +90,7 @@ export class Source<T = unknown> {
 
   /** Runs a generator's `finally`, without waiting for the item that is being made. Runs user code. */
   close(): Promise<void> {
+    this.touched = true;
     this.closing ??= this.context.runInAsyncScope(this.leave, this);
     return this.closing;
   }

@@ -1,5 +1,5 @@
 import { Duplex } from 'node:stream';
-import { compact } from '../base/bytes.js';
+import { clone, compact } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import { Scope } from '../base/scope.js';
@@ -8,6 +8,7 @@ import type { Connection } from '../connection/connection.js';
 import { STREAM_WINDOW } from '../connection/kinds.js';
 import type { Consumer } from '../connection/receiver.js';
 import type { Task } from '../driver/tasks.js';
+import { isLent } from '../memory/lent.js';
 import { type Callback, Writer, type WriterOwner } from './writer.js';
 
 export interface StreamHost {
@@ -23,6 +24,11 @@ const MOST_ORPHANS = 16_384;
 
 const collected = new FinalizationRegistry<StreamState>((state) => state.onCollected());
 
+/** A chunk may wait in the Duplex's buffer for longer than it has been lent. */
+function lasting(chunk: unknown): unknown {
+  return chunk instanceof Uint8Array && isLent(chunk) && chunk.length > 0 ? clone(chunk) : chunk;
+}
+
 /** What the application holds. */
 export class Stream extends Duplex {
   readonly #state: StreamState;
@@ -37,6 +43,14 @@ export class Stream extends Duplex {
   static handOut(stream: Stream): Stream {
     stream.#state.scope = new Scope();
     return stream;
+  }
+
+  override write(chunk: unknown, encoding?: unknown, callback?: Callback): boolean {
+    return super.write(lasting(chunk), encoding as BufferEncoding, callback);
+  }
+
+  override end(chunk?: unknown, encoding?: unknown, callback?: () => void): this {
+    return super.end(lasting(chunk), encoding as BufferEncoding, callback);
   }
 
   override _read(): void {

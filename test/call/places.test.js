@@ -1,5 +1,7 @@
 // Which calls wait for a place, and when a place is given back.
 import { EventEmitter, on } from 'node:events';
+import { createReadStream, writeFileSync } from 'node:fs';
+import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import {
   assert,
@@ -151,6 +153,25 @@ test('a source that is waiting for its next item is stopped at once, whatever wr
       }
     }
   }
+});
+
+test('a source that does not wait for its reader loses nothing while its call does', async (t) => {
+  const { runtime, near, listener, peer } = await t.local();
+  const path = `${t.directory()}/lines`;
+  writeFileSync(path, 'a\nb\nc');
+  const lines = () => createInterface({ input: createReadStream(path) });
+  runtime.handle('lines', async () => lines());
+  runtime.handle('join', async (items) => (await collect(items)).join(), { input: 'stream' });
+  const check = async () => {
+    for (const caller of [peer, near.client(listener.address)]) {
+      assert.equal(String(await caller.call('join', lines())), 'a,b,c');
+      assert.deepEqual(await collect(caller.callStream('lines')), ['a', 'b', 'c']);
+    }
+  };
+  await check();
+  near.intercept({ call: (_, next) => sleep(5).then(() => next()) });
+  runtime.intercept({ handle: async (_, next) => sleep(5, await next()) });
+  await check();
 });
 
 testEachTransport('a cancelled stream frees its place, though its generator never notices', async (t) => {

@@ -81,6 +81,11 @@ test('a module that fails is reported with its own error, whichever kind it is',
     const { remoteCode } = await rejects(peer.call(file), 'ERR_REMOTE', /cannot load .*bad\.\w+: no weights$/);
     assert.equal(remoteCode, 'E_WEIGHTS');
   }
+  runtime.handle('odd', {
+    module: write(`${folder}/odd.mts`, 'export default (data: Buffer) => absent(;'),
+    threads: 1,
+  });
+  assert.notEqual((await rejects(peer.call('odd'), 'ERR_REMOTE')).remoteCode, 'ERR_INTERNAL_ASSERTION');
 });
 
 run();

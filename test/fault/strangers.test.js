@@ -123,10 +123,8 @@ const LIES = {
   'acknowledged what was never sent': [packet(Packet.Ack, PROBE, { length: 5 })],
   'not JSON': [frames(open(2, Kind.Calls, '["m"]'), frame(Frame.Head, 0, '{'), frame(Frame.Message, 1))],
   'a bad id': [frames(open(1, Kind.Stream)), frames(MESSAGES, MESSAGES)],
-  'a third channel': [
-    frames(MESSAGES, open(4, Kind.Messages)),
-    frames(...[2, 4, 6].map((id) => open(id, Kind.Calls, '["m"]'))),
-  ],
+  'a second channel': [frames(MESSAGES, open(4, Kind.Messages))],
+  'a third channel': [frames(...[2, 4, 6].map((id) => open(id, Kind.Calls, '["m"]')))],
   'channels without end': [frames(...range(1025).map((index) => open(2 * index, Kind.Stream)))],
   'never opened': [frames(frame(Frame.Accept, Kind.Stream, number(0)))],
   'nobody pulled': [frames(open(2, Kind.Stream), frame(Frame.Pulled, 0, number(1)))],

@@ -259,9 +259,11 @@ test('borrowed data that is passed on arrives whole, though the borrower does no
   });
   const client = near.client(listener.address);
   const passed = [];
+  const stream = peer.openStream();
   other.peer.onMessage((data) => {
     assert.ok(fileBehind(data));
     void peer.send(data);
+    stream.write(data);
     passed.push(Promise.all([peer.call('echo', data), client.call('echo', [data])]));
   }, BORROW);
   await other.peer.call('lend');
@@ -269,6 +271,9 @@ test('borrowed data that is passed on arrives whole, though the borrower does no
     assertPattern((await far.recv()).data, 200 * KiB, seed);
     for (const answer of await passed[seed]) assertPattern(answer, 200 * KiB, seed);
   }
+  stream.end();
+  const streamed = Buffer.concat(await (await far.acceptStream()).toArray());
+  assert.ok(streamed.equals(Buffer.concat(range(20).map((seed) => pattern(200 * KiB, seed)))));
 });
 
 test('data that is detached while it waits fails its operation, and is not sent as nothing', async (t) => {

@@ -85,6 +85,11 @@ test('a secret is the same from a variable, a string and a Buffer, however its f
     await dial(withVariables({ RINGLANE_SECRET: saved }, withSecret));
   }
   await rejects(dial(withSecret('correct hörse')), 'ERR_AUTH', /the secrets differ/);
+  await rejects(
+    withVariables({ RINGLANE_SECRET: ' \n' }, withSecret),
+    'ERR_INVALID_OPTION',
+    /RINGLANE_SECRET.*not blank/,
+  );
 });
 
 test('addresses work as people write them, or are refused by name', async (t) => {
