@@ -80,6 +80,7 @@ export const OFFER = {
   obstacles: { shm: 'none', rdma: 'none', tcp: 'none' },
   engine: 'e',
   host: 'h',
+  clock: 0,
   ucxVersion: '',
   capabilities: ['pull'],
 };

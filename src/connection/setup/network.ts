@@ -15,7 +15,7 @@ import { addTraffic, type DirectConnection, linkStats, type Traffic } from '../s
 export interface Reservation {
   readonly driver: Driver;
   readonly sharedWorker: SharedWorker;
-  readonly offer: Offer;
+  readonly offer: Omit<Offer, 'clock'>;
   /** Set for a link on the shared worker. */
   onRelease?: () => void;
   releaseShm(): void;
