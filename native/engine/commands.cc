@@ -171,14 +171,16 @@ void Engine::Attach(uint32_t id, const AttachCommand& command) {
   if (!command.overUcx) links_.try_emplace(id, context_, id, false, size_t(command.inboundLimit));
   Link* link = Find(id);
   if (!link) return;
+  Heartbeat heartbeat;
+  heartbeat.Start(command.offeredAt, command.clockOffset, command.peerTimeoutMs);
   link->Attach(
       std::move(socket),
       {Nanos(command.beatMs * kMilli), Nanos(command.timeoutMs * kMilli), size_t(command.outboundLimit)},
-      Input(command));
+      heartbeat, Input(command));
   if (tick_interval_ == 0) last_tick_ = context_.now;
   if (tick_interval_ == 0 || link->tick_interval() < tick_interval_) {
     tick_interval_ = link->tick_interval();
-    tick_timer_.FireBy(last_tick_ + tick_interval_);
+    ScheduleTick();
   }
   link->Post(Completion::Reply, {0});
 }

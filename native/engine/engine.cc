@@ -143,6 +143,13 @@ void Engine::Tick() {
     link.Tick(ran, interval);
     if (tick_interval_ == 0 || link.tick_interval() < tick_interval_) tick_interval_ = link.tick_interval();
   }
+  ScheduleTick();
+}
+
+void Engine::ScheduleTick() {
+  const double now = Millis(Now()), overdue = time(Word::OverdueAt);
+  if (overdue > 0 && now > overdue) time(Word::ThawedAt) = now;
+  time(Word::OverdueAt) = tick_interval_ > 0 ? now + Millis(2 * tick_interval_) : 0;
   if (tick_interval_ > 0) tick_timer_.FireBy(last_tick_ + tick_interval_);
 }
 

@@ -28,6 +28,7 @@ class Engine {
 
  private:
   Counter& word(Word index) const { return reinterpret_cast<Counter*>(memory_)[uint32_t(index)]; }
+  std::atomic<double>& time(Word index) const { return reinterpret_cast<std::atomic<double>&>(word(index)); }
   uint32_t OwnedStep(uint32_t flags);
   void Execute(Command command, uint32_t id, const uint8_t* payload, uint32_t length);
   template <typename Fields>
@@ -46,6 +47,7 @@ class Engine {
   bool SendTurn();
   Nanos CheckHolds();
   void Tick();
+  void ScheduleTick();
   bool EndFailedLinks();
 
   uint8_t* const memory_;

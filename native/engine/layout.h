@@ -7,7 +7,7 @@
 // clang-format off
 #define RINGLANE_WORDS(X) \
   X(SubmissionTail, 0) X(SubmissionHead, 32) X(CompletionTail, 64) X(CompletionHead, 96) \
-  X(Owner, 128) X(Needs, 160) X(Life, 256) X(End, 320)
+  X(Owner, 128) X(Needs, 160) X(Life, 256) X(OverdueAt, 258) X(ThawedAt, 260) X(End, 320)
 #define RINGLANE_COMMANDS(X) \
   X(Data, 1) X(Bulk, 2) X(Target, 3) X(Flush, 4) X(OpenUcx, 5) X(ConnectUcx, 6) X(Attach, 7) X(Close, 8) \
   X(Echo, 9) X(Map, 10) X(UseRings, 11) X(Offer, 12) X(UseRma, 13) X(Expose, 14) X(Revoke, 15) X(Access, 16) \
@@ -16,7 +16,7 @@
   X(Data, 1) X(Chunk, 2) X(Arrived, 3) X(Sent, 4) X(Acked, 5) X(Goodbye, 6) X(Reply, 7) X(Probed, 8) \
   X(Ended, 9) X(Echo, 10) X(Mapped, 11) X(Moved, 12) X(Accessed, 13) X(Revoked, 14) X(Withdrawn, 15) \
   X(Counted, 16) X(Unregistered, 17) X(Ran, 18) X(Greeted, 19)
-#define RINGLANE_ENDINGS(X) X(Closed, 0) X(Disconnected, 1) X(Silent, 2) X(Protocol, 3) X(Failed, 4)
+#define RINGLANE_ENDINGS(X) X(Closed, 0) X(Disconnected, 1) X(Silent, 2) X(Protocol, 3) X(Failed, 4) X(Dropped, 5)
 #define RINGLANE_STEP_FLAGS(X) X(Events, 1) X(Arm, 2) X(SendOnly, 4)
 #define RINGLANE_STEP_RESULTS(X) \
   X(Polling, 1) X(Output, 2) X(Room, 4) X(Worked, 8) X(Published, 16) X(Taken, 32)
@@ -55,7 +55,8 @@
   X(address) X(length) X(capacity) X(pieceBytes) X(inboundLimit) X(features) X(worker)
 #define RINGLANE_CONNECT_UCX_FIELDS(X) X(address) X(length) X(capacity) X(remoteLink)
 #define RINGLANE_ATTACH_FIELDS(X) \
-  X(address) X(length) X(socket) X(tls) X(overUcx) X(beatMs) X(timeoutMs) X(inboundLimit) X(outboundLimit)
+  X(address) X(length) X(socket) X(tls) X(overUcx) X(beatMs) X(timeoutMs) X(inboundLimit) X(outboundLimit) \
+  X(peerTimeoutMs) X(offeredAt) X(clockOffset)
 #define RINGLANE_SEGMENT_FIELDS(X) X(address) X(length) X(segment)
 #define RINGLANE_USE_RINGS_FIELDS(X) X(inbound) X(outbound) X(words) X(bell)
 #define RINGLANE_USE_RMA_FIELDS(X) X(holdMs) X(atomics)

@@ -1,5 +1,7 @@
 #include "engine/link.h"
 
+#include <cmath>
+
 namespace ringlane {
 namespace {
 
@@ -103,10 +105,14 @@ void Link::EmptyRing() {
   if (rings_) rings_->Drain();
 }
 
-void Link::Attach(Socket socket, LinkSettings settings, std::string_view already_read) {
+void Link::Attach(Socket socket, LinkSettings settings, Heartbeat heartbeat, std::string_view already_read) {
   settings_ = settings;
+  heartbeat_ = heartbeat;
+  // Silence is counted from the next tick, so never from before the link began.
+  heard_ = true;
   Inbound& from_socket = ucx_ ? control_ : data_;
   socket_ = std::make_unique<TcpBackend>(context_.poller, std::move(socket), from_socket);
+  Beat();
   control_.Release();
   data_.Release();
   if (one_sided_) ucx_->Resume();
@@ -166,15 +172,26 @@ bool Link::OverLimit(size_t more) const {
 }
 
 void Link::PostData(std::string_view bytes) {
-  context_.completions.PostData(id_, double(context_.now) / kMilli, bytes);
+  context_.completions.PostData(id_, heartbeat_.Offset(Millis(context_.now)), bytes);
+}
+
+void Link::Beat() {
+  since_beat_ = 0;
+  socket_->QueueBeat(heartbeat_.Make(Millis(context_.now)));
+  WantSend();
+}
+
+bool Link::OnBeat(std::string_view body) {
+  BeatBody beat;
+  if (!Take(body, beat) || !std::isfinite(beat.sent + beat.echo + beat.offset)) return false;
+  // Not the time of this step, which may have begun before the process was stopped.
+  heartbeat_.OnBeat(beat, Millis(Now()));
+  return true;
 }
 
 void Link::Tick(Nanos ran, Nanos interval) {
-  if ((since_beat_ += ran) + interval > settings_.beat) {
-    since_beat_ = 0;
-    socket_->QueueBeat();
-    WantSend();
-  }
+  if (parting_) return Fail(Ending::Failed, "");
+  if ((since_beat_ += ran) + interval > settings_.beat) Beat();
   silence_ += ran;
   if (!heard_ && silence_ >= settings_.timeout) socket_->Drain();
   if (std::exchange(heard_, false)) silence_ = 0;
@@ -182,10 +199,38 @@ void Link::Tick(Nanos ran, Nanos interval) {
 }
 
 void Link::Fail(Ending ending, std::string detail) {
-  if (ending_) return;
+  if (ending_ && !std::exchange(parting_, false)) return;
   ending_ = ending;
-  detail_ = std::move(detail);
+  if (detail_.empty() || ending == Ending::Protocol) detail_ = std::move(detail);
   context_.failed.push_back(id_);
+}
+
+// UCX fails alike when the peer dies and when the fabric is cut. A peer that lives answers with its own
+// Hangup.
+void Link::OnUcxFailed(std::string detail) {
+  if (ending_) return;
+  if (!attached()) return Fail(Ending::Failed, std::move(detail));
+  ending_ = Ending::Failed;
+  detail_ = std::move(detail);
+  parting_ = true;
+  HangUp();
+}
+
+void Link::HangUp() {
+  if (!socket_ || std::exchange(hung_up_, true)) return;
+  socket_->QueuePacket(BytesOf(PacketHeader{0, PacketKind::Hangup}));
+  socket_->SendControl();
+}
+
+void Link::OnHangup() {
+  peer_hung_up_ = true;
+  Fail(Ending::Dropped, "it hung up");
+}
+
+// A Hangup is lost with the network, so a closed socket proves a death only within the lease.
+Ending Link::Verdict() const {
+  if (ending_ != Ending::Disconnected) return *ending_;
+  return peer_hung_up_ || !heartbeat_.Leased(Millis(Now())) ? Ending::Dropped : Ending::Disconnected;
 }
 
 void Link::End() {
@@ -198,6 +243,7 @@ void Link::End() {
     if (socket_) socket_->Drain();
   }
   if (ending_ != Ending::Protocol) EmptyRing();
+  if (ending_ != Ending::Closed && ending_ != Ending::Disconnected) HangUp();
   // The application takes no mapping of a link that it never had.
   if (!attached()) context_.mappings.Drop(id_);
   rings_.reset();
@@ -205,7 +251,7 @@ void Link::End() {
   socket_.reset();
   region_client_.reset();
   region_server_.reset();
-  Post(Completion::Ended, {double(*ending_)}, detail_);
+  Post(Completion::Ended, {double(Verdict())}, detail_);
 }
 
 }  // namespace ringlane

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "collective/leader_ring.h"
+#include "protocol/heartbeat.h"
 #include "protocol/inbound.h"
 #include "remote/client.h"
 #include "remote/server.h"
@@ -54,7 +55,7 @@ class Link {
   RegionClient& region_client() { return *region_client_; }
   // Asks the peer's engine to map memory.
   void Offer(uint32_t segment, std::string_view key);
-  void Attach(Socket socket, LinkSettings settings, std::string_view already_read);
+  void Attach(Socket socket, LinkSettings settings, Heartbeat heartbeat, std::string_view already_read);
   void SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size);
   // Whoever adds to the outbox gets it sent.
   Outbox& outbox() {
@@ -80,11 +81,14 @@ class Link {
   // For Inbound, the backends, and remote memory.
   void Heard() { heard_ = context_.heard = true; }
   void WantSend();
+  void OnHangup();
+  void OnUcxFailed(std::string detail);
   void BeginHold();
   void Acknowledge();
   void EmptyRing();
   void OnOffer(std::string_view body);
   // These return false if the peer has broken the protocol.
+  bool OnBeat(std::string_view body);
   bool OnRemote(PacketKind kind, std::string_view body);
   bool OnPiece(std::string& body) { return LeaderRing::Deliver(context_.leader_rings, id_, body); }
   bool OnFetched(uint32_t count);
@@ -106,17 +110,26 @@ class Link {
 
  private:
   Backend& backend();
+  void Beat();
+  // Tells the peer that this end lives, so that it does not take the closing socket for a death.
+  void HangUp();
+  Ending Verdict() const;
 
   LinkContext& context_;
   const uint32_t id_;
   const size_t inbound_limit_;  // More than an honest peer can make this link hold on the way in.
   LinkSettings settings_;
+  Heartbeat heartbeat_;
   PathCounts counts_;
   Outbox outbox_;
   Inbound data_;
   Inbound control_;
   bool queued_ = false;
   bool heard_ = false;
+  bool hung_up_ = false;
+  bool peer_hung_up_ = false;
+  // UCX has failed, and the link ends once the socket has shown whether the peer lives.
+  bool parting_ = false;
   bool one_sided_ = false;
   bool device_atomics_ = false;
   uint32_t flushes_ = 0;

@@ -36,7 +36,7 @@ void Poller::Dispatch() {
 }
 
 Timer::Timer(Poller& poller)
-    : fd_(Checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create")) {
+    : fd_(Checked(timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create")) {
   poller.Add(fd_.get(), EPOLLIN, this);
 }
 

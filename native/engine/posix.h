@@ -43,11 +43,13 @@ constexpr Nanos kMicro = 1000;
 constexpr Nanos kMilli = 1000 * kMicro;
 constexpr Nanos kSecond = 1000 * kMilli;
 
-// The clock of process.hrtime().
+// Unlike CLOCK_MONOTONIC, it runs on while the machine is suspended, as the peers' clocks do.
 inline Nanos Now() {
   timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(CLOCK_BOOTTIME, &time);
   return time.tv_sec * kSecond + time.tv_nsec;
 }
+
+inline double Millis(Nanos time) { return double(time) / kMilli; }
 
 }  // namespace ringlane

@@ -7,6 +7,7 @@ namespace {
 
 size_t LargestBody(PacketKind kind) {
   if (kind == PacketKind::Offer) return kMaxOfferBody;
+  if (kind == PacketKind::Beat) return sizeof(BeatBody);
   if ((Bit(kind) & Inbound::kRemote) || kind == PacketKind::Piece) return kMaxAccessBody;
   return kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe ? kMaxPacketBody
                                                                                            : 0;
@@ -143,8 +144,13 @@ void Inbound::EndPacket() {
       phase_ = Phase::Probed;
       link_.Post(Completion::Probed);
       break;
-    case PacketKind::Data:
     case PacketKind::Beat:
+      if (!link_.OnBeat(body_)) Fail(Ending::Protocol, "it sent a malformed beat");
+      break;
+    case PacketKind::Hangup:
+      link_.OnHangup();
+      break;
+    case PacketKind::Data:
       break;
   }
   body_.clear();
@@ -196,7 +202,8 @@ void Inbound::Writable() { link_.WantSend(); }
 
 void Inbound::Fail(Ending ending, std::string detail) {
   broken_ |= ending == Ending::Protocol;
-  link_.Fail(ending, std::move(detail));
+  if (broken_ || (carries_ & kControl)) return link_.Fail(ending, std::move(detail));
+  link_.OnUcxFailed(std::move(detail));
 }
 
 }  // namespace ringlane

@@ -9,7 +9,7 @@ namespace ringlane {
 
 class Link;
 
-constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Piece ? 1u << uint8_t(kind) : 0; }
+constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Hangup ? 1u << uint8_t(kind) : 0; }
 
 class Inbound final : public Sink {
  public:
@@ -19,7 +19,7 @@ class Inbound final : public Sink {
   static constexpr uint32_t kRemote = Bit(PacketKind::Access) | Bit(PacketKind::Answer);
   static constexpr uint32_t kData = Bit(PacketKind::Data) | Bit(PacketKind::Bulk) | Bit(PacketKind::Probe) |
                                     Bit(PacketKind::Piece) | kMarks | kRemote;
-  static constexpr uint32_t kControl = Bit(PacketKind::Ack) | Bit(PacketKind::Beat);
+  static constexpr uint32_t kControl = Bit(PacketKind::Ack) | Bit(PacketKind::Beat) | Bit(PacketKind::Hangup);
   static constexpr uint32_t kBesideRma = kControl | Bit(PacketKind::Fetched);
   static constexpr uint32_t kBesideRings =
       kControl | kMarks | kRemote | Bit(PacketKind::Nudge) | Bit(PacketKind::Offer) | Bit(PacketKind::Mapped);

@@ -25,7 +25,8 @@ enum class PacketKind : uint8_t {
   Access,
   Answer,
   Fetched,
-  Piece
+  Piece,
+  Hangup
 };
 
 struct PacketHeader {
@@ -36,6 +37,13 @@ struct PacketHeader {
   uint8_t reserved = 0;
 };
 static_assert(sizeof(PacketHeader) == 8);
+
+// Milliseconds.
+struct BeatBody {
+  double sent;    // By the sender's clock.
+  double echo;    // The `sent` of the latest beat that the sender has had.
+  double offset;  // At least the sender's clock less the receiver's.
+};
 
 // A Bulk packet, and its place: in which of its slot's messages, and where in that.
 struct BulkPart {

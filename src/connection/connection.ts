@@ -1,9 +1,10 @@
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { operation } from '../base/operation.js';
+import { now } from '../time/timers.js';
 import { Frame, numberIn, Violation } from '../transport/frames.js';
 import type { Run } from '../transport/run.js';
-import type { Scheduler, Transport, TransportSink } from '../transport/transport.js';
+import { Evidence, type Scheduler, type Transport, type TransportSink } from '../transport/transport.js';
 import type { Acknowledgements } from './acknowledgements.js';
 import type { Channel } from './channel.js';
 import { Goodbye } from './goodbye.js';
@@ -31,6 +32,8 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   refusal: RinglaneError | undefined = undefined;
   /** Set at the end, unless that was a clean close. */
   failure: RinglaneError | undefined = undefined;
+  /** What that failure says of the other process. */
+  evidence: Evidence = Evidence.None;
   ended = false;
   private readonly goodbye: Goodbye;
   private closing: Promise<void> | undefined = undefined;
@@ -102,8 +105,8 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
       };
       if (this.ended) return settle();
       this.acknowledgements.closing = true;
-      const cancel = this.scheduler.after(this.terms.closeTimeout, () => this.onCloseTimeout());
-      this.observers.push({ onEnded: cancel }, { onEnded: settle });
+      this.startCloseTimer();
+      this.observers.push({ onEnded: settle });
       if (this.goodbye.said) return;
       this.multiplexer.output.note(CONNECTION, Frame.Closing, 0, 0, false);
       this.refuse(new RinglaneError('ERR_CLOSED', `the connection to ${this.terms.remoteAddress} was closed here`));
@@ -177,9 +180,10 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
     if (!this.ended) this.multiplexer.loans.exports.onMapped(segment, mapped);
   }
 
-  onDisconnected(why: string): void {
-    if (!this.goodbye.clean) {
-      this.failure ??= new RinglaneError('ERR_PEER_LOST', `lost the peer at ${this.terms.remoteAddress}: ${why}`);
+  onDisconnected(why: string, evidence: Evidence = Evidence.None): void {
+    if (!this.goodbye.clean && !this.failure) {
+      this.evidence = evidence;
+      this.failure = new RinglaneError('ERR_PEER_LOST', `lost the peer at ${this.terms.remoteAddress}: ${why}`);
     }
     this.end();
   }
@@ -235,6 +239,15 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   private stopSending(error: RinglaneError): void {
     for (const channel of this.acknowledgements.unsent) this.acknowledgements.onDropping(channel);
     this.multiplexer.stopSending(error);
+  }
+
+  private startCloseTimer(): void {
+    const { closeTimeout } = this.terms;
+    const start = now();
+    // The peer is not late for the time in which this process was stopped.
+    const expire = (): void =>
+      (this.transport.stops?.thawedAt ?? 0) > start ? this.startCloseTimer() : this.onCloseTimeout();
+    this.observers.push({ onEnded: this.scheduler.after(closeTimeout, expire) });
   }
 
   private onCloseTimeout(): void {

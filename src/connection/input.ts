@@ -21,6 +21,8 @@ export class Input {
   unframedBytes = -0;
   private taken = 0;
   private readonly transfers: (Transfer | undefined)[] = Array(SLOTS).fill(undefined);
+  /** By slot, the transport's `arrival` when the message began. */
+  private readonly begunAt = new Float64Array(SLOTS);
 
   /** `share` is that of this end's window. */
   constructor(
@@ -55,6 +57,7 @@ export class Input {
     const place = receiver?.onBegin(size, tag);
     const data = receiver && (place ? slice(place, 0, size) : largeBuffer(size));
     this.transfers[slot] = { slot, size, tag, receiver, data };
+    this.begunAt[slot] = this.output.transport.arrival;
     if (receiver) receiver.transfer = this.transfers[slot];
     if (data) this.output.transport.target(slot, data);
     this.take(size);
@@ -80,7 +83,12 @@ export class Input {
       this.count(total);
       this.unframedBytes += total;
     }
+    // Later frames may have overtaken it, and a request's deadline runs from its own time.
+    const { transport } = this.output;
+    const { arrival } = transport;
+    transport.arrival = this.begunAt[slot];
     transfer.receiver?.onArrived(transfer, whole);
+    transport.arrival = arrival;
   }
 
   /** Call once the transport has ended. */

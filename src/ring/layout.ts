@@ -25,6 +25,9 @@ export const enum Word {
   ProgressWakeups = 193,
   ApplicationState = 224,
   Life = 256,
+  /** Two doubles, by `now()`, or 0: when the engine's next tick will be late, and when one last was. */
+  OverdueAt = 258,
+  ThawedAt = 260,
   Lease = 288,
   End = 320,
 }
@@ -88,6 +91,9 @@ export const COMMAND_FIELDS = {
     'timeoutMs',
     'inboundLimit',
     'outboundLimit',
+    'peerTimeoutMs',
+    'offeredAt',
+    'clockOffset',
   ],
   [Command.Close]: [],
   [Command.Map]: ['address', 'length', 'segment'],
@@ -106,7 +112,7 @@ export const COMMAND_FIELDS = {
 export type FieldsOf<C extends keyof typeof COMMAND_FIELDS> = Record<(typeof COMMAND_FIELDS)[C][number], number>;
 
 export const enum Completion {
-  /** The time of arrival, and then frames, cut anywhere. */
+  /** At least this host's clock less the peer's, and then frames, cut anywhere. */
   Data = 1,
   /** slot, offset, and then bytes of a large message that had no target yet. */
   Chunk = 2,
@@ -163,10 +169,13 @@ export const enum Wake {
 
 export const enum Ending {
   Closed = 0,
+  /** The socket closed when the peer had no cause to give this end up, so the peer has died or destroyed it. */
   Disconnected = 1,
   Silent = 2,
   Protocol = 3,
   Failed = 4,
+  /** The peer gave this end up, or may have. */
+  Dropped = 5,
 }
 export const enum BulkEnd {
   More = 0,

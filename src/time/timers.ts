@@ -15,6 +15,11 @@ interface Timer extends Scheduled {
 /** V8's own kind of promise, whatever the global `Promise` has become. */
 export const RESOLVED: Promise<void> = (async (): Promise<void> => {})();
 
+/** `afterRunning` looks at the clock this many times, within these bounds. */
+const SLICES = 8;
+const SHORTEST_SLICE_MS = 100;
+const LONGEST_SLICE_MS = 1000;
+
 const timers = new Heap<Timer>();
 let nextTurn: (() => void)[] = [];
 let native: NativeAlarm | undefined;
@@ -26,7 +31,7 @@ function alarm(): NativeAlarm {
   return native;
 }
 
-/** Milliseconds on the host's monotonic clock, which the engines use too. */
+/** Milliseconds since the host booted, suspensions included. The engines use the same clock. */
 export function now(): number {
   return addon().now();
 }
@@ -77,6 +82,30 @@ export function after(milliseconds: number, action: () => void, keepsAlive: bool
   if (keepsAlive && keepers++ === 0) alarm().keepAlive(true);
   arm();
   return (): void => remove(timer);
+}
+
+/**
+ * Like `after`, for a wait whose end blames another process. Time in which this one was stopped, or this thread blocked,
+ * does not count: the answer may be waiting unread, or the other process may be waiting for this one.
+ */
+export function afterRunning(milliseconds: number, action: () => void, keepsAlive: boolean = true): Cancel {
+  if (milliseconds === Infinity) return never;
+  const slice = Math.min(Math.max(milliseconds / SLICES, SHORTEST_SLICE_MS), LONGEST_SLICE_MS);
+  let cancel: Cancel;
+  const wait = (left: number, forgiven: boolean): void => {
+    const start = now();
+    const step = Math.min(left, slice);
+    const onStep = (): void => {
+      const took = now() - start;
+      // Not twice in a row, or a thread that is always behind would wait for ever.
+      if (took > step + slice && !forgiven) wait(left, true);
+      else if (took < left) wait(left - took, false);
+      else action();
+    };
+    cancel = after(step, onStep, keepsAlive);
+  };
+  wait(milliseconds, false);
+  return (): void => cancel();
 }
 
 /** Calls `action` once the event loop has next looked for I/O, as `setImmediate` would. */

@@ -7,19 +7,28 @@ import { PathCounts } from '../memory/paths.js';
 import { addon } from '../ring/addon.js';
 import { BulkEnd, Command, Completion, Ending, type FieldsOf, padded, SLOTS } from '../ring/layout.js';
 import type { RingReader } from '../ring/reader.js';
+import { Stops } from '../time/stops.js';
+import { now } from '../time/timers.js';
 import { Accessor } from './accessor.js';
-import { FRAME_HEADER_BYTES, Frame, Violation } from './frames.js';
+import { FRAME_HEADER_BYTES, Frame, numberIn, Violation } from './frames.js';
 import { FrameParser, type LinkFrames } from './parser.js';
 import { onUnregistered } from './setup/fabric.js';
-import type { Transport, TransportSink } from './transport.js';
+import { Evidence, type Transport, type TransportSink } from './transport.js';
 
 export type LinkSettings = Omit<FieldsOf<Command.Attach>, 'address' | 'length'> & { readonly oneSided: boolean };
 
+/** Calls that are made within this long share a Time frame. */
+const STAMP_MICROS = 250;
+
+const stamp = new Float64Array(1);
+const stampBytes = new Uint8Array(stamp.buffer);
+
 /** The transport that an engine provides, over UCX or TCP: commands go into one ring, and completions leave the other. */
-export class Link implements Transport, Port {
+export class Link implements Transport, Port, LinkFrames {
   arrival = 0.5;
   readonly paths = new PathCounts();
   readonly accessor: Accessor;
+  readonly stops: Stops;
   private readonly handoff: Handoff;
   protected sink!: TransportSink;
   protected parser!: FrameParser;
@@ -33,6 +42,9 @@ export class Link implements Transport, Port {
   /** How many Data and Bulk commands the engine has been given, modulo 2^32. */
   protected submitted = 0;
   private released = false;
+  /** What to add to a time of the peer's. Two ends that share memory share a clock, and leave it at 0. */
+  private clockOffset = 0;
+  private stamped = 0.5;
 
   /** `unread` is what was read from the socket beyond the handshake. */
   constructor(
@@ -43,12 +55,13 @@ export class Link implements Transport, Port {
   ) {
     this.handoff = scheduler.handoff;
     this.accessor = new Accessor(scheduler, id);
+    this.stops = new Stops(this.handoff.memory);
   }
 
-  start(sink: TransportSink, own?: LinkFrames): void {
+  start(sink: TransportSink): void {
     const { id, unread } = this;
     this.sink = sink;
-    this.parser = new FrameParser(sink, own);
+    this.parser = new FrameParser(sink, this);
     this.scheduler.ports.set(id, this);
     const memory = { address: addon().addressOf(unread), length: unread.length };
     this.scheduler.command(Command.Attach, id, { ...this.settings, ...memory });
@@ -80,6 +93,20 @@ export class Link implements Transport, Port {
     this.scheduler.command(Command.Bulk, this.id, { address, length: bytes.length, slot, end });
     this.submitted = (this.submitted + 1) | 0;
     this.lent.push({ bytes, done });
+  }
+
+  /** Frames may wait at either end, and in between, so only the writer knows how old they are. */
+  stampTime(): void {
+    const time = Math.ceil((now() * 1e3) / STAMP_MICROS) * STAMP_MICROS;
+    if (time === this.stamped) return;
+    this.stamped = stamp[0] = time;
+    this.frame(Frame.Time, 0, stampBytes);
+  }
+
+  onLinkFrame(kind: number, _tag: number, payload: Buffer): boolean {
+    if (kind !== Frame.Time) throw new Violation(`sent a frame of kind ${kind}`);
+    this.arrival = Math.min(numberIn(payload) / 1e3 + this.clockOffset, now());
+    return false;
   }
 
   commit(bytes: number): void {
@@ -145,7 +172,7 @@ export class Link implements Transport, Port {
     const { sink } = this;
     switch (record.kind) {
       case Completion.Data:
-        this.arrival = record.number(0);
+        this.clockOffset = record.number(0);
         this.parser.parseAll(record, record.start + 8, record.end);
         break;
       case Completion.Chunk:
@@ -200,10 +227,19 @@ export class Link implements Transport, Port {
   }
 
   private onEnded(ending: number, detail: string): void {
-    const silent = `it was silent for ${this.settings.timeoutMs} ms (peerTimeout)`;
+    const { sink } = this;
+    const { timeoutMs, peerTimeoutMs } = this.settings;
+    const gone = `it went away without a goodbye (${detail})`;
     this.ended = true;
-    if (ending === Ending.Protocol) this.sink.onError(new Violation(detail.replace(/^it /, '')));
-    else this.sink.onDisconnected(ending === Ending.Silent ? silent : `it went away without a goodbye (${detail})`);
+    if (ending === Ending.Protocol) sink.onError(new Violation(detail.replace(/^it /, '')));
+    else if (ending === Ending.Silent) sink.onDisconnected(`it was silent for ${timeoutMs} ms (peerTimeout)`);
+    else if (ending !== Ending.Dropped)
+      sink.onDisconnected(gone, ending === Ending.Disconnected ? Evidence.Death : Evidence.None);
+    else if (!this.stops.within(peerTimeoutMs)) sink.onDisconnected(gone, Evidence.Dropped);
+    else {
+      const why = `this process was stopped, and the peer waits only ${peerTimeoutMs} ms for it (peerTimeout)`;
+      sink.onDisconnected(why, Evidence.Dropped);
+    }
     this.release();
   }
 

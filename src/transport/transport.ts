@@ -4,6 +4,7 @@ import type { Task } from '../driver/tasks.js';
 import type { PathCounts } from '../memory/paths.js';
 import type { BulkEnd } from '../ring/layout.js';
 import type { Mapping } from '../ring/mapping.js';
+import type { Stops } from '../time/stops.js';
 import type { Accessor } from './accessor.js';
 import type { Run } from './run.js';
 
@@ -38,6 +39,16 @@ export interface Scheduler {
   block(isDone: () => boolean, timeoutMs: number): boolean;
 }
 
+/** What the end of a transport says of the other process. */
+export const enum Evidence {
+  /** Nothing: it may live on beyond a cut in the network. */
+  None = 0,
+  /** It has died, or has destroyed the connection. */
+  Death = 1,
+  /** It has given this process up, or may have. */
+  Dropped = 2,
+}
+
 /** Gets what the other end wrote, in the same order. None of these runs user code. */
 export interface TransportSink {
   /** The sink may keep `payload`. */
@@ -54,8 +65,8 @@ export interface TransportSink {
   onAcknowledged(count: number): void;
   onGoodbye(): void;
   onMapped(segment: number, mapped: boolean): void;
-  /** The transport has ended. `why` matters only if no goodbye came first. */
-  onDisconnected(why: string): void;
+  /** The transport has ended. The arguments matter only if no goodbye came first. */
+  onDisconnected(why: string, evidence?: Evidence): void;
   /** The transport has failed, or one of the calls above threw. */
   onError(cause: unknown): void;
 }
@@ -63,8 +74,8 @@ export interface TransportSink {
 /** An ordered, reliable path to one other process. It never calls its sink or a `done` from inside these methods. */
 export interface Transport {
   readonly scheduler: Scheduler;
-  /** When the frames now being delivered arrived, by the monotonic clock of `now()`. */
-  readonly arrival: number;
+  /** When the frames now being delivered were sent, by this process's `now()`, if the other end called `stampTime`. */
+  arrival: number;
   start(sink: TransportSink): void;
   /** Copies a frame. */
   frame(kind: number, tag: number, payload: Uint8Array): void;
@@ -95,11 +106,12 @@ export interface Transport {
   // Only a link has these.
   readonly paths?: PathCounts;
   readonly accessor?: Accessor;
+  readonly stops?: Stops;
+  /** Makes the other end's `arrival` right for the frames that follow. */
+  stampTime?(): void;
 
   // Only a transport over shared memory has these.
   readonly sharing?: Sharing;
-  /** Makes `arrival` right for the frames that follow. */
-  stampTime?(): void;
   /** Like `bulk`, for up to INLINE_BYTES that it copies at once. Returns false if it cannot. */
   bulkNow?(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean;
   /**

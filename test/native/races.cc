@@ -47,8 +47,8 @@ class Application {
 
   void Attach(int socket, bool over_ucx) {
     if (over_ucx) Await(Completion::Probed, 1);
-    Submit(Command::Attach,
-           AttachCommand{0, 0, double(socket), /*tls=*/0, double(over_ucx), 5, 60'000, kLimit, kLimit});
+    Submit(Command::Attach, AttachCommand{0, 0, double(socket), /*tls=*/0, double(over_ucx), 5, 60'000,
+                                          kLimit, kLimit, 60'000, Millis(Now()), 0});
   }
 
   // Each round trades a small message, a large one and a flush with the other end.

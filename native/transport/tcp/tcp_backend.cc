@@ -36,8 +36,8 @@ bool TcpBackend::Send(Outbox& outbox) {
   return SendControl();
 }
 
-void TcpBackend::QueueBeat() {
-  beat_ = true;
+void TcpBackend::QueueBeat(const BeatBody& beat) {
+  beat_ = beat;
   // A link that has gone quiet should not keep the room that its largest write took.
   if (tls_) tls_->output().shrink_to_fit();
 }
@@ -45,11 +45,11 @@ void TcpBackend::QueueBeat() {
 bool TcpBackend::SendControl() {
   while (!full_ && !mid_packet_ && (!control_.empty() || ack_ || beat_)) {
     if (control_.empty()) {
-      // An acknowledgement proves life as well as a heartbeat does.
-      const PacketHeader header{ack_.value_or(0), ack_ ? PacketKind::Ack : PacketKind::Beat};
-      control_.assign(reinterpret_cast<const char*>(&header), sizeof header);
+      if (ack_) control_.append(BytesOf(PacketHeader{*ack_, PacketKind::Ack}));
+      if (beat_)
+        control_.append(BytesOf(PacketHeader{sizeof *beat_, PacketKind::Beat})).append(BytesOf(*beat_));
       ack_.reset();
-      beat_ = false;
+      beat_.reset();
     }
     iovec span{control_.data(), control_.size()};
     control_.erase(0, Write(&span, 1));
@@ -86,10 +86,16 @@ size_t TcpBackend::SendSpans(iovec* spans, size_t count) {
   const ssize_t written = sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
   if (written >= 0) return written;
   if (errno == EINTR) return 0;
-  if (errno != EAGAIN) sink_.Fail(Ending::Disconnected, std::generic_category().message(errno));
+  if (errno != EAGAIN) FailWithErrno();
   full_ = true;
   Watch();
   return 0;
+}
+
+// Other errors, such as a timeout, come from this host, and say nothing of the peer.
+void TcpBackend::FailWithErrno() {
+  const bool closed = errno == ECONNRESET || errno == EPIPE;
+  sink_.Fail(closed ? Ending::Disconnected : Ending::Failed, std::generic_category().message(errno));
 }
 
 void TcpBackend::OnReady(uint32_t events) {
@@ -118,7 +124,7 @@ bool TcpBackend::Read(size_t& budget) {
     if (result == 0) {
       sink_.Fail(Ending::Disconnected, "end of file");
     } else if (errno != EAGAIN && errno != EINTR) {
-      sink_.Fail(Ending::Disconnected, std::generic_category().message(errno));
+      FailWithErrno();
     }
     return false;
   }

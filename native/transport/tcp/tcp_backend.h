@@ -25,7 +25,7 @@ class TcpBackend final : public Backend, Pollable {
 
   // These overtake data at the next packet boundary. Only the newest of each kind is kept.
   void QueueAck(uint32_t count) { ack_ = count; }
-  void QueueBeat();
+  void QueueBeat(const BeatBody& beat);
   // The same for whole packets, all of which are kept.
   void QueuePacket(std::string_view bytes) { control_.append(bytes); }
   size_t queued_bytes() const { return control_.size(); }
@@ -40,6 +40,7 @@ class TcpBackend final : public Backend, Pollable {
   // Returns how many bytes are off the caller's hands.
   size_t Write(iovec* spans, size_t count);
   void SendCiphertext();
+  void FailWithErrno();
   size_t SendSpans(iovec* spans, size_t count);
   void Watch();
 
@@ -50,7 +51,7 @@ class TcpBackend final : public Backend, Pollable {
   uint32_t events_;
   bool full_ = false;
   bool mid_packet_ = false;
-  bool beat_ = false;
+  std::optional<BeatBody> beat_;
   std::optional<uint32_t> ack_;
   std::string control_;
 };

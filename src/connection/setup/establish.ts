@@ -4,7 +4,8 @@ import { formatAddress } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { addon } from '../../ring/addon.js';
-import { Link } from '../../transport/link.js';
+import { now } from '../../time/timers.js';
+import { Link, type LinkSettings } from '../../transport/link.js';
 import { type Role, shakeHands } from '../../transport/setup/handshake.js';
 import type { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
 import { unmapped } from '../../transport/setup/host.js';
@@ -61,17 +62,18 @@ class Establishment {
       const trusted = secret !== undefined || addon().peerUid(this.handshake.fd) === process.geteuid?.();
       this.duplicateSocket();
       this.reservation = this.network.reserve(trusted, this.remoteIp);
-      return this.reservation.offer;
+      return { ...this.reservation.offer, clock: now() };
     };
     try {
       const { mine, theirs } = await shakeHands(this.handshake, { role, secret, nonces, makeOffer });
+      const clocks = { offeredAt: mine.clock, clockOffset: now() - theirs.clock };
       trace('%s shook hands as %s; it offers %j', this.remoteAddress, role, theirs);
       const { localIp, remoteIp, inboundLimit } = this;
       const ends = { role, mine, theirs, localIp, remoteIp, inboundLimit };
       this.routing = new Routing(this.network, this.reservation as Reservation, this.handshake, ends);
       const route = await this.routing.choose();
       await this.handshake.flushed();
-      return adopt(this.attach(role, route, theirs));
+      return adopt(this.attach(role, route, theirs, clocks));
     } catch (error) {
       trace('%s failed: %s', this.remoteAddress, messageOf(error));
       this.routing?.cancel();
@@ -97,7 +99,12 @@ class Establishment {
     }
   }
 
-  private attach(role: Role, route: Route | undefined, theirs: Offer): DirectConnection {
+  private attach(
+    role: Role,
+    route: Route | undefined,
+    theirs: Offer,
+    clocks: Pick<LinkSettings, 'offeredAt' | 'clockOffset'>,
+  ): DirectConnection {
     const { driver } = this.reservation as Reservation;
     const { wireup, passedOver } = this.routing as Routing;
     const { assist, window, closeTimeout, maxLoanBytes, maxMessageSize, peerTimeout } = this.network.settings;
@@ -122,8 +129,11 @@ class Establishment {
       tls: session,
       overUcx: Number(wireup !== undefined),
       oneSided: info.oneSided,
-      beatMs: theirs.peerTimeout / BEATS_PER_TIMEOUT,
+      ...clocks,
+      // Beats also tell the peer that this end still hears it, which it must know well within this end's timeout.
+      beatMs: Math.min(peerTimeout, theirs.peerTimeout) / BEATS_PER_TIMEOUT,
       timeoutMs: peerTimeout,
+      peerTimeoutMs: theirs.peerTimeout,
       inboundLimit: this.inboundLimit,
       outboundLimit: 1.25 * SHARES * shareOf(theirs.window) + SLACK_BYTES,
     };

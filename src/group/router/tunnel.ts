@@ -20,7 +20,7 @@ const ACK = 'ack';
  */
 export class Tunnel implements Transport, Consumer {
   /** Groups make no calls, whose deadlines need it. */
-  readonly arrival = 0;
+  arrival = 0;
   private incoming: Channel | undefined;
   private sink: TransportSink | undefined;
   private readonly chunks = new Chunks();

@@ -29,6 +29,8 @@ export interface Offer extends Pick<Settings, 'transport' | 'window' | 'maxMessa
   engine: string;
   /** Equal at two ends that can share memory through UCX. */
   host: string;
+  /** Its `now()` when it made the offer. */
+  clock: number;
   ucxVersion: string;
   capabilities: readonly string[];
   /** For each route, why this end cannot use it, or '' if it can. */
@@ -47,6 +49,7 @@ export function parseOffer(text: unknown): Offer {
   if (
     texts.some((value) => typeof value !== 'string' || value.length > 2000) ||
     !Array.isArray(offer.capabilities) ||
+    !Number.isFinite(offer.clock) ||
     !/^\w+$/.test(offer.engine) ||
     limits.some((name) => offer[name] === undefined || OPTION_KINDS[name].check(offer[name]) !== offer[name])
   ) {

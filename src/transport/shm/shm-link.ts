@@ -3,10 +3,8 @@ import { addon } from '../../ring/addon.js';
 import { Command, Completion } from '../../ring/layout.js';
 import { Mapping } from '../../ring/mapping.js';
 import type { RingReader } from '../../ring/reader.js';
-import { now } from '../../time/timers.js';
-import { Frame, numberIn, Violation } from '../frames.js';
+import { Frame, Violation } from '../frames.js';
 import { Link, type LinkSettings } from '../link.js';
-import type { LinkFrames } from '../parser.js';
 import { shmShortage } from '../setup/host.js';
 import type { Sharing, TransportSink } from '../transport.js';
 import type { Rings } from './rings.js';
@@ -14,11 +12,8 @@ import type { Rings } from './rings.js';
 /** Up to this size, memory is allocated sooner on this thread than by way of the thread pool. */
 const QUICK_BYTES = 256 * 1024;
 
-const stamp = new Float64Array(1);
-const stampBytes = new Uint8Array(stamp.buffer);
-
 /** A link over shared memory. In this form, which `assist: false` gets, the engine alone touches the peer's rings. */
-export class ShmLink extends Link implements Sharing, LinkFrames {
+export class ShmLink extends Link implements Sharing {
   readonly sharing: Sharing = this;
   readonly domain: string;
   /** This keeps their memory alive until the engine has read them. */
@@ -39,13 +34,7 @@ export class ShmLink extends Link implements Sharing, LinkFrames {
     // The peer has mapped it.
     this.rings.inbound.mapping.unregister();
     this.scheduler.command(Command.UseRings, this.id, this.rings.fields);
-    super.start(sink, this);
-  }
-
-  /** Frames wait in the ring unseen while the reader's thread is busy, so only the writer knows when they came. */
-  stampTime(): void {
-    stamp[0] = Math.ceil(now() * 1e3);
-    this.frame(Frame.Time, 0, stampBytes);
+    super.start(sink);
   }
 
   async allocate(size: number): Promise<Mapping> {
@@ -66,10 +55,8 @@ export class ShmLink extends Link implements Sharing, LinkFrames {
     return mapping && new Mapping(mapping);
   }
 
-  onLinkFrame(kind: number, _tag: number, payload: Buffer): boolean {
-    if (kind === Frame.Time) this.arrival = numberIn(payload) / 1e3;
-    else if (kind !== Frame.Skip) throw new Violation(`sent a frame of kind ${kind}`);
-    return false;
+  override onLinkFrame(kind: number, tag: number, payload: Buffer): boolean {
+    return kind !== Frame.Skip && super.onLinkFrame(kind, tag, payload);
   }
 
   protected override dispatch(record: RingReader): void {
