@@ -3,7 +3,7 @@ import { warn } from './base/diagnostics.js';
 import { messageOf, RinglaneError } from './base/errors.js';
 import type { Connection } from './connection/connection.js';
 import type { Network } from './connection/setup/network.js';
-import { after, now, soon } from './time/timers.js';
+import { afterRunning, now, soon } from './time/timers.js';
 
 /** How long exit waits for all the goodbyes to be acknowledged. The data before them has been already. */
 const GOODBYE_MS = 250;
@@ -14,7 +14,7 @@ let ranOutOfWork = false;
 
 async function drain(connection: Connection, closeTimeout: number): Promise<void> {
   const late = new RinglaneError('ERR_TIMEOUT', `it took no more data within ${closeTimeout} ms (closeTimeout)`);
-  const cancelTimer = after(closeTimeout, () => connection.destroy(late));
+  const cancelTimer = afterRunning(closeTimeout, () => connection.destroy(late));
   try {
     await connection.flush();
   } catch (error) {

@@ -4,7 +4,7 @@ import { reasonOf, watchAbort } from '../../base/abort.js';
 import { type Address, formatAddress } from '../../base/address.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { retry } from '../../time/retry.js';
-import { after, type Cancel } from '../../time/timers.js';
+import { afterRunning, type Cancel } from '../../time/timers.js';
 import { greet } from '../../transport/setup/greeting.js';
 import { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
 import { raceAddresses } from './addresses.js';
@@ -75,7 +75,7 @@ class Dial {
   private expireAfter(milliseconds: number): Cancel {
     const problem = `no answer within ${this.network.settings.connectTimeout} ms (connectTimeout)`;
     const late = (): void => this.attempt.abort(new RinglaneError('ERR_CONNECT', problem));
-    return after(milliseconds, late, !this.options.background);
+    return afterRunning(milliseconds, late, !this.options.background);
   }
 
   private async greet(ip: string, signal: AbortSignal): Promise<Greeted> {

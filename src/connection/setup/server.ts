@@ -5,7 +5,7 @@ import { watchAbort } from '../../base/abort.js';
 import { type Address, formatAddress, isLoopback } from '../../base/address.js';
 import { trace } from '../../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
-import { after } from '../../time/timers.js';
+import { afterRunning } from '../../time/timers.js';
 import { greet } from '../../transport/setup/greeting.js';
 import { HandshakeSocket } from '../../transport/setup/handshake-socket.js';
 import type { DirectConnection } from '../stats.js';
@@ -121,7 +121,7 @@ export class Server {
     }
     this.handshakes.add(handshake);
     const late = (): void => handshake.abort(new Error('the handshake took too long'));
-    const cancelTimer = after(this.network.settings.connectTimeout, late);
+    const cancelTimer = afterRunning(this.network.settings.connectTimeout, late);
     try {
       const nonces = await greet(handshake, 'listener', secret, credentials && (() => credentials.accept()));
       const side = { role: 'listener', secret, nonces, refusal: owner.refusal?.() } as const;

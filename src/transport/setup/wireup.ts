@@ -5,7 +5,7 @@ import { addon, type NativeMapping } from '../../ring/addon.js';
 import { Command, Completion, UcxFeature } from '../../ring/layout.js';
 import { Mapping } from '../../ring/mapping.js';
 import type { RingReader } from '../../ring/reader.js';
-import { after } from '../../time/timers.js';
+import { afterRunning } from '../../time/timers.js';
 import { Rings } from '../shm/rings.js';
 import { type HandshakeSocket, protocolError } from './handshake-socket.js';
 import { isReliable } from './ucx.js';
@@ -162,7 +162,7 @@ export class Wireup implements Port {
 
   /** It stops waiting if the handshake is aborted, or if `reading` shows that the peer has given up. */
   private async awaitProbe({ probeTimeoutMs }: WireupPlan, reading: Promise<Message>): Promise<void> {
-    const cancelTimer = after(probeTimeoutMs, () => {
+    const cancelTimer = afterRunning(probeTimeoutMs, () => {
       this.driver.catchUp();
       if (!this.probed) this.onStopped(`the peer's probe did not arrive within ${probeTimeoutMs} ms`);
     });
