@@ -4,7 +4,6 @@ import { doneWith } from '../driver/pump.js';
 import type { Subscribed, Subscription, TopicItem } from '../topic/subscriptions.js';
 import type { Terms } from '../topic/terms.js';
 import type { Backends } from './backends.js';
-import type { Backend } from './subchannel.js';
 
 type Iteration = IteratorResult<TopicItem, undefined>;
 
@@ -60,16 +59,17 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
   async #open(): Promise<Subscribed | undefined> {
     const backends = this.#backends;
     const leaving = this.#leaving.signal;
+    let backend = backends.pick();
     try {
       // Only the first wait follows `waitForReady`. After that, a subscription outlasts any outage.
-      while (backends.starved)
+      for (; !backend; backend = backends.pick())
         await backends.change(this.#wasReady || undefined, Infinity, ignore, this.#signal, leaving);
     } catch (error) {
       if (leaving.aborted || (this.#wasReady && error === backends.closed && backends.closedCleanly)) return undefined;
       throw error;
     }
     if (leaving.aborted) return undefined;
-    this.#current = (backends.pick() as Backend).subscriptions.open(this.#terms, this.#signal);
+    this.#current = backend.subscriptions.open(this.#terms, this.#signal);
     return this.#current;
   }
 
