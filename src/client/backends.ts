@@ -18,7 +18,6 @@ export interface BackendsSettings extends ResolverTimes {
 
 /** A client's servers: it finds them, keeps them connected, and picks one. */
 export class Backends implements ResolverOwner, SubchannelOwner {
-  ready: readonly Backend[] = [];
   /** Why no call is taken any more. */
   closed: RinglaneError | undefined = undefined;
   closedCleanly = false;
@@ -27,6 +26,12 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   /** Each that has not ended, though it may take no more calls. */
   private readonly connections = new Set<Connection>();
   readonly subchannels = new Map<string, Subchannel>();
+  /** Those that take calls now, and the place of each among them. */
+  private readonly usable: Subchannel[] = [];
+  private readonly places = new Map<Subchannel, number>();
+  /** Those whose latest attempt has failed, and of these, the ones that waiting does not mend. */
+  private readonly failed = new Set<Subchannel>();
+  private readonly hopeless = new Set<Subchannel>();
   private readonly resolver: Resolver;
   private readonly waiters: Waiters<void>;
   private readonly stopping = new AbortController();
@@ -43,30 +48,27 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     void this.resolver.run(this.stopping.signal);
   }
 
+  get ready(): Backend[] {
+    return this.usable.map(({ backend }) => backend as Backend);
+  }
+
   get starved(): boolean {
-    return this.ready.length === 0;
+    return this.usable.length === 0;
   }
 
   /** The most telling reason why no server is ready. Only ERR_CONNECT may pass by itself. */
   get problem(): RinglaneError | undefined {
-    const problems = [this.lookup?.problem, ...Array.from(this.subchannels.values(), ({ failure }) => failure)];
+    const [[hopeless], [failed]] = [this.hopeless, this.failed];
+    const problems = [this.lookup?.problem, hopeless?.failure, failed?.failure];
     return problems.find((each) => each && each.code !== 'ERR_CONNECT') ?? problems.find(Boolean);
   }
 
-  /** Equals take turns. */
+  /** It may find that a server which seemed ready is not, and so leave the client starved. */
   pick(except?: ReadonlySet<Backend>): Backend | undefined {
-    const { ready } = this;
-    const start = this.turn;
-    let best: Backend | undefined;
-    for (let i = 0; i < ready.length; i++) {
-      const at = (start + i) % ready.length;
-      const backend = ready[at];
-      if (except?.has(backend) || (best && best.caller.size <= backend.caller.size)) continue;
-      best = backend;
-      this.turn = at + 1;
-      if (backend.caller.size === 0 || this.settings.balance === 'round-robin') break;
+    for (;;) {
+      const best = this.choose(except);
+      if (!best || best.vouch()) return best?.backend;
     }
-    return best;
   }
 
   /** Call when no server is ready. Resolves when that may have changed, and throws if waiting is of no use. */
@@ -106,9 +108,14 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     this.lookup = { problem };
     for (const [key, address] of addresses)
       if (!subchannels.has(key)) subchannels.set(key, new Subchannel(address, this));
-    for (const [key, subchannel] of subchannels)
-      if (!addresses.has(key) && subchannels.delete(key)) subchannel.retire();
-    this.onChange();
+    for (const [key, subchannel] of subchannels) {
+      if (addresses.has(key)) continue;
+      subchannels.delete(key);
+      subchannel.retire();
+      this.failed.delete(subchannel);
+      this.hopeless.delete(subchannel);
+    }
+    this.wakeWaiters();
   }
 
   async dial(address: Resolved, signal: AbortSignal): Promise<Backend> {
@@ -120,11 +127,42 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     return backend;
   }
 
-  onChange(): void {
-    const before = this.ready.length;
-    this.ready = [...this.subchannels.values()].flatMap(({ backend }) => backend ?? []);
-    if (this.ready.length < before) defer(() => this.resolver.hurry());
-    if (this.ready.length > 0 || this.verdict(this.settings.waitForReady)) this.waiters.resolveAll();
+  onChange(subchannel: Subchannel): void {
+    const { usable, places } = this;
+    const { backend, failure } = subchannel;
+    const place = places.get(subchannel);
+    if (backend && place === undefined) places.set(subchannel, usable.push(subchannel) - 1);
+    if (!backend && place !== undefined) {
+      const last = usable.pop() as Subchannel;
+      if (last !== subchannel) usable[place] = last;
+      places.set(last, place).delete(subchannel);
+      defer(() => this.resolver.hurry());
+    }
+    this.failed[failure ? 'add' : 'delete'](subchannel);
+    this.hopeless[failure && failure.code !== 'ERR_CONNECT' ? 'add' : 'delete'](subchannel);
+    this.wakeWaiters();
+  }
+
+  /** Equals take turns. */
+  private choose(except: ReadonlySet<Backend> | undefined): Subchannel | undefined {
+    const { usable } = this;
+    const start = this.turn;
+    let best: Subchannel | undefined;
+    let least = Infinity;
+    for (let i = 0; i < usable.length; i++) {
+      const at = (start + i) % usable.length;
+      const backend = usable[at].backend as Backend;
+      if (except?.has(backend) || least <= backend.caller.size) continue;
+      best = usable[at];
+      least = backend.caller.size;
+      this.turn = at + 1;
+      if (least === 0 || this.settings.balance === 'round-robin') break;
+    }
+    return best;
+  }
+
+  private wakeWaiters(): void {
+    if (!this.starved || this.verdict(this.settings.waitForReady)) this.waiters.resolveAll();
   }
 
   private refuse(reason: RinglaneError): void {
@@ -136,7 +174,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   /** As in gRPC, even a call that does not wait for readiness waits for first attempts that are under way. */
   private verdict(patient: boolean): RinglaneError | undefined {
     if (this.closed) return this.closed;
-    if (!this.lookup || [...this.subchannels.values()].some(({ failure }) => !failure)) return undefined;
+    if (!this.lookup || this.failed.size < this.subchannels.size) return undefined;
     const problem = this.problem ?? new RinglaneError('ERR_CONNECT', "the client's list of addresses is empty");
     return patient && problem.code === 'ERR_CONNECT' ? undefined : problem;
   }

@@ -31,17 +31,18 @@ export class Failover implements Carrier {
   private async persist(call: Call, first: Failure | undefined): Promise<Answer> {
     const { backends } = this;
     const tried = new Set<Backend>();
+    const pick = (): Backend | undefined => backends.pick(tried) ?? backends.pick();
     let runs = 0;
     try {
       for (let failure = first; ; ) {
         if (failure && !this.mayGoOn(call, failure, tried.add(failure.backend), runs)) throw failure.error;
         const ran = (failure?.error as RinglaneError | undefined)?.mayHaveRun === true;
         if (ran) runs++;
-        while (backends.starved) await this.wait(call);
+        let backend = pick();
+        for (; !backend; backend = pick()) await this.wait(call);
         // Nothing may come between the choice and the attempt, or a burst of calls would all find one server idle.
         for (const signal of [call.signal, call.left]) throwIfAborted(signal);
         if (timeLeft(call) === 0) throw timedOut(call, false);
-        const backend = (backends.pick(tried) ?? backends.pick()) as Backend;
         if (failure) this[ran ? 'repeated' : 'moved']++;
         try {
           return await attempt(backend, call);

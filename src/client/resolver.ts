@@ -4,7 +4,7 @@ import { trace } from '../base/diagnostics.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
 import { addressesOf } from '../connection/setup/addresses.js';
 import { Backoff } from '../time/retry.js';
-import { after, type Cancel, pause } from '../time/timers.js';
+import { afterRunning, type Cancel, pause } from '../time/timers.js';
 
 /** Where a client's servers are: an address, a list of them, or a function that gives either. */
 export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);
@@ -116,7 +116,11 @@ export class Resolver {
     const { patience } = this.times;
     let cancelTimer: Cancel | undefined;
     const late = new Promise<never>((_, reject) => {
-      cancelTimer = after(patience, () => reject(new Error(`no answer within ${patience} ms (connectTimeout)`)), false);
+      cancelTimer = afterRunning(
+        patience,
+        () => reject(new Error(`no answer within ${patience} ms (connectTimeout)`)),
+        false,
+      );
     });
     try {
       // Not while the client is being made, which the function may want to use.

@@ -3,6 +3,7 @@ import { formatAddress } from '../base/address.js';
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Connection } from '../connection/connection.js';
+import { ignore } from '../connection/sender.js';
 import type { Caller } from '../rpc/caller.js';
 import { Backoff } from '../time/retry.js';
 import { defer, now } from '../time/timers.js';
@@ -20,7 +21,7 @@ export interface Backend {
 export interface SubchannelOwner {
   dial(address: Resolved, signal: AbortSignal): Promise<Backend>;
   /** `backend` or `failure` has changed. It must not run user code. */
-  onChange(): void;
+  onChange(subchannel: Subchannel): void;
 }
 
 /** A server that drops connections sooner than this is not dialled again any sooner than before. */
@@ -32,6 +33,10 @@ export class Subchannel {
   backend: Backend | undefined = undefined;
   /** Why the latest attempt failed, until one succeeds. */
   failure: RinglaneError | undefined = undefined;
+  /** When the server was last asked for a sign of life that it then gave, by `now()`. */
+  private confirmedAt = 0;
+  /** Takes the connection out of use until the server has answered. */
+  private confirm: () => void = ignore;
   private readonly stopping = new AbortController();
 
   constructor(
@@ -46,6 +51,23 @@ export class Subchannel {
     this.stopping.abort();
   }
 
+  /**
+   * Whether `backend` can take a call. While this process was stopped, the server may have given it up, and a call that
+   * found out so could not say whether it had run.
+   */
+  vouch(): boolean {
+    const { stops } = (this.backend as Backend).connection.transport;
+    if (!stops || stops.thawedAt <= this.confirmedAt) return true;
+    this.confirm();
+    return false;
+  }
+
+  private offer(backend: Backend | undefined): void {
+    this.backend = backend;
+    this.failure = undefined;
+    this.owner.onChange(this);
+  }
+
   private async run(signal: AbortSignal): Promise<void> {
     for (const backoff = new Backoff(false); !signal.aborted; await backoff.wait(signal)) {
       try {
@@ -57,7 +79,7 @@ export class Subchannel {
         if (signal.aborted) return;
         trace('will try again: %s', messageOf(error));
         this.failure = error as RinglaneError;
-        this.owner.onChange();
+        this.owner.onChange(this);
       }
     }
   }
@@ -65,7 +87,8 @@ export class Subchannel {
   /** Resolves when the connection takes no more calls. */
   private async use(backend: Backend, signal: AbortSignal): Promise<void> {
     const { connection, caller } = backend;
-    const close = (): void => void connection.close().catch(() => {});
+    const close = (): void => void connection.close().catch(ignore);
+    this.confirmedAt = now();
     // A server that closes in mid-handshake drops the connection without a goodbye, and a call on it would seem to have
     // been lost. One that has acknowledged anything is past that.
     await connection.flush().catch((cause: unknown) => {
@@ -75,12 +98,18 @@ export class Subchannel {
     });
     if (signal.aborted || connection.workRefusal) return close();
     return new Promise((resolve) => {
+      let left = false;
       const leave = (): void => {
-        if (this.backend !== backend) return;
-        this.backend = undefined;
+        if (left) return;
+        left = true;
         unwatch();
-        this.owner.onChange();
+        this.offer(undefined);
         resolve();
+      };
+      this.confirm = (): void => {
+        this.confirmedAt = now();
+        this.offer(undefined);
+        connection.acknowledgements.mark(false, () => left || connection.ended || this.offer(backend));
       };
       const unwatch = watchAbort(signal, () => {
         leave();
@@ -88,9 +117,7 @@ export class Subchannel {
         if (caller.size === 0) close();
       });
       connection.observers.push({ onRefusing: leave, onPeerClosing: leave });
-      this.backend = backend;
-      this.failure = undefined;
-      this.owner.onChange();
+      this.offer(backend);
     });
   }
 }

@@ -27,3 +27,8 @@ export function partition(t, host, other) {
   const rules = `add table ip test; add chain ip test in { type filter hook input priority 0; }; add rule ip test in ip saddr ${other.address} drop`;
   return t.run([...host.prefix, 'nft', rules]);
 }
+
+/** Ends the host's part in every partition. */
+export function heal(t, host) {
+  return t.run([...host.prefix, 'nft', 'flush ruleset']);
+}
