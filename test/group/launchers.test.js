@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { hostname, tmpdir } from 'node:os';
 import { detectLauncher } from '../../dist/src/group/bootstrap/launcher.js';
+import { fileNameOf } from '../../dist/src/group/bootstrap/rendezvous.js';
 import { assert, assertPattern, MiB, pattern, range, until } from '../support/kit.js';
 import { mixture } from '../support/mixture.js';
 import { makeHosts, partition } from '../support/network.js';
@@ -66,6 +67,29 @@ test("nor under torchrun's variables, which win over those of the allocation aro
   // Each node's agent counts its own restarts.
   const ranks = range(3).map((RANK) => t.run(JOB, { env: { ...job, RANK, TORCHELASTIC_RESTART_COUNT: RANK } }));
   assert.deepEqual(await Promise.all(ranks), [ANSWER, '', '']);
+});
+
+test('jobs on two hosts that share a home never meet, though their launchers give them one name', async (t) => {
+  const [hosts, HOME] = [await makeHosts(t, 2), t.directory()];
+  const torchrun = { WORLD_SIZE: 2, TORCHELASTIC_RUN_ID: 'none', MASTER_ADDR: '127.0.0.1', MASTER_PORT: 29500 };
+  const mpirun = { OMPI_COMM_WORLD_SIZE: 2, OMPI_COMM_WORLD_LOCAL_SIZE: 2, PMIX_NAMESPACE: '1' };
+  for (const [variable, job] of [
+    ['RANK', { ...torchrun, LOCAL_WORLD_SIZE: 2 }],
+    ['RANK', { ...torchrun, LOCAL_WORLD_SIZE: 1, RINGLANE_HOST: '127.0.0.1' }],
+    ['OMPI_COMM_WORLD_RANK', mpirun],
+  ]) {
+    const start = (rank) =>
+      hosts.map(({ prefix }) => t.run([...prefix, ...JOB], { env: { ...job, HOME, [variable]: rank } }));
+    const roots = start(0);
+    await until(() => existsSync(`${HOME}/.ringlane`) && readdirSync(`${HOME}/.ringlane`).length === 2);
+    await Promise.all(start(1));
+    assert.deepEqual(await Promise.all(roots), Array(2).fill('size 2, sum 3, over ucx-shm\n'));
+  }
+});
+
+test('nor do jobs whose names differ only in what a file name cannot hold', () => {
+  const names = ['a/b', 'a:b', 'a_b', '実験一', '実験二', `${'x'.repeat(300)}1`, `${'x'.repeat(300)}2`];
+  assert.equal(new Set(names.map(fileNameOf)).size, names.length);
 });
 
 test('the innermost launcher wins where that can be known, and else the error names both', () => {

@@ -1,5 +1,6 @@
 // Which launcher started this process. Variables are inherited, so those of several may be set.
 import { readFileSync } from 'node:fs';
+import { isLoopback } from '../../base/address.js';
 import { RinglaneError } from '../../base/errors.js';
 
 type Environment = Readonly<Record<string, string | undefined>>;
@@ -10,10 +11,12 @@ export interface Launch {
   /** The names of the variables that hold the rank and the size. */
   readonly rank: string;
   readonly size: string;
-  /** The same on every rank of this job, and on no other job. */
+  /** The same on every rank of this job, and on no other job that could reach the same addresses. */
   readonly job: string | undefined;
   /** Undefined if the launcher does not say. */
   readonly oneHost: boolean | undefined;
+  /** Whether the ranks found their launcher at a loopback address, which jobs on other hosts may be using too. */
+  readonly loopback: boolean;
   /** RINGLANE_RANK and RINGLANE_SIZE are set too, but for a job around this one. */
   readonly outranksOurs?: boolean;
 }
@@ -32,6 +35,8 @@ interface Launcher {
   readonly proof: readonly string[];
   job(env: Environment, ancestors: () => readonly Ancestor[]): string | undefined;
   oneHost(env: Environment): boolean | undefined;
+  /** The variable that holds the launcher's address. */
+  readonly address?: string;
 }
 
 function joined(...parts: (string | undefined)[]): string | undefined {
@@ -58,6 +63,7 @@ const LAUNCHERS: readonly Launcher[] = [
     // Not the restart count: each node's agent has its own.
     job: (env) => joined(env.TORCHELASTIC_RUN_ID, env.MASTER_ADDR, env.MASTER_PORT),
     oneHost: (env) => same(env.LOCAL_WORLD_SIZE, env.WORLD_SIZE),
+    address: 'MASTER_ADDR',
   },
   {
     launcher: 'Open MPI',
@@ -147,6 +153,16 @@ export function detectLauncher(
         'Unset the variables that are left over, or set RINGLANE_RANK and RINGLANE_SIZE.',
     );
   }
-  const { launcher, rank, size } = chosen;
-  return { launcher, rank, size, job: chosen.job(env, ancestors), oneHost: chosen.oneHost(env), outranksOurs };
+  const { launcher, rank, size, address } = chosen;
+  const host = (address && env[address]?.trim()) || '';
+  const loopback = host === 'localhost' || isLoopback(host);
+  return {
+    launcher,
+    rank,
+    size,
+    job: chosen.job(env, ancestors),
+    oneHost: chosen.oneHost(env),
+    loopback,
+    outranksOurs,
+  };
 }

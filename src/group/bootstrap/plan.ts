@@ -4,6 +4,7 @@ import { type Address, parseAddress } from '../../base/address.js';
 import { messageOf, RinglaneError, unlessItThrows } from '../../base/errors.js';
 import { choice, integer, milliseconds, readOptions, readText, text } from '../../base/values.js';
 import { detectLauncher, type Launch } from './launcher.js';
+import { fileNameOf, loopbackName } from './rendezvous.js';
 
 /** Options of {@link Runtime.join}. They override variables such as `RINGLANE_RANK`, which override the launcher. */
 export interface JoinOptions {
@@ -81,8 +82,7 @@ function rendezvousFile(directory: string | undefined, job: string | undefined, 
         'set RINGLANE_JOB to a name that only this job has',
     );
   }
-  const name = (job ?? 'job').replace(/[^\w.-]/g, '_').slice(0, 200);
-  return join(directory ?? defaultDirectory(), `${name}${part}.1.json`);
+  return join(directory ?? defaultDirectory(), `${fileNameOf(job ?? 'job')}${part}.1.json`);
 }
 
 /**
@@ -128,6 +128,12 @@ export function makePlan(given: unknown): Plan {
   }
   if (rank >= size) throw invalid(`rank must be below the size, which is ${size}, but is ${rank}`);
   const root = options.root === undefined ? undefined : parseRoot(options.root);
+  // A launcher speaks only of its own processes.
+  const ours = size <= (whole.size ?? 0) && (launch?.outranksOurs || !process.env.RINGLANE_SIZE?.trim());
+  const oneHost = ours ? launch?.oneHost : undefined;
+  // A job on one host may have a name that means something only there, and other hosts may share the directory.
+  const local = ours && (oneHost || launch?.loopback);
+  const suffix = (): string => partOf(rank, size, whole) + (local ? `.on-${loopbackName()}` : '');
   return {
     rank,
     size,
@@ -135,17 +141,9 @@ export function makePlan(given: unknown): Plan {
     file:
       root || size === 1
         ? ''
-        : rendezvousFile(
-            options.rendezvousDir,
-            options.job ?? launch?.job,
-            options.job === undefined ? partOf(rank, size, whole) : '',
-          ),
+        : rendezvousFile(options.rendezvousDir, options.job ?? launch?.job, options.job === undefined ? suffix() : ''),
     host: options.host?.replace(/^\[(.*)\]$/, '$1'),
-    // A launcher speaks only of its own processes.
-    oneHost:
-      size <= (whole.size ?? 0) && (launch?.outranksOurs || !process.env.RINGLANE_SIZE?.trim())
-        ? launch?.oneHost
-        : undefined,
+    oneHost,
     direct: options.direct ?? 'lazy',
     treeWidth: options.treeWidth ?? 16,
     timeout: options.timeout ?? 300_000,

@@ -1,10 +1,28 @@
 // The file through which ranks that share a directory find rank 0.
-import { randomUUID } from 'node:crypto';
-import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { createHash, randomUUID } from 'node:crypto';
+import { mkdirSync, readFileSync, readlinkSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { open, readdir } from 'node:fs/promises';
+import { hostname } from 'node:os';
 import { dirname } from 'node:path';
 import { type Address, parseAddress } from '../../base/address.js';
-import { messageOf, RinglaneError } from '../../base/errors.js';
+import { messageOf, RinglaneError, unlessItThrows } from '../../base/errors.js';
+
+function digest(text: string): string {
+  return createHash('sha256').update(text).digest('hex').slice(0, 16);
+}
+
+/** A job's name as part of a file's. Names that differ stay different. */
+export function fileNameOf(job: string): string {
+  const plain = job.replace(/[^\w.-]/g, '_').slice(0, 150);
+  return plain === job ? job : `${plain}-${digest(job)}`;
+}
+
+/** The same for the processes that share a loopback address. Clones of a running machine differ only by their names. */
+export function loopbackName(): string {
+  const boot = unlessItThrows(() => readFileSync('/proc/sys/kernel/random/boot_id', 'utf8'));
+  const network = unlessItThrows(() => readlinkSync('/proc/self/ns/net'));
+  return digest(JSON.stringify([hostname(), boot, network]));
+}
 
 /** Replaces any stale file in one step. Returns the function that removes it. */
 export function publish(file: string, [address, ...others]: string[], secret: string, name: string): () => void {
