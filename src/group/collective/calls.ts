@@ -1,13 +1,14 @@
 // Makes the call of each collective from checked arguments: its signature, its program, and what it resolves to.
-import type { Buffer } from 'node:buffer';
+import { Buffer } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { asBuffer, clone, copy, isResizable, overlap } from '../../base/bytes.js';
 import { RinglaneError } from '../../base/errors.js';
+import { slab } from '../../memory/slab.js';
 import type { NumericArray } from './elements.js';
 import { barrier } from './hierarchy.js';
 import type { Moved } from './moving.js';
 import type { Contribution } from './operands.js';
-import { type Program, SENT, type Site } from './program.js';
+import { type Program, SENT, type Site, SLAB_PART_BYTES } from './program.js';
 import { type Goal, isOneSchedule, reduce } from './reducing.js';
 import type { Call } from './sequencer.js';
 
@@ -34,7 +35,21 @@ export function movementCall(site: Site, movement: Movement): Call<unknown> {
   const target = into === undefined ? into : asBuffer('into', into);
   const plain = !movement.inputs.some(isResizable) && !(target && isResizable(target));
   const eager = plain && movement.auto && site.hosts.single;
-  return { signature: movement.signature, program: move(site, movement, target, plain), eager };
+  const intact = watch(target ? [...movement.inputs, target] : movement.inputs);
+  return { signature: movement.signature, program: move(site, movement, target, plain), eager, intact };
+}
+
+/** An array that is transferred or shrunk can only get shorter. */
+function watch(arrays: readonly Uint8Array[]): () => boolean {
+  const lengths = arrays.map(({ length }) => length);
+  return (): boolean => arrays.every(({ length }, index) => length >= lengths[index]);
+}
+
+/** Whatever the user does to one result, such as transferring it, must leave all other memory alone. */
+function separate(part: Buffer): Buffer {
+  if (part.length === 0) return Buffer.alloc(0);
+  if (part.length <= SLAB_PART_BYTES) return slab.clone(part);
+  return part.length === part.buffer.byteLength ? part : clone(part);
 }
 
 /** Alone in its group, a rank gets its own part from any move. */
@@ -52,7 +67,8 @@ function* move(
 ): Program<unknown> {
   const parts =
     size === 1 ? keep(inputs[0], target) : yield* plain ? make(inputs, target) : make(inputs.map(clone), undefined);
-  if (!target || !parts) return into ?? (lone ? parts?.[0] : parts);
+  if (!parts) return into;
+  if (!target) return lone ? separate(parts[0]) : parts.map(separate);
   const total = parts.reduce((sum, { length }) => sum + length, 0);
   if (total > target.length) {
     const problem = `${signature} gave ${total} bytes, but into holds ${target.length}; the other ranks have their results`;
@@ -77,10 +93,12 @@ export function reductionCall<A extends NumericArray, T>(
   result: () => T,
 ): Call<T> {
   const plain = contribution.isPlain(goal);
+  const outLength = goal.out?.length;
   return {
     signature: contribution.signature(goal.is, detail),
     program: ending(plain ? reduce(site, contribution, goal) : contribution.reduceAside(site, goal), result),
     eager: plain && isOneSchedule(site, contribution, goal),
+    intact: (): boolean => contribution.input.length === contribution.length && goal.out?.length === outLength,
   };
 }
 

@@ -5,7 +5,7 @@
 // schedule checks the guess. If that was wrong, JavaScript reads them and makes a schedule for the rest.
 import { Buffer } from 'node:buffer';
 import { overlap, slice } from '../../base/bytes.js';
-import { type Program, type Site, UNEXPECTED } from './program.js';
+import { type Program, type Site, SLAB_PART_BYTES, UNEXPECTED } from './program.js';
 import { ALIGNED, BANK_BYTES, Schedule } from './schedule.js';
 
 export interface Exchange {
@@ -33,14 +33,36 @@ function total(lengths: readonly number[]): number {
   return sum;
 }
 
-/** Parts in memory of their own start at multiples of 8, so that any typed array can view them. */
+/** Parts start at multiples of 8, so that any typed array can view them. */
 function spaced(length: number): number {
   return 8 * Math.ceil(length / 8);
 }
 
+/** Where a received part goes. */
+interface Destination {
+  readonly memory: Buffer;
+  readonly space: number;
+  readonly at: number;
+}
+
+/** End to end in `into`, if that is given. Otherwise each large part gets memory of its own, which the user then has. */
+function layOut(schedule: Schedule, lengths: readonly number[], into: Buffer | undefined): Destination[] {
+  const roomFor = (length: number): number => (into ? length : length > SLAB_PART_BYTES ? 0 : spaced(length));
+  const common = into ?? Buffer.allocUnsafe(total(lengths.map(roomFor)));
+  const space = schedule.use(common);
+  let end = 0;
+  return lengths.map((length) => {
+    const at = end;
+    end += roomFor(length);
+    if (into || length <= SLAB_PART_BYTES) return { memory: common, space, at };
+    const memory = Buffer.allocUnsafeSlow(length);
+    return { memory, space: schedule.use(memory), at: 0 };
+  });
+}
+
 class Transfer {
   /** Where the received parts go. */
-  out: Buffer | undefined;
+  destinations: Destination[] = [];
   private readonly start: number;
   private readonly slot: number;
 
@@ -77,8 +99,7 @@ class Transfer {
   complete(schedule: Schedule, spaces: number[], lengths: readonly number[], rounds: number): void {
     const { senders, receives, into } = this.exchange;
     const packed = into !== undefined && total(lengths) <= into.length;
-    this.out = !receives ? undefined : packed ? into : Buffer.allocUnsafe(total(lengths.map(spaced)));
-    const out = this.out ? schedule.use(this.out) : 0;
+    if (receives) this.destinations = layOut(schedule, lengths, packed ? into : undefined);
     if (receives && packed) this.protect(schedule, spaces, lengths);
     for (let round = 0; round < rounds; round++) {
       if (round > 0) {
@@ -86,13 +107,13 @@ class Transfer {
         schedule.meet();
       }
       const at = round * this.slot;
-      for (let index = 0, offset = 0; receives && index < senders.length; index++) {
+      for (let index = 0; receives && index < senders.length; index++) {
         const length = Math.min(this.slot, lengths[index] - at);
+        const { space: out, at: offset } = this.destinations[index];
         const own = senders[index] === this.seat;
         if (length > 0 && own) schedule.copy(out, offset + at, spaces[this.column], at, length);
         else if (length > 0)
           schedule.copy(out, offset + at, ~senders[index], this.start + this.column * this.slot, length);
-        offset += packed ? lengths[index] : spaced(lengths[index]);
       }
     }
   }
@@ -100,7 +121,7 @@ class Transfer {
   /** Sets aside each part that the result would overwrite. One that is already where it belongs is safe. */
   private protect(schedule: Schedule, spaces: number[], lengths: readonly number[]): void {
     const { senders, parts } = this.exchange;
-    const into = this.out as Buffer;
+    const into = this.exchange.into as Buffer;
     for (let index = 0; index < parts.length; index++) {
       const part = parts[index];
       if (!overlap(part, into)) continue;
@@ -152,12 +173,7 @@ export function* exchange(site: Site, terms: Exchange): Program<Buffer[] | undef
     yield schedule;
   }
 
-  const { out } = transfer;
-  if (!out || out === into) return undefined;
-  let at = 0;
-  return lengths.map((length) => {
-    const part = slice(out, at, at + length);
-    at += spaced(length);
-    return part;
-  });
+  const { destinations } = transfer;
+  if (!receives || destinations[0].memory === into) return undefined;
+  return destinations.map(({ memory, at }, index) => slice(memory, at, at + lengths[index]));
 }

@@ -1,4 +1,5 @@
 // The arguments of a reduction, and the program that they call for.
+import { AsyncResource } from 'node:async_hooks';
 import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
 import { clone, copy, isResizable, overlap, resized, viewBytes } from '../../base/bytes.js';
@@ -58,14 +59,17 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
   readonly operator: Operator;
   readonly name: string;
   private readonly array: T;
+  private readonly op: Operation | Reducer<T>;
 
   constructor(
     given: T | Scalar,
-    private readonly op: Operation | Reducer<T>,
+    op: Operation | Reducer<T>,
     readonly algorithm: Algorithm,
   ) {
     const array = (given instanceof Scalar ? given.array : given) as T;
     this.array = array;
+    // A function runs when the previous rank's message comes, which is in no context of the user's.
+    this.op = typeof op === 'function' ? AsyncResource.bind(op) : op;
     this.name = typeOf(array) ?? '';
     const type = ELEMENT_TYPES.get(this.name);
     if (type === undefined) throw invalidArgument('array', array, 'a numeric typed array, such as a Float64Array');
@@ -137,6 +141,7 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
   private apply(reducer: Reducer<T>, accumulator: Buffer, next: Buffer): void {
     const array = this.view(accumulator);
     const result: unknown = reducer(array, this.view(next));
+    if (accumulator.length !== this.length) throw resized("op's first argument");
     if (types.isPromise(result) || (ArrayBuffer.isView(result) && result.buffer !== array.buffer)) {
       throw new Error('op must change its first argument before it returns, and not return a promise or a new array');
     }

@@ -8,6 +8,9 @@ import type { Schedule } from './schedule.js';
 /** Large data moves in segments, so that one hop can forward the first while the last is still arriving. */
 export const SEGMENT_BYTES = 256 * 1024;
 
+/** A result up to this size is copied to a slab, which is quicker than making an ArrayBuffer for it. */
+export const SLAB_PART_BYTES = 4096;
+
 export interface Want {
   readonly from: number;
   /** The length that the message must have, if that is known. */

@@ -11,7 +11,7 @@ export class Scalar {
   readonly bytes: Buffer;
 
   private constructor(private readonly type: string) {
-    const { buffer, byteOffset } = Buffer.allocUnsafe(8);
+    const { buffer, byteOffset } = Buffer.allocUnsafeSlow(8);
     this.array = new (type === 'number' ? Float64Array : BigInt64Array)(buffer, byteOffset, 1);
     this.bytes = Buffer.from(buffer, byteOffset, 8);
   }

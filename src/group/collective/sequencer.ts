@@ -1,5 +1,5 @@
 import type { Buffer } from 'node:buffer';
-import { EMPTY } from '../../base/bytes.js';
+import { EMPTY, resized } from '../../base/bytes.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { List, type Node } from '../../base/list.js';
 import { Arrivals, type Signed } from './arrivals.js';
@@ -34,6 +34,8 @@ export interface Call<T> {
   readonly program: Program<T | RinglaneError>;
   /** It yields only schedules and touches the user's arrays only through them, so it can start before its turn. */
   readonly eager?: boolean;
+  /** Whether the user's arrays still have their memory. */
+  readonly intact?: (() => boolean) | undefined;
 }
 
 interface Collective {
@@ -55,6 +57,10 @@ const MOST_AHEAD = 256;
 const IDLE: State = { is: 'idle' };
 const SCHEDULED: State = { is: 'scheduled' };
 const RAN: State = { is: 'resuming', value: EMPTY };
+
+function checkArrays({ intact }: Call<unknown>): void {
+  if (intact?.() === false) throw resized('an array');
+}
 
 /** Runs one rank's collectives in turn, and gives each program what it yields for. */
 export class Sequencer implements Site {
@@ -194,6 +200,7 @@ export class Sequencer implements Site {
         collective = this.fresh.value;
         this.fresh = this.fresh.next;
         const { number, call } = collective;
+        checkArrays(call);
         (this.board as Runner).run(number, call.signature, call.program.next().value as Schedule, false);
       }
     } catch (cause) {
@@ -212,6 +219,7 @@ export class Sequencer implements Site {
   private move(collective: Collective): boolean {
     const { state, greeting } = this;
     const { program, signature } = collective.call;
+    checkArrays(collective.call);
     if (greeting?.number === collective.number && greeting.signature !== signature)
       throw this.mismatch(this.hosts.neighbour(-1), greeting.signature);
     if (state.is === 'idle' && collective !== this.fresh?.value) {
