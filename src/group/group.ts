@@ -23,7 +23,7 @@ import type { Call } from './collective/sequencer.js';
 import type { Communicator } from './communicator/communicator.js';
 import { type CollectiveOptions, checkDeadline, runWithDeadline } from './communicator/deadline.js';
 import { leftGroup } from './communicator/point-to-point.js';
-import { shrink, split } from './communicator/subgroups.js';
+import { type ShrinkOptions, shrink, split } from './communicator/subgroups.js';
 import { type GroupStats, groupStats } from './stats.js';
 
 /** A message from a rank. */
@@ -313,10 +313,14 @@ export class Group implements AsyncDisposable {
 
   /**
    * Resolves to a group of the ranks that are neither lost nor have closed this one, in their old order. They must all call
-   * it, and all get the same ranks. This group is closed.
+   * it, and all get the same ranks. This group is closed. After a pause or a cut in the network, only the side with a
+   * quorum gets a group, and the others `ERR_PEER_LOST`.
    */
-  async shrink(options?: CollectiveOptions): Promise<Group> {
-    const given = this.#check(options, COMMON, (checked) => checked);
+  async shrink(options?: ShrinkOptions): Promise<Group> {
+    const given = this.#check(options, [...COMMON, 'quorum'], ({ quorum = true, ...rest }) => ({
+      ...rest,
+      quorum: checkBoolean('quorum', quorum),
+    }));
     if (!this.#shrunk) this.#communicator.closed.signal.throwIfAborted();
     this.#shrunk ??= shrink(this.#communicator, given).then((survivors) => new Group(survivors));
     return await this.#shrunk;

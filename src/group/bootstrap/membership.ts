@@ -1,6 +1,6 @@
 import { RinglaneError } from '../../base/errors.js';
 import type { Network } from '../../connection/setup/network.js';
-import { after, type Cancel } from '../../time/timers.js';
+import { afterRunning, type Cancel } from '../../time/timers.js';
 import { Waiters } from '../../time/waiters.js';
 import { parseFields, Violation } from '../../transport/frames.js';
 import { branchOf } from '../collective/tree.js';
@@ -114,9 +114,9 @@ export class Membership {
   }
 
   private startClock(): void {
-    this.cancelTimer = after(this.plan.timeout, () => {
+    this.cancelTimer = afterRunning(this.plan.timeout, () => {
       this.root?.tell(['late', this.plan.rank, 0, null]);
-      this.cancelTimer = after(this.root ? VERDICT_MS : 0, () => this.onLate());
+      this.cancelTimer = afterRunning(this.root ? VERDICT_MS : 0, () => this.onLate());
     });
   }
 

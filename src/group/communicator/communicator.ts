@@ -18,6 +18,11 @@ import { Channels } from './channels.js';
 import { leftGroup, PointToPoint } from './point-to-point.js';
 import { seat, sitAlone } from './seating.js';
 
+function givenUp(rank: number, by: number): RinglaneError {
+  const problem = `rank ${rank} was stopped, and rank ${by} may have given it up meanwhile (peerTimeout)`;
+  return new RinglaneError('ERR_PEER_LOST', problem, { ranks: [rank] });
+}
+
 /**
  * One rank's share of a group: it hands each channel and notice to its part, and ends them all together. The job's ranks
  * appear only in `members` and in what the job calls. Everything else, errors too, has the group's.
@@ -72,6 +77,11 @@ export class Communicator implements Member, Messenger, BoardOwner {
   /** For each rank, a name that those of its host share. */
   get hostNames(): string[] {
     return this.members.map((member) => this.job.router.table[member][4]);
+  }
+
+  /** The group's rank for one of its members. */
+  rankOf(member: number): number {
+    return this.ranks.get(member) as number;
   }
 
   /** A group of some of this one's ranks. `name` must be the same on them all, and differ from any other child's. */
@@ -236,6 +246,7 @@ export class Communicator implements Member, Messenger, BoardOwner {
     if (!harmless) {
       // Every rank hears of the loss. But if the lost one had left, only those that lack a message of its will fail.
       if (this.left.has(rank)) this.fail(lossOf(rank, loss));
+      else if (loss.afterStop) this.onFailed(givenUp(this.rank, rank));
       else this.onFailed(lossOf(rank, loss));
       return;
     }

@@ -1,7 +1,7 @@
 import { reasonOf, watchAbort } from '../../base/abort.js';
 import { checkSignal, checkTimeout } from '../../base/arguments.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
-import { after } from '../../time/timers.js';
+import { afterRunning } from '../../time/timers.js';
 import { listRanks } from '../bootstrap/roster.js';
 import type { Call } from '../collective/sequencer.js';
 import type { Communicator } from './communicator.js';
@@ -46,7 +46,7 @@ export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, op
       new RinglaneError('ERR_TIMEOUT', `${call.signature} took over ${timeout} ms at rank ${rank}${whom}`, { ranks }),
     );
   };
-  const cancelTimer = after(timeout, expire);
+  const cancelTimer = afterRunning(timeout, expire);
   const unwatch = signal && watchAbort(signal, abort);
   return promise
     .finally(() => {

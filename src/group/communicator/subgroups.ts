@@ -3,7 +3,7 @@ import { Buffer } from 'node:buffer';
 import { reasonOf, watchAbort } from '../../base/abort.js';
 import { RinglaneError } from '../../base/errors.js';
 import { ignore } from '../../connection/sender.js';
-import { after } from '../../time/timers.js';
+import { afterRunning } from '../../time/timers.js';
 import { listRanks } from '../bootstrap/roster.js';
 import { barrierCall } from '../collective/calls.js';
 import { barrier } from '../collective/hierarchy.js';
@@ -12,6 +12,12 @@ import type { Program } from '../collective/program.js';
 import { agreeOnSurvivors } from '../job/survivors.js';
 import type { Communicator } from './communicator.js';
 import { type CollectiveOptions, runWithDeadline } from './deadline.js';
+
+/** Options of `group.shrink`. */
+export interface ShrinkOptions extends CollectiveOptions {
+  /** With `false`, each side of a pause or of a cut in the network gets a group of its own. By default at most one does. */
+  quorum?: boolean;
+}
 
 export type Color = number | 'host' | undefined;
 
@@ -62,15 +68,25 @@ export async function split(
   }
 }
 
+function noQuorum(old: Communicator, absent: readonly number[]): RinglaneError {
+  const ranks = absent.map((member) => old.rankOf(member));
+  return new RinglaneError(
+    'ERR_PEER_LOST',
+    `rank ${old.rank} has no quorum to shrink the group: ${listRanks(ranks)} may be going on without it, after a pause ` +
+      'or beyond a cut in the network. If the parts of this job may go on apart, use shrink({ quorum: false }).',
+    { ranks },
+  );
+}
+
 /** If it is aborted or times out, this rank leaves, and the others go on without it. */
-export async function shrink(old: Communicator, options: CollectiveOptions): Promise<Communicator> {
+export async function shrink(old: Communicator, options: ShrinkOptions): Promise<Communicator> {
   const { job } = old;
-  const { signal, timeout = Infinity } = options;
+  const { signal, timeout = Infinity, quorum = true } = options;
   const controller = new AbortController();
   const abort = (reason: unknown): void => controller.abort(reason);
   const late = (): void =>
     abort(new RinglaneError('ERR_TIMEOUT', `shrink() took over ${timeout} ms at rank ${old.rank}`));
-  const cancelTimer = after(timeout, late);
+  const cancelTimer = afterRunning(timeout, late);
   const unwatch = [old.closed.signal, signal].map((each) =>
     each?.aborted ? abort(reasonOf(each)) : each && watchAbort(each, abort),
   );
@@ -84,19 +100,16 @@ export async function shrink(old: Communicator, options: CollectiveOptions): Pro
     const remaining = (): number[] => old.members.filter((_, rank) => !old.left.has(rank));
     const create = (survivors: readonly number[]): Communicator => {
       controller.signal.throwIfAborted();
-      const kept = new Set(survivors);
-      child = old.spawn(
-        'shrunk',
-        old.members.filter((member) => kept.has(member)),
-      );
+      child = old.spawn('shrunk', survivors);
       return child;
     };
-    const { created, missing } = await job.until(
-      agreeOnSurvivors(job.coordinator, old.id, remaining, create),
+    const { created, missing, outvotedBy } = await job.until(
+      agreeOnSurvivors(job.coordinator, old, remaining, create),
       controller.signal,
     );
+    if (quorum && outvotedBy) throw noQuorum(old, outvotedBy);
     old.retire();
-    const ranks = missing.map((member) => created.members.indexOf(member));
+    const ranks = missing.map((member) => created.rankOf(member));
     if (ranks.length > 0)
       created.fail(new RinglaneError('ERR_PEER_LOST', `${listRanks(ranks)} went away during shrink()`, { ranks }));
     // Every survivor must get the same group, so a failure from here on is left for its operations to report.

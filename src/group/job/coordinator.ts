@@ -3,7 +3,7 @@
 //
 // The hub is the lowest rank that is not lost. Every rank has a link to it, so it sees every death, passes notices on, and
 // decides agreements. When it is lost, the ranks turn to the next, and repeat whatever it may not have passed on.
-import type { Loss, Notice, Report } from './reports.js';
+import type { Decision, Loss, Notice, Report } from './reports.js';
 
 export interface Links {
   /** The ranks to which this one has a link of its own now. */
@@ -18,22 +18,27 @@ export interface Links {
 export interface CoordinatorOwner {
   onLost(rank: number, loss: Loss, wasHub: boolean): void;
   onNotice(notice: Notice): void;
+  /** Whether this process has just been stopped for so long that others may have given it up. */
+  wasStopped(): boolean;
 }
 
 /** This rank's part in one agreement. It is kept for good, because a later hub may need the decision. */
 interface Ballot {
   readonly voters: () => readonly number[] | null;
-  readonly resolve: (decision: readonly number[]) => void;
-  decision: readonly number[] | null;
+  readonly resolve: (decision: Decision) => void;
+  decision: Decision | null;
 }
 
 /** The hub's count of one agreement. */
 interface Tally {
+  /** Those that wait for the decision. */
   readonly voted: Set<number>;
-  /** Those of the voters that have not voted, and those that have. */
+  /** Those that every vote has listed, and of these, the ones whose own vote may still come. */
+  readonly voters: Set<number>;
   readonly awaited: Set<number>;
-  readonly counted: Set<number>;
-  decision: readonly number[] | null;
+  /** The decisions of earlier hubs, by the voters that hold them. */
+  readonly held: Map<number, Decision>;
+  decision: Decision | null;
 }
 
 /** The key of the agreement that ends the job. */
@@ -106,10 +111,11 @@ export class Coordinator {
   }
 
   /**
-   * Resolves, once all the `voters` that are not lost have called it, to those that did. Any two ranks that live on get the
-   * same list. A voter that another leaves out of its own list is not waited for: call `review` when this one's shrinks.
+   * Resolves, once all the `voters` that are not lost have called it, to those that did and those that may be elsewhere.
+   * Any two ranks that do not lose each other get the same decision.
+   * A voter that another leaves out of its own list is not waited for: call `review` when this one's shrinks.
    */
-  agree(key: string, voters: () => readonly number[] | null): Promise<readonly number[]> {
+  agree(key: string, voters: () => readonly number[] | null): Promise<Decision> {
     return new Promise((resolve) => {
       this.attend();
       const ballot = { voters, resolve, decision: null };
@@ -126,8 +132,7 @@ export class Coordinator {
     // In particular, a hub that is lost decides nothing more.
     if (this.lost.has(from)) return;
     if (report[0] === 'lost') {
-      // A link of this rank's own will show a departure, behind that rank's last words.
-      if (!report[2].departed || !this.links.isLinked(report[1])) this.lose(report[1], report[2]);
+      this.onLoss(from, report[1], report[2]);
       // A hub tells everyone of the losses when it takes over, and may need what this rank told the one before.
       if (from === this.hub) this.attend();
     } else if (report[0] === 'notice') {
@@ -141,6 +146,15 @@ export class Coordinator {
       ballot.decision = report[2];
       ballot.resolve(ballot.decision);
     }
+  }
+
+  private onLoss(from: number, rank: number, loss: Loss): void {
+    if (this.lost.has(rank)) return;
+    // One of the two must go, and it is the one that was stopped, unless this rank was stopped with it.
+    if (loss.afterStop && !this.owner.wasStopped())
+      this.lose(from, { why: `it was stopped until rank ${rank} had given it up`, departed: false, dead: false });
+    // A link of this rank's own will show a departure, behind that rank's last words.
+    else if (!loss.departed || !this.links.isLinked(rank)) this.lose(rank, loss);
   }
 
   private reportLosses(to: number): void {
@@ -165,29 +179,36 @@ export class Coordinator {
   }
 
   private vote(key: string, { voters, decision }: Ballot): void {
-    this.send(this.hub, ['vote', key, decision ? [] : voters(), decision]);
+    this.send(this.hub, ['vote', key, voters(), decision]);
   }
 
-  private onVote(
-    from: number,
-    key: string,
-    voters: readonly number[] | null,
-    decision: readonly number[] | null,
-  ): void {
+  private onVote(from: number, key: string, voters: readonly number[] | null, decision: Decision | null): void {
     this.attend();
     let tally = this.tallies.get(key);
     if (!tally) {
-      tally = { voted: new Set(), awaited: new Set(voters ?? Array(this.size).keys()), counted: new Set(), decision };
+      const all = voters ?? [...Array(this.size).keys()];
+      tally = { voted: new Set(), voters: new Set(all), awaited: new Set(all), held: new Map(), decision: null };
       this.tallies.set(key, tally);
-    } else if (voters && !decision) {
+    } else if (voters) {
       const listed = new Set(voters);
-      for (const set of [tally.awaited, tally.counted]) for (const rank of set) if (!listed.has(rank)) set.delete(rank);
+      for (const rank of tally.voters) if (!listed.has(rank) && tally.voters.delete(rank)) tally.awaited.delete(rank);
     }
-    if (tally.awaited.delete(from)) tally.counted.add(from);
+    if (decision && key === RELEASE) tally.awaited.clear();
+    if (decision) tally.held.set(from, decision);
+    tally.awaited.delete(from);
     tally.voted.add(from);
-    // An earlier hub's decision may have reached some ranks, and then it stands.
-    tally.decision ??= decision;
     this.count(key, tally);
+  }
+
+  private decide(key: string, { voters, held }: Tally): Decision {
+    if (key === RELEASE) return { present: [], absent: [] };
+    // An earlier hub's decision may have reached some ranks, and then it stands. Two that differ are held by ranks of
+    // which one has lost the other, and has said so before its vote.
+    for (const [rank, decision] of held) if (!this.lost.has(rank)) return decision;
+    return {
+      present: [...voters].filter((rank) => !this.lost.has(rank)),
+      absent: [...voters].filter((rank) => this.lost.get(rank)?.dead === false),
+    };
   }
 
   private count(key: string, tally: Tally): void {
@@ -196,8 +217,7 @@ export class Coordinator {
         if (!this.lost.has(rank)) return;
         tally.awaited.delete(rank);
       }
-      const present = key === RELEASE ? [] : [...tally.counted].filter((rank) => !this.lost.has(rank));
-      tally.decision = present.sort((a, b) => a - b);
+      tally.decision = this.decide(key, tally);
     }
     const told = [...tally.voted];
     tally.voted.clear();

@@ -3,15 +3,18 @@ import { trace } from '../../base/diagnostics.js';
 import { RinglaneError } from '../../base/errors.js';
 import type { Channel } from '../../connection/channel.js';
 import type { Network } from '../../connection/setup/network.js';
+import { Stops } from '../../time/stops.js';
+import { now } from '../../time/timers.js';
 import { Waiters } from '../../time/waiters.js';
 import { parseFields, Violation } from '../../transport/frames.js';
+import { Evidence } from '../../transport/transport.js';
 import { Membership } from '../bootstrap/membership.js';
 import type { Plan } from '../bootstrap/plan.js';
 import type { Control, Envelope } from '../router/control.js';
 import { discard } from '../router/discard.js';
 import { Router, type RouterOwner } from '../router/router.js';
 import { Coordinator, type CoordinatorOwner, type Links, RELEASE } from './coordinator.js';
-import { isReport, type Loss, type Notice, type Report } from './reports.js';
+import { isReport, isSuspicion, type Loss, type Notice, type Report } from './reports.js';
 
 /** One group of the job, as the job sees it. Ranks are the job's. */
 export interface Member {
@@ -35,6 +38,12 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
   readonly groups = new Map<string, Member>();
   /** Operations that wait for an agreement. */
   private readonly waiting = new Set<Waiters<unknown>>();
+  /** Reports that wait for a sign of life from their sender. */
+  private readonly held = new Map<Control, Report[]>();
+  /** When this rank saw its hub die, by `now()`. Until then it was in touch with the rest of the job. */
+  private hubDiedAt = -Infinity;
+  /** Whether it has lost a rank that may still live. */
+  private divided = false;
 
   constructor(
     readonly network: Network,
@@ -133,10 +142,8 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
     if (this.over) return;
     if (control.rank !== undefined && from !== control.rank) throw new Violation(`spoke for rank ${from}`);
     if (control.rank !== undefined && verb === 'report') {
-      this.coordinator.onReport(
-        from,
-        parseFields<Report>(data.toString(), (fields) => isReport(fields, size)),
-      );
+      const report = parseFields<Report>(data.toString(), (fields) => isReport(fields, size));
+      this.onReport(control, report);
     } else if (control.rank !== undefined || rank === 0) this.membership.onMessage(control, envelope, data);
     else if (to !== rank || from === rank || from < 1 || from >= size) throw new Violation('is not in this group');
     else if (this.coordinator.lost.has(from)) this.expel(control, from);
@@ -147,25 +154,52 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
 
   onFailure(control: Control, error: RinglaneError): void {
     const { rank } = this.plan;
+    const other = control.rank ?? control.sought;
+    this.releaseHeld(control, error.ranks?.includes(rank) !== true);
     // A rank that gives up before the group has formed may come again.
-    if (rank === 0 && control.rank === undefined) void control.close();
-    else if (!this.membership.joined || control.rank === undefined || error.ranks?.includes(rank)) this.fail(error);
-    else this.lose(control.rank, error);
+    if (rank === 0 && other === undefined) void control.close();
+    else if (!this.membership.joined) this.fail(error);
+    else if (other === undefined || this.coordinator.lost.has(other)) void control.close();
+    else if (!error.ranks?.includes(rank)) this.lose(other, error, Evidence.Death);
+    // After a pause or a cut, this rank may have a side of its own. Otherwise the rest of the job is on the other's.
+    else if (control.rank === undefined || this.wasStopped()) this.lose(other, error, Evidence.Dropped);
+    else this.fail(error);
   }
 
   onEnded(control: Control, cause: RinglaneError): void {
+    const { failure, evidence } = control.connection;
+    this.releaseHeld(control, !failure || evidence === Evidence.Death);
     this.router.forget(control);
     if (control.rank === undefined) this.membership.onStrangerGone(control);
-    else this.lose(control.rank, cause, !control.connection.failure);
+    else this.lose(control.rank, cause, failure ? evidence : Evidence.Death, !failure);
   }
 
-  lose(rank: number, cause: RinglaneError, departed: boolean = false): void {
-    if (!this.over) this.coordinator.lose(rank, { why: cause.message.slice(0, 1000), departed });
+  /** If this rank has been out of touch, the other may have gone on without it, and have finished. */
+  onRefused(rank: number, cause: RinglaneError): void {
+    const inTouch = !this.divided && now() - this.hubDiedAt < this.network.settings.peerTimeout;
+    this.lose(rank, cause, inTouch ? Evidence.Death : Evidence.None);
+  }
+
+  lose(rank: number, cause: RinglaneError, evidence: Evidence = Evidence.None, departed: boolean = false): void {
+    if (this.over) return;
+    this.coordinator.lose(rank, {
+      why: cause.message.slice(0, 1000),
+      departed,
+      dead: evidence === Evidence.Death,
+      afterStop: evidence === Evidence.Dropped && this.wasStopped(),
+    });
+  }
+
+  wasStopped(): boolean {
+    const { drivers, settings } = this.network;
+    return drivers.some(({ handoff }) => new Stops(handoff.memory).within(settings.peerTimeout));
   }
 
   onLost(rank: number, loss: Loss, wasHub: boolean): void {
     trace('rank %d has lost rank %d: %s', this.plan.rank, rank, loss.why);
     const error = lossOf(rank, loss);
+    if (!loss.dead) this.divided = true;
+    else if (wasHub) this.hubDiedAt = now();
     if (!this.membership.joined) {
       this.fail(error);
       return;
@@ -179,6 +213,27 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
 
   onNotice(notice: Notice): void {
     this.groups.get(notice.group)?.onNotice(notice);
+  }
+
+  /**
+   * A rank that gives up several stopped ones tells the later ones of the earlier. So after a stop, word that some rank is silent
+   * counts only once its sender has shown that it still takes this one for part of the job.
+   */
+  private onReport(control: Control, report: Report): void {
+    if (!this.held.has(control) && isSuspicion(report) && this.wasStopped()) {
+      this.held.set(control, []);
+      control.connection.acknowledgements.mark(false, (error) => error || this.releaseHeld(control, true));
+    }
+    const held = this.held.get(control);
+    if (held) held.push(report);
+    else this.coordinator.onReport(control.rank as number, report);
+  }
+
+  private releaseHeld(control: Control, trusted: boolean): void {
+    const held = this.held.get(control) ?? [];
+    this.held.delete(control);
+    // Whatever followed a suspicion may rest on it.
+    for (const report of trusted ? held : []) if (!this.over) this.coordinator.onReport(control.rank as number, report);
   }
 
   /** A rank that the others have given up may still live, and must not go on as if it were one of them. */

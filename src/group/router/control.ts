@@ -27,6 +27,8 @@ export interface ControlOwner {
 export class Control implements Consumer {
   /** The other end's rank, once it is part of the group. */
   rank: number | undefined;
+  /** The rank that this end has dialled, if it has. */
+  sought: number | undefined;
   private readonly outgoing = new Channel(Kind.Control);
   private incoming: Channel | undefined;
 

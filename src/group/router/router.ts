@@ -7,8 +7,10 @@ import { Kind } from '../../connection/kinds.js';
 import { dial } from '../../connection/setup/dial.js';
 import type { Network } from '../../connection/setup/network.js';
 import type { DirectConnection } from '../../connection/stats.js';
+import { now } from '../../time/timers.js';
 import { parseFields, Violation } from '../../transport/frames.js';
 import { sharedCapabilities } from '../../transport/setup/offer.js';
+import type { Evidence } from '../../transport/transport.js';
 import { Control, type ControlOwner, type Envelope } from './control.js';
 import { type Entry, entryOf, isEntry } from './entry.js';
 import { Route } from './route.js';
@@ -22,7 +24,9 @@ export interface RouterOwner extends ControlOwner {
   onRelaying(): void;
   /** A rank has opened a group's channel for messages, or for collectives. */
   onChannel(from: number, channel: Channel): void;
-  lose(rank: number, cause: RinglaneError): void;
+  lose(rank: number, cause: RinglaneError, evidence?: Evidence): void;
+  /** Its host has answered that nothing listens at its address. */
+  onRefused(rank: number, cause: RinglaneError): void;
 }
 
 interface Position {
@@ -32,6 +36,7 @@ interface Position {
   readonly timeout: number;
 }
 
+const QUICK_FAILURE_MS = 1000;
 const DATA_KINDS = [Kind.RankMessages, Kind.Collective] as const;
 export type DataKind = (typeof DATA_KINDS)[number];
 
@@ -217,17 +222,21 @@ export class Router {
     return this.owner.hub === rank || this.owner.hub === this.position.rank;
   }
 
-  private async dial(rank: number): Promise<void> {
+  private async dial(rank: number, again: boolean = false): Promise<void> {
     // Nothing can take the place of a link to the hub, so that dial outwaits a rank whose JavaScript is busy.
     const patience = this.mustLink(rank) ? this.position.timeout : undefined;
-    const failed = (error: unknown): void => {
+    const start = now();
+    const failed = (error: RinglaneError): void => {
       if (this.signal.aborted || this.route(rank).connection) return;
-      if (this.mustLink(rank) && patience) this.owner.lose(rank, error as RinglaneError);
-      else if (this.mustLink(rank)) void this.dial(rank);
-      else {
+      if (!this.mustLink(rank)) {
         trace('rank %d will reach rank %d through the relay: %s', this.position.rank, rank, messageOf(error));
         this.route(rank).relay();
-      }
+      } else if (!patience) void this.dial(rank);
+      else if ((error.cause as NodeJS.ErrnoException | undefined)?.code === 'ECONNREFUSED')
+        this.owner.onRefused(rank, error);
+      // A handshake that broke off does not say whether the rank has died, and the next dial does.
+      else if (!again && now() - start < QUICK_FAILURE_MS) void this.dial(rank, true);
+      else this.owner.lose(rank, error);
     };
     try {
       const [address, , , , , , name = ''] = this.table[rank];
@@ -235,12 +244,14 @@ export class Router {
       const host = isWildcard(advertised) ? this.rootHost : advertised;
       const options = { secret: this.secret, signal: this.signal, patience, names: this.namesOf(host, name) };
       await dial(this.network, { host, port }, options, (connection) => {
-        this.adopt(connection).tell(['hello', this.position.rank, rank, null]);
+        const control = this.adopt(connection);
+        control.sought = rank;
+        control.tell(['hello', this.position.rank, rank, null]);
         // After a refusal this end closes the connection, and waits for the other rank's.
         connection.observers.push({ onEnded: (error) => error.code === 'ERR_CLOSED' || failed(error) });
       });
     } catch (error) {
-      failed(error);
+      failed(error as RinglaneError);
     }
   }
 }
