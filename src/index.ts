@@ -15,6 +15,7 @@ export type { Algorithm } from './group/collective/choice.js';
 export type { NumericArray } from './group/collective/elements.js';
 export type { Operation, Reducer } from './group/collective/operands.js';
 export type { CollectiveOptions } from './group/communicator/deadline.js';
+export type { ShrinkOptions } from './group/communicator/subgroups.js';
 export type { Group, GroupMessage, GroupMessageInfo, SplitOptions } from './group/group.js';
 export type { GroupStats } from './group/stats.js';
 export type {
