@@ -26,9 +26,9 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   /** Each that has not ended, though it may take no more calls. */
   private readonly connections = new Set<Connection>();
   readonly subchannels = new Map<string, Subchannel>();
-  /** Those that take calls now, and the place of each among them. */
-  private readonly usable: Subchannel[] = [];
-  private readonly places = new Map<Subchannel, number>();
+  /** Those that take calls now, and once that is needed, the same in the order of their addresses. */
+  private readonly open = new Set<Subchannel>();
+  private listed: readonly Subchannel[] | undefined = undefined;
   /** Those whose latest attempt has failed, and of these, the ones that waiting does not mend. */
   private readonly failed = new Set<Subchannel>();
   private readonly hopeless = new Set<Subchannel>();
@@ -53,7 +53,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   }
 
   get starved(): boolean {
-    return this.usable.length === 0;
+    return this.open.size === 0;
   }
 
   /** The most telling reason why no server is ready. Only ERR_CONNECT may pass by itself. */
@@ -65,10 +65,11 @@ export class Backends implements ResolverOwner, SubchannelOwner {
 
   /** It may find that a server which seemed ready is not, and so leave the client starved. */
   pick(except?: ReadonlySet<Backend>): Backend | undefined {
-    for (;;) {
-      const best = this.choose(except);
-      if (!best || best.vouch()) return best?.backend;
-    }
+    const best = this.choose(except);
+    if (!best || best.vouch()) return best?.backend;
+    // A pause is the whole process's.
+    for (const subchannel of this.usable) subchannel.vouch();
+    return this.choose(except)?.backend;
   }
 
   /** Call when no server is ready. Resolves when that may have changed, and throws if waiting is of no use. */
@@ -128,19 +129,18 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   }
 
   onChange(subchannel: Subchannel): void {
-    const { usable, places } = this;
     const { backend, failure } = subchannel;
-    const place = places.get(subchannel);
-    if (backend && place === undefined) places.set(subchannel, usable.push(subchannel) - 1);
-    if (!backend && place !== undefined) {
-      const last = usable.pop() as Subchannel;
-      if (last !== subchannel) usable[place] = last;
-      places.set(last, place).delete(subchannel);
-      defer(() => this.resolver.hurry());
-    }
+    if (backend) this.open.add(subchannel);
+    else if (this.open.delete(subchannel)) defer(() => this.resolver.hurry());
+    this.listed = undefined;
     this.failed[failure ? 'add' : 'delete'](subchannel);
     this.hopeless[failure && failure.code !== 'ERR_CONNECT' ? 'add' : 'delete'](subchannel);
     this.wakeWaiters();
+  }
+
+  private get usable(): readonly Subchannel[] {
+    this.listed ??= [...this.subchannels.values()].filter(({ backend }) => backend);
+    return this.listed;
   }
 
   /** Equals take turns. */

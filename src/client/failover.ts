@@ -42,7 +42,7 @@ export class Failover implements Carrier {
         for (; !backend; backend = pick()) await this.wait(call);
         // Nothing may come between the choice and the attempt, or a burst of calls would all find one server idle.
         for (const signal of [call.signal, call.left]) throwIfAborted(signal);
-        if (timeLeft(call) === 0) throw timedOut(call, false);
+        if (timeLeft(call) <= 0) throw timedOut(call, false);
         if (failure) this[ran ? 'repeated' : 'moved']++;
         try {
           return await attempt(backend, call);

@@ -49,7 +49,7 @@ export function inputOf(data: unknown): Payload | Source {
 }
 
 export function timeLeft({ timeout, since }: Call): number {
-  return since === 0 ? timeout : Math.max(0, Math.ceil(timeout + since - now()));
+  return since === 0 ? timeout : Math.ceil(timeout + since - now());
 }
 
 export function timedOut(

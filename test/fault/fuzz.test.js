@@ -149,9 +149,9 @@ test('a rank that sends fuzzed messages, collectives, tunnels and control fails 
   const reports = [
     ['notice', { group: '', from: 1, failure }, [0, 2]],
     ['notice', { group: '', from: 1, left: { collectives: 0, receivers: [] } }, [2]],
-    ['lost', 2, { why: 'x', departed: false }],
+    ['lost', 2, { why: 'x', departed: false, dead: false }],
     ['vote', 'x', [0, 1], null],
-    ['decision', 'x', [9]],
+    ['decision', 'x', { present: [9], absent: [] }],
   ].map((report) =>
     Buffer.concat([frame(Frame.Select, 2), frame(Frame.Head, 0, texts[1]), frame(Frame.Message, 0, json(report))]),
   );

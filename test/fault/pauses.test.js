@@ -53,6 +53,17 @@ test("so it is if the server's clock is ahead of the caller's, and if it is behi
   assert.ok(left > 20_000 && left < 30_100, `${left} ms were left`);
 });
 
+test('nor does one that expires before it has left', async (t) => {
+  const { runtime, near, peer } = await t.local();
+  let ran = 0;
+  runtime.handle('count', () => String(++ran));
+  await peer.call('count');
+  const stopIntercepting = near.intercept({ call: (call, next) => sleep(30).then(() => next(call)) });
+  for (const _ of range(5)) await rejects(peer.call('count', '', { timeout: 10 }), 'ERR_TIMEOUT');
+  stopIntercepting();
+  assert.equal(String(await peer.call('count')), '2');
+});
+
 test('nor does one that expires while the network is cut', async (t) => {
   const [near, far] = await makeHosts(t, 2);
   const serve = async ({ arg, tell }) => {

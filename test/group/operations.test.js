@@ -73,12 +73,19 @@ test('a leader that dies before its board is mapped is reported as lost, and wit
 test('an array that is transferred or dropped in mid-collective harms nothing, and an abort gives it back', async (t) => {
   const body = async ({ group }) => {
     const late = () => group.rank === 1 && sleep(100);
+    const copy = await group.split({ color: 0 });
     await late();
     const array = new Float64Array(MiB).fill(1);
-    const summing = group.allreduce(array, 'sum', { into: array });
+    const summing = copy.allreduce(array, 'sum', { into: array });
     if (group.rank === 0) structuredClone(array.buffer, { transfer: [array.buffer] });
     collectGarbage();
-    assert.equal((await summing)[MiB - 1], group.rank ? 2 : undefined);
+    const outcome = await summing.then(
+      (sum) => sum[MiB - 1],
+      ({ code }) => code,
+    );
+    // Rank 1 may finish before it hears.
+    assert.ok(outcome === 'ERR_INVALID_ARGUMENT' || (group.rank === 1 && outcome === 2), String(outcome));
+    await group.barrier();
 
     const into = new Float64Array(MiB);
     const signal = group.rank === 0 ? AbortSignal.timeout(10) : undefined;

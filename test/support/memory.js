@@ -1,9 +1,11 @@
 // Two real peers over a transport in memory, where the test decides when each thing moves, and the clock.
+
 import { setImmediate } from 'node:timers/promises';
 import { Connection } from '../../dist/src/connection/connection.js';
 import { Tasks } from '../../dist/src/driver/tasks.js';
 import { Peer } from '../../dist/src/peer.js';
 import { Handlers } from '../../dist/src/rpc/handlers.js';
+import { now } from '../../dist/src/time/timers.js';
 import { Topics } from '../../dist/src/topic/topics.js';
 import { CAPABILITIES } from '../../dist/src/transport/setup/offer.js';
 
@@ -86,8 +88,10 @@ class End {
   #ended = false;
 
   get arrival() {
-    return Number(process.hrtime.bigint()) / 1e6;
+    return now();
   }
+
+  set arrival(_) {}
 
   defer(task) {
     this.tasks.push(task);

@@ -24,7 +24,7 @@ const MAY_USE = {
   client: [...CONNECTION, 'rpc', 'topic'],
   stream: CONNECTION,
   remote: CONNECTION,
-  'group/collective': ['base', 'ring'],
+  'group/collective': ['base', 'ring', 'memory'],
   'group/router': CONNECTION,
   'group/bootstrap': [...CONNECTION, 'group/collective', 'group/router'],
   'group/job': [...CONNECTION, 'group/router', 'group/bootstrap'],

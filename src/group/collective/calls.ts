@@ -48,6 +48,7 @@ function watch(arrays: readonly Uint8Array[]): () => boolean {
 /** Whatever the user does to one result, such as transferring it, must leave all other memory alone. */
 function separate(part: Buffer): Buffer {
   if (part.length === 0) return Buffer.alloc(0);
+  if (part.buffer === slab.memory) return part;
   if (part.length <= SLAB_PART_BYTES) return slab.clone(part);
   return part.length === part.buffer.byteLength ? part : clone(part);
 }

@@ -5,6 +5,7 @@
 // schedule checks the guess. If that was wrong, JavaScript reads them and makes a schedule for the rest.
 import { Buffer } from 'node:buffer';
 import { overlap, slice } from '../../base/bytes.js';
+import { slab } from '../../memory/slab.js';
 import { type Program, type Site, SLAB_PART_BYTES, UNEXPECTED } from './program.js';
 import { ALIGNED, BANK_BYTES, Schedule } from './schedule.js';
 
@@ -45,10 +46,15 @@ interface Destination {
   readonly at: number;
 }
 
+function inSlab(length: number): Buffer {
+  const at = slab.reserve(length);
+  return slice(slab.bytes, at, at + length);
+}
+
 /** End to end in `into`, if that is given. Otherwise each large part gets memory of its own, which the user then has. */
 function layOut(schedule: Schedule, lengths: readonly number[], into: Buffer | undefined): Destination[] {
   const roomFor = (length: number): number => (into ? length : length > SLAB_PART_BYTES ? 0 : spaced(length));
-  const common = into ?? Buffer.allocUnsafe(total(lengths.map(roomFor)));
+  const common = into ?? inSlab(total(lengths.map(roomFor)));
   const space = schedule.use(common);
   let end = 0;
   return lengths.map((length) => {

@@ -8,7 +8,7 @@ import type { Schedule } from './schedule.js';
 /** Large data moves in segments, so that one hop can forward the first while the last is still arriving. */
 export const SEGMENT_BYTES = 256 * 1024;
 
-/** A result up to this size is copied to a slab, which is quicker than making an ArrayBuffer for it. */
+/** A result up to this size lies in a slab, which is quicker than making an ArrayBuffer for it. */
 export const SLAB_PART_BYTES = 4096;
 
 export interface Want {
