@@ -1,6 +1,6 @@
 // Ranks are stopped, or cut off from each other, and at most one side goes on.
-import { assert, range, rejects, sleep } from '../support/kit.js';
-import { heal, makeHosts, partition } from '../support/network.js';
+import { assert, holdUntilInput, range, rejects, sleep } from '../support/kit.js';
+import { filter, heal, makeHosts, partition } from '../support/network.js';
 import { startRanks } from '../support/ranks.js';
 import { run, test, testEachTransport } from '../support/suite.js';
 
@@ -14,6 +14,7 @@ const goOn = async ({ group, tell, heard, arg = {} }) => {
   for (const from of range(group.rank)) await group.recv({ from });
   await group.barrier();
   tell();
+  if (arg.busy) holdUntilInput();
   tell((await rejects(group.recv(), 'ERR_PEER_LOST')).ranks);
   if (arg.wait) await heard();
   let outcome;
@@ -49,7 +50,20 @@ test('a rank that was stopped blames itself, and cannot shrink beside the others
   for (const victim of [0, 2]) await attempt(victim);
 });
 
-test('of two ranks, rank 0 goes on after its pause, and rank 1 does not, even by exiting', async (t) => {
+test('it is not believed when it speaks before the rank that gave it up', async (t) => {
+  const directory = t.directory();
+  const [hub] = startRanks(t, 3, goOn, { directory, ranks: [0], options, arg: { busy: true } });
+  const [other, stopped] = startRanks(t, 3, goOn, { directory, ranks: [1, 2], options: { secret: 's' } });
+  await heardFrom([hub, other, stopped]);
+  await stopped.stop();
+  await sleep(2 * options.peerTimeout);
+  stopped.kill('SIGCONT');
+  assert.deepEqual(await other.heard(), [2]);
+  hub.release();
+  assert.equal(await other.heard(), '0,1');
+});
+
+test('of two ranks, rank 0 goes on after its pause, and rank 1 does not', async (t) => {
   const [first, second] = await start(t, 2);
   await first.stop();
   assert.deepEqual([await second.heard(), await second.heard()], [[0], 'outvoted by 0']);
@@ -117,6 +131,34 @@ test('of the two sides of a cut network, one goes on, or with quorum: false, bot
     attempt([0, 1, 1, 0], { wait: true }, ['0,3', 'outvoted by 0,3', 'outvoted by 0,3', '0,3']),
   ]);
   await attempt([0, 1, 1], { quorum: false }, ['0', '1,2', '1,2']);
+});
+
+test('a failure of UCX between two ranks that live is no death at either', async (t) => {
+  const hosts = await makeHosts(t, 2);
+  const body = async ({ group, tell, heard }) => {
+    await group.barrier();
+    tell(group.stats().links[0].transport);
+    await heard();
+    await rejects(group.barrier(), 'ERR_PEER_LOST');
+    tell(
+      await group
+        .shrink()
+        .catch(({ code }) => ({ code }))
+        .then(({ size, code }) => size ?? code),
+    );
+    await heard();
+  };
+  const join = { root: `${hosts[0].address}:7000`, host: undefined };
+  const children = startRanks(t, 2, body, {
+    hosts,
+    join,
+    options: { secret: 's', transport: 'ucx', ucx: { TLS: 'tcp' } },
+  });
+  assert.deepEqual(await heardFrom(children), ['ucx-net', 'ucx-net']);
+  const rules = ['tcp sport 7000 accept', 'tcp dport 7000 accept', 'tcp flags & rst == 0 reject with tcp reset'];
+  for (const host of hosts) for (const rule of rules) await filter(t, host, rule);
+  for (const child of children) child.tell();
+  assert.deepEqual(await heardFrom(children), [1, 'ERR_PEER_LOST']);
 });
 
 run();

@@ -22,10 +22,15 @@ export async function makeHosts(t, count) {
   return hosts;
 }
 
+/** Applies an nftables rule to all that comes to a host. */
+export function filter(t, host, rule) {
+  const rules = `add table ip test; add chain ip test in { type filter hook input priority 0; }; add rule ip test in ${rule}`;
+  return t.run([...host.prefix, 'nft', rules]);
+}
+
 /** Makes a host drop, in silence, all that comes from another. */
 export function partition(t, host, other) {
-  const rules = `add table ip test; add chain ip test in { type filter hook input priority 0; }; add rule ip test in ip saddr ${other.address} drop`;
-  return t.run([...host.prefix, 'nft', rules]);
+  return filter(t, host, `ip saddr ${other.address} drop`);
 }
 
 /** Ends the host's part in every partition. */

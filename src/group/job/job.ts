@@ -176,7 +176,7 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
 
   /** If this rank has been out of touch, the other may have gone on without it, and have finished. */
   onRefused(rank: number, cause: RinglaneError): void {
-    const inTouch = !this.divided && now() - this.hubDiedAt < this.network.settings.peerTimeout;
+    const inTouch = !this.divided && !this.wasStopped() && now() - this.hubDiedAt < this.network.settings.peerTimeout;
     this.lose(rank, cause, inTouch ? Evidence.Death : Evidence.None);
   }
 
