@@ -1,5 +1,5 @@
 // Ranks are stopped, or cut off from each other, and at most one side goes on.
-import { assert, holdUntilInput, range, rejects, sleep } from '../support/kit.js';
+import { assert, holdUntilInput, range, rejects, sleep, until } from '../support/kit.js';
 import { filter, heal, makeHosts, partition } from '../support/network.js';
 import { startRanks } from '../support/ranks.js';
 import { run, test, testEachTransport } from '../support/suite.js';
@@ -7,7 +7,7 @@ import { run, test, testEachTransport } from '../support/suite.js';
 const options = { peerTimeout: 1200, connectTimeout: 1500, secret: 's' };
 
 /** Tells whom it blames for the failure, and then the old ranks with which it goes on, or whom it may be outvoted by. */
-const goOn = async ({ group, tell, heard, arg = {} }) => {
+const goOn = async ({ group, runtime, tell, heard, arg = {} }) => {
   // Each rank then has a link to each other.
   await group.alltoall(range(group.size).map(() => 'x'));
   for (const other of range(group.size)) if (other > group.rank) await group.send(other, '');
@@ -15,7 +15,10 @@ const goOn = async ({ group, tell, heard, arg = {} }) => {
   await group.barrier();
   tell();
   if (arg.busy) holdUntilInput();
-  tell((await rejects(group.recv(), 'ERR_PEER_LOST')).ranks);
+  const { ranks } = await rejects(group.recv(), 'ERR_PEER_LOST');
+  // If the cut healed while a link across it was left, the sides would not be those of the cut.
+  if (arg.wait) await until(() => runtime.stats().threads[0].peers === 1);
+  tell(ranks);
   if (arg.wait) await heard();
   let outcome;
   for (let team = group; !outcome; ) {

@@ -161,9 +161,8 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
     else if (!this.membership.joined) this.fail(error);
     else if (other === undefined || this.coordinator.lost.has(other)) void control.close();
     else if (!error.ranks?.includes(rank)) this.lose(other, error, Evidence.Death);
-    // After a pause or a cut, this rank may have a side of its own. Otherwise the rest of the job is on the other's.
-    else if (control.rank === undefined || this.wasStopped()) this.lose(other, error, Evidence.Dropped);
-    else this.fail(error);
+    // After a pause or a cut, this rank may have a side of its own, and the quorum will say which goes on.
+    else this.lose(other, new Error(`it has given this rank up (${error.message})`), Evidence.Dropped);
   }
 
   onEnded(control: Control, cause: RinglaneError): void {
@@ -180,7 +179,7 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
     this.lose(rank, cause, inTouch ? Evidence.Death : Evidence.None);
   }
 
-  lose(rank: number, cause: RinglaneError, evidence: Evidence = Evidence.None, departed: boolean = false): void {
+  lose(rank: number, cause: Error, evidence: Evidence = Evidence.None, departed: boolean = false): void {
     if (this.over) return;
     this.coordinator.lose(rank, {
       why: cause.message.slice(0, 1000),
