@@ -55,7 +55,7 @@ export function sizeOf(input: Call['input']): number {
 }
 
 export function timeLeft({ timeout, since }: Call): number {
-  return since === 0 ? timeout : Math.max(0, Math.ceil(timeout + since - now()));
+  return since === 0 ? timeout : Math.ceil(timeout + since - now());
 }
 
 export function timedOut(
