@@ -73,7 +73,7 @@ export interface Addon {
   readonly layout: Record<string, number | Record<string, number | string>>;
   createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, assist: boolean): NativeEngine;
   joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
-  /** CLOCK_MONOTONIC, in milliseconds. */
+  /** CLOCK_BOOTTIME, in milliseconds. */
   now(): number;
   /** `onTime` is called again, with the same time, for as long as it returns true. */
   createAlarm(onTime: (now: number) => boolean, onTurn: () => void): NativeAlarm;
