@@ -55,11 +55,23 @@ void SetDetachable(Napi::Value buffer, bool detachable) {
   Local<v8::ArrayBuffer>(buffer)->SetDetachKey(Local<v8::Value>(detachable ? env.Undefined() : env.Null()));
 }
 
+Napi::Value Wrap(Napi::Env env, Store store) {
+  const v8::Local<v8::Value> buffer = v8::ArrayBuffer::New(v8::Isolate::GetCurrent(), std::move(store));
+  return {env, reinterpret_cast<napi_value>(*buffer)};
+}
+
+// V8 starts a collection for each 64 MiB of new buffers, unless they have its empty deleter. So the
+// original's memory is held by the shared pointer's deleter.
 Napi::Value Alias(const Napi::CallbackInfo& call) {
   const auto view = Local<v8::ArrayBufferView>(call[0].As<Napi::Uint8Array>());
-  Store store = view->Buffer()->GetBackingStore();
-  uint8_t* const data = static_cast<uint8_t*>(store->Data()) + view->ByteOffset();
-  return ExternalBuffer(call.Env(), data, view->ByteLength(), std::move(store));
+  const Store original = view->Buffer()->GetBackingStore();
+  uint8_t* const data = static_cast<uint8_t*>(original->Data()) + view->ByteOffset();
+  auto alias =
+      v8::ArrayBuffer::NewBackingStore(data, view->ByteLength(), v8::BackingStore::EmptyDeleter, nullptr);
+  const Napi::Value buffer =
+      Wrap(call.Env(), Store(alias.release(), [original](v8::BackingStore* store) { delete store; }));
+  SetDetachable(buffer, false);
+  return buffer;
 }
 
 void Detach(const Napi::CallbackInfo& call) {
@@ -74,10 +86,7 @@ Napi::Value ExternalBuffer(Napi::Env env, void* data, size_t size, std::shared_p
   // V8 calls this on any thread, once nothing has the memory. Node-API's finalizer would run as soon as the
   // buffer's first thread ended.
   const auto release = [](void*, size_t, void* held) { delete static_cast<Owner*>(held); };
-  const v8::Local<v8::Value> buffer = v8::ArrayBuffer::New(
-      v8::Isolate::GetCurrent(),
-      v8::ArrayBuffer::NewBackingStore(data, size, release, new Owner(std::move(owner))));
-  return {env, reinterpret_cast<napi_value>(*buffer)};
+  return Wrap(env, v8::ArrayBuffer::NewBackingStore(data, size, release, new Owner(std::move(owner))));
 }
 
 void ExportArrayBuffer(Napi::Env env, Napi::Object exports) {

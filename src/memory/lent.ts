@@ -37,7 +37,7 @@ export function lock(memory: ArrayBuffer): void {
 export function lend(bytes: Uint8Array): ArrayBuffer {
   const view = addon().alias(bytes);
   everLent = true;
-  lock(view);
+  markAsUntransferable(view);
   new Lent(view, bytes.buffer);
   return view;
 }

@@ -92,7 +92,7 @@ export interface Addon {
   /** The same, on the thread pool. */
   allocateLater(settings: string, size: number): Promise<NativeMapping>;
   view(handle: unknown, offset: number, length: number): ArrayBuffer;
-  /** Another ArrayBuffer over the same bytes. */
+  /** Another ArrayBuffer over the same bytes, which is locked. */
   alias(bytes: Uint8Array): ArrayBuffer;
   /** From now on only `detach` can take its memory away. */
   lock(memory: ArrayBuffer): void;
