@@ -2,7 +2,7 @@ import type { AsyncResource } from 'node:async_hooks';
 import { Buffer } from 'node:buffer';
 import stream from 'node:stream';
 import { types } from 'node:util';
-import { toBytes } from '../base/bytes.js';
+import { copy, toBytes } from '../base/bytes.js';
 import { currentContext } from '../base/scope.js';
 import type { Channel } from '../connection/channel.js';
 import type { Connection } from '../connection/connection.js';
@@ -46,11 +46,6 @@ export function isStreamed(value: unknown): value is Streamed<unknown> {
   return Symbol.asyncIterator in value || (Symbol.iterator in value && types.isGeneratorObject(value));
 }
 
-async function sendLater(sender: Sender, bytes: Uint8Array, memory: Memory): Promise<void> {
-  await new Promise((sent) => sender.send(bytes, Part.Item, '', memory, sent));
-  await breathe();
-}
-
 /** The application's items, which are pulled one at a time, and can be given up at any moment. */
 export class Source<T = unknown> {
   /** Whether making an item, here or for another call, may overwrite the last. A stream's chunks are its reader's. */
@@ -64,6 +59,8 @@ export class Source<T = unknown> {
   private iterator: AsyncIterator<T> | Iterator<T> | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
   private readonly synchronous: boolean;
+  /** Where an item waits for room, if it may be overwritten. New memory for each would cost more than the copy. */
+  private spare: WeakRef<Buffer> | undefined = undefined;
 
   constructor(given: Streamed<T>) {
     const buffers = isNodeStream(given) || isWebStream(given);
@@ -99,7 +96,6 @@ export class Source<T = unknown> {
   pipe(connection: Connection, { sender }: Channel): Promise<void> {
     // With callbacks, since an `await` would add a fifth to the cost of a small item.
     return new Promise((resolve, reject) => {
-      const memory = this.mayReuse ? Memory.Copy : Memory.Read;
       let ticket = -1;
       // A stream that has been destroyed says so to its reader.
       const onError = (error: unknown): void => {
@@ -113,7 +109,7 @@ export class Source<T = unknown> {
         if (this.closing) return true;
         const bytes = toBytes(value, 'each item of a streaming call');
         connection.checkSize(bytes.length);
-        const pause = sender.sendNow(bytes, Part.Item, '') ? breathe() : sendLater(sender, bytes, memory);
+        const pause = sender.sendNow(bytes, Part.Item, '') ? breathe() : this.sendLater(sender, bytes);
         pause?.then(pull);
         return pause === undefined;
       };
@@ -147,6 +143,25 @@ export class Source<T = unknown> {
       };
       pull();
     });
+  }
+
+  private async sendLater(sender: Sender, bytes: Uint8Array): Promise<void> {
+    await new Promise((sent) => {
+      const send = sender.send(bytes, Part.Item, '', Memory.Read, sent);
+      if (this.mayReuse && send.node && send.data === bytes) send.data = this.keep(bytes, send.offset);
+    });
+    await breathe();
+  }
+
+  /** Returns a copy of `bytes` that is right from `offset` on, and lasts until the next. */
+  private keep(bytes: Uint8Array, offset: number): Buffer {
+    let spare = this.spare?.deref();
+    if (!spare || spare.length < bytes.length) {
+      spare = Buffer.allocUnsafeSlow(bytes.length);
+      this.spare = new WeakRef(spare);
+    }
+    copy(spare, offset, bytes.subarray(offset));
+    return spare.subarray(0, bytes.length);
   }
 
   private open(): AsyncIterator<T> | Iterator<T> {

@@ -1,5 +1,5 @@
 // Handlers and generators that all write their results to one Buffer.
-import { assert, assertPattern, collect, fillWith, KiB, range, sleep } from '../support/kit.js';
+import { assert, assertPattern, collect, fillWith, KiB, MiB, range, sleep } from '../support/kit.js';
 import { run, testEachTransport } from '../support/suite.js';
 
 const CALLS = 24;
@@ -94,6 +94,26 @@ for (const size of [8, 200 * KiB]) {
     }
   });
 }
+
+testEachTransport('an item that waits for a slow reader is not changed, whatever its size', async (t) => {
+  const { runtime, peer } = await t.local();
+  const sizes = [6 * MiB, 5 * MiB, 8, 9 * MiB, 200 * KiB, 7 * MiB, 0, 8];
+  const scratch = Buffer.alloc(Math.max(...sizes));
+  runtime.handle('spoil', () => void scratch.fill(0));
+  runtime.handle('items', function* () {
+    for (const [seed, size] of sizes.entries()) {
+      const item = scratch.subarray(0, size);
+      fillWith(seed)(item);
+      yield item;
+    }
+  });
+  let seed = 0;
+  for await (const item of peer.callStream('items', '')) {
+    assertPattern(item, sizes[seed], seed++);
+    await peer.call('spoil', '');
+  }
+  assert.equal(seed, sizes.length);
+});
 
 testEachTransport("callers' generators may share their memory too", async (t) => {
   const { runtime, peer } = await t.local();
