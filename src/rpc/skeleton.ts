@@ -1,5 +1,6 @@
 import { compact, EMPTY } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
+import { IdMap } from '../base/id-map.js';
 import type { Node } from '../base/list.js';
 import type { Channel } from '../connection/channel.js';
 import type { Consumer } from '../connection/receiver.js';
@@ -16,7 +17,7 @@ const MOST_CHANNELS = 2;
 
 /** The other end of a Stub. The calls that wait for their turn fill the window of its channel, and no other. */
 export class Skeleton implements Consumer {
-  readonly calls = new Map<number, UnaryInvocation>();
+  readonly calls = new IdMap<UnaryInvocation>();
   private head = '';
   private request: Request = parseRequest('');
 
@@ -33,7 +34,7 @@ export class Skeleton implements Consumer {
     const id = tag & (NESTED - 1);
     if (head !== this.head) this.request = parseRequest(head);
     this.head = head;
-    if (this.calls.has(id)) throw new Violation('reused the id of a call');
+    if (this.calls.get(id)) throw new Violation('reused the id of a call');
     if (!channel.accepted && dispatcher.method) channel.accept();
     const { refusal } = dispatcher;
     if (refusal) {
@@ -43,7 +44,7 @@ export class Skeleton implements Consumer {
     }
     const kept = dispatcher.isBusy(DEFAULT_CONCURRENCY) ? compact(data) : data;
     const call = new UnaryInvocation(this, id, tag !== id, cost, dispatcher.contextFor(this.request), kept);
-    this.calls.set(id, call);
+    this.calls.add(call);
     dispatcher.admit(call);
   }
 
@@ -54,14 +55,14 @@ export class Skeleton implements Consumer {
   }
 
   onCut(error: RinglaneError): void {
-    for (const call of [...this.calls.values()]) this.drop(call, error);
+    for (const call of this.calls.values()) this.drop(call, error);
     if (!this.channel.accepted) this.channel.accept();
     this.dispatcher.attached--;
     this.dispatcher.review();
   }
 
   private drop(call: UnaryInvocation, reason: unknown): void {
-    this.calls.delete(call.id);
+    this.calls.delete(call);
     this.dispatcher.drop(call, reason);
   }
 }
@@ -117,7 +118,7 @@ class UnaryInvocation implements Invocation {
   }
 
   private release(): void {
-    if (this.wanted) this.skeleton.calls.delete(this.id);
+    if (this.wanted) this.skeleton.calls.delete(this);
     this.skeleton.dispatcher.release(this);
   }
 }
