@@ -46,6 +46,11 @@ function runInSentinel<A, B, R>(action: (a: A, b: B) => R, a: A, b: B): R {
   }
 }
 
+/** Whether `Scope.run` would only call its action. A hot caller then calls that itself, so that V8 can inline it. */
+export function inEveryScope(): boolean {
+  return inSentinel && !storesSeen;
+}
+
 /** The context in which it was made. Whatever runs in it starts from that context, and cannot change it for the next. */
 export class Scope {
   private readonly resource = capture();

@@ -18,7 +18,7 @@ import { ANY, keyOf } from './keys.js';
 import { Mailbox } from './mailbox.js';
 import type { Shape } from './receive.js';
 import { Source } from './source.js';
-import { afterSettled, deliver, type MessageHandler, type Subscription } from './subscription.js';
+import { afterSettled, callHandler, deliver, type MessageHandler, type Subscription } from './subscription.js';
 
 const MESSAGES_PER_CLOCK_CHECK = 64;
 
@@ -230,8 +230,9 @@ export class Inbox extends Source implements Observer, Task {
     if (subscription && (mailbox.waiting === 0 || !mailbox.wants(ANY, tag))) {
       const data = subscription.borrow ? this.batch.take(first) : this.takeToKeep(first);
       this.markRead(data);
-      const result = deliver(subscription, data, tag);
-      if (first.lent && subscription.borrow && isThenable(result)) this.lendUntil(result);
+      // A run's message is never a Claim, and is spared the test.
+      const result = first.memory ? callHandler(subscription, data, tag) : deliver(subscription, data, tag);
+      if (result !== undefined && first.lent && subscription.borrow && isThenable(result)) this.lendUntil(result);
     } else {
       this.routeToKeep(this.takeToKeep(first), tag);
     }

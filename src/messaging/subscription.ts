@@ -1,4 +1,4 @@
-import type { Scope } from '../base/scope.js';
+import { inEveryScope, type Scope } from '../base/scope.js';
 import { isThenable } from '../driver/turnstile.js';
 import { lendBuffer, revoke } from '../memory/lent.js';
 import { Claim, Fate, owned } from '../memory/segment.js';
@@ -13,10 +13,14 @@ export interface Subscription {
   readonly borrow: boolean;
 }
 
-/** Returns what the handler did. */
-export function deliver({ handler, scope, borrow }: Subscription, data: Buffer, tag: number): unknown {
-  if (!(data instanceof Claim)) return scope.run(handler, data, tag);
-  return borrow ? lendClaim(scope, handler, data, tag) : scope.run(handler, owned(data), tag);
+/** For data that is no Claim. Returns what the handler did. */
+export function callHandler({ handler, scope }: Subscription, data: Buffer, tag: number): unknown {
+  return inEveryScope() ? handler(data, tag) : scope.run(handler, data, tag);
+}
+
+export function deliver(subscription: Subscription, data: Buffer, tag: number): void {
+  if (data instanceof Claim && subscription.borrow) lendClaim(subscription, data, tag);
+  else callHandler(subscription, owned(data), tag);
 }
 
 /** Calls `action` once a handler's promise has settled. A rejection stays unhandled. */
@@ -24,7 +28,7 @@ export function afterSettled(result: PromiseLike<unknown>, action: () => void): 
   void Promise.resolve(result).finally(action);
 }
 
-function lendClaim(scope: Scope, handler: MessageHandler, claim: Claim, tag: number): void {
+function lendClaim(subscription: Subscription, claim: Claim, tag: number): void {
   const data = lendBuffer(claim);
   const end = (): void => {
     revoke(data.buffer);
@@ -32,7 +36,7 @@ function lendClaim(scope: Scope, handler: MessageHandler, claim: Claim, tag: num
   };
   let result: unknown;
   try {
-    result = scope.run(handler, data, tag);
+    result = callHandler(subscription, data, tag);
   } finally {
     if (isThenable(result)) afterSettled(result, end);
     else end();
