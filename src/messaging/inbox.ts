@@ -158,7 +158,7 @@ export class Inbox extends Source implements Observer, Task {
         break;
       }
       if (this.cursor) this.sweep(this.cursor);
-      else if (this.mayStay) break;
+      else if (this.untagged === undefined && this.mayStay) break;
       else this.route(batch.first as Arrival);
     }
     if (this.owing) this.giveBack();
@@ -231,7 +231,8 @@ export class Inbox extends Source implements Observer, Task {
       const data = subscription.borrow ? this.batch.take(first) : this.takeToKeep(first);
       this.markRead(data);
       // A run's message is never a Claim, and is spared the test.
-      const result = first.memory ? callHandler(subscription, data, tag) : deliver(subscription, data, tag);
+      const result =
+        first.memory === undefined ? deliver(subscription, data, tag) : callHandler(subscription, data, tag);
       if (result !== undefined && first.lent && subscription.borrow && isThenable(result)) this.lendUntil(result);
     } else {
       this.routeToKeep(this.takeToKeep(first), tag);
