@@ -46,7 +46,7 @@ function runInSentinel<A, B, R>(action: (a: A, b: B) => R, a: A, b: B): R {
   }
 }
 
-/** Whether `Scope.run` would only call its action. A hot caller then calls that itself, so that V8 can inline it. */
+/** Whether `Scope.run` has no context to enter. A hot caller then calls its action itself, so that V8 can inline it. */
 export function inEveryScope(): boolean {
   return inSentinel && !storesSeen;
 }
@@ -56,8 +56,9 @@ export class Scope {
   private readonly resource = capture();
 
   run<A, B, R>(action: (a: A, b: B) => R, a: A, b: B): R {
+    if (inEveryScope()) return action(a, b);
     if (HAS_FRAMES) return this.resource.runInAsyncScope(action, undefined, a, b);
     if (storesSeen) return this.resource.runInAsyncScope(runInChild<A, B, R>, undefined, action, a, b);
-    return inSentinel ? action(a, b) : runInSentinel(action, a, b);
+    return runInSentinel(action, a, b);
   }
 }

@@ -157,6 +157,7 @@ export class Inbox extends Source implements Observer, Task {
         this.defer();
         break;
       }
+      // With an untagged handler nothing may stay, and that is the quicker test.
       if (this.cursor) this.sweep(this.cursor);
       else if (this.untagged === undefined && this.mayStay) break;
       else this.route(batch.first as Arrival);

@@ -69,7 +69,7 @@ export class Dispatcher implements Task {
     return this.places.running + this.places.waiting >= (this.cached?.concurrency ?? defaultConcurrency);
   }
 
-  /** The time runs from when the engine took the request in, which may be long before this thread looked. */
+  /** The time runs from when the caller sent the request, which may be long before this thread looked. */
   contextFor({ timeout, meta }: Request): LazyContext {
     const { peer, connection } = this.server;
     return new LazyContext(peer, meta, timeout === null ? Infinity : connection.transport.arrival + timeout);

@@ -230,16 +230,14 @@ export class Link implements Transport, Port, LinkFrames {
     const { sink } = this;
     const { timeoutMs, peerTimeoutMs } = this.settings;
     const gone = `it went away without a goodbye (${detail})`;
+    const stopped = `this process was stopped, and the peer waits only ${peerTimeoutMs} ms for it (peerTimeout)`;
     this.ended = true;
     if (ending === Ending.Protocol) sink.onError(new Violation(detail.replace(/^it /, '')));
     else if (ending === Ending.Silent) sink.onDisconnected(`it was silent for ${timeoutMs} ms (peerTimeout)`);
-    else if (ending !== Ending.Dropped)
-      sink.onDisconnected(gone, ending === Ending.Disconnected ? Evidence.Death : Evidence.None);
-    else if (!this.stops.within(peerTimeoutMs)) sink.onDisconnected(gone, Evidence.Dropped);
-    else {
-      const why = `this process was stopped, and the peer waits only ${peerTimeoutMs} ms for it (peerTimeout)`;
-      sink.onDisconnected(why, Evidence.Dropped);
-    }
+    else if (ending === Ending.Disconnected) sink.onDisconnected(gone, Evidence.Death);
+    else if (ending === Ending.Dropped)
+      sink.onDisconnected(this.stops.within(peerTimeoutMs) ? stopped : gone, Evidence.Dropped);
+    else sink.onDisconnected(gone);
     this.release();
   }
 
