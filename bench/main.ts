@@ -4,7 +4,7 @@ import { availableParallelism, cpus, release } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { choice, integer, readText } from '../src/base/values.js';
-import { loadUcx } from '../src/transport/setup/ucx.js';
+import { loadUcx } from '../src/net/ucx/library.js';
 import { chartOf, headlineChart } from './chart.js';
 import { casesTable, targetsTable } from './report.js';
 import { headlineOf, type Outcome, runSuite, type Suite } from './suite.js';

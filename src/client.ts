@@ -10,20 +10,20 @@ import {
   withoutOptions,
 } from './base/arguments.js';
 import { RinglaneError } from './base/errors.js';
+import type { CallInput } from './calls/call.js';
+import { Calls, type ClientCallOptions } from './calls/calls.js';
+import type { Interceptors } from './calls/interceptors.js';
+import type { Items } from './channel/item-reader.js';
 import { Backends, type BackendsSettings, type Balance } from './client/backends.js';
 import { Failover } from './client/failover.js';
 import type { Addresses } from './client/resolver.js';
 import { Resubscription } from './client/resubscription.js';
-import type { Items } from './connection/item-reader.js';
+import { now } from './loop/timers.js';
 import type { Peer } from './peer.js';
-import type { CallInput } from './rpc/call.js';
-import { Calls, type ClientCallOptions } from './rpc/calls.js';
-import type { Interceptors } from './rpc/interceptors.js';
-import { proxyOf, type ServiceProxy } from './service/proxy.js';
-import type { Service } from './service/service.js';
-import { now } from './time/timers.js';
-import { abandonable, type Subscription } from './topic/subscriptions.js';
-import { checkTerms, type SubscribeOptions } from './topic/terms.js';
+import { proxyOf, type ServiceProxy } from './services/proxy.js';
+import type { Service } from './services/service.js';
+import { abandonable, type Subscription } from './topics/subscriptions.js';
+import { checkTerms, type SubscribeOptions } from './topics/terms.js';
 
 /** Options of {@link Runtime.client}. */
 export interface ClientOptions {

@@ -1,8 +1,8 @@
 // What the `node:diagnostics_channel` channels publish.
 import type { RinglaneError } from './base/errors.js';
+import type { Meta } from './calls/envelope.js';
 import type { CallContext } from './handling.js';
 import type { Peer } from './peer.js';
-import type { Meta } from './rpc/envelope.js';
 
 /** The event of `ringlane:peer:open`. */
 export interface PeerOpenEvent {

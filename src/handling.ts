@@ -1,8 +1,9 @@
 // The types of what an application writes to answer calls, and to intercept them.
+
+import type { Context } from './calls/context.js';
+import type { Incoming, Intercepting, Outgoing, Result } from './calls/interceptors.js';
 import type { Peer } from './peer.js';
-import type { Context } from './rpc/context.js';
-import type { Incoming, Intercepting, Outgoing, Result } from './rpc/interceptors.js';
-import type { Implementing } from './service/serve.js';
+import type { Implementing } from './services/serve.js';
 
 /** What a handler knows about its call. */
 export type CallContext = Context<Peer>;

@@ -3,12 +3,19 @@ export { type ErrorCode, RinglaneError } from './base/errors.js';
 export type { Parts } from './base/gather.js';
 export type { RuntimeOptions } from './base/options.js';
 export type { TlsOptions } from './base/tls-options.js';
+export type { CallInput, CallOptions } from './calls/call.js';
+export type { ClientCallOptions } from './calls/calls.js';
+export type { Meta } from './calls/envelope.js';
+export type { HandleOptions, StreamHandleOptions } from './calls/handlers.js';
+export type { Result } from './calls/interceptors.js';
+export type { ModuleHandler, PoolStats } from './calls/pool.js';
+export type { Streamed } from './calls/source.js';
+export type { Items } from './channel/item-reader.js';
+export type { LinkStats, Traffic } from './channel/stats.js';
+export type { PeerInfo } from './channel/terms.js';
 export type { Balance } from './client/backends.js';
 export type { Addresses } from './client/resolver.js';
 export type { Client, ClientOptions, ClientState, ClientStats } from './client.js';
-export type { Items } from './connection/item-reader.js';
-export type { LinkStats, Traffic } from './connection/stats.js';
-export type { PeerInfo } from './connection/terms.js';
 export type { CallEvent, HandlerEndEvent, HandlerStartEvent, PeerCloseEvent, PeerOpenEvent } from './events.js';
 export type { JoinOptions } from './group/bootstrap/plan.js';
 export type { Algorithm } from './group/collective/choice.js';
@@ -27,6 +34,7 @@ export type {
   OutgoingCall,
   StreamHandler,
 } from './handling.js';
+export type { Fill } from './link/transport.js';
 export type { Listener } from './listener.js';
 export type { BorrowedMessage, Loan } from './memory/loan.js';
 export type {
@@ -37,29 +45,21 @@ export type {
   ProbeOptions,
   RecvOptions,
   SendOptions,
-} from './messaging/options.js';
-export type { Message } from './messaging/reading.js';
-export type { MessageHandler } from './messaging/subscription.js';
+} from './messages/options.js';
+export type { Message } from './messages/reading.js';
+export type { MessageHandler } from './messages/subscription.js';
+export type { TransportName as Transport } from './net/offer.js';
+export type { TlsInfo } from './net/tls/session.js';
 export type { Peer, PeerStats } from './peer.js';
-export type { AccessOptions } from './remote/attacher.js';
-export type { ExposeOptions, Region } from './remote/region.js';
-export type { RemoteRegion } from './remote/remote-region.js';
-export type { CallInput, CallOptions } from './rpc/call.js';
-export type { ClientCallOptions } from './rpc/calls.js';
-export type { Meta } from './rpc/envelope.js';
-export type { HandleOptions, StreamHandleOptions } from './rpc/handlers.js';
-export type { Result } from './rpc/interceptors.js';
-export type { ModuleHandler, PoolStats } from './rpc/pool.js';
-export type { Streamed } from './rpc/source.js';
+export type { AccessOptions } from './regions/attacher.js';
+export type { ExposeOptions, Region } from './regions/region.js';
+export type { RemoteRegion } from './regions/remote-region.js';
 export { type ConnectOptions, createRuntime, type Runtime } from './runtime.js';
-export type { Codec } from './service/codec.js';
-export type { ServiceProxy } from './service/proxy.js';
-export type { ServeOptions } from './service/serve.js';
-export { defineService, type Service, type ServiceOptions } from './service/service.js';
+export type { Codec } from './services/codec.js';
+export type { ServiceProxy } from './services/proxy.js';
+export type { ServeOptions } from './services/serve.js';
+export { defineService, type Service, type ServiceOptions } from './services/service.js';
 export type { Stats, ThreadStats } from './stats.js';
-export type { Subscription, TopicItem } from './topic/subscriptions.js';
-export type { Overflow, SubscribeOptions } from './topic/terms.js';
-export type { DrainOptions, Key, PublishOptions, Topic, TopicStats } from './topic/topic.js';
-export type { TransportName as Transport } from './transport/setup/offer.js';
-export type { TlsInfo } from './transport/setup/tls-session.js';
-export type { Fill } from './transport/transport.js';
+export type { Subscription, TopicItem } from './topics/subscriptions.js';
+export type { Overflow, SubscribeOptions } from './topics/terms.js';
+export type { DrainOptions, Key, PublishOptions, Topic, TopicStats } from './topics/topic.js';

@@ -1,14 +1,14 @@
-import type { Address } from './base/address.js';
 import { checkNoOptions, checkOptions, checkSignal } from './base/arguments.js';
 import { warn } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { List, type Node } from './base/list.js';
-import type { Network } from './connection/setup/network.js';
-import { Server } from './connection/setup/server.js';
-import { type DirectConnection, sum } from './connection/stats.js';
+import type { Handlers } from './calls/handlers.js';
+import { type DirectConnection, sum } from './channel/stats.js';
+import { Waiters } from './loop/waiters.js';
+import type { Address } from './net/address.js';
+import type { Network } from './net/network.js';
+import { Server } from './net/server.js';
 import type { Peer } from './peer.js';
-import type { Handlers } from './rpc/handlers.js';
-import { Waiters } from './time/waiters.js';
 
 /** How many peers that have gone are kept for a server that may never accept them, and how much that they left unread. */
 const MOST_DEPARTED = 128;

@@ -14,14 +14,20 @@ import { toBytes, viewBytes } from './base/bytes.js';
 import { channels } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { gather, type Parts } from './base/gather.js';
+import type { CallInput, CallOptions } from './calls/call.js';
+import { Callee } from './calls/callee.js';
+import { Caller } from './calls/caller.js';
+import { Calls } from './calls/calls.js';
+import type { Handlers } from './calls/handlers.js';
+import type { Items } from './channel/item-reader.js';
+import { type DirectConnection, type LinkStats, linkStats } from './channel/stats.js';
+import type { PeerInfo } from './channel/terms.js';
 import type { Backend } from './client/subchannel.js';
-import type { Items } from './connection/item-reader.js';
-import { type DirectConnection, type LinkStats, linkStats } from './connection/stats.js';
-import type { PeerInfo } from './connection/terms.js';
-import { done, doneWith } from './driver/pump.js';
+import type { Fill } from './link/transport.js';
+import { done, doneWith } from './loop/pump.js';
 import { type BorrowedMessage, Loan } from './memory/loan.js';
-import { Inbox } from './messaging/inbox.js';
-import { ANY, keyOf } from './messaging/keys.js';
+import { Inbox } from './messages/inbox.js';
+import { ANY, keyOf } from './messages/keys.js';
 import type {
   Blocking,
   HandlerOptions,
@@ -30,27 +36,21 @@ import type {
   ProbeOptions,
   RecvOptions,
   SendOptions,
-} from './messaging/options.js';
-import { Outbox, type Outgoing } from './messaging/outbox.js';
-import { asMessage, iterate, type Message, receiveSync } from './messaging/reading.js';
-import type { Shape } from './messaging/receive.js';
-import type { MessageHandler } from './messaging/subscription.js';
-import { type AccessOptions, Attacher, limitsIn } from './remote/attacher.js';
-import { RemoteRegion } from './remote/remote-region.js';
-import type { CallInput, CallOptions } from './rpc/call.js';
-import { Callee } from './rpc/callee.js';
-import { Caller } from './rpc/caller.js';
-import { Calls } from './rpc/calls.js';
-import type { Handlers } from './rpc/handlers.js';
-import { proxyOf, type ServiceProxy } from './service/proxy.js';
-import type { Service } from './service/service.js';
-import { Streams } from './stream/streams.js';
-import { Subscribers } from './topic/subscribers.js';
-import { abandonable, type Subscription, Subscriptions } from './topic/subscriptions.js';
-import { checkTerms, type SubscribeOptions } from './topic/terms.js';
-import type { Topics } from './topic/topics.js';
-import type { TransportName } from './transport/setup/offer.js';
-import type { Fill } from './transport/transport.js';
+} from './messages/options.js';
+import { Outbox, type Outgoing } from './messages/outbox.js';
+import { asMessage, iterate, type Message, receiveSync } from './messages/reading.js';
+import type { Shape } from './messages/receive.js';
+import type { MessageHandler } from './messages/subscription.js';
+import type { TransportName } from './net/offer.js';
+import { type AccessOptions, Attacher, limitsIn } from './regions/attacher.js';
+import { RemoteRegion } from './regions/remote-region.js';
+import { proxyOf, type ServiceProxy } from './services/proxy.js';
+import type { Service } from './services/service.js';
+import { Streams } from './streams/streams.js';
+import { Subscribers } from './topics/subscribers.js';
+import { abandonable, type Subscription, Subscriptions } from './topics/subscriptions.js';
+import { checkTerms, type SubscribeOptions } from './topics/terms.js';
+import type { Topics } from './topics/topics.js';
 
 /** One peer's counters. */
 export interface PeerStats extends LinkStats {

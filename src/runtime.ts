@@ -1,4 +1,4 @@
-import { parseAddress, parseDialAddress } from './base/address.js';
+import { addon } from './addon/addon.js';
 import {
   checkBoolean,
   checkInteger,
@@ -12,31 +12,31 @@ import { channels } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { type RuntimeOptions, resolveOptions } from './base/options.js';
 import { invalidTls, readTlsOptions, type TlsOptions } from './base/tls-options.js';
+import { type HandleOptions, Handlers, type StreamHandleOptions } from './calls/handlers.js';
+import type { ModuleHandler } from './calls/pool.js';
+import { addTraffic, type DirectConnection } from './channel/stats.js';
 import type { Addresses, Resolved } from './client/resolver.js';
 import type { Backend } from './client/subchannel.js';
 import { Client, type ClientOptions } from './client.js';
-import { dial } from './connection/setup/dial.js';
-import { Network } from './connection/setup/network.js';
-import { addTraffic, type DirectConnection } from './connection/stats.js';
-import { unwatchExit, watchExit } from './exit.js';
 import type { JoinOptions } from './group/bootstrap/plan.js';
 import type { Group } from './group/group.js';
 import { Groups } from './group/groups.js';
 import type { CallHandler, Implementation, Interceptor, StreamHandler } from './handling.js';
-import { arrangeLastCollection } from './last-collection.js';
 import { Listener } from './listener.js';
+import { arrangeLastCollection } from './loop/last-collection.js';
 import { allocatePages } from './memory/pages.js';
+import { parseAddress, parseDialAddress } from './net/address.js';
+import { dial } from './net/dial.js';
+import { unwatchExit, watchExit } from './net/exit.js';
+import { Network } from './net/network.js';
+import { Credentials } from './net/tls/credentials.js';
 import { Peer } from './peer.js';
-import { type ExposeOptions, Region } from './remote/region.js';
-import { addon } from './ring/addon.js';
-import { type HandleOptions, Handlers, type StreamHandleOptions } from './rpc/handlers.js';
-import type { ModuleHandler } from './rpc/pool.js';
-import { type ServeOptions, serve } from './service/serve.js';
-import type { Service } from './service/service.js';
+import { type ExposeOptions, Region } from './regions/region.js';
+import { type ServeOptions, serve } from './services/serve.js';
+import type { Service } from './services/service.js';
 import { type Stats, threadStats } from './stats.js';
-import type { Topic } from './topic/topic.js';
-import { Topics } from './topic/topics.js';
-import { Credentials } from './transport/setup/credentials.js';
+import type { Topic } from './topics/topic.js';
+import { Topics } from './topics/topics.js';
 
 /** Options of {@link Runtime.connect}. */
 export interface ConnectOptions {

@@ -1,11 +1,11 @@
+import type { PoolStats } from './calls/pool.js';
+import { addTraffic, linkStats, type Traffic } from './channel/stats.js';
 import type { ClientStats } from './client.js';
-import type { Network } from './connection/setup/network.js';
-import { addTraffic, linkStats, type Traffic } from './connection/stats.js';
-import type { Driver } from './driver/driver.js';
+import type { Driver } from './engine/driver.js';
 import type { GroupStats } from './group/stats.js';
+import type { Network } from './net/network.js';
 import type { PeerStats } from './peer.js';
-import type { PoolStats } from './rpc/pool.js';
-import type { TopicStats } from './topic/topic.js';
+import type { TopicStats } from './topics/topic.js';
 
 /** One progress thread's counters. Its traffic includes that of closed peers. */
 export interface ThreadStats extends Traffic {

@@ -2,10 +2,10 @@
 import { createRequire } from 'node:module';
 import { performance } from 'node:perf_hooks';
 import { parentPort, workerData } from 'node:worker_threads';
-import type { Addon } from '../src/ring/addon.js';
-import { Idle, IdlePolicy } from '../src/ring/idle.js';
-import { mapMemory, StepFlag, StepResult, Wake, Word } from '../src/ring/layout.js';
-import { announcePolling, hasEnded, Lease, ProgressState, park, wakeApplication } from '../src/ring/sleep.js';
+import type { Addon } from '../src/addon/addon.js';
+import { announcePolling, hasEnded, Lease, ProgressState, park, wakeApplication } from '../src/engine/sleep.js';
+import { Idle, IdlePolicy } from '../src/loop/idle.js';
+import { mapMemory, StepFlag, StepResult, Wake, Word } from '../src/protocol/engine-layout.js';
 
 export interface ProgressData {
   /** This thread has none of the application's loaders, which may be needed to find it. */

@@ -1,7 +1,7 @@
 // ringlane's own handoff, with assist off so that every descriptor crosses to the progress thread.
 import { resolveOptions } from '../../src/base/options.js';
-import { Driver } from '../../src/driver/driver.js';
-import { Command } from '../../src/ring/layout.js';
+import { Driver } from '../../src/engine/driver.js';
+import { Command } from '../../src/protocol/engine-layout.js';
 import { DESCRIPTOR_WORDS, type Start } from './queue.js';
 
 export const start: Start = async (onEcho) => {

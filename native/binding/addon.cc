@@ -1,6 +1,6 @@
 #include "binding/binding.h"
-#include "engine/layout.h"
-#include "transport/ucx/ucx.h"
+#include "protocol/layout.h"
+#include "ucx/ucx.h"
 
 namespace ringlane {
 namespace {

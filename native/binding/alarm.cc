@@ -1,10 +1,10 @@
-// What src/time/timers.ts needs from libuv: a clock, one timer, and a call after the event loop's next poll.
+// What src/loop/timers.ts needs from libuv: a clock, one timer, and a call after the event loop's next poll.
 #include <uv.h>
 
 #include <array>
 
+#include "base/posix.h"
 #include "binding/binding.h"
-#include "engine/posix.h"
 
 namespace ringlane {
 namespace {

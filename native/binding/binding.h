@@ -1,4 +1,4 @@
-// Each part adds its functions to the addon's exports. src/ring/addon.ts has their types.
+// Each part adds its functions to the addon's exports. src/addon/addon.ts has their types.
 #pragma once
 
 #include <napi.h>

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <v8-array-buffer.h>
 
+#include "base/posix.h"
 #include "binding/binding.h"
 #include "collective/schedule.h"
-#include "engine/posix.h"
 #include "memory/allocation.h"
 
 namespace ringlane {

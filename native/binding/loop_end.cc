@@ -1,4 +1,5 @@
-// What src/last-collection.ts needs: word that a thread's event loop is about to end, and a full collection.
+// What src/loop/last-collection.ts needs: word that a thread's event loop is about to end, and a full
+// collection.
 #include <dlfcn.h>
 #include <uv.h>
 

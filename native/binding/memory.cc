@@ -1,7 +1,7 @@
 // Shared memory, as JavaScript sees it: a handle for each mapping, and ArrayBuffers that keep theirs mapped.
 #include "binding/binding.h"
 #include "memory/streaming_copy.h"
-#include "transport/ucx/ucx.h"
+#include "ucx/ucx.h"
 
 namespace ringlane {
 namespace {

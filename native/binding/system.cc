@@ -11,8 +11,8 @@
 
 #include <cstring>
 
+#include "base/posix.h"
 #include "binding/binding.h"
-#include "engine/posix.h"
 #include "memory/lockable.h"
 
 namespace ringlane {

@@ -3,7 +3,7 @@
 #include <v8-isolate.h>
 
 #include "binding/binding.h"
-#include "transport/tls/session.h"
+#include "tls/session.h"
 
 namespace ringlane {
 namespace {

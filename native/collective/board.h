@@ -1,4 +1,4 @@
-// Runs collectives among the ranks of one host, in the memory that src/ring/board-layout.ts describes.
+// Runs collectives among the ranks of one host, in the memory that src/protocol/board-layout.ts describes.
 #pragma once
 
 #include <atomic>
@@ -6,10 +6,10 @@
 #include <optional>
 #include <unordered_map>
 
-#include "collective/leader_ring.h"
+#include "base/poller.h"
 #include "collective/schedule.h"
-#include "engine/completions.h"
-#include "engine/poller.h"
+#include "link/leader_ring.h"
+#include "ring/completions.h"
 #include "transport/backend.h"
 
 namespace ringlane {

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "engine/layout.h"
+#include "protocol/layout.h"
 
 namespace ringlane {
 

@@ -1,4 +1,4 @@
-// The steps of one collective on one host. src/ring/board-layout.ts says what each does.
+// The steps of one collective on one host. src/protocol/board-layout.ts says what each does.
 #pragma once
 
 #include <memory>

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "collective/board.h"
-#include "engine/link.h"
+#include "link/link.h"
 
 namespace ringlane {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/posix.h"
+#include "base/posix.h"
 
 namespace ringlane {
 

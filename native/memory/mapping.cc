@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "engine/posix.h"
+#include "base/posix.h"
 
 namespace ringlane {
 namespace {

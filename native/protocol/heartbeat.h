@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "engine/posix.h"
+#include "base/posix.h"
 #include "protocol/packet.h"
 
 namespace ringlane {

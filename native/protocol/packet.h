@@ -5,7 +5,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "engine/layout.h"
+#include "protocol/layout.h"
 
 namespace ringlane {
 

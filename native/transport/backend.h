@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "engine/posix.h"
-#include "protocol/outbox.h"
+#include "base/posix.h"
+#include "transport/outbox.h"
 
 namespace ringlane {
 

@@ -1,16 +1,16 @@
 // What `doctor` looks at. A check that throws has failed.
 import { randomBytes } from 'node:crypto';
 import { existsSync, readdirSync } from 'node:fs';
+import { addon } from '../addon/addon.js';
+import { addonPath } from '../addon/loader.js';
 import { messageOf } from '../base/errors.js';
 import { resolveOptions } from '../base/options.js';
 import { detectLauncher } from '../group/bootstrap/launcher.js';
 import { createRuntime, type PeerInfo, type RuntimeOptions } from '../index.js';
-import { addon } from '../ring/addon.js';
-import { addonPath } from '../ring/loader.js';
-import { Credentials } from '../transport/setup/credentials.js';
-import { freeShmBytes, RDMA_DEVICES, SPARE_SHM_BYTES } from '../transport/setup/host.js';
-import { lockedMemoryLimit } from '../transport/setup/locked-memory.js';
-import { isPolled, loadUcx, transportsFor, type Ucx } from '../transport/setup/ucx.js';
+import { Credentials } from '../net/tls/credentials.js';
+import { isPolled, loadUcx, transportsFor, type Ucx } from '../net/ucx/library.js';
+import { lockedMemoryLimit } from '../net/ucx/locked-memory.js';
+import { freeShmBytes, RDMA_DEVICES, SPARE_SHM_BYTES } from '../net/ucx/posix.js';
 import { startEcho } from './echo.js';
 import { describeTransport } from './perf-report.js';
 

@@ -1,8 +1,8 @@
 import { throwIfAborted } from '../base/abort.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import type { Connection } from '../connection/connection.js';
-import { defer } from '../time/timers.js';
-import { Waiters } from '../time/waiters.js';
+import type { Connection } from '../channel/connection.js';
+import { defer } from '../loop/timers.js';
+import { Waiters } from '../loop/waiters.js';
 import { type Addresses, type Resolved, Resolver, type ResolverOwner, type ResolverTimes } from './resolver.js';
 import { type Backend, Subchannel, type SubchannelOwner } from './subchannel.js';
 

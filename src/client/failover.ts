@@ -1,8 +1,8 @@
 import { throwIfAborted } from '../base/abort.js';
 import { callError, RinglaneError } from '../base/errors.js';
-import { type Answer, type Call, type Carrier, timedOut, timeLeft } from '../rpc/call.js';
-import { Source } from '../rpc/source.js';
-import { now } from '../time/timers.js';
+import { type Answer, type Call, type Carrier, timedOut, timeLeft } from '../calls/call.js';
+import { Source } from '../calls/source.js';
+import { now } from '../loop/timers.js';
 import type { Backends } from './backends.js';
 import type { Backend } from './subchannel.js';
 

@@ -1,10 +1,10 @@
 import { watchAbort } from '../base/abort.js';
-import { type Address, formatAddress, parseDialAddress } from '../base/address.js';
 import { trace } from '../base/diagnostics.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
-import { addressesOf } from '../connection/setup/addresses.js';
-import { Backoff } from '../time/retry.js';
-import { afterRunning, type Cancel, pause } from '../time/timers.js';
+import { Backoff } from '../loop/retry.js';
+import { afterRunning, type Cancel, pause } from '../loop/timers.js';
+import { type Address, formatAddress, parseDialAddress } from '../net/address.js';
+import { addressesOf } from '../net/lookup.js';
 
 /** Where a client's servers are: an address, a list of them, or a function that gives either. */
 export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);

@@ -1,9 +1,9 @@
 import { RinglaneError } from '../base/errors.js';
-import { BaseItems, FINISHED } from '../connection/item-reader.js';
-import { ignore } from '../connection/sender.js';
-import { doneWith } from '../driver/pump.js';
-import type { Subscribed, Subscription, TopicItem } from '../topic/subscriptions.js';
-import type { Terms } from '../topic/terms.js';
+import { BaseItems, FINISHED } from '../channel/item-reader.js';
+import { ignore } from '../channel/sender.js';
+import { doneWith } from '../loop/pump.js';
+import type { Subscribed, Subscription, TopicItem } from '../topics/subscriptions.js';
+import type { Terms } from '../topics/terms.js';
 import type { Backends } from './backends.js';
 
 type Iteration = IteratorResult<TopicItem, undefined>;

@@ -1,13 +1,13 @@
 import { watchAbort } from '../base/abort.js';
-import { formatAddress } from '../base/address.js';
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import type { Connection } from '../connection/connection.js';
-import { ignore } from '../connection/sender.js';
-import type { Caller } from '../rpc/caller.js';
-import { Backoff } from '../time/retry.js';
-import { defer, now } from '../time/timers.js';
-import type { Subscriptions } from '../topic/subscriptions.js';
+import type { Caller } from '../calls/caller.js';
+import type { Connection } from '../channel/connection.js';
+import { ignore } from '../channel/sender.js';
+import { Backoff } from '../loop/retry.js';
+import { defer, now } from '../loop/timers.js';
+import { formatAddress } from '../net/address.js';
+import type { Subscriptions } from '../topics/subscriptions.js';
 import type { Resolved } from './resolver.js';
 
 /** A connection to one of a client's servers, with the parts of its peer that the client uses. */

@@ -10,7 +10,7 @@ import {
 } from '../base/arguments.js';
 import { type Data, toBytes, viewBytes } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
-import { ANY } from '../messaging/keys.js';
+import { ANY } from '../messages/keys.js';
 import { checkAlgorithm, checkColor, checkCounts, checkKey, checkParts } from './arguments.js';
 import { abridge, barrierCall, movementCall, reductionCall } from './collective/calls.js';
 import type { Algorithm } from './collective/choice.js';

@@ -1,7 +1,7 @@
 import { warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import { ignore } from '../connection/sender.js';
-import type { Network } from '../connection/setup/network.js';
+import { ignore } from '../channel/sender.js';
+import type { Network } from '../net/network.js';
 import { type JoinOptions, makePlan, type Plan } from './bootstrap/plan.js';
 import { Communicator } from './communicator/communicator.js';
 import { form } from './communicator/subgroups.js';

@@ -1,4 +1,4 @@
-import { type DirectConnection, type LinkStats, linkStats } from '../connection/stats.js';
+import { type DirectConnection, type LinkStats, linkStats } from '../channel/stats.js';
 import type { Communicator } from './communicator/communicator.js';
 
 /** One group's counters, as this rank sees them. The groups of one job share their links and their relay. */

@@ -1,7 +1,7 @@
 // Memory for large messages, and for slabs. Pages that are new to the process cost more in faults than the copy into them does.
 import { Buffer } from 'node:buffer';
-import { addon } from '../ring/addon.js';
-import { after } from '../time/timers.js';
+import { addon } from '../addon/addon.js';
+import { after } from '../loop/timers.js';
 
 /** From this size, glibc maps new pages for every buffer. */
 const OWN_MAPPING_BYTES = 32 << 20;

@@ -1,7 +1,7 @@
 // Memory that user code sees, and that it shares with other messages or has only for a while.
 import { markAsUntransferable } from 'node:worker_threads';
+import { addon } from '../addon/addon.js';
 import { BufferView } from '../base/bytes.js';
-import { addon } from '../ring/addon.js';
 
 /** Its subclass adds private fields to the object that it is given. */
 class Stamp {

@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { addon } from '../ring/addon.js';
+import { addon } from '../addon/addon.js';
 
 /**
  * Zeroed pages that an RDMA device registers once, when it first needs them. Only `exposable` ones can become a region,

@@ -1,8 +1,8 @@
 import { throwIfAborted } from '../base/abort.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
-import { operation } from '../base/operation.js';
-import { after, type Cancel } from '../time/timers.js';
+import { operation } from '../loop/operation.js';
+import { after, type Cancel } from '../loop/timers.js';
 import { Claim, Fate, type Segment } from './segment.js';
 
 const PAGE_BYTES = 4096;

@@ -1,5 +1,5 @@
 import { BufferView } from '../base/bytes.js';
-import type { Mapping } from '../ring/mapping.js';
+import type { Mapping } from './mapping.js';
 import { allocatePages } from './pages.js';
 import type { PathCounts } from './paths.js';
 import { ownCopy, SLAB_BYTES } from './slab.js';

@@ -1,7 +1,7 @@
 // Ordinary memory can be transferred or shrunk under a native pointer, so the engine never sees it.
 // A large message is copied through these blocks instead, which no user holds.
 
-import { after } from '../time/timers.js';
+import { after } from '../loop/timers.js';
 import { allocatePages } from './pages.js';
 
 export const BLOCK_BYTES = 128 * 1024;

@@ -31,7 +31,7 @@ test('a process ends after large messages, though the compiler is still at work'
 test('two watches on the end of the event loop each hear of it, and do not keep each other alive', async (t) => {
   const child = t.child(async () => {
     const { writeSync } = await import('node:fs');
-    const { watchLoopEnd } = (await internal('ring/addon')).addon();
+    const { watchLoopEnd } = (await internal('addon/addon')).addon();
     for (const name of ['a', 'b']) watchLoopEnd(() => writeSync(1, name));
     await sleep(20);
     writeSync(1, 'slept ');

@@ -129,7 +129,7 @@ testEachMode('a progress thread that dies rejects everything with ERR_RUNTIME_FA
 });
 
 test('an exception while messages are moved fails that runtime, and stalls no other', async (t) => {
-  const { Driver } = await internal('driver/driver');
+  const { Driver } = await internal('engine/driver');
   const [doomed, spared] = [await t.pair(echo), await t.pair(echo, { here: { spinMicros: 51 } })];
   const { tend } = Driver.prototype;
   t.cleanup(() => (Driver.prototype.tend = tend));

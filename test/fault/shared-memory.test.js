@@ -24,7 +24,7 @@ const ROUNDS = SOAK ? 600 : 30;
 
 /** Connects again and again, and each time sends every kind of traffic while it scribbles on one part of the rings. */
 const scribble = async ({ arg: { address, rounds }, tell }) => {
-  const { Rings } = await internal('transport/shm/rings');
+  const { Rings } = await internal('link/rings');
   const { connect } = Rings.prototype;
   let rings;
   Rings.prototype.connect = function (...args) {
@@ -70,7 +70,7 @@ const scribble = async ({ arg: { address, rounds }, tell }) => {
 
 test('a runtime can be destroyed while a fault waits unread in a ring', async (t) => {
   const body = async () => {
-    const { prototype } = (await internal('transport/shm/direct-link')).DirectLink;
+    const { prototype } = (await internal('link/ring-link')).DirectLink;
     const { onStopped } = prototype;
     // No frame ends at this tail. Any earlier, the engine could come upon it first, or publish over it.
     prototype.onStopped = function (reason) {

@@ -45,7 +45,7 @@ test('ranks that cannot share a board use messages beside those that can, and sa
     if (rank === 2) addon().mapFile = () => assert.fail('no room');
     return [some, await (${mixture})({ ...context, group: await join() })];
   }`;
-  const addon = new URL('../../dist/src/ring/addon.js', import.meta.url).href;
+  const addon = new URL('../../dist/src/addon/addon.js', import.meta.url).href;
   const children = startRanks(t, 4, body, { arg: { seed: 4, count: 20, addon } });
   for (const child of children) assert.deepEqual(await child.result, [[0, 1], range(4)]);
   await children[2].succeeded();
@@ -55,7 +55,7 @@ test('ranks that cannot share a board use messages beside those that can, and sa
 test('a leader that dies before its board is mapped is reported as lost, and with no warning', async (t) => {
   const body = async ({ group, runtime }) => {
     const { existsSync } = await import('node:fs');
-    const native = (await internal('ring/addon')).addon();
+    const native = (await internal('addon/addon')).addon();
     const { mapFile } = native;
     if (group.rank === 1) {
       native.mapFile = (pid, fd, ...rest) => {

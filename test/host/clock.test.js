@@ -1,6 +1,6 @@
 // An application replaces Node's timers and clocks, or the date is set.
-import { Heap } from '../../dist/src/time/heap.js';
-import { after, now } from '../../dist/src/time/timers.js';
+import { Heap } from '../../dist/src/loop/heap.js';
+import { after, now } from '../../dist/src/loop/timers.js';
 import { assert, echo, range, rejects, seeded } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test, testEachMode } from '../support/suite.js';

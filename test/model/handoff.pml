@@ -1,5 +1,5 @@
 /*
- * The rings, the sleep/wake handshake and the lending of the engine: src/ring/sleep.ts, src/driver/handoff.ts,
+ * The rings, the sleep/wake handshake and the lending of the engine: src/engine/sleep.ts, src/engine/handoff.ts,
  * workers/progress.ts and Engine::Step. Each statement is one sequentially consistent access.
  *
  * The application sends MESSAGES, and waits for the peer's answer to each. No sleep here has a timeout, except in the

@@ -1,6 +1,6 @@
 // The short pass over soft-RoCE. Starting a process there takes seconds, so each test checks several things.
 import { pipeline } from 'node:stream/promises';
-import { loadUcx } from '../../dist/src/transport/setup/ucx.js';
+import { loadUcx } from '../../dist/src/net/ucx/library.js';
 import {
   assert,
   assertPattern,

@@ -75,7 +75,7 @@ testEachTransport('a dialler that gives up at any step of the wire-up harms neit
   };
   const server = t.child(serve, { arg: t.options });
   const address = await server.heard();
-  const { Wireup } = await internal('transport/setup/wireup');
+  const { Wireup } = await internal('net/ucx/wireup');
   const runtime = await t.runtime();
   const steady = await runtime.connect(address);
   const { answer, agree } = Wireup.prototype;

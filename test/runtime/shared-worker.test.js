@@ -1,6 +1,6 @@
 // How RDMA links come to share a worker, and what is remembered of a fabric. test/rdma runs the same on a device.
-import { Fabric } from '../../dist/src/transport/setup/fabric.js';
-import { SharedWorker } from '../../dist/src/transport/setup/shared-worker.js';
+import { Fabric } from '../../dist/src/net/ucx/fabric.js';
+import { SharedWorker } from '../../dist/src/net/ucx/shared-worker.js';
 import { assert, once, range, seeded, sleep } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { addonPath } from '../../dist/src/ring/loader.js';
-import { loadUcx } from '../../dist/src/transport/setup/ucx.js';
+import { addonPath } from '../../dist/src/addon/loader.js';
+import { loadUcx } from '../../dist/src/net/ucx/library.js';
 import { assert, assertPattern, createRuntime, echo, isPending, MiB, pattern, rejects } from '../support/kit.js';
 import { pathsOf } from '../support/paths.js';
 import { run, SANITIZED, test, testEachMode } from '../support/suite.js';

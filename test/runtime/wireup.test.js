@@ -1,10 +1,10 @@
 // The wire-up of links that share a worker, as RDMA links do. UCX's TCP stands in for the fabric.
 import { connect, createServer } from 'node:net';
 import { resolveOptions } from '../../dist/src/base/options.js';
-import { Network } from '../../dist/src/connection/setup/network.js';
-import { HandshakeSocket } from '../../dist/src/transport/setup/handshake-socket.js';
-import { PIECE_BYTES, settingsFor } from '../../dist/src/transport/setup/ucx.js';
-import { Wireup } from '../../dist/src/transport/setup/wireup.js';
+import { HandshakeSocket } from '../../dist/src/net/handshake-socket.js';
+import { Network } from '../../dist/src/net/network.js';
+import { PIECE_BYTES, settingsFor } from '../../dist/src/net/ucx/library.js';
+import { Wireup } from '../../dist/src/net/ucx/wireup.js';
 import { assert, footprint, once } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 

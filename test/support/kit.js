@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import * as bundle from 'ringlane';
-import { addon } from '../../dist/src/ring/addon.js';
+import { addon } from '../../dist/src/addon/addon.js';
 
 export { assert, once, sleep };
 

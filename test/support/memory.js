@@ -1,13 +1,13 @@
 // Two real peers over a transport in memory, where the test decides when each thing moves, and the clock.
 
 import { setImmediate } from 'node:timers/promises';
-import { Connection } from '../../dist/src/connection/connection.js';
-import { Tasks } from '../../dist/src/driver/tasks.js';
+import { Handlers } from '../../dist/src/calls/handlers.js';
+import { Connection } from '../../dist/src/channel/connection.js';
+import { Tasks } from '../../dist/src/loop/tasks.js';
+import { now } from '../../dist/src/loop/timers.js';
+import { CAPABILITIES } from '../../dist/src/net/offer.js';
 import { Peer } from '../../dist/src/peer.js';
-import { Handlers } from '../../dist/src/rpc/handlers.js';
-import { now } from '../../dist/src/time/timers.js';
-import { Topics } from '../../dist/src/topic/topics.js';
-import { CAPABILITIES } from '../../dist/src/transport/setup/offer.js';
+import { Topics } from '../../dist/src/topics/topics.js';
 
 /** A process's hold on shared memory. Its key is the memory itself. */
 class Mapping {

@@ -1,10 +1,10 @@
 // Real collective state machines on a pretend network, which delays, reorders and duplicates their messages, and at pretend
 // boards, whose ranks take their steps in any order.
 import { setImmediate } from 'node:timers/promises';
+import { addon } from '../../dist/src/addon/addon.js';
 import { Sequencer } from '../../dist/src/group/collective/sequencer.js';
 import { Group } from '../../dist/src/group/group.js';
-import { addon } from '../../dist/src/ring/addon.js';
-import { BoardLayout, ElementType, PieceLimit, STEP_NUMBERS, StepKind } from '../../dist/src/ring/board-layout.js';
+import { BoardLayout, ElementType, PieceLimit, STEP_NUMBERS, StepKind } from '../../dist/src/protocol/board-layout.js';
 import { assert, range, seeded } from './kit.js';
 
 /** Does what native/collective/board.cc does, a step at a time. */

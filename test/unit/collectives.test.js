@@ -1,10 +1,10 @@
 import fc from 'fast-check';
+import { addon } from '../../dist/src/addon/addon.js';
 import { groupRanks } from '../../dist/src/group/collective/hosts.js';
 import { Contribution } from '../../dist/src/group/collective/operands.js';
 import { branchOf } from '../../dist/src/group/collective/tree.js';
 import { Route } from '../../dist/src/group/router/route.js';
-import { addon } from '../../dist/src/ring/addon.js';
-import { ElementType, Operator } from '../../dist/src/ring/board-layout.js';
+import { ElementType, Operator } from '../../dist/src/protocol/board-layout.js';
 import { assert, KiB, MiB, pattern, range, rejects, seeded } from '../support/kit.js';
 import { mixture } from '../support/mixture.js';
 import { Simulation } from '../support/simulation.js';

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
-import { Goodbye } from '../../dist/src/connection/goodbye.js';
-import { Window } from '../../dist/src/connection/window.js';
-import { Violation } from '../../dist/src/transport/frames.js';
-import { FrameParser } from '../../dist/src/transport/parser.js';
+import { Goodbye } from '../../dist/src/channel/goodbye.js';
+import { Window } from '../../dist/src/channel/window.js';
+import { FrameParser } from '../../dist/src/link/parser.js';
+import { Violation } from '../../dist/src/protocol/frames.js';
 import { assert, pattern } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 import { frame } from '../support/wire.js';

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
-import { addon } from '../../dist/src/ring/addon.js';
-import { Copier } from '../../dist/src/transport/shm/copier.js';
+import { addon } from '../../dist/src/addon/addon.js';
+import { Copier } from '../../dist/src/link/copier.js';
 import { assert, assertPattern, pattern, range } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 

@@ -1,16 +1,16 @@
 import fc from 'fast-check';
-import { addon } from '../../dist/src/ring/addon.js';
-import { Idle, IdlePolicy } from '../../dist/src/ring/idle.js';
-import { RingReader } from '../../dist/src/ring/reader.js';
-import { RingWriter } from '../../dist/src/ring/writer.js';
+import { addon } from '../../dist/src/addon/addon.js';
+import { RingReader } from '../../dist/src/engine/ring-reader.js';
+import { RingWriter } from '../../dist/src/engine/ring-writer.js';
+import { Idle, IdlePolicy } from '../../dist/src/loop/idle.js';
 import { assert, assertPattern, pattern } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 
 const layout = {
-  ...(await import('../../dist/src/ring/layout.js')),
-  ...(await import('../../dist/src/ring/board-layout.js')),
-  ...(await import('../../dist/src/ring/peer-layout.js')),
-  ...(await import('../../dist/src/ring/remote-layout.js')),
+  ...(await import('../../dist/src/protocol/engine-layout.js')),
+  ...(await import('../../dist/src/protocol/board-layout.js')),
+  ...(await import('../../dist/src/protocol/peer-layout.js')),
+  ...(await import('../../dist/src/protocol/remote-layout.js')),
 };
 const { allocateMemory, Command, Completion, mapMemory } = layout;
 

@@ -1,12 +1,12 @@
-// The engine's ends of the rings between two processes. src/ring/peer-layout.ts describes the protocol, and
-// src/transport/shm has the application's ends, with which these take turns.
+// The engine's ends of the rings between two processes. src/protocol/peer-layout.ts describes the protocol,
+// and src/transport/shm has the application's ends, with which these take turns.
 #pragma once
 
 #include <functional>
 #include <string_view>
 #include <utility>
 
-#include "engine/ring.h"
+#include "ring/ring.h"
 
 namespace ringlane {
 

@@ -1,6 +1,6 @@
 #include "transport/shm/ring_backend.h"
 
-#include "engine/link.h"
+#include "link/link.h"
 
 namespace ringlane {
 namespace {

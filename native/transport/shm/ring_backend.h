@@ -7,7 +7,7 @@
 #include <array>
 #include <vector>
 
-#include "engine/poller.h"
+#include "base/poller.h"
 #include "transport/backend.h"
 #include "transport/shm/peer_ring.h"
 

@@ -2,8 +2,8 @@
 import { lookup } from 'node:dns/promises';
 import { isIP, isIPv6 } from 'node:net';
 import { hostname, networkInterfaces } from 'node:os';
-import { isLoopback } from '../../base/address.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
+import { isLoopback } from '../../net/address.js';
 
 function reachesOut(ip: string): boolean {
   return !isLoopback(ip) && !ip.startsWith('fe80');

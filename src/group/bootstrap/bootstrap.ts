@@ -1,12 +1,12 @@
 // How ranks find each other: where each listens, and how the others reach rank 0.
 import { randomBytes } from 'node:crypto';
-import { formatAddress, isLoopback, isWildcard, parseAddress } from '../../base/address.js';
 import { messageOf, type RinglaneError } from '../../base/errors.js';
-import { dial } from '../../connection/setup/dial.js';
-import type { Network } from '../../connection/setup/network.js';
-import { Server } from '../../connection/setup/server.js';
-import { retry } from '../../time/retry.js';
-import { CertificateError } from '../../transport/setup/tls-session.js';
+import { retry } from '../../loop/retry.js';
+import { formatAddress, isLoopback, isWildcard, parseAddress } from '../../net/address.js';
+import { dial } from '../../net/dial.js';
+import type { Network } from '../../net/network.js';
+import { Server } from '../../net/server.js';
+import { CertificateError } from '../../net/tls/session.js';
 import type { Control } from '../router/control.js';
 import type { Router } from '../router/router.js';
 import { anyAddress, hostAddresses, listeningAddress, namedAddress, nameOfHost } from './addresses.js';

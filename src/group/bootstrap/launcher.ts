@@ -1,7 +1,7 @@
 // Which launcher started this process. Variables are inherited, so those of several may be set.
 import { readFileSync } from 'node:fs';
-import { isLoopback } from '../../base/address.js';
 import { RinglaneError } from '../../base/errors.js';
+import { isLoopback } from '../../net/address.js';
 
 type Environment = Readonly<Record<string, string | undefined>>;
 

@@ -1,8 +1,8 @@
 import { RinglaneError } from '../../base/errors.js';
-import type { Network } from '../../connection/setup/network.js';
-import { afterRunning, type Cancel } from '../../time/timers.js';
-import { Waiters } from '../../time/waiters.js';
-import { parseFields, Violation } from '../../transport/frames.js';
+import { afterRunning, type Cancel } from '../../loop/timers.js';
+import { Waiters } from '../../loop/waiters.js';
+import type { Network } from '../../net/network.js';
+import { parseFields, Violation } from '../../protocol/frames.js';
 import { branchOf } from '../collective/tree.js';
 import type { Control, Envelope } from '../router/control.js';
 import { type Entry, entryOf, isEntry } from '../router/entry.js';

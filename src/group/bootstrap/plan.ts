@@ -1,8 +1,8 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import { type Address, parseAddress } from '../../base/address.js';
 import { messageOf, RinglaneError, unlessItThrows } from '../../base/errors.js';
 import { choice, integer, milliseconds, readOptions, readText, text } from '../../base/values.js';
+import { type Address, parseAddress } from '../../net/address.js';
 import { detectLauncher, type Launch } from './launcher.js';
 import { fileNameOf, loopbackName } from './rendezvous.js';
 

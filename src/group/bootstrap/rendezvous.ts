@@ -4,8 +4,8 @@ import { mkdirSync, readFileSync, readlinkSync, renameSync, rmSync, writeFileSyn
 import { open, readdir } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { dirname } from 'node:path';
-import { type Address, parseAddress } from '../../base/address.js';
 import { messageOf, RinglaneError, unlessItThrows } from '../../base/errors.js';
+import { type Address, parseAddress } from '../../net/address.js';
 
 function digest(text: string): string {
   return createHash('sha256').update(text).digest('hex').slice(0, 16);

@@ -1,6 +1,6 @@
 import { Buffer } from 'node:buffer';
 import { RinglaneError, show } from '../../base/errors.js';
-import { Violation } from '../../transport/frames.js';
+import { Violation } from '../../protocol/frames.js';
 import type { Control } from '../router/control.js';
 import { type Entry, isEntry } from '../router/entry.js';
 import type { Router } from '../router/router.js';

@@ -1,7 +1,8 @@
 // The mean of elements whose sum would not fit in their own type: integers, and Float16.
+
+import { addon } from '../../addon/addon.js';
 import { viewBytes } from '../../base/bytes.js';
-import { addon } from '../../ring/addon.js';
-import { ElementType, Operator } from '../../ring/board-layout.js';
+import { ElementType, Operator } from '../../protocol/board-layout.js';
 import { viewAs } from './elements.js';
 import type { Program, Site } from './program.js';
 import { type Goal, type Operands, reduce, termsOf } from './reducing.js';

@@ -1,5 +1,5 @@
 // The typed arrays that can be reduced.
-import { ElementType, Operator } from '../../ring/board-layout.js';
+import { ElementType, Operator } from '../../protocol/board-layout.js';
 
 /** Written so that it compiles whether or not the user's `lib` has it. */
 type Float16 = typeof globalThis extends { Float16Array: { prototype: infer T } } ? T : never;

@@ -1,7 +1,7 @@
 // The collectives that move bytes without looking at them, by messages.
 import { Buffer } from 'node:buffer';
 import { clone, copy, EMPTY } from '../../base/bytes.js';
-import { padded } from '../../ring/layout.js';
+import { padded } from '../../protocol/engine-layout.js';
 import { type Algorithm, INLINE_BYTES, usesRing } from './choice.js';
 import { encodeLength, type Place, type Program, receiveSized, sendSized } from './program.js';
 import { ringAllgather } from './ring.js';

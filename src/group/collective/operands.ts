@@ -2,10 +2,10 @@
 import { AsyncResource } from 'node:async_hooks';
 import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
+import { addon } from '../../addon/addon.js';
 import { clone, copy, isResizable, overlap, resized, viewBytes } from '../../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../../base/errors.js';
-import { addon } from '../../ring/addon.js';
-import { ElementType, Operator } from '../../ring/board-layout.js';
+import { ElementType, Operator } from '../../protocol/board-layout.js';
 import { averageExactly } from './average.js';
 import { reduceInOrder } from './chain.js';
 import type { Algorithm } from './choice.js';

@@ -1,6 +1,6 @@
 // Collectives on a ring, where every rank sends only to the next. No rank moves more than twice the data.
 import { slice } from '../../base/bytes.js';
-import { PieceLimit } from '../../ring/board-layout.js';
+import { PieceLimit } from '../../protocol/board-layout.js';
 import type { Fold } from './fold.js';
 import { type Combine, type Place, type Program, receiveAll, segments, sendAll } from './program.js';
 import type { Schedule } from './schedule.js';

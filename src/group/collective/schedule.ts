@@ -1,5 +1,5 @@
 import { resized } from '../../base/bytes.js';
-import { BoardLayout, ElementType, Operator, STEP_NUMBERS, StepKind } from '../../ring/board-layout.js';
+import { BoardLayout, ElementType, Operator, STEP_NUMBERS, StepKind } from '../../protocol/board-layout.js';
 
 /** Data from this offset of a bank starts at a cache line. */
 export const ALIGNED = 64 - BoardLayout.DataAt;

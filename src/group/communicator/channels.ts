@@ -1,8 +1,8 @@
 import type { RinglaneError } from '../../base/errors.js';
-import { Channel } from '../../connection/channel.js';
-import { Kind } from '../../connection/kinds.js';
-import type { Sender } from '../../connection/sender.js';
-import { Violation } from '../../transport/frames.js';
+import { Channel } from '../../channel/channel.js';
+import { Kind } from '../../channel/kinds.js';
+import type { Sender } from '../../channel/sender.js';
+import { Violation } from '../../protocol/frames.js';
 import { discard } from '../router/discard.js';
 import type { DataKind, Router } from '../router/router.js';
 

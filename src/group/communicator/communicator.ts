@@ -1,12 +1,12 @@
 import { createHash } from 'node:crypto';
 import { trace } from '../../base/diagnostics.js';
 import { RinglaneError } from '../../base/errors.js';
-import type { Channel } from '../../connection/channel.js';
-import { Kind } from '../../connection/kinds.js';
-import { ignore, Memory } from '../../connection/sender.js';
-import type { Driver } from '../../driver/driver.js';
-import { doneWith } from '../../driver/pump.js';
-import { Violation } from '../../transport/frames.js';
+import type { Channel } from '../../channel/channel.js';
+import { Kind } from '../../channel/kinds.js';
+import { ignore, Memory } from '../../channel/sender.js';
+import type { Driver } from '../../engine/driver.js';
+import { doneWith } from '../../loop/pump.js';
+import { Violation } from '../../protocol/frames.js';
 import { barrierCall, REFUSED } from '../collective/calls.js';
 import { groupRanks } from '../collective/hosts.js';
 import { type Call, type Messenger, Sequencer } from '../collective/sequencer.js';

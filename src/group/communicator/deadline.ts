@@ -1,7 +1,7 @@
 import { reasonOf, watchAbort } from '../../base/abort.js';
 import { checkSignal, checkTimeout } from '../../base/arguments.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
-import { afterRunning } from '../../time/timers.js';
+import { afterRunning } from '../../loop/timers.js';
 import { listRanks } from '../bootstrap/roster.js';
 import type { Call } from '../collective/sequencer.js';
 import type { Communicator } from './communicator.js';

@@ -2,8 +2,8 @@
 import { Buffer } from 'node:buffer';
 import { reasonOf, watchAbort } from '../../base/abort.js';
 import { RinglaneError } from '../../base/errors.js';
-import { ignore } from '../../connection/sender.js';
-import { afterRunning } from '../../time/timers.js';
+import { ignore } from '../../channel/sender.js';
+import { afterRunning } from '../../loop/timers.js';
 import { listRanks } from '../bootstrap/roster.js';
 import { barrierCall } from '../collective/calls.js';
 import { barrier } from '../collective/hierarchy.js';

@@ -1,11 +1,11 @@
 import { EMPTY } from '../../base/bytes.js';
 import type { RinglaneError } from '../../base/errors.js';
-import { Channel } from '../../connection/channel.js';
-import { Kind } from '../../connection/kinds.js';
-import type { Consumer } from '../../connection/receiver.js';
-import { ignore, Memory } from '../../connection/sender.js';
-import type { DirectConnection } from '../../connection/stats.js';
-import { parseFields, Violation } from '../../transport/frames.js';
+import { Channel } from '../../channel/channel.js';
+import { Kind } from '../../channel/kinds.js';
+import type { Consumer } from '../../channel/receiver.js';
+import { ignore, Memory } from '../../channel/sender.js';
+import type { DirectConnection } from '../../channel/stats.js';
+import { parseFields, Violation } from '../../protocol/frames.js';
 import { errorOf, type Failure, failureOf, isFailure } from './failure.js';
 
 /** The head of a control message. docs/wire-format.md says what each verb carries. */

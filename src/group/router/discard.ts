@@ -1,4 +1,4 @@
-import type { Channel } from '../../connection/channel.js';
+import type { Channel } from '../../channel/channel.js';
 
 /**
  * For the channel of a group that is over at this end. What fits in its window is dropped, as an unread message would be.

@@ -1,7 +1,7 @@
 import { OPTION_KINDS } from '../../base/options.js';
-import type { Network } from '../../connection/setup/network.js';
-import { hostIdentity } from '../../transport/setup/host.js';
-import { CAPABILITIES } from '../../transport/setup/offer.js';
+import type { Network } from '../../net/network.js';
+import { CAPABILITIES } from '../../net/offer.js';
+import { hostIdentity } from '../../net/ucx/posix.js';
 
 /** What every rank learns of every other at join. */
 export type Entry = readonly [

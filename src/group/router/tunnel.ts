@@ -1,13 +1,13 @@
 // Two ranks that cannot reach each other run an ordinary connection through the hub, so everything above is the same.
 import { compact, EMPTY } from '../../base/bytes.js';
-import type { Channel } from '../../connection/channel.js';
-import { PIECE_BYTES } from '../../connection/kinds.js';
-import type { Consumer } from '../../connection/receiver.js';
-import { ignore, Memory } from '../../connection/sender.js';
-import { BulkEnd } from '../../ring/layout.js';
-import { Chunks } from '../../transport/bulk.js';
-import { Frame, Violation } from '../../transport/frames.js';
-import type { Scheduler, Transport, TransportSink } from '../../transport/transport.js';
+import type { Channel } from '../../channel/channel.js';
+import { PIECE_BYTES } from '../../channel/kinds.js';
+import type { Consumer } from '../../channel/receiver.js';
+import { ignore, Memory } from '../../channel/sender.js';
+import { Chunks } from '../../link/chunks.js';
+import type { Scheduler, Transport, TransportSink } from '../../link/transport.js';
+import { BulkEnd } from '../../protocol/engine-layout.js';
+import { Frame, Violation } from '../../protocol/frames.js';
 
 /** The head of a tunnel's message is a frame's kind in digits, or one of these. The first three are by BulkEnd. */
 const BULK_HEADS = ['more', 'last', 'abandoned'];

@@ -1,0 +1,257 @@
+#include "link/link.h"
+
+#include <cmath>
+
+namespace ringlane {
+namespace {
+
+// How long a large message waits for the application to name its buffer, before it goes through the ring.
+constexpr Nanos kHold = 2 * kMilli;
+// How many of a peer's segments may wait for the application to take them.
+constexpr size_t kMostMappings = 2048 + remote_limit::Attachments;
+
+}  // namespace
+
+Link::Link(LinkContext& context, uint32_t id, bool over_ucx, size_t inbound_limit)
+    : context_(context),
+      id_(id),
+      inbound_limit_(inbound_limit),
+      outbox_(context.blocks, counts_),
+      data_(*this, over_ucx ? Inbound::kData : Inbound::kData | Inbound::kControl),
+      control_(*this, Inbound::kControl),
+      hold_(kHold),
+      region_server_(std::in_place, *this, context.regions),
+      region_client_(std::in_place, *this) {
+  if (over_ucx) outbox_.CountCopies();
+}
+
+Backend& Link::backend() {
+  if (rings_) return *rings_;
+  return ucx_ ? static_cast<Backend&>(*ucx_) : *socket_;
+}
+
+void Link::Map(uint32_t segment, std::string_view key) {
+  if (ending_ || context_.mappings.Count(id_) >= kMostMappings)
+    throw std::runtime_error("no more can be mapped");
+  Keep(segment, ucx_->Map(key));
+}
+
+void Link::UseRings(RingHub& hub, RingMemory memory) {
+  rings_ = std::make_unique<RingBackend>(hub, *this, data_, memory);
+  control_.Carry(Inbound::kBesideRings);
+}
+
+void Link::UseRma(Nanos hold, bool atomics) {
+  device_atomics_ = atomics;
+  one_sided_ = true;
+  hold_ = hold;
+  ucx_->UseRma();
+  control_.Carry(Inbound::kBesideRma);
+}
+
+void Link::Offer(uint32_t segment, std::string_view key) {
+  const std::string body = std::string(BytesOf(segment)).append(key);
+  SendControl({uint32_t(body.size()), PacketKind::Offer}, body);
+}
+
+void Link::OnOffer(std::string_view body) {
+  uint32_t segment = 0;
+  const size_t taken = body.copy(reinterpret_cast<char*>(&segment), sizeof segment);
+  try {
+    Map(segment, body.substr(taken));
+    SendControl({segment, PacketKind::Mapped, 1});
+  } catch (const std::exception&) {
+    // The peer sends a copy instead.
+    SendControl({segment, PacketKind::Mapped, 0});
+  }
+}
+
+bool Link::OnRemote(PacketKind kind, std::string_view body) {
+  try {
+    return kind == PacketKind::Access ? region_server_->OnAccess(body) : region_client_->OnAnswer(body);
+  } catch (const std::exception& error) {
+    Fail(Ending::Failed, error.what());
+    return true;
+  }
+}
+
+bool Link::OnFetched(uint32_t count) {
+  if (!one_sided_ || !ucx_->OnFetched(count, outbox_)) return false;
+  Report();
+  if (!outbox_.empty()) WantSend();
+  return true;
+}
+
+void Link::Report() {
+  const auto [eager, rendezvous, copied, registrations] = std::exchange(counts_, {});
+  if (eager + rendezvous + copied + registrations > 0)
+    Post(Completion::Counted, {double(eager), double(rendezvous), double(copied), double(registrations)});
+  if (const uint32_t bulks = outbox_.TakeSentBulks()) Post(Completion::Sent, {double(bulks)});
+}
+
+void Link::SendPacket(PacketKind kind, std::string_view first, std::string_view second) {
+  if (!rings_) return outbox().AddPacket(kind, first, second);
+  SendControl({uint32_t(first.size() + second.size()), kind}, first);
+  socket_->QueuePacket(second);
+}
+
+void Link::SendControl(PacketHeader header, std::string_view body) {
+  socket_->QueuePacket(BytesOf(header));
+  socket_->QueuePacket(body);
+  WantSend();
+}
+
+void Link::EmptyRing() {
+  if (rings_) rings_->Drain();
+}
+
+void Link::Attach(Socket socket, LinkSettings settings, Heartbeat heartbeat, std::string_view already_read) {
+  settings_ = settings;
+  heartbeat_ = heartbeat;
+  // Silence is counted from the next tick, so never from before the link began.
+  heard_ = true;
+  Inbound& from_socket = ucx_ ? control_ : data_;
+  socket_ = std::make_unique<SocketBackend>(context_.poller, std::move(socket), from_socket);
+  Beat();
+  control_.Release();
+  data_.Release();
+  if (one_sided_) ucx_->Resume();
+  from_socket.Receive(already_read);
+}
+
+void Link::SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size) {
+  const bool held = data_.Holding();
+  data_.SetTarget(slot, sequence, start, size);
+  if (held) backend().Resume();
+  if (one_sided_ && !start)
+    ucx_->AfterReads([this, slot, sequence] {
+      Post(Completion::Withdrawn, {double(slot), double(sequence)});
+    });
+}
+
+void Link::WantSend() {
+  if (!std::exchange(queued_, true)) context_.sending.push_back(id_);
+}
+
+void Link::Send() {
+  queued_ = false;
+  if (ending_) return;
+  const bool room = backend().Send(outbox_);
+  if (ucx_ && socket_) socket_->SendControl();
+  Report();
+  if (room && !outbox_.empty()) WantSend();
+  if (attached() && outbox_.copied_bytes() + socket_->queued_bytes() > settings_.outbound_limit) {
+    Fail(Ending::Protocol, "it granted credit for data that it has not read");
+  }
+}
+
+void Link::BeginHold() {
+  if (std::exchange(hold_until_, context_.now + hold_) == 0) context_.holding.push_back(id_);
+}
+
+Nanos Link::CheckHold() {
+  if (data_.Holding()) {
+    if (context_.now < hold_until_) return hold_until_ - context_.now;
+    data_.GiveUpHold();
+    backend().Resume();
+  }
+  return hold_until_ = 0;
+}
+
+void Link::Acknowledge() {
+  if (!socket_) return;
+  // The peer may end the link on this acknowledgement, which can overtake what UCX carries.
+  if (one_sided_ && std::exchange(fetches_acknowledged_, ucx_->fetched()) != ucx_->fetched())
+    SendControl({fetches_acknowledged_, PacketKind::Fetched});
+  socket_->QueueAck(++flushes_);
+  WantSend();
+}
+
+bool Link::OverLimit(size_t more) const {
+  return context_.completions.backlog_bytes(id_) + more > inbound_limit_;
+}
+
+void Link::PostData(std::string_view bytes) {
+  context_.completions.PostData(id_, heartbeat_.Offset(Millis(context_.now)), bytes);
+}
+
+void Link::Beat() {
+  since_beat_ = 0;
+  socket_->QueueBeat(heartbeat_.Make(Millis(context_.now)));
+  WantSend();
+}
+
+bool Link::OnBeat(std::string_view body) {
+  BeatBody beat;
+  if (!Take(body, beat) || !std::isfinite(beat.sent + beat.echo + beat.offset)) return false;
+  // Not the time of this step, which may have begun before the process was stopped.
+  heartbeat_.OnBeat(beat, Millis(Now()));
+  return true;
+}
+
+void Link::Tick(Nanos ran, Nanos interval) {
+  if (parting_) return Fail(Ending::Failed, "");
+  if ((since_beat_ += ran) + interval > settings_.beat) Beat();
+  silence_ += ran;
+  if (!heard_ && silence_ >= settings_.timeout) socket_->Drain();
+  if (std::exchange(heard_, false)) silence_ = 0;
+  if (silence_ >= settings_.timeout) Fail(Ending::Silent, "");
+}
+
+void Link::Fail(Ending ending, std::string detail) {
+  if (ending_ && !std::exchange(parting_, false)) return;
+  ending_ = ending;
+  if (detail_.empty() || ending == Ending::Protocol) detail_ = std::move(detail);
+  context_.failed.push_back(id_);
+}
+
+// UCX fails alike when the peer dies and when the fabric is cut. A peer that lives answers with its own
+// Hangup.
+void Link::OnUcxFailed(std::string detail) {
+  if (ending_) return;
+  if (!attached()) return Fail(Ending::Failed, std::move(detail));
+  ending_ = Ending::Failed;
+  detail_ = std::move(detail);
+  parting_ = true;
+  HangUp();
+}
+
+void Link::HangUp() {
+  if (!socket_ || std::exchange(hung_up_, true)) return;
+  socket_->QueuePacket(BytesOf(PacketHeader{0, PacketKind::Hangup}));
+  socket_->SendControl();
+}
+
+void Link::OnHangup() {
+  peer_hung_up_ = true;
+  Fail(Ending::Dropped, "it hung up");
+}
+
+// A Hangup is lost with the network, so a closed socket proves a death only within the lease.
+Ending Link::Verdict() const {
+  if (ending_ != Ending::Disconnected) return *ending_;
+  return peer_hung_up_ || !heartbeat_.Leased(Millis(Now())) ? Ending::Dropped : Ending::Disconnected;
+}
+
+void Link::End() {
+  if (ending_ == Ending::Closed) {
+    // The peer's close may be waiting for this acknowledgement.
+    if (socket_) socket_->SendControl();
+  } else if (ending_ != Ending::Protocol) {
+    // End-of-file overtakes UCX's data, and UCX's errors overtake the last acknowledgement.
+    if (ucx_) ucx_->Drain();
+    if (socket_) socket_->Drain();
+  }
+  if (ending_ != Ending::Protocol) EmptyRing();
+  if (ending_ != Ending::Closed && ending_ != Ending::Disconnected) HangUp();
+  // The application takes no mapping of a link that it never had.
+  if (!attached()) context_.mappings.Drop(id_);
+  rings_.reset();
+  ucx_.reset();
+  socket_.reset();
+  region_client_.reset();
+  region_server_.reset();
+  Post(Completion::Ended, {double(Verdict())}, detail_);
+}
+
+}  // namespace ringlane

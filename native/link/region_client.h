@@ -1,0 +1,46 @@
+// The attacher's side of remote memory, on one link. The application has checked the bounds.
+#pragma once
+
+#include <unordered_map>
+
+#include "protocol/access.h"
+#include "ucx/ucx.h"
+
+namespace ringlane {
+
+class Link;
+
+class RegionClient {
+ public:
+  explicit RegionClient(Link& link) : link_(link) {}
+  ~RegionClient();
+
+  // It borrows the command's memory until it posts Accessed.
+  void Access(const AccessCommand& command);
+  // Returns false if the packet is malformed.
+  bool OnAnswer(std::string_view body);
+
+ private:
+  struct Attachment {
+    std::shared_ptr<RemoteKey> key;
+    std::shared_ptr<Mapping> mapping;
+    // How many accesses the device is making. The owner's key must stay valid for them.
+    size_t running = 0;
+    bool ending = false;
+  };
+  struct Request {
+    AccessHeader access;
+    uint8_t* local;
+  };
+
+  void Ask(const Request& request, std::string_view data);
+  bool OnAttached(const AccessHeader& access, std::string_view description);
+  void Detach(uint32_t attachment);
+
+  Link& link_;
+  std::unordered_map<uint32_t, Attachment> attachments_;
+  // Those that the owner's engine has yet to answer.
+  std::unordered_map<uint32_t, Request> requests_;
+};
+
+}  // namespace ringlane

@@ -1,0 +1,167 @@
+#include "transport/socket_backend.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+namespace ringlane {
+namespace {
+
+constexpr size_t kPacketsPerWrite = 16;
+constexpr size_t kScratchBytes = 64 * 1024;
+// So much is encrypted for one write: few system calls, while the cache still has it.
+constexpr size_t kEncryptBytes = 128 * 1024;
+// More than a socket buffer holds, so that only a peer that is still sending reaches it.
+constexpr size_t kDrainBytes = 64 * 1024 * 1024;
+
+}  // namespace
+
+SocketBackend::SocketBackend(Poller& poller, Socket socket, Sink& sink)
+    : poller_(poller),
+      socket_(std::move(socket.fd)),
+      tls_(std::move(socket.tls)),
+      sink_(sink),
+      events_(EPOLLIN) {
+  poller_.Add(socket_.get(), events_, this);
+}
+
+bool SocketBackend::Send(Outbox& outbox) {
+  if (!SendControl()) return false;
+  iovec spans[2 * kPacketsPerWrite];
+  // Control that is waiting for a boundary gets one by ending this write with the packet.
+  const size_t count = outbox.Peek(spans, ack_ || beat_ ? 1 : kPacketsPerWrite);
+  if (count > 0) outbox.Consume(Write(spans, count));
+  mid_packet_ = outbox.mid_packet();
+  return SendControl();
+}
+
+void SocketBackend::QueueBeat(const BeatBody& beat) {
+  beat_ = beat;
+  // A link that has gone quiet should not keep the room that its largest write took.
+  if (tls_) tls_->output().shrink_to_fit();
+}
+
+bool SocketBackend::SendControl() {
+  while (!full_ && !mid_packet_ && (!control_.empty() || ack_ || beat_)) {
+    if (control_.empty()) {
+      if (ack_) control_.append(BytesOf(PacketHeader{*ack_, PacketKind::Ack}));
+      if (beat_)
+        control_.append(BytesOf(PacketHeader{sizeof *beat_, PacketKind::Beat})).append(BytesOf(*beat_));
+      ack_.reset();
+      beat_.reset();
+    }
+    iovec span{control_.data(), control_.size()};
+    control_.erase(0, Write(&span, 1));
+  }
+  return !full_;
+}
+
+size_t SocketBackend::Write(iovec* spans, size_t count) {
+  if (!tls_) return SendSpans(spans, count);
+  try {
+    const size_t taken = tls_->Encrypt(spans, count, kEncryptBytes);
+    SendCiphertext();
+    return taken;
+  } catch (const TlsError& error) {
+    sink_.Fail(Ending::Failed, std::string("TLS failed: ") + error.what());
+    full_ = true;
+    return 0;
+  }
+}
+
+// While any is left over, the socket counts as full, so no more is made.
+void SocketBackend::SendCiphertext() {
+  std::string& output = tls_->output();
+  while (!full_ && !output.empty()) {
+    iovec span{output.data(), output.size()};
+    output.erase(0, SendSpans(&span, 1));
+  }
+}
+
+size_t SocketBackend::SendSpans(iovec* spans, size_t count) {
+  msghdr message{};
+  message.msg_iov = spans;
+  message.msg_iovlen = count;
+  const ssize_t written = sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (written >= 0) return written;
+  if (errno == EINTR) return 0;
+  if (errno != EAGAIN) FailWithErrno();
+  full_ = true;
+  Watch();
+  return 0;
+}
+
+// Other errors, such as a timeout, come from this host, and say nothing of the peer.
+void SocketBackend::FailWithErrno() {
+  const bool closed = errno == ECONNRESET || errno == EPIPE;
+  sink_.Fail(closed ? Ending::Disconnected : Ending::Failed, std::generic_category().message(errno));
+}
+
+void SocketBackend::OnReady(uint32_t events) {
+  if (events & EPOLLOUT) {
+    full_ = false;
+    if (tls_) SendCiphertext();
+    sink_.Writable();
+  }
+  if (events & (EPOLLERR | EPOLLHUP)) Drain();
+  size_t budget = kTurnBytes;
+  while ((events & EPOLLIN) && !sink_.Holding() && Read(budget)) continue;
+  Watch();
+}
+
+void SocketBackend::Drain() {
+  for (size_t budget = kDrainBytes; Read(budget);) continue;
+}
+
+bool SocketBackend::Read(size_t& budget) {
+  char scratch[kScratchBytes];
+  const iovec place = tls_ ? iovec{} : sink_.Destination();
+  // Behind bytes that go in place, take only the next header: its body may go in place too.
+  iovec spans[2] = {place, {scratch, place.iov_len ? sizeof(PacketHeader) : sizeof scratch}};
+  const ssize_t result = readv(socket_.get(), spans, 2);
+  if (result <= 0) {
+    if (result == 0) {
+      sink_.Fail(Ending::Disconnected, "end of file");
+    } else if (errno != EAGAIN && errno != EINTR) {
+      FailWithErrno();
+    }
+    return false;
+  }
+  const size_t bytes = result, in_place = std::min(bytes, place.iov_len);
+  if (in_place > 0) sink_.ReceivedInPlace(in_place);
+  if (tls_)
+    Decrypt({scratch, bytes});
+  else if (bytes > in_place)
+    sink_.Receive({scratch, bytes - in_place});
+  budget -= std::min(budget, bytes);
+  return budget > 0 && bytes == place.iov_len + spans[1].iov_len;
+}
+
+// All of it, held or not, since the socket would not report what waited in the session.
+void SocketBackend::Decrypt(std::string_view ciphertext) {
+  char record[TlsSession::kRecordBytes];
+  tls_->Feed(ciphertext);
+  try {
+    for (;;) {
+      const iovec place = sink_.Destination();
+      const bool in_place = place.iov_len > 0;
+      const size_t bytes =
+          in_place ? tls_->Decrypt(place.iov_base, place.iov_len) : tls_->Decrypt(record, sizeof record);
+      if (bytes == 0) return;
+      if (in_place)
+        sink_.ReceivedInPlace(bytes);
+      else
+        sink_.Receive({record, bytes});
+    }
+  } catch (const TlsError& error) {
+    sink_.Fail(Ending::Protocol, std::string("it sent what TLS refuses (") + error.what() + ")");
+  }
+}
+
+void SocketBackend::Watch() {
+  const uint32_t events = (sink_.Holding() ? 0u : EPOLLIN) | (full_ ? EPOLLOUT : 0u);
+  if (events != events_) poller_.Change(socket_.get(), events_ = events, this);
+}
+
+}  // namespace ringlane

@@ -1,0 +1,67 @@
+// A call as the calling end sees it: its options, what it is once they are checked, and what can carry it.
+import { type Data, EMPTY, toBytes } from '../base/bytes.js';
+import { RinglaneError } from '../base/errors.js';
+import { gather, type Parts, type Payload } from '../base/gather.js';
+import type { Items } from '../channel/item-reader.js';
+import { now } from '../loop/timers.js';
+import type { Meta } from './envelope.js';
+import { isStreamed, Source, type Streamed } from './source.js';
+
+/** Options of {@link Peer.call} and {@link Peer.callStream}. */
+export interface CallOptions {
+  /** Aborts the call, and the handler's `signal` with it. */
+  signal?: AbortSignal;
+  /** Milliseconds until the call fails with `ERR_TIMEOUT`. None by default. */
+  timeout?: number;
+  /** Strings for the handler, 8 KiB at most. */
+  meta?: Meta;
+}
+
+/** What a call sends: one message, or items for a handler with `input: 'stream'`. */
+export type CallInput = Parts | Streamed<Data>;
+
+export interface Call {
+  readonly method: string;
+  readonly input: Payload | Source;
+  /** That of `input` when the call was made, or 0 for a stream. */
+  readonly size: number;
+  readonly timeout: number;
+  /** When its timeout began, by `now()`. It is 0 for a call that has not yet waited for anything. */
+  since: number;
+  readonly meta: Meta | undefined;
+  readonly signal: AbortSignal | undefined;
+  readonly idempotent: boolean;
+  /** Set if the caller takes a stream for an answer. It aborts when the caller leaves its loop. */
+  readonly left: AbortSignal | undefined;
+}
+
+/** A handler's result, or its items. Those are given once the first has come, or their end. */
+export type Answer = Buffer | Items<Buffer>;
+
+/** Carries calls: to one peer, or to whichever server a client picks. */
+export interface Carrier {
+  /** It may throw. */
+  send(call: Call): Promise<Answer>;
+}
+
+export function inputOf(data: unknown): Payload | Source {
+  if (data === undefined) return EMPTY;
+  if (Array.isArray(data)) return gather(data);
+  return isStreamed(data) ? new Source(data) : toBytes(data);
+}
+
+export function sizeOf(input: Call['input']): number {
+  return input instanceof Source ? 0 : input.length;
+}
+
+export function timeLeft({ timeout, since }: Call): number {
+  return since === 0 ? timeout : Math.ceil(timeout + since - now());
+}
+
+export function timedOut(
+  { method, timeout }: Call,
+  mayHaveRun: boolean,
+  what: string = 'got no answer',
+): RinglaneError {
+  return new RinglaneError('ERR_TIMEOUT', `the call of '${method}' ${what} within ${timeout} ms`, { mayHaveRun });
+}

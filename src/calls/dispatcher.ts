@@ -1,0 +1,252 @@
+import { channels } from '../base/diagnostics.js';
+import type { Connection } from '../channel/connection.js';
+import { outOfBreath } from '../loop/pump.js';
+import { hold, isHeld, isThenable, letGo, type Task, whenFree } from '../loop/turnstile.js';
+import { LazyContext } from './context.js';
+import { errorHead, type Request } from './envelope.js';
+import type { Handlers, Input, Method } from './handlers.js';
+import { interceptHandler } from './interceptors.js';
+import { nesting } from './nesting.js';
+import { type Entrant, MOST_RUNNING, Places } from './places.js';
+
+/** What the dispatchers of one connection share. */
+export interface Server {
+  readonly connection: Connection;
+  readonly peer: object;
+  readonly handlers: Handlers;
+  readonly dispatchers: Map<string, Dispatcher>;
+  running: number;
+  waiting: number;
+}
+
+/** A call as the answering end sees it. Once it has been answered, it calls the dispatcher's `release`. */
+export interface Invocation extends Entrant {
+  readonly context: LazyContext;
+  /** Whether the caller still wants the answer. */
+  wanted: boolean;
+  onEnded: ((error: unknown) => void) | undefined;
+  /** It no longer waits for its turn. */
+  onDequeued(): void;
+  /** Called just before the handler. Returns undefined if the method cannot take what the caller sends. */
+  begin(method: Method): Input | undefined;
+  /** It throws, having sent nothing, if `result` is no answer. */
+  succeed(result: unknown): void;
+  fail(head: string): void;
+}
+
+const CALLS_PER_CLOCK_CHECK = 16;
+/** No timer is shorter, so a caller waits this long even with a timeout of 0. */
+const LEEWAY_MS = 1;
+
+/** Gives one peer's calls of one method their turns, and runs the handler. */
+export class Dispatcher implements Task {
+  /** How many channels the peer has open for this method's unary calls. */
+  attached = 0;
+  private cached: Method | undefined = undefined;
+  private readonly places = new Places<Invocation>();
+  private started = 0;
+  private deferred = false;
+
+  constructor(
+    readonly server: Server,
+    readonly name: string,
+  ) {}
+
+  get method(): Method | undefined {
+    if (!this.cached || this.cached.removed) this.cached = this.server.handlers.get(this.name);
+    return this.cached;
+  }
+
+  /** The head of the error for a call that arrives now, if it is not to run. */
+  get refusal(): string | undefined {
+    if (!this.method) return this.noHandler();
+    if (!this.server.connection.refusal) return undefined;
+    return errorHead('ERR_PEER_CLOSED', `the peer is closing, and did not run '${this.name}'`);
+  }
+
+  /** Whether a unary call that arrives now would have to wait for others. */
+  isBusy(defaultConcurrency: number): boolean {
+    return this.places.running + this.places.waiting >= (this.cached?.concurrency ?? defaultConcurrency);
+  }
+
+  /** The time runs from when the caller sent the request, which may be long before this thread looked. */
+  contextFor({ timeout, meta }: Request): LazyContext {
+    const { peer, connection } = this.server;
+    return new LazyContext(peer, meta, timeout === null ? Infinity : connection.transport.arrival + timeout);
+  }
+
+  admit(call: Invocation): void {
+    this.places.enqueue(call);
+    this.server.waiting++;
+    this.count(1);
+    if (this.next()) this.defer();
+  }
+
+  /** The caller has given up, or is gone. A stream frees its place now, since its source may never notice. */
+  drop(call: Invocation, reason: unknown): void {
+    if (call.node) {
+      this.places.dequeue(call);
+      this.server.waiting--;
+      call.onDequeued();
+    } else {
+      this.server.connection.scheduler.defer({ run: () => call.context.abort(reason) });
+      if (call.stream) this.leave(call);
+    }
+    this.forget(call);
+  }
+
+  /** The handler has given a stream. */
+  onStream(call: Invocation): void {
+    this.places.onStream(call);
+    if (call.wanted) this.review();
+    else this.release(call);
+  }
+
+  /** The handler has finished, or its stream has. */
+  onHandled({ context, onEnded }: Invocation, error: unknown): void {
+    onEnded?.(context.reason ?? error);
+    if (channels.handlerEnd.hasSubscribers) channels.handlerEnd.publish({ method: this.name, context, error });
+  }
+
+  /** Doing so again is harmless. */
+  release(call: Invocation): void {
+    if (!call.running) return;
+    this.leave(call);
+    this.forget(call);
+  }
+
+  /** One that has running calls stays, because those still count against the method's concurrency. */
+  review(): void {
+    if (this.places.waiting > 0) {
+      this.defer();
+    } else if (this.attached === 0 && this.places.running === 0) {
+      const { dispatchers } = this.server;
+      if (dispatchers.get(this.name) === this) dispatchers.delete(this.name);
+      nesting.sleepers.delete(this);
+    }
+  }
+
+  run(): void {
+    this.deferred = false;
+    for (let call = this.next(); call; call = this.next()) {
+      if (++this.started % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath()) {
+        this.defer();
+        return;
+      }
+      if (isHeld()) {
+        this.deferred = true;
+        whenFree(this);
+        return;
+      }
+      this.start(call);
+    }
+  }
+
+  private next(): Invocation | undefined {
+    const { places } = this;
+    if (places.waiting === 0) return undefined;
+    const call = places.next(this.method?.concurrency);
+    if (!call && places.nestedWaiting && !nesting.calling) nesting.sleepers.add(this);
+    return call;
+  }
+
+  private start(call: Invocation): void {
+    const { method, server } = this;
+    this.places.enter(call);
+    server.waiting--;
+    server.running++;
+    server.handlers.running++;
+    const refusal = method ? this.refusalOf(call, method) : this.noHandler();
+    const input = refusal ? undefined : call.begin(method as Method);
+    if (input) method?.scope.run(this.invoke, call, input);
+    else call.fail(refusal ?? this.noHandler(" that has input: 'stream'"));
+    call.onDequeued();
+  }
+
+  private refusalOf({ context }: Invocation, { concurrency }: Method): string | undefined {
+    if (context.timeLeft < -LEEWAY_MS)
+      return errorHead('ERR_TIMEOUT', `the call of '${this.name}' expired before its turn`);
+    if (concurrency !== undefined || this.places.running <= MOST_RUNNING) return undefined;
+    return errorHead(
+      'ERR_OVERLOADED',
+      `${MOST_RUNNING} calls of '${this.name}' are running for this caller; give the handler a concurrency, to have more run or wait`,
+    );
+  }
+
+  private readonly invoke = (call: Invocation, data: Input): void => {
+    const { context } = call;
+    const { run } = this.cached as Method;
+    const steps = this.server.handlers.interceptors.handle;
+    if (channels.handlerStart.hasSubscribers) channels.handlerStart.publish({ method: this.name, context });
+    nesting.inHandler = true;
+    try {
+      const result = steps.length === 0 ? run(data, context) : this.intercept(call, run, data);
+      if (isThenable(result)) this.await(call, result);
+      else call.succeed(result);
+    } catch (error) {
+      this.fail(call, error);
+    }
+    nesting.inHandler = false;
+  };
+
+  private intercept(call: Invocation, run: Method['run'], data: Input): Promise<unknown> {
+    const ended = new Promise((resolve) => (call.onEnded = resolve));
+    return interceptHandler(
+      this.server.handlers.interceptors.handle,
+      { method: this.name, data, ended },
+      call.context,
+      run,
+    );
+  }
+
+  private await(call: Invocation, result: PromiseLike<unknown>): void {
+    const ticket = hold();
+    const onFailure = (error: unknown): void => {
+      this.fail(call, error);
+      letGo(ticket);
+    };
+    const onAnswer = (answer: unknown): void => {
+      try {
+        call.succeed(answer);
+      } catch (error) {
+        this.fail(call, error);
+      }
+      letGo(ticket);
+    };
+    Promise.resolve(result).then(onAnswer, onFailure);
+  }
+
+  private leave(call: Invocation): void {
+    this.places.leave(call);
+    this.server.running--;
+    this.server.handlers.running--;
+  }
+
+  fail(call: Invocation, error: unknown): void {
+    call.fail(errorHead('ERR_REMOTE', error));
+    this.onHandled(call, error);
+  }
+
+  private noHandler(which: string = ''): string {
+    return errorHead('ERR_NO_HANDLER', `the peer has no handler for '${this.name}'${which}`);
+  }
+
+  private forget(call: Invocation): void {
+    const { wanted } = call;
+    call.wanted = false;
+    this.review();
+    if (wanted) this.count(-1);
+  }
+
+  /** A call keeps the process alive even if its handler has been removed. */
+  private count(change: number): void {
+    this.server.connection.scheduler.hold(change);
+    this.server.connection.countRunning(change);
+  }
+
+  private defer(): void {
+    if (this.deferred) return;
+    this.deferred = true;
+    this.server.connection.scheduler.defer(this);
+  }
+}

@@ -1,0 +1,124 @@
+import { compact, EMPTY } from '../base/bytes.js';
+import type { RinglaneError } from '../base/errors.js';
+import { IdMap } from '../base/id-map.js';
+import type { Node } from '../base/list.js';
+import type { Channel } from '../channel/channel.js';
+import type { Consumer } from '../channel/receiver.js';
+import { Memory } from '../channel/sender.js';
+import { Violation } from '../protocol/frames.js';
+import { givenUp, type LazyContext } from './context.js';
+import type { Dispatcher, Invocation } from './dispatcher.js';
+import { NESTED, parseRequest, type Request } from './envelope.js';
+import { DEFAULT_CONCURRENCY, type Input, type Method } from './handlers.js';
+import { messageInput, resultBytes } from './results.js';
+
+/** One for all calls, and one for the nested calls that it would hold up. */
+const MOST_CHANNELS = 2;
+
+/** The other end of a Stub. The calls that wait for their turn fill the window of its channel, and no other. */
+export class Skeleton implements Consumer {
+  readonly calls = new IdMap<UnaryInvocation>();
+  private head = '';
+  private request: Request = parseRequest('');
+
+  constructor(
+    readonly dispatcher: Dispatcher,
+    readonly channel: Channel,
+  ) {
+    if (dispatcher.attached === MOST_CHANNELS) throw new Violation('opened a third channel for one method');
+    dispatcher.attached++;
+  }
+
+  onMessage(data: Buffer, tag: number, head: string, cost: number): void {
+    const { dispatcher, channel } = this;
+    const id = tag & (NESTED - 1);
+    if (head !== this.head) this.request = parseRequest(head);
+    this.head = head;
+    if (this.calls.get(id)) throw new Violation('reused the id of a call');
+    if (!channel.accepted && dispatcher.method) channel.accept();
+    const { refusal } = dispatcher;
+    if (refusal) {
+      // The request's credit bounds these replies, which the peer may never read.
+      channel.sender.send(EMPTY, id, refusal, Memory.Read, () => channel.receiver.window.free(cost));
+      return;
+    }
+    const kept = dispatcher.isBusy(DEFAULT_CONCURRENCY) ? compact(data) : data;
+    const call = new UnaryInvocation(this, id, tag !== id, cost, dispatcher.contextFor(this.request), kept);
+    this.calls.add(call);
+    dispatcher.admit(call);
+  }
+
+  /** The caller has given up. */
+  onSignal(id: number, late: number): void {
+    const call = this.calls.get(id);
+    if (call) this.drop(call, givenUp(call.context, late === 1));
+  }
+
+  onCut(error: RinglaneError): void {
+    for (const call of this.calls.values()) this.drop(call, error);
+    if (!this.channel.accepted) this.channel.accept();
+    this.dispatcher.attached--;
+    this.dispatcher.review();
+  }
+
+  private drop(call: UnaryInvocation, reason: unknown): void {
+    this.calls.delete(call);
+    this.dispatcher.drop(call, reason);
+  }
+}
+
+class UnaryInvocation implements Invocation {
+  node: Node<this> | undefined = undefined;
+  order = 0;
+  running = false;
+  stream = false;
+  wanted = true;
+  onEnded: Invocation['onEnded'] = undefined;
+
+  constructor(
+    private readonly skeleton: Skeleton,
+    readonly id: number,
+    readonly nested: boolean,
+    private readonly cost: number,
+    readonly context: LazyContext,
+    private data: Buffer,
+  ) {}
+
+  get defaultConcurrency(): number {
+    return DEFAULT_CONCURRENCY;
+  }
+
+  onDequeued(): void {
+    this.skeleton.channel.receiver.window.free(this.cost);
+  }
+
+  begin(method: Method): Input {
+    const { data } = this;
+    this.data = EMPTY;
+    return messageInput(data, method);
+  }
+
+  succeed(result: unknown): void {
+    const { dispatcher } = this.skeleton;
+    this.reply(resultBytes(result, dispatcher.server.connection), '');
+    dispatcher.onHandled(this, undefined);
+  }
+
+  fail(head: string): void {
+    this.reply(EMPTY, head);
+  }
+
+  /** A call keeps its turn until its reply has left, which bounds the copies that wait for credit. */
+  private reply(data: Uint8Array, head: string): void {
+    const { sender } = this.skeleton.channel;
+    this.context.finish();
+    // What a handler returns after its signal is no answer. The caller's own timer reports a deadline.
+    if (!this.wanted || this.context.reason !== undefined || sender.sendNow(data, this.id, head)) this.release();
+    else sender.send(data, this.id, head, Memory.Copy, () => this.release());
+  }
+
+  private release(): void {
+    if (this.wanted) this.skeleton.calls.delete(this);
+    this.skeleton.dispatcher.release(this);
+  }
+}

@@ -1,0 +1,250 @@
+import { watchAbort } from '../base/abort.js';
+import { EMPTY, resized } from '../base/bytes.js';
+import { callError, type RinglaneError } from '../base/errors.js';
+import { List, type Node } from '../base/list.js';
+import { Channel } from '../channel/channel.js';
+import type { Connection } from '../channel/connection.js';
+import { ItemReader, type ReaderOwner } from '../channel/item-reader.js';
+import { Kind } from '../channel/kinds.js';
+import type { Consumer } from '../channel/receiver.js';
+import { ignore, Memory } from '../channel/sender.js';
+import type { Run } from '../link/run.js';
+import { defer, now } from '../loop/timers.js';
+import { Violation } from '../protocol/frames.js';
+import { type Answer, type Call, sizeOf, timedOut, timeLeft } from './call.js';
+import { LATE, methodLabel, Notice, Part, parseError, requestHead, Shape, SUCCEEDED } from './envelope.js';
+import { Source } from './source.js';
+
+/** One method's streaming calls that have not started: how many the peer has, and those that wait to be sent. */
+export interface StartQueue {
+  sent: number;
+  readonly waiting: List<StreamingCall>;
+  advancing: boolean;
+}
+
+export interface StreamingOwner {
+  readonly connection: Connection;
+  readonly startQueues: Map<string, StartQueue>;
+  count(change: number): void;
+}
+
+/** Such calls stay unaccepted at the peer. One method's must leave room for the others'. */
+const MOST_UNSTARTED = 32;
+
+const enum State {
+  Waiting = 0,
+  /** Its channel is open, or about to be. */
+  Opened = 1,
+  /** The whole request has left. */
+  Sent = 2,
+  /** The handler has begun. Only now is a streamed input read, so until now the call can move to another server. */
+  Started = 3,
+  Ended = 4,
+}
+
+/** The calling end of a call with a stream in either direction. It has a channel to itself. */
+export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
+  readonly answer: Promise<Answer>;
+  readonly widestWindow: number;
+  private resolve!: (answer: Answer) => void;
+  private reject!: (error: unknown) => void;
+  private state = State.Waiting;
+  private readonly channel: Channel;
+  private readonly reader: ItemReader<Buffer>;
+  private readonly queue: StartQueue;
+  private readonly queueKey: string;
+  private readonly node: Node<StreamingCall>;
+  private readonly deadline: number;
+  private readonly cleanups: ((() => void) | undefined)[];
+  private onStarted: (() => void) | undefined = undefined;
+  private holding = false;
+  private whole: Buffer | undefined = undefined;
+
+  constructor(
+    private readonly owner: StreamingOwner,
+    private readonly call: Call,
+    private readonly nested: boolean,
+    private readonly onEnded: ((error: unknown) => void) | undefined,
+  ) {
+    const { connection, startQueues } = owner;
+    const { method, input, signal, left } = call;
+    const timeout = timeLeft(call);
+    this.answer = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }));
+    this.widestWindow = connection.terms.window;
+    this.channel = new Channel(Kind.StreamingCall, methodLabel(method));
+    this.channel.consumer = this;
+    this.reader = new ItemReader(connection, this.channel, this);
+    this.deadline = now() + timeout;
+    this.cleanups = [
+      signal && watchAbort(signal, (reason) => this.abort(reason)),
+      left && watchAbort(left, (reason) => this.leave(reason)),
+      timeout === Infinity ? undefined : connection.scheduler.after(timeout, () => this.expire()),
+    ];
+    // By way of a promise, so that the input is read in the caller's async context, and not while frames are.
+    if (input instanceof Source)
+      void new Promise<void>((start) => (this.onStarted = start)).then(() => this.pipe(input));
+    owner.count(1);
+    this.setHolding(true);
+    // Those that are not nested may be waiting for those that are.
+    this.queueKey = `${Number(nested)}${method}`;
+    this.queue = startQueues.get(this.queueKey) ?? { sent: 0, waiting: new List(), advancing: false };
+    startQueues.set(this.queueKey, this.queue);
+    this.node = this.queue.waiting.push(this);
+    this.advanceQueue();
+  }
+
+  shape(data: Buffer): Buffer {
+    return data;
+  }
+
+  onLeft(): void {
+    this.end(undefined);
+  }
+
+  onSignal(notice: Notice): void {
+    if (notice === Notice.Enough) this.closeInput();
+    if (notice !== Notice.Started || this.state !== State.Sent) return;
+    this.leaveQueue(State.Started);
+    this.onStarted?.();
+  }
+
+  onMessage(data: Buffer, part: Part, _head: string, cost: number): void {
+    if (part === Part.Whole) {
+      this.whole = data;
+    } else {
+      this.beginItems();
+      this.reader.add(data, cost, this.shape);
+    }
+  }
+
+  onMessages(run: Run): void {
+    if (run.tag === Part.Whole) {
+      this.whole = run.take();
+    } else {
+      this.beginItems();
+      this.reader.addRun(run);
+    }
+  }
+
+  onCut(error: RinglaneError, reason: string | undefined): void {
+    const started = this.state === State.Started;
+    if (reason === SUCCEEDED) {
+      if (this.whole) this.resolve(this.whole);
+      else this.beginItems();
+      this.reader.end();
+      this.end(undefined);
+    } else if (reason) {
+      this.fail(parseError(reason, started));
+    } else {
+      this.fail(
+        callError(error, started || (this.state === State.Sent && this.owner.connection.failure !== undefined)),
+      );
+    }
+  }
+
+  private beginItems(): void {
+    if (!this.call.left || this.state !== State.Started)
+      throw new Violation('sent a stream that no call was waiting for');
+    this.resolve(this.reader);
+    // From here on only a loop that waits keeps the process alive, so that an iterator which is dropped does not.
+    if (this.holding && !(this.call.input instanceof Source)) this.setHolding(false);
+  }
+
+  private setHolding(holding: boolean): void {
+    this.owner.connection.scheduler.hold(Number(holding) - Number(this.holding));
+    this.holding = holding;
+  }
+
+  private open(): void {
+    const { connection } = this.owner;
+    const { input, meta, left } = this.call;
+    const shape =
+      (input instanceof Source ? Shape.StreamedInput : 0) +
+      (left ? Shape.TakesStream : 0) +
+      (this.nested ? Shape.Nested : 0);
+    const head = (): string => {
+      if (this.deadline !== Infinity) connection.transport.stampTime?.();
+      return requestHead(this.deadline - now(), meta);
+    };
+    this.state = State.Opened;
+    this.queue.sent++;
+    if (sizeOf(input) !== this.call.size) {
+      this.fail(resized('data'));
+      return;
+    }
+    connection.open(this.channel);
+    this.channel.sender.send(input instanceof Source ? EMPTY : input, shape, head, Memory.Read, (error) => {
+      if (error) this.fail(callError(error as RinglaneError, false));
+      else if (this.state === State.Opened) this.state = State.Sent;
+    });
+  }
+
+  private async pipe(input: Source): Promise<void> {
+    try {
+      await input.pipe(this.owner.connection, this.channel);
+      this.channel.end();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  private closeInput(): void {
+    const { input } = this.call;
+    if (input instanceof Source) defer(() => input.close().catch(ignore));
+  }
+
+  private expire(): void {
+    // The end may have come in time while this thread was busy.
+    this.owner.connection.scheduler.catchUp();
+    this.channel.reset(LATE);
+    this.fail(timedOut(this.call, this.state >= State.Sent, 'did not end'));
+  }
+
+  private abort(reason: unknown): void {
+    this.reader.abort(reason);
+    this.fail(reason);
+  }
+
+  private leave(reason: unknown): void {
+    this.reject(reason);
+    void this.reader.return();
+  }
+
+  fail(error: unknown): void {
+    if (this.state === State.Ended) return;
+    this.reject(error);
+    this.reader.fail(error);
+    this.end(error);
+  }
+
+  private end(error: unknown): void {
+    const { state, onEnded } = this;
+    if (state === State.Ended) return;
+    if (state === State.Started) this.closeInput();
+    this.leaveQueue(State.Ended);
+    for (const cleanup of this.cleanups) cleanup?.();
+    if (onEnded) defer(() => onEnded(error));
+    this.setHolding(false);
+    this.owner.count(-1);
+  }
+
+  private leaveQueue(next: State): void {
+    const { state, queue } = this;
+    this.state = next;
+    if (next === State.Ended) this.channel.reset();
+    if (state === State.Started) return;
+    if (state === State.Waiting) queue.waiting.remove(this.node);
+    else queue.sent--;
+    this.advanceQueue();
+  }
+
+  private advanceQueue(): void {
+    const { queue } = this;
+    // On a connection that has ended, each call fails as it opens, and comes here again.
+    if (queue.advancing) return;
+    queue.advancing = true;
+    while (queue.sent < MOST_UNSTARTED && queue.waiting.size > 0) queue.waiting.shift()?.open();
+    queue.advancing = false;
+    if (queue.sent === 0) this.owner.startQueues.delete(this.queueKey);
+  }
+}

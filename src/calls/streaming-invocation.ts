@@ -1,0 +1,197 @@
+import { compact, EMPTY } from '../base/bytes.js';
+import type { RinglaneError } from '../base/errors.js';
+import type { Node } from '../base/list.js';
+import type { Channel } from '../channel/channel.js';
+import { ItemReader, type ReaderOwner } from '../channel/item-reader.js';
+import type { Consumer } from '../channel/receiver.js';
+import { ignore, Memory } from '../channel/sender.js';
+import type { Run } from '../link/run.js';
+import { Violation } from '../protocol/frames.js';
+import { expired, givenUp, type LazyContext } from './context.js';
+import type { Dispatcher, Invocation } from './dispatcher.js';
+import { errorHead, LATE, Notice, Part, parseRequest, Shape, SUCCEEDED } from './envelope.js';
+import type { Input, Method } from './handlers.js';
+import { messageInput, resultBytes } from './results.js';
+import { isStreamed, Source } from './source.js';
+
+/** For a typed service's calls, while it is not known whether they give streams. */
+const CONCURRENCY = 1024;
+
+/** Waits on a new channel for its first message, which is the request. */
+export function awaitRequest(channel: Channel, dispatcherOf: () => Dispatcher): void {
+  channel.consumer = {
+    onMessage(data: Buffer, shape: number, head: string, cost: number): void {
+      const request = parseRequest(head);
+      const dispatcher = dispatcherOf();
+      const { refusal } = dispatcher;
+      if (refusal) {
+        channel.accept();
+        channel.reset(refusal);
+        dispatcher.review();
+      } else {
+        const call = new StreamingInvocation(
+          dispatcher,
+          channel,
+          dispatcher.contextFor(request),
+          shape,
+          compact(data),
+          cost,
+        );
+        channel.consumer = call;
+        dispatcher.admit(call);
+      }
+    },
+    onCut: () => channel.accept(),
+  };
+}
+
+/** The answering end of a call with a stream in either direction. It ends the channel, with the call's outcome. */
+class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
+  readonly defaultConcurrency = CONCURRENCY;
+  readonly widestWindow: number;
+  readonly nested: boolean;
+  stream: boolean;
+  node: Node<this> | undefined = undefined;
+  order = 0;
+  running = false;
+  wanted = true;
+  onEnded: Invocation['onEnded'] = undefined;
+  private input: ItemReader<Buffer> | undefined = undefined;
+  private output: Source | undefined = undefined;
+  private cancelTimer: (() => void) | undefined = undefined;
+  private handled = false;
+
+  constructor(
+    private readonly dispatcher: Dispatcher,
+    private readonly channel: Channel,
+    readonly context: LazyContext,
+    private readonly shapes: number,
+    private data: Buffer,
+    private readonly cost: number,
+  ) {
+    this.widestWindow = dispatcher.server.connection.terms.window;
+    this.nested = (shapes & Shape.Nested) !== 0;
+    this.stream = (shapes & Shape.StreamedInput) !== 0 || dispatcher.method?.input !== 'either';
+  }
+
+  onDequeued(): void {
+    this.channel.accept();
+    this.channel.receiver.window.free(this.cost);
+  }
+
+  begin(method: Method): Input | undefined {
+    const { connection } = this.dispatcher.server;
+    const { data, channel, context } = this;
+    const streamed = (this.shapes & Shape.StreamedInput) !== 0;
+    if (streamed && method.input === 'message') return undefined;
+    this.data = EMPTY;
+    // The caller's thread may be too busy to say that the time is up.
+    if (context.deadline !== undefined)
+      this.cancelTimer = connection.scheduler.after(context.timeLeft + 1, () => this.expire());
+    if (streamed) this.input = new ItemReader(connection, channel, this);
+    channel.signal(Notice.Started);
+    return this.input ?? messageInput(data, method);
+  }
+
+  succeed(result: unknown): void {
+    const { dispatcher, channel } = this;
+    const { connection } = dispatcher.server;
+    if (this.shapes & Shape.TakesStream && isStreamed(result)) {
+      this.output = new Source(result);
+      dispatcher.onStream(this);
+      if (channel.over) this.closeOutput();
+      else void this.pipe(this.output);
+    } else {
+      const bytes = resultBytes(result, connection);
+      if (!this.context.reason) channel.sender.send(bytes, Part.Whole, '', Memory.Copy, ignore);
+      this.finish(SUCCEEDED);
+      dispatcher.onHandled(this, undefined);
+    }
+  }
+
+  fail(head: string): void {
+    this.finish(head);
+  }
+
+  shape(data: Buffer): Buffer {
+    return data;
+  }
+
+  onLeft(): void {
+    this.channel.signal(Notice.Enough);
+  }
+
+  onMessage(data: Buffer, _tag: number, _head: string, cost: number): void {
+    this.reader.add(data, cost, this.shape);
+  }
+
+  onMessages(run: Run): void {
+    this.reader.addRun(run);
+  }
+
+  onEnd(): void {
+    this.reader.end();
+  }
+
+  onCut(error: RinglaneError, reason: string | undefined): void {
+    this.abort(reason === undefined ? error : givenUp(this.context, reason === LATE));
+  }
+
+  private get reader(): ItemReader<Buffer> {
+    if (!this.input) throw new Violation('sent items to a call that takes none');
+    return this.input;
+  }
+
+  private async pipe(output: Source): Promise<void> {
+    try {
+      await output.pipe(this.dispatcher.server.connection, this.channel);
+      await output.close();
+      this.onOutputEnded(SUCCEEDED, undefined);
+    } catch (error) {
+      // The generator may be at a `yield` of something that cannot be sent.
+      await output.close().catch(ignore);
+      this.onOutputEnded(errorHead('ERR_REMOTE', error), error);
+    }
+  }
+
+  private closeOutput(): void {
+    const { output } = this;
+    const onEnded = (error?: unknown): void => this.onOutputEnded(SUCCEEDED, error);
+    output?.context.runInAsyncScope(() => output.close().then(() => onEnded(), onEnded));
+  }
+
+  private onOutputEnded(outcome: string, error: unknown): void {
+    if (this.handled) return;
+    this.finish(outcome);
+    this.dispatcher.onHandled(this, error);
+  }
+
+  private expire(): void {
+    this.channel.reset(errorHead('ERR_TIMEOUT', `the call of '${this.dispatcher.name}' ran past its deadline`));
+    this.abort(expired());
+  }
+
+  private abort(reason: unknown): void {
+    if (!this.wanted) return;
+    this.cancelTimer?.();
+    this.input?.fail(reason);
+    this.dispatcher.drop(this, reason);
+    // Behind the task that fires the signal, so that a generator's `finally` sees it.
+    this.dispatcher.server.connection.scheduler.defer({ run: () => this.closeOutput() });
+  }
+
+  /** The call keeps its turn until all that it gave has left. */
+  private finish(outcome: string): void {
+    const { channel, context } = this;
+    this.handled = true;
+    // A stream that stopped because its signal fired must not pass for whole.
+    if (context.reason !== undefined && !channel.over) this.expire();
+    if (this.wanted) context.finish();
+    this.input?.fail(new DOMException('the call has ended', 'AbortError'));
+    channel.sender.afterQueued(() => {
+      this.cancelTimer?.();
+      channel.reset(outcome);
+      this.dispatcher.release(this);
+    });
+  }
+}

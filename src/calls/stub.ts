@@ -1,0 +1,164 @@
+import { watchAbort } from '../base/abort.js';
+import { callError, type RinglaneError } from '../base/errors.js';
+import { Gather, type Payload } from '../base/gather.js';
+import { IdTable } from '../base/id-table.js';
+import { Channel } from '../channel/channel.js';
+import type { Connection } from '../channel/connection.js';
+import { Kind } from '../channel/kinds.js';
+import type { Consumer } from '../channel/receiver.js';
+import type { Send } from '../channel/send-queue.js';
+import { memoryFor } from '../channel/sender.js';
+import { now } from '../loop/timers.js';
+import { type Call, timedOut, timeLeft } from './call.js';
+import { methodLabel, NESTED, parseError, requestHead } from './envelope.js';
+
+export interface StubOwner {
+  readonly connection: Connection;
+  /** Counts the calls that have not ended. */
+  count(change: number): void;
+}
+
+interface Pending {
+  readonly resolve: (answer: Buffer) => void;
+  readonly reject: (error: unknown) => void;
+  readonly nested: boolean;
+  send: Send | undefined;
+  cancelTimer: (() => void) | undefined;
+  unwatch: (() => void) | undefined;
+}
+
+/** One method's unary calls, on a channel of their own. A request's tag is its id, and so is its reply's. */
+export class Stub implements Consumer {
+  private readonly channel: Channel;
+  private readonly pending = new IdTable<Pending>();
+  // Calls in a row are mostly alike, and then they share a head, which is sent only once.
+  private lastTimeout = Infinity;
+  private lastHead = '';
+  /** How many of the pending calls are not nested. */
+  private plain = 0;
+
+  constructor(
+    private readonly owner: StubOwner,
+    private readonly method: string,
+    private readonly stubs: Map<string, Stub>,
+    /** Whether it ends with its last call. */
+    private readonly temporary: boolean,
+  ) {
+    this.channel = new Channel(Kind.Calls, methodLabel(method));
+    this.channel.consumer = this;
+    stubs.set(method, this);
+    owner.connection.open(this.channel);
+  }
+
+  /** Whether a new call would wait behind some that the peer keeps waiting. */
+  get jammed(): boolean {
+    const { sender } = this.channel;
+    return this.plain > 0 && (sender.credit <= 0 || sender.queued > 0);
+  }
+
+  call(call: Call, data: Payload, nested: boolean): Promise<Buffer> {
+    const { sender } = this.channel;
+    const { meta, signal } = call;
+    const timeout = timeLeft(call);
+    const id = this.pending.nextId();
+    const tag = nested ? id + NESTED : id;
+    const { transport, scheduler } = this.owner.connection;
+    if (timeout !== Infinity && sender.ready) transport.stampTime?.();
+    // The request goes first, so that the bookkeeping overlaps its journey.
+    const sent =
+      !(data instanceof Gather) && sender.sendNow(data, tag, meta ? requestHead(timeout, meta) : this.headFor(timeout));
+    return new Promise<Buffer>((resolve, reject) => {
+      const pending: Pending = { resolve, reject, nested, send: undefined, cancelTimer: undefined, unwatch: undefined };
+      this.pending.set(id, pending);
+      if (!nested) this.plain++;
+      scheduler.hold(1);
+      this.owner.count(1);
+      if (signal) pending.unwatch = watchAbort(signal, (reason) => this.cancel(id, false, () => reason));
+      if (timeout !== Infinity) pending.cancelTimer = scheduler.after(timeout, () => this.expire(id, call));
+      if (sent) return;
+      const deadline = now() + timeout;
+      const head = (): string => {
+        if (timeout !== Infinity) transport.stampTime?.();
+        return requestHead(deadline - now(), meta);
+      };
+      const onSent = (error: unknown): void => {
+        if (!error) return;
+        // Of the requests that fail to leave, only one whose memory the engine was given may be whole at the peer.
+        const lent = pending.send?.lend === true && pending.send.slot >= 0;
+        this.take(id)?.reject(callError(error as RinglaneError, lent && this.failed));
+      };
+      pending.send = sender.send(
+        data,
+        tag,
+        head,
+        memoryFor(data, signal !== undefined || timeout !== Infinity),
+        onSent,
+      );
+    });
+  }
+
+  onMessage(data: Buffer, id: number, head: string, cost: number): void {
+    const error = head === '' ? undefined : parseError(head);
+    this.channel.receiver.window.free(cost);
+    if (error) this.take(id)?.reject(error);
+    else this.take(id)?.resolve(data);
+  }
+
+  onCut(cut: RinglaneError): void {
+    this.stubs.delete(this.method);
+    const error = callError(cut, this.failed);
+    for (const id of this.pending.keys()) this.take(id)?.reject(error);
+  }
+
+  /** Gives up the channel, unless a call is using it. */
+  retire(): void {
+    if (this.pending.size > 0) return;
+    this.stubs.delete(this.method);
+    this.channel.reset();
+  }
+
+  /** A peer that closes cleanly has answered each call that it ran. */
+  private get failed(): boolean {
+    return this.owner.connection.failure !== undefined;
+  }
+
+  private headFor(timeout: number): string {
+    if (timeout !== this.lastTimeout) this.lastHead = requestHead(timeout, undefined);
+    this.lastTimeout = timeout;
+    return this.lastHead;
+  }
+
+  private expire(id: number, call: Call): void {
+    // The answer may have come in time while this thread was busy.
+    this.owner.connection.scheduler.catchUp();
+    this.cancel(id, true, (sent) => timedOut(call, sent));
+  }
+
+  private cancel(id: number, late: boolean, reasonFor: (sent: boolean) => unknown): void {
+    const pending = this.pending.get(id);
+    if (!pending) return;
+    const sent = !pending.send || !this.channel.sender.withdraw(pending.send);
+    if (sent) this.channel.signal(id, Number(late));
+    this.take(id)?.reject(reasonFor(sent));
+  }
+
+  private take(id: number): Pending | undefined {
+    const pending = this.pending.take(id);
+    if (!pending) return undefined;
+    pending.cancelTimer?.();
+    pending.unwatch?.();
+    if (!pending.nested) this.plain--;
+    if (this.pending.size === 0) this.onIdle();
+    this.owner.connection.scheduler.hold(-1);
+    this.owner.count(-1);
+    return pending;
+  }
+
+  private onIdle(): void {
+    const { channel } = this;
+    // Each request has been answered or given up, so the peer is owed none of them.
+    if (!this.owner.connection.ended) channel.sender.lastSerial = 0;
+    // The peer accepts only the channels of methods that it has. Those of other names must not pile up.
+    if ((this.temporary || !channel.accepted) && !channel.over) this.retire();
+  }
+}

@@ -1,0 +1,177 @@
+import type { HandlerOutcome, HandlerTask } from '../../workers/handler.js';
+import { throwIfAborted, watchAbort } from '../base/abort.js';
+import { trace, warn } from '../base/diagnostics.js';
+import { messageOf, RinglaneError } from '../base/errors.js';
+import { errorOf, type Thrown } from '../base/thrown.js';
+import { after, type Cancel } from '../loop/timers.js';
+import { Waiters } from '../loop/waiters.js';
+import { PoolThread, type ThreadOwner, type ThreadSettings } from './pool-thread.js';
+
+export interface PoolSettings extends ThreadSettings {
+  readonly threads: number;
+  /** Whether an abort ends the thread of a running call. That is the only way to stop a handler that computes. */
+  readonly terminates: boolean;
+}
+
+const FIRST_PAUSE_MS = 100;
+const LONGEST_PAUSE_MS = 10_000;
+
+/**
+ * A pool's threads. Loading the module is no part of any call: a call goes only to a thread that has loaded it, so no
+ * abort ends a thread in mid-load. That would never let a slow module finish, and can abort the process.
+ *
+ * A thread that fails to load is ended. After a pause one new thread, the probe, tries for all that are missing.
+ */
+export class Threads implements ThreadOwner {
+  private readonly threads = new Set<PoolThread>();
+  private readonly loading = new Set<PoolThread>();
+  private readonly idle = new Set<PoolThread>();
+  /** The calls that wait for a thread. They get undefined if there will be none. */
+  private readonly calls = new Waiters<PoolThread | undefined>();
+  /** Those who wait until no thread is loading. */
+  private readonly waiters = new Waiters<void>();
+  /** Why the latest load that failed did, until the pool is whole again. */
+  private failure: Thrown | undefined;
+  private probe: PoolThread | undefined;
+  private pause = FIRST_PAUSE_MS;
+  private cancelPause: Cancel | undefined;
+  private completed = 0;
+  private ended = false;
+
+  constructor(private readonly settings: PoolSettings) {
+    trace('starting %d threads for %s', settings.threads, settings.source.url);
+    this.fill();
+  }
+
+  stats(): { threads: number; queued: number; completed: number } {
+    return { threads: this.threads.size, queued: this.calls.size, completed: this.completed };
+  }
+
+  /** It cuts a pause short, so that it tells how things are now. */
+  async ready(signal: AbortSignal | undefined, timeout: number): Promise<void> {
+    throwIfAborted(signal);
+    this.probe?.keepAlive(true);
+    this.fill();
+    await this.settled(signal, timeout);
+    if (this.failure) throw new RinglaneError('ERR_NO_HANDLER', this.failure.message, { cause: errorOf(this.failure) });
+  }
+
+  async run(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {
+    signal.throwIfAborted();
+    const turn = this.calls.wait(signal);
+    this.dispatch();
+    const thread = await turn;
+    if (!thread) return { error: this.failure };
+    const unwatch = this.settings.terminates ? watchAbort(signal, () => this.replace(thread)) : undefined;
+    try {
+      signal.throwIfAborted();
+      return await thread.call(task).finally(() => this.completed++);
+    } catch (error) {
+      throw signal.aborted ? signal.reason : error;
+    } finally {
+      unwatch?.();
+      if (thread.state === 'busy') this.release(thread);
+    }
+  }
+
+  async destroy(patience: number): Promise<void> {
+    this.ended = true;
+    this.cancelPause?.();
+    this.calls.rejectAll(new RinglaneError('ERR_CLOSED', `the pool of ${this.settings.source.path} has ended`));
+    await this.settled(undefined, patience).catch(() => {});
+    for (const thread of this.threads) this.remove(thread);
+    this.waiters.resolveAll();
+  }
+
+  onLoaded(thread: PoolThread, failure: Thrown | undefined): void {
+    const probed = thread === this.probe;
+    if (probed) this.probe = undefined;
+    this.loading.delete(thread);
+    if (failure) {
+      if (!this.failure) warn('RINGLANE_POOL_THREAD', `${failure.message}; the pool will try again`);
+      this.failure = failure;
+      this.remove(thread);
+      this.probeLater();
+      this.dispatch();
+    } else {
+      if (probed) this.fill();
+      if (this.threads.size === this.settings.threads && this.loading.size === 0) this.failure = undefined;
+      this.release(thread);
+    }
+    if (this.loading.size === 0) this.waiters.resolveAll();
+  }
+
+  onDied(thread: PoolThread, crash: unknown): void {
+    if (thread.state === 'idle' && crash !== undefined)
+      warn('RINGLANE_POOL_THREAD', `a thread of ${this.settings.source.url} died between calls: ${messageOf(crash)}`);
+    if (thread.used || thread.state === 'busy') {
+      this.replace(thread);
+    } else {
+      // A module that always dies soon after it has loaded would otherwise be loaded without rest.
+      this.remove(thread);
+      this.probeLater();
+    }
+  }
+
+  private async settled(signal: AbortSignal | undefined, timeout: number): Promise<void> {
+    const late = (): RinglaneError =>
+      new RinglaneError('ERR_TIMEOUT', `${this.settings.source.path} did not load within ${timeout} ms`);
+    if (this.loading.size > 0) await this.waiters.waitAtMost(timeout, late, signal);
+  }
+
+  private dispatch(): void {
+    for (const thread of this.idle) {
+      if (!this.calls.resolveOne(thread)) return;
+      this.idle.delete(thread);
+      thread.state = 'busy';
+    }
+    if (this.calls.size === 0) return;
+    if (!this.failure) this.fill();
+    // No call waits for a probe, which may take as long to fail as the last one did.
+    else if (this.threads.size === (this.probe ? 1 : 0)) this.calls.resolveAll(undefined);
+  }
+
+  private release(thread: PoolThread): void {
+    if (thread.used && !this.failure) this.pause = FIRST_PAUSE_MS;
+    thread.state = 'idle';
+    this.idle.add(thread);
+    this.dispatch();
+  }
+
+  private get short(): boolean {
+    return !this.ended && this.threads.size < this.settings.threads;
+  }
+
+  private add(): PoolThread {
+    const thread = new PoolThread(this.settings, this);
+    this.threads.add(thread);
+    this.loading.add(thread);
+    return thread;
+  }
+
+  private remove(thread: PoolThread): void {
+    for (const set of [this.threads, this.loading, this.idle]) set.delete(thread);
+    thread.destroy();
+  }
+
+  private replace(thread: PoolThread): void {
+    this.remove(thread);
+    if (this.short) this.add();
+  }
+
+  private fill(): void {
+    while (this.short) this.add();
+  }
+
+  private probeLater(): void {
+    if (this.ended || this.cancelPause) return;
+    const tryAgain = (): void => {
+      this.cancelPause = undefined;
+      if (!this.short || this.probe) return;
+      this.probe = this.add();
+      this.probe.keepAlive(false);
+    };
+    this.cancelPause = after(this.pause, tryAgain, false);
+    this.pause = Math.min(2 * this.pause, LONGEST_PAUSE_MS);
+  }
+}

@@ -1,0 +1,285 @@
+import { Buffer } from 'node:buffer';
+import { clone, EMPTY, isShared, resized } from '../base/bytes.js';
+import { copyPayload, Gather, type Payload } from '../base/gather.js';
+import type { Fill } from '../link/transport.js';
+import { isLent } from '../memory/lent.js';
+import { Claim } from '../memory/segment.js';
+import { BulkEnd } from '../protocol/engine-layout.js';
+import { Frame, INLINE_BYTES } from '../protocol/frames.js';
+import type { Channel, Queue } from './channel.js';
+import { MESSAGE_OVERHEAD } from './kinds.js';
+import type { Loans } from './loans.js';
+import type { Output } from './output.js';
+import { type Send, SendQueue } from './send-queue.js';
+import { Need } from './waiting-senders.js';
+
+/** Called once `data` may be reused, or with the reason why it was not sent. It must not run user code. */
+export type Done = (error?: unknown) => void;
+
+/** What a sender may do with the memory of a message that cannot leave at once. */
+export const enum Memory {
+  /** Read it on this thread until `done`. The send can be withdrawn until its last byte has been read. */
+  Read = 0,
+  /** Let the transport read it where it lies. It must not move or shrink, and a send that has begun is final. */
+  Lend = 1,
+  /** Copy whatever is left before `send` returns, because nobody waits for `done`. */
+  Copy = 2,
+}
+
+/** Shared memory cannot move or shrink, so a large send that nobody will withdraw can lend it. */
+export function memoryFor(data: Payload, abortable: boolean): Memory {
+  const lendable = ArrayBuffer.isView(data) && data.length > INLINE_BYTES && isShared(data);
+  return lendable && !abortable ? Memory.Lend : Memory.Read;
+}
+
+/** Borrowed data ends with its handler, which may not wait for what it sends. */
+export function isRevocable(data: Payload): boolean {
+  return data instanceof Gather ? data.parts.some(isLent) : isLent(data);
+}
+
+export function ignore(): void {}
+
+/** The sending side of one channel: its order and its credit. */
+export class Sender implements Queue {
+  credit = 0;
+  /** The serial of the latest message that the peer is owed: see Acknowledgements. */
+  lastSerial = 0;
+  /** Called when it has become ready. */
+  onReady: () => void = ignore;
+  /** Set once the peer has borrowed a message. Large ones are then worth putting where it can read them in place. */
+  peerBorrows = false;
+  /** Set once nothing more will be sent. A pull that nothing can answer then gets its tag back as a signal. */
+  exhausted = false;
+  private readonly queue = new SendQueue();
+  private output!: Output;
+  private loans!: Loans;
+  private id = -1;
+  private head = '';
+  private advancing = false;
+  /** What the next send waits for, other than credit. */
+  private need: Need | undefined = undefined;
+  private stopped: { error: unknown } | undefined = undefined;
+
+  constructor(private readonly channel: Channel) {}
+
+  get queued(): number {
+    return this.queue.size;
+  }
+
+  /** Whether a small message would leave at once. */
+  get ready(): boolean {
+    return this.credit > 0 && this.queue.size === 0 && this.output.credit > 0;
+  }
+
+  start(output: Output, loans: Loans, credit: number): void {
+    this.output = output;
+    this.loans = loans;
+    this.id = this.channel.id;
+    this.grant(credit);
+  }
+
+  /** The fast path. Returns false, having done nothing, unless the message is small and can leave at once. */
+  sendNow(data: Uint8Array, tag: number, head: string, size: number = data.length): boolean {
+    if (size > INLINE_BYTES || !this.ready) return false;
+    this.credit -= size + head.length + MESSAGE_OVERHEAD;
+    this.writeInline(data, size, tag, head);
+    return true;
+  }
+
+  /** Like `sendNow`, for a sender that is ready and has no head. See Transport.fillMessage for the result. */
+  fillNow(size: number, tag: number, fill: Fill): boolean | Uint8Array {
+    const result = size <= INLINE_BYTES && this.output.fillMessage(this.id, tag, size, fill);
+    if (typeof result !== 'number') return result;
+    this.credit -= size + MESSAGE_OVERHEAD;
+    this.lastSerial = result;
+    return true;
+  }
+
+  /** `done` may be called before this returns. A `head` that is a function is called when the message's turn comes. */
+  send(data: Payload, tag: number, head: Send['head'], memory: Memory, done: Done): Send {
+    const payload = data instanceof Gather && data.length > INLINE_BYTES ? data.coalesce() : data;
+    const send = this.queue.add(payload, tag, head, memory === Memory.Lend, done);
+    this.onQueued();
+    if (send.node && (memory === Memory.Copy || isRevocable(data))) {
+      send.data = data instanceof Gather ? data.join().subarray(send.offset) : clone(data.subarray(send.offset));
+      if (send.size > INLINE_BYTES && this.id >= 0) this.output.paths.copied += send.data.length;
+      send.size -= send.offset;
+      send.offset = 0;
+      send.lend = memory === Memory.Copy;
+      this.advance();
+    }
+    return send;
+  }
+
+  afterQueued(done: Done): () => void {
+    const marker = this.queue.add(undefined, 0, '', false, done);
+    this.onQueued();
+    return (): void => void this.withdraw(marker);
+  }
+
+  /** Takes back a message that has not wholly left, without calling its `done`. The peer discards any part that has. */
+  withdraw(send: Send): boolean {
+    if (!send.node) return false;
+    this.abandon(send);
+    this.advance();
+    this.output?.resume();
+    return true;
+  }
+
+  grant(credit: number): void {
+    this.credit += credit;
+    this.advance();
+  }
+
+  /** The peer has begun, or has ceased, to wait for this tag behind a full window. */
+  onPull(tag: number, wanted: boolean): void {
+    this.queue.pull(tag, wanted);
+    this.advance();
+  }
+
+  /** Ends what is queued, and everything from now on, with `error`. */
+  stop(error: unknown): void {
+    this.stopped ??= { error };
+    this.credit = -Infinity;
+    for (let send = this.queue.next; send; send = this.queue.next) {
+      this.abandon(send);
+      send.done(this.stopped.error);
+    }
+    this.output?.waiting.delete(this);
+    this.output?.resume();
+    this.channel.review();
+  }
+
+  /** Sends what can be sent. */
+  advance(): void {
+    const { output } = this;
+    if (this.id >= 0 && output.open && !this.advancing && !this.stopped) {
+      this.advancing = true;
+      this.need = undefined;
+      try {
+        do this.declareDue();
+        while (this.queue.next && this.step(this.queue.next));
+      } finally {
+        this.advancing = false;
+      }
+      if (this.exhausted) for (const tag of this.queue.takeUnanswerable()) this.channel.signal(tag);
+      if (!this.stopped && (this.need !== undefined || output.credit <= 0))
+        output.waiting.add(this, this.need ?? Need.Credit);
+      else output.waiting.delete(this);
+      if (this.ready) this.onReady();
+    }
+    this.channel.review();
+  }
+
+  private onQueued(): void {
+    if (this.stopped) this.stop(undefined);
+    else this.advance();
+  }
+
+  /** Returns false if the send must wait. */
+  private step(send: Send): boolean {
+    const { output } = this;
+    if (!send.data) return this.finish(send);
+    if (send.data.length !== send.size) {
+      this.abandon(send);
+      send.done(resized('data'));
+      output.resume();
+      return true;
+    }
+    if (send.slot < 0) {
+      if ((this.credit <= 0 && !send.pulled) || output.credit <= 0) return this.stall(send);
+      const passage = send.data instanceof Claim ? this.loans.passageOf(send.data) : 'copy';
+      if (passage === 'not yet known') return this.wait(Need.Mapping);
+      const claim = passage === 'reference' ? (send.data as Claim) : this.stage(send.data);
+      if (!claim && send.size > INLINE_BYTES && output.freeSlots.length === 0) return this.wait(Need.Slot);
+      output.waiting.delete(this);
+      const head = typeof send.head === 'string' ? send.head : send.head();
+      if (send.pulled) this.channel.note(Frame.Pulled, 0, send.order);
+      else this.credit -= send.size + head.length + MESSAGE_OVERHEAD;
+      if (claim || send.size <= INLINE_BYTES) {
+        if (claim) this.lastSerial = this.loans.send(this.id, send.tag, claim);
+        else this.writeInline(send.data instanceof Gather ? send.data.join() : send.data, send.size, send.tag, head);
+        return this.finish(send);
+      }
+      if (head !== this.head) this.changeHead(head);
+      send.slot = output.begin(this.id, send.tag, send.size);
+    }
+    return this.writeLarge(send, send.data) || this.wait(Need.Block);
+  }
+
+  /** Returns false if the rest must wait for blocks to come back. */
+  private writeLarge(send: Send, data: Payload): boolean {
+    const { output } = this;
+    const { transport } = output;
+    if (send.lend) {
+      const done = (sent: boolean): void => send.done(sent ? undefined : this.channel.multiplexer?.loss());
+      transport.bulk(send.slot, data as Uint8Array, BulkEnd.Last, done);
+      transport.commit(send.size);
+    }
+    while (!send.lend && send.offset < send.size) {
+      if (output.freeBlocks === 0) return false;
+      output.waiting.delete(this);
+      send.offset = output.piece(send.slot, data, send.offset, send.size);
+    }
+    this.lastSerial = ++output.serial;
+    output.freeSlots.push(send.slot);
+    if (send.lend) this.queue.remove(send);
+    else this.finish(send);
+    if (output.freeSlots.length === 1) output.resume();
+    return true;
+  }
+
+  /** Copies a large message into a segment, if the peer would borrow it and one is free. */
+  private stage(data: Payload): Claim | undefined {
+    const claim = this.peerBorrows && data.length > INLINE_BYTES ? this.loans.stage(data.length) : undefined;
+    if (!claim) return undefined;
+    copyPayload(claim, data);
+    this.output.paths.copied += data.length;
+    return claim;
+  }
+
+  private writeInline(data: Uint8Array, size: number, tag: number, head: string): void {
+    if (head !== this.head) this.changeHead(head);
+    this.lastSerial = this.output.message(this.id, tag, data, size);
+  }
+
+  private changeHead(head: string): void {
+    const bytes = Buffer.from(head);
+    this.head = head;
+    this.output.charge(bytes.length);
+    this.output.frame(this.id, Frame.Head, 0, bytes);
+  }
+
+  /** Tells the peer when messages that it pulled are no longer ahead of their turn. */
+  private declareDue(): void {
+    const order = this.queue.takeDue();
+    if (order > 0) this.channel.note(Frame.Due, 0, order);
+  }
+
+  private finish(send: Send): true {
+    this.queue.remove(send);
+    send.done();
+    return true;
+  }
+
+  private stall(send: Send): false {
+    if (!send.stalled) this.output.stalls++;
+    send.stalled = true;
+    return false;
+  }
+
+  private wait(need: Need): false {
+    this.need = need;
+    return false;
+  }
+
+  private abandon(send: Send): void {
+    this.queue.remove(send);
+    // The pull that it would have answered still stands, unless the peer saw it begin and asks again.
+    if (send.pulled && send.slot < 0 && !this.stopped) this.queue.pull(send.tag, true);
+    if (send.slot < 0 || !this.output.open) return;
+    this.output.transport.bulk(send.slot, EMPTY, BulkEnd.Abandoned, ignore);
+    this.output.transport.commit(1);
+    this.output.freeSlots.push(send.slot);
+  }
+}

@@ -1,0 +1,77 @@
+import type { TransportName } from '../net/offer.js';
+import type { Connection } from './connection.js';
+import type { DirectTerms } from './terms.js';
+
+/** A connection of this runtime's own, as opposed to one that rank 0 relays. */
+export type DirectConnection = Connection<DirectTerms>;
+
+/** Messages and bytes include those of calls, streams and collectives. */
+export interface Traffic {
+  messagesSent: number;
+  messagesReceived: number;
+  bytesSent: number;
+  bytesReceived: number;
+  /** Of the bytes sent and received, those that came in the transport's own stream. */
+  eagerBytes: number;
+  /** Those that the receiver's RDMA device read from the sender's memory. */
+  rendezvousBytes: number;
+  /** What this end has copied of messages above 64 KiB. Each copy counts, but not the kernel's. */
+  copiedBytes: number;
+  /** How often memory was registered with an RDMA device. */
+  registrations: number;
+  /** How often a send found the other end's window full. */
+  windowStalls: number;
+}
+
+/** One connection's counters. */
+export interface LinkStats extends Traffic {
+  remoteAddress: string;
+  transport: TransportName;
+  /** The index of its progress thread. */
+  thread: number;
+  /** Sends that are waiting now. */
+  queuedSends: number;
+  /** How much of this end's window unread messages take now. */
+  unreadBytes: number;
+}
+
+export function sum<T>(items: Iterable<T>, count: (item: T) => number): number {
+  let total = 0;
+  for (const item of items) total += count(item);
+  return total;
+}
+
+export function addTraffic(parts: readonly Traffic[]): Traffic {
+  return {
+    messagesSent: sum(parts, (part) => part.messagesSent),
+    messagesReceived: sum(parts, (part) => part.messagesReceived),
+    bytesSent: sum(parts, (part) => part.bytesSent),
+    bytesReceived: sum(parts, (part) => part.bytesReceived),
+    eagerBytes: sum(parts, (part) => part.eagerBytes),
+    rendezvousBytes: sum(parts, (part) => part.rendezvousBytes),
+    copiedBytes: sum(parts, (part) => part.copiedBytes),
+    registrations: sum(parts, (part) => part.registrations),
+    windowStalls: sum(parts, (part) => part.windowStalls),
+  };
+}
+
+export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: DirectConnection): LinkStats {
+  const { output, input } = multiplexer;
+  const { paths } = output;
+  return {
+    remoteAddress: terms.remoteAddress,
+    transport: terms.info.transport,
+    thread: scheduler.index,
+    messagesSent: output.serial - output.ends,
+    messagesReceived: input.serial - input.ends,
+    bytesSent: Math.abs(output.bytes),
+    bytesReceived: Math.abs(input.bytes),
+    eagerBytes: Math.abs(paths.eager + (output.bytes - output.unframedBytes) + (input.bytes - input.unframedBytes)),
+    rendezvousBytes: Math.abs(paths.rendezvous),
+    copiedBytes: Math.abs(paths.copied),
+    registrations: paths.registrations,
+    windowStalls: output.stalls,
+    queuedSends: acknowledgements.queued,
+    unreadBytes: multiplexer.unreadBytes,
+  };
+}

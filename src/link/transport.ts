@@ -1,0 +1,125 @@
+// What a connection needs from whatever carries it. Link implements this over an engine, a group's Tunnel over
+// other channels, and the tests in memory.
+
+import type { Stops } from '../engine/stops.js';
+import type { Task } from '../loop/tasks.js';
+import type { Mapping } from '../memory/mapping.js';
+import type { PathCounts } from '../memory/paths.js';
+import type { BulkEnd } from '../protocol/engine-layout.js';
+import type { Accessor } from './accessor.js';
+import type { Run } from './run.js';
+
+/** Writes a message. `data` is valid only during the call. */
+export type Fill = (data: Buffer) => void;
+
+/** How the two ends of a transport come to map the same memory. A segment's id is its owner's choice. */
+export interface Sharing {
+  /** Memory from one transport can be offered on another with the same domain. */
+  readonly domain: string;
+  /** Rejects if there is no room. */
+  allocate(size: number): Promise<Mapping>;
+  /** The other process answers with `onMapped`, whether or not its JavaScript is running. */
+  offer(segment: number, key: Buffer): void;
+  /** What the other end offered and this process has mapped. Each is given once. */
+  take(segment: number): Mapping | undefined;
+}
+
+/** The thread that a connection lives on. */
+export interface Scheduler {
+  /** Which of the runtime's progress threads serves it. */
+  readonly index: number;
+  /** Counts the reasons to keep the process alive. */
+  readonly hold: (change: number) => void;
+  /** Runs a task that may call user code, once no transport is delivering. */
+  defer(task: Task): void;
+  /** Calls `action` after a delay. Returns the function that cancels it. */
+  after(milliseconds: number, action: () => void): () => void;
+  /** Takes in what has arrived, now. No user code runs. */
+  catchUp(): void;
+  /** Blocks until `isDone`, or returns false after `timeoutMs`. No user code runs. */
+  block(isDone: () => boolean, timeoutMs: number): boolean;
+}
+
+/** What the end of a transport says of the other process. */
+export const enum Evidence {
+  /** Nothing: it may live on beyond a cut in the network. */
+  None = 0,
+  /** It has died, or has destroyed the connection. */
+  Death = 1,
+  /** It has given this process up, or may have. */
+  Dropped = 2,
+}
+
+/** Gets what the other end wrote, in the same order. None of these runs user code. */
+export interface TransportSink {
+  /** The sink may keep `payload`. */
+  onFrame(kind: number, tag: number, payload: Buffer): void;
+  /** The same for several Message frames. `largest` and `last` are sizes among them. */
+  onMessages(run: Run, largest: number, last: number): void;
+  /** Whether the next run may be lent: the transport's own memory, which is valid until `giveBack`. */
+  readonly borrows: boolean;
+  /** Bytes of a large message that did not go straight to their target. They are valid only during the call. */
+  onChunk(slot: number, offset: number, bytes: Uint8Array): void;
+  /** A large message has ended, after `total` bytes. */
+  onArrived(slot: number, total: number, whole: boolean): void;
+  /** How many of this end's marks have reached the other process in all, modulo 2^32. */
+  onAcknowledged(count: number): void;
+  onGoodbye(): void;
+  onMapped(segment: number, mapped: boolean): void;
+  /** The transport has ended. The arguments matter only if no goodbye came first. */
+  onDisconnected(why: string, evidence?: Evidence): void;
+  /** The transport has failed, or one of the calls above threw. */
+  onError(cause: unknown): void;
+}
+
+/** An ordered, reliable path to one other process. It never calls its sink or a `done` from inside these methods. */
+export interface Transport {
+  readonly scheduler: Scheduler;
+  /** When the frames now being delivered were sent, by this process's `now()`, if the other end called `stampTime`. */
+  arrival: number;
+  start(sink: TransportSink): void;
+  /** Copies a frame. */
+  frame(kind: number, tag: number, payload: Uint8Array): void;
+  /** Copies a Message frame of `size` bytes, and commits it. */
+  message(tag: number, data: Uint8Array, size: number): void;
+  /** Sends part of a large message, and borrows `bytes` until it calls `done`. They must not move or shrink. */
+  bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void;
+  /** Lets go of what has been written, which is about `bytes` long. 0 says that it can wait. */
+  commit(bytes: number): void;
+  /** Makes the next commit leave at once, and not with a batch. */
+  hurry(): void;
+  /** Returns once all that is committed has been acted on, and needs nothing more from this thread. */
+  settle(): void;
+  /** Offers memory for the large message that is arriving in a slot. */
+  target(slot: number, memory: Uint8Array): void;
+  /**
+   * Takes that memory back, and returns true. If a device may still be writing to it, it returns false, and calls `done`
+   * when that is over: before the message arrives, and at the latest when the transport has ended.
+   */
+  withdraw(slot: number, done: () => void): boolean;
+  /** Asks the other process to acknowledge all that came before, whether or not its JavaScript is running. */
+  mark(goodbye: boolean): void;
+  /** Ends soon, and then calls `onDisconnected`. */
+  disconnect(): void;
+  /** Ends before it returns, with all borrowed memory given back. What had arrived may still be delivered meanwhile. */
+  abort(): void;
+
+  // Only a link has these.
+  readonly paths?: PathCounts;
+  readonly accessor?: Accessor;
+  readonly stops?: Stops;
+  /** Makes the other end's `arrival` right for the frames that follow. */
+  stampTime?(): void;
+
+  // Only a transport over shared memory has these.
+  readonly sharing?: Sharing;
+  /** Like `bulk`, for up to INLINE_BYTES that it copies at once. Returns false if it cannot. */
+  bulkNow?(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean;
+  /**
+   * Writes a Message frame in place, and returns true. It returns false if it cannot, without calling `fill`, and the
+   * bytes if `fill` wrote other frames, which must come first.
+   */
+  fillMessage?(size: number, tag: number, fill: Fill): boolean | Uint8Array;
+  /** The sink has finished with all the messages that it has borrowed. */
+  giveBack?(): void;
+}

@@ -1,0 +1,41 @@
+import { warn } from '../base/diagnostics.js';
+import type { Connection } from '../channel/connection.js';
+import { after } from '../loop/timers.js';
+import type { Source } from './source.js';
+
+const PATIENCE_MS = 1000;
+
+/**
+ * Warns, once for each peer, of a receive that waits behind a window full of other tags. Its message would have been
+ * pulled had it been sent, so the sender is probably waiting for room before it sends any more.
+ */
+export class Blockage {
+  private watching = false;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly source: Source,
+  ) {}
+
+  watch(): void {
+    if (this.watching) return;
+    this.watching = true;
+    const { source, connection } = this;
+    const arrivals = (): number => source.pulled + source.mailbox.backlog.size;
+    const before = arrivals();
+    const check = (): void => {
+      const blocked = source.full && source.mailbox.waiting > 0;
+      if (blocked && arrivals() === before) {
+        warn(
+          'RINGLANE_WINDOW_FULL',
+          `a recv from ${connection.terms.remoteAddress} may never finish: the window is full of ` +
+            `${source.mailbox.backlog.size} unread messages with other tags. Read them, or raise the window option.`,
+        );
+        return;
+      }
+      this.watching = false;
+      if (blocked) this.watch();
+    };
+    after(PATIENCE_MS, check, false);
+  }
+}

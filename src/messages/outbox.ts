@@ -1,0 +1,191 @@
+import { isPlainBytes } from '../base/bytes.js';
+import { RinglaneError } from '../base/errors.js';
+import { Gather, type Payload } from '../base/gather.js';
+import { Channel } from '../channel/channel.js';
+import type { Connection, Observer } from '../channel/connection.js';
+import { Kind } from '../channel/kinds.js';
+import { NO_CONSUMER } from '../channel/receiver.js';
+import { ignore, Memory, memoryFor, type Sender } from '../channel/sender.js';
+import type { Fill } from '../link/transport.js';
+import { operation } from '../loop/operation.js';
+import { done, doneWith } from '../loop/pump.js';
+import { Waiters } from '../loop/waiters.js';
+import { Loan } from '../memory/loan.js';
+import { INLINE_BYTES } from '../protocol/frames.js';
+import { Filler } from './filler.js';
+
+/** Whatever a user can send, once it has been checked. */
+export type Outgoing = Payload | Loan;
+
+/** For a message that cannot leave at once. Resolves when `data` may be reused, and `hold`s the process meanwhile. */
+export function sendLater(
+  sender: Sender,
+  hold: (change: number) => void,
+  data: Payload,
+  tag: number,
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  return operation(hold, signal, (settle) => {
+    const send = sender.send(data, tag, '', memoryFor(data, signal !== undefined), settle);
+    return () => sender.withdraw(send);
+  }).then(done);
+}
+
+/** The ways to send a message to a peer. But for `sendSmall`, their arguments have been checked. */
+export class Outbox implements Observer {
+  private readonly sender: Sender;
+  private readonly drains: Waiters<void>;
+  /** 0 once the connection refuses messages. */
+  private smallBytes: number;
+  private readonly filler: Filler;
+
+  constructor(private readonly connection: Connection) {
+    const channel = new Channel(Kind.Messages);
+    const onSignal = (): void => {
+      channel.sender.peerBorrows = true;
+    };
+    channel.consumer = { ...NO_CONSUMER, onSignal };
+    this.sender = connection.open(channel).sender;
+    this.smallBytes = connection.refusal ? 0 : connection.terms.maxMessageSize;
+    this.drains = new Waiters(connection.scheduler.hold);
+    this.filler = new Filler(connection, this.sender, (data, tag) => this.sendCopy(data, tag));
+    this.sender.onReady = (): void => this.drains.resolveAll();
+    connection.observers.push(this);
+  }
+
+  /** The commonest case, before any check. Returns false, having done nothing, for all the rest. */
+  sendSmall(data: unknown, tag: unknown): boolean {
+    if (!isPlainBytes(data) || typeof tag !== 'number' || tag >>> 0 !== tag) return false;
+    const size = data.length;
+    return size > 0 && size <= this.smallBytes && this.sender.sendNow(data, tag, '', size);
+  }
+
+  send(data: Outgoing, tag: number, signal: AbortSignal | undefined): Promise<void> {
+    if (data instanceof Loan) return this.sendLoan(data, tag, signal);
+    // The segment that has just come back is the one that is still in the cache.
+    if (this.sender.peerBorrows && data.length > INLINE_BYTES && this.sender.ready) this.connection.scheduler.catchUp();
+    this.admit(data);
+    if (this.sendNow(data, tag)) return done();
+    return sendLater(this.sender, this.connection.scheduler.hold, data, tag, signal);
+  }
+
+  trySend(data: Outgoing, tag: number): boolean {
+    if (data instanceof Loan) return this.trySendLoan(data, tag);
+    this.connection.checkSize(data.length);
+    return !this.connection.refusal && (this.sendNow(data, tag) || (this.becomesReady() && this.sendCopy(data, tag)));
+  }
+
+  trySendInPlace(size: number, fill: Fill, tag: number): boolean {
+    const { connection, sender } = this;
+    connection.checkSize(size);
+    if (connection.refusal || !(sender.ready || this.becomesReady())) return false;
+    return this.filler.send(size, fill, tag);
+  }
+
+  sendSync(data: Outgoing, tag: number, timeout: number): void {
+    if (data instanceof Loan) {
+      this.sendLoanSync(data, tag, timeout);
+      return;
+    }
+    this.admit(data);
+    this.connection.transport.hurry();
+    if (!this.sendNow(data, tag)) this.sendBlocking(data, tag, timeout);
+  }
+
+  loan(size: number, signal: AbortSignal | undefined, timeout: number): Promise<Loan> {
+    const { pool, onForgotten } = this.connection.multiplexer.loans;
+    this.admit({ length: size });
+    const claim = pool.lendNow(size);
+    if (claim) return doneWith(new Loan(claim, onForgotten));
+    return pool.lend(size, signal, timeout).then((granted) => new Loan(granted, onForgotten));
+  }
+
+  drain(signal: AbortSignal | undefined): Promise<void> {
+    if (this.connection.refusal) throw this.connection.refusal;
+    if (this.sender.ready) return done();
+    // This puts the sender in line, if it is the connection's window that is full.
+    this.sender.advance();
+    return this.drains.wait(signal);
+  }
+
+  onRefusing(): void {
+    this.smallBytes = 0;
+    this.drains.rejectAll(this.connection.refusal);
+  }
+
+  private sendNow(data: Payload, tag: number): boolean {
+    return data instanceof Gather ? this.gatherNow(data, tag) : this.sender.sendNow(data, tag, '');
+  }
+
+  private gatherNow(data: Gather, tag: number): boolean {
+    return this.sender.ready && this.sender.fillNow(data.length, tag, (target) => data.copyTo(target)) === true;
+  }
+
+  private sendBlocking(data: Payload, tag: number, timeout: number): void {
+    const { connection, sender } = this;
+    let outcome: { error: unknown } | undefined;
+    const send = sender.send(data, tag, '', memoryFor(data, timeout !== Infinity), (error) => (outcome = { error }));
+    if (!connection.scheduler.block(() => outcome !== undefined, timeout)) {
+      sender.withdraw(send);
+      throw new RinglaneError('ERR_TIMEOUT', `sendSync waited ${timeout} ms for the peer to read; nothing was sent`);
+    }
+    if (outcome?.error) throw outcome.error;
+  }
+
+  private becomesReady(): boolean {
+    const { connection, sender } = this;
+    // Credit may be waiting in the ring, and a loop of trySend gives nothing else the chance to look.
+    connection.scheduler.catchUp();
+    if (connection.refusal) return false;
+    if (!sender.ready) connection.multiplexer.output.stalls++;
+    return sender.ready;
+  }
+
+  /** Sends, or queues a copy. Returns false if the connection has begun to close, which a `fill` can bring about. */
+  private sendCopy(data: Payload, tag: number): boolean {
+    if (this.connection.refusal) return false;
+    if (!this.sendNow(data, tag)) this.sender.send(data, tag, '', Memory.Copy, ignore);
+    return true;
+  }
+
+  private sendLoan(loan: Loan, tag: number, signal: AbortSignal | undefined): Promise<void> {
+    const { bytes } = loan;
+    this.admit(bytes);
+    loan.onSending();
+    return sendLater(this.sender, this.connection.scheduler.hold, bytes, tag, signal).then(
+      () => loan.onSent(true),
+      (error: unknown) => {
+        loan.onSent(false);
+        throw error;
+      },
+    );
+  }
+
+  private trySendLoan(loan: Loan, tag: number): boolean {
+    const { bytes } = loan;
+    this.connection.checkSize(bytes.length);
+    if (this.connection.refusal || !(this.sender.ready || this.becomesReady())) return false;
+    loan.onSending();
+    this.sender.send(bytes, tag, '', memoryFor(bytes, false), () => loan.onSent(true));
+    return true;
+  }
+
+  private sendLoanSync(loan: Loan, tag: number, timeout: number): void {
+    const { bytes } = loan;
+    this.admit(bytes);
+    loan.onSending();
+    let sent = false;
+    try {
+      this.connection.transport.hurry();
+      this.sendBlocking(bytes, tag, timeout);
+      sent = true;
+    } finally {
+      loan.onSent(sent);
+    }
+  }
+
+  private admit(data: { readonly length: number }): void {
+    if (this.connection.refusal) throw this.connection.refusal;
+    this.connection.checkSize(data.length);
+  }
+}

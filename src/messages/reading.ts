@@ -1,0 +1,104 @@
+// The ways to read a peer's messages that are built on its mailbox.
+import { RinglaneError } from '../base/errors.js';
+import type { Connection } from '../channel/connection.js';
+import { doneWith } from '../loop/pump.js';
+import { owned } from '../memory/segment.js';
+import type { Inbox } from './inbox.js';
+import { Receive, type Shape } from './receive.js';
+
+/** A received message. The receiver owns `data` for good. */
+export interface Message {
+  data: Buffer;
+  tag: number;
+}
+
+type Iteration = IteratorResult<Message, undefined>;
+
+const FINISHED: Iteration = Object.freeze({ value: undefined, done: true });
+
+export function asMessage(data: Buffer, tag: number): Message {
+  return { data: owned(data), tag };
+}
+
+function asIteration(data: Buffer, tag: number): Iteration {
+  return { value: { data: owned(data), tag }, done: false };
+}
+
+export function receiveSync(
+  connection: Connection,
+  inbox: Inbox,
+  key: number,
+  into: Buffer | undefined,
+  timeout: number,
+  shape: Shape<Message>,
+): Message {
+  if (key !== 0 || into || !inbox.unclaimed) return postAndBlock(connection, inbox, key, into, timeout, shape);
+  // No user code runs meanwhile, so nobody else can come to want the next message.
+  const came = connection.scheduler.block(inbox.hasNews, timeout);
+  return inbox.takeUnrouted(shape) ?? postAndBlock(connection, inbox, key, into, timeout, shape, came ? timeout : 0);
+}
+
+function postAndBlock(
+  connection: Connection,
+  inbox: Inbox,
+  key: number,
+  into: Buffer | undefined,
+  timeout: number,
+  shape: Shape<Message>,
+  timeLeft: number = timeout,
+): Message {
+  let message: Message | undefined;
+  let failure: unknown;
+  const receive = new Receive(
+    key,
+    into,
+    shape,
+    (value) => (message = value),
+    (error) => (failure = error),
+  ) as Receive;
+  const isDone = (): boolean => {
+    inbox.settle();
+    return receive.node === undefined;
+  };
+  if (inbox.mailbox.post(receive) && !connection.scheduler.block(isDone, timeLeft)) {
+    const why = inbox.full ? '; the window is full of unread messages with other tags' : '';
+    inbox.mailbox.cancel(
+      receive,
+      new RinglaneError('ERR_TIMEOUT', `recvSync got no message within ${timeout} ms${why}`),
+    );
+    // A device may still be writing to `into`.
+    connection.scheduler.block(() => failure !== undefined, Infinity);
+  }
+  if (message) return message;
+  throw failure;
+}
+
+export function iterate(connection: Connection, inbox: Inbox): AsyncIterableIterator<Message> {
+  const { mailbox } = inbox;
+  let receives: Receive[] = [];
+  return {
+    next(): Promise<Iteration> {
+      const unrouted = inbox.takeUnrouted(asIteration);
+      if (unrouted) return doneWith(unrouted);
+      const message = mailbox.backlog.oldest(0);
+      if (message) {
+        mailbox.backlog.remove(message);
+        return doneWith(asIteration(message.data, message.tag));
+      }
+      return new Promise((resolve, reject) => {
+        const end = (error: unknown): void => (error && connection.failure ? reject(error) : resolve(FINISHED));
+        const receive = new Receive(0, undefined, asIteration, resolve, end) as Receive;
+        if (!receives.at(-1)?.node) receives = [];
+        if (mailbox.post(receive)) receives.push(receive);
+      });
+    },
+    // Readable.from leaves while a `next` is waiting, which must not swallow a message.
+    async return(): Promise<Iteration> {
+      for (const receive of receives) mailbox.cancel(receive, undefined);
+      return FINISHED;
+    },
+    [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
+      return this;
+    },
+  };
+}

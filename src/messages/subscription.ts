@@ -1,0 +1,44 @@
+import { inEveryScope, type Scope } from '../base/scope.js';
+import { isThenable } from '../loop/turnstile.js';
+import { lendBuffer, revoke } from '../memory/lent.js';
+import { Claim, Fate, owned } from '../memory/segment.js';
+
+/** Takes one message. A throw is an uncaught exception, and a rejection an unhandled one. */
+export type MessageHandler = (data: Buffer, tag: number) => unknown;
+
+export interface Subscription {
+  readonly handler: MessageHandler;
+  readonly scope: Scope;
+  /** Whether the handler needs its data only until it has returned, and any promise that it gave has settled. */
+  readonly borrow: boolean;
+}
+
+/** For data that is no Claim. Returns what the handler did. */
+export function callHandler({ handler, scope }: Subscription, data: Buffer, tag: number): unknown {
+  return inEveryScope() ? handler(data, tag) : scope.run(handler, data, tag);
+}
+
+export function deliver(subscription: Subscription, data: Buffer, tag: number): void {
+  if (data instanceof Claim && subscription.borrow) lendClaim(subscription, data, tag);
+  else callHandler(subscription, owned(data), tag);
+}
+
+/** Calls `action` once a handler's promise has settled. A rejection stays unhandled. */
+export function afterSettled(result: PromiseLike<unknown>, action: () => void): void {
+  void Promise.resolve(result).finally(action);
+}
+
+function lendClaim(subscription: Subscription, claim: Claim, tag: number): void {
+  const data = lendBuffer(claim);
+  const end = (): void => {
+    revoke(data.buffer);
+    claim.end(Fate.Reuse);
+  };
+  let result: unknown;
+  try {
+    result = callHandler(subscription, data, tag);
+  } finally {
+    if (isThenable(result)) afterSettled(result, end);
+    else end();
+  }
+}

@@ -1,0 +1,148 @@
+import { once } from 'node:events';
+import { Socket } from 'node:net';
+import { reasonOf, watchAbort } from '../base/abort.js';
+import { messageOf, RinglaneError } from '../base/errors.js';
+import { retry } from '../loop/retry.js';
+import { afterRunning, type Cancel } from '../loop/timers.js';
+import { type Address, formatAddress } from './address.js';
+import { type Adopt, establish } from './establish.js';
+import { greet } from './greeting.js';
+import { HandshakeSocket } from './handshake-socket.js';
+import { raceAddresses } from './lookup.js';
+import type { Network } from './network.js';
+
+export interface DialOptions {
+  readonly secret: string | undefined;
+  readonly signal?: AbortSignal | undefined;
+  readonly retry?: boolean | undefined;
+  /** In place of `connectTimeout`, how long to wait for a listener whose host has answered. Its JavaScript may be busy. */
+  readonly patience?: number | undefined;
+  /** The names that the listener's certificate may have, in place of the address's host. */
+  readonly names?: readonly string[];
+  /** Waiting for an answer does not keep the process alive. */
+  readonly background?: boolean;
+}
+
+interface Greeted {
+  readonly handshake: HandshakeSocket;
+  readonly nonces: string;
+}
+
+/** Node drops a connection without a word when it has no descriptor for it. */
+const SILENT_DROP = 'before it said a word, as a listener does that is out of file descriptors (ulimit -n)';
+
+/** One attempt to connect to a name or an address. */
+class Dial {
+  private readonly attempt = new AbortController();
+  private readonly failures: unknown[] = [];
+  private cancelTimer: Cancel;
+
+  constructor(
+    private readonly network: Network,
+    private readonly address: Address,
+    private readonly options: DialOptions,
+  ) {
+    this.cancelTimer = this.expireAfter(network.settings.connectTimeout);
+  }
+
+  async run<T>(signal: AbortSignal, adopt: Adopt<T>): Promise<T> {
+    const { network, attempt, failures } = this;
+    const unwatch = watchAbort(signal, (reason) => attempt.abort(reason));
+    try {
+      // Only the winner goes beyond the greeting, so a listener that several addresses reach gets one peer.
+      const greeted = await raceAddresses(this.address.host, {
+        signal: attempt.signal,
+        timeout: network.settings.connectTimeout,
+        attempt: (ip, lost) => this.greet(ip, lost),
+        failures,
+      });
+      if (greeted) {
+        const side = { role: 'dialler', secret: this.options.secret, nonces: greeted.nonces } as const;
+        return await establish(network, greeted.handshake, side, adopt);
+      }
+      if (attempt.signal.aborted) failures.push(attempt.signal.reason);
+    } catch (error) {
+      failures.splice(0, Infinity, attempt.signal.reason ?? error);
+      attempt.abort(error);
+    } finally {
+      this.cancelTimer();
+      unwatch();
+    }
+    signal.throwIfAborted();
+    throw this.verdict();
+  }
+
+  private expireAfter(milliseconds: number): Cancel {
+    const problem = `no answer within ${this.network.settings.connectTimeout} ms (connectTimeout)`;
+    const late = (): void => this.attempt.abort(new RinglaneError('ERR_CONNECT', problem));
+    return afterRunning(milliseconds, late, !this.options.background);
+  }
+
+  private async greet(ip: string, signal: AbortSignal): Promise<Greeted> {
+    const { secret, patience = 0, background, names = [this.address.host] } = this.options;
+    const { credentials, settings } = this.network;
+    const socket = new Socket();
+    const handshake = new HandshakeSocket(socket);
+    if (background) socket.unref();
+    watchAbort(signal, (reason) => handshake.abort(reason));
+    try {
+      await once(socket.connect({ host: ip, port: this.address.port }), 'connect', { signal });
+      // With nobody listening, the kernel may give a local dialler the very port that it is dialling.
+      if (socket.localPort === socket.remotePort && socket.localAddress === socket.remoteAddress) {
+        throw new Error('nothing is listening');
+      }
+      if (patience > settings.connectTimeout) {
+        this.cancelTimer();
+        this.cancelTimer = this.expireAfter(patience);
+      }
+      return {
+        handshake,
+        nonces: await greet(handshake, 'dialler', secret, credentials && (() => credentials.dial(names))),
+      };
+    } catch (cause) {
+      handshake.abort(cause);
+      if (handshake.heard || !/hung up|ECONNRESET|EPIPE/.test(messageOf(cause))) throw cause;
+      const older = credentials ? ', or whose ringlane is too old for TLS' : '';
+      throw new RinglaneError('ERR_CONNECT', `${messageOf(cause)} ${SILENT_DROP}${older}`, { cause });
+    }
+  }
+
+  /** An address that answered, and refused, says more than those that did not. */
+  private verdict(): RinglaneError {
+    const { failures } = this;
+    const refusal = failures.find(
+      (each): each is RinglaneError => each instanceof RinglaneError && each.code !== 'ERR_CONNECT',
+    );
+    const cause = refusal ?? (failures.length === 1 ? failures[0] : new AggregateError(failures));
+    const problem = (refusal ? [refusal] : failures).map(messageOf).join('; ');
+    return new RinglaneError(
+      refusal?.code ?? 'ERR_CONNECT',
+      `cannot connect to ${formatAddress(this.address)}: ${problem}`,
+      { cause },
+    );
+  }
+}
+
+/** Only ERR_CONNECT is retried: a wrong secret or version does not heal. */
+export async function dial<T>(network: Network, address: Address, options: DialOptions, adopt: Adopt<T>): Promise<T> {
+  const either = new AbortController();
+  const unwatch = [network.signal, options.signal].map((signal) => {
+    if (signal?.aborted) either.abort(reasonOf(signal));
+    return signal && watchAbort(signal, (reason) => either.abort(reason));
+  });
+  const { signal } = either;
+  let last: RinglaneError | undefined;
+  const mayHeal = (error: RinglaneError): boolean => {
+    last = error;
+    return options.retry === true && error.code === 'ERR_CONNECT';
+  };
+  try {
+    return await retry(signal, () => new Dial(network, address, options).run(signal, adopt), mayHeal);
+  } catch (error) {
+    // Callers compare the error with the signal's reason, so the platform's bare one is given a cause and not wrapped.
+    if (last && error instanceof DOMException && !('cause' in error)) Reflect.set(error, 'cause', last);
+    throw error;
+  } finally {
+    for (const stop of unwatch) stop?.();
+  }
+}

@@ -1,0 +1,168 @@
+import { randomBytes } from 'node:crypto';
+import { trace } from '../base/diagnostics.js';
+import { messageOf, RinglaneError } from '../base/errors.js';
+import type { Settings } from '../base/options.js';
+import { addTraffic, type DirectConnection, linkStats, type Traffic } from '../channel/stats.js';
+import { Driver } from '../engine/driver.js';
+import { CAPABILITIES, type Offer, type Route } from './offer.js';
+import { Credentials } from './tls/credentials.js';
+import { Fabric } from './ucx/fabric.js';
+import { loadUcx, transportsFor, type Ucx } from './ucx/library.js';
+import { hostIdentity, shmBarrier, shmShortage } from './ucx/posix.js';
+import { SharedWorker } from './ucx/shared-worker.js';
+
+/** A place for one connection, counted against `maxPeers` and `maxShmPeers` from the handshake to its end. */
+export interface Reservation {
+  readonly driver: Driver;
+  readonly sharedWorker: SharedWorker;
+  readonly offer: Omit<Offer, 'clock'>;
+  /** Set for a link on the shared worker. */
+  onRelease?: () => void;
+  releaseShm(): void;
+  release(): void;
+  fill(connection: DirectConnection): void;
+}
+
+/** What all the connections of one runtime share: its engines, UCX, and its limits. */
+export class Network {
+  readonly drivers: Driver[] = [];
+  readonly connections = new Set<DirectConnection>();
+  /** For each engine, the totals of its connections that have ended. */
+  readonly pastTraffic: Traffic[];
+  readonly ucx: Ucx | undefined;
+  /** Why there is no `ucx`. */
+  readonly ucxProblem: string = "transport is 'tcp'";
+  readonly id = randomBytes(12).toString('hex');
+  readonly fabric = new Fabric();
+  /** Those for new connections, if they have TLS. */
+  credentials: Credentials | undefined;
+  stopped = false;
+  private readonly sharedWorkers: SharedWorker[];
+  private readonly closing = new AbortController();
+  private reserved = 0;
+  private shmReserved = 0;
+
+  constructor(readonly settings: Settings) {
+    this.credentials = settings.tls ? new Credentials(settings.tls) : undefined;
+    this.pastTraffic = Array.from({ length: settings.threads }, () => addTraffic([]));
+    this.sharedWorkers = this.pastTraffic.map((_, index) => new SharedWorker(`${this.id}_${index}`));
+    try {
+      if (settings.transport !== 'tcp') this.ucx = loadUcx(settings.ucx);
+    } catch (error) {
+      if (settings.transport === 'ucx' || (error as RinglaneError).code !== 'ERR_UCX_UNAVAILABLE') throw error;
+      this.ucxProblem = (error as RinglaneError).message;
+    }
+    trace('UCX: %j', this.ucx ?? this.ucxProblem);
+  }
+
+  /** Aborts when the runtime stops taking connections. Its reason says why. */
+  get signal(): AbortSignal {
+    return this.closing.signal;
+  }
+
+  /** Whether the settings let this runtime share memory with other processes at all. */
+  get sharesMemory(): boolean {
+    const { ucx, settings } = this;
+    return ucx !== undefined && transportsFor('shm', ucx).length > 0 && settings.maxShmPeers > 0 && !shmBarrier();
+  }
+
+  /** Whether a listener with this secret may be open to other hosts. */
+  mayListenOpenly(secret: string | undefined): boolean {
+    return secret !== undefined || this.credentials?.demandsCertificate || this.settings.insecure;
+  }
+
+  async start(onFailure: (error: RinglaneError) => void): Promise<void> {
+    const { threads, cpus } = this.settings;
+    try {
+      while (this.drivers.length < threads)
+        this.drivers.push(new Driver(this.drivers.length, this.settings, onFailure));
+      const starts = await Promise.allSettled(this.drivers.map((driver, i) => driver.start(cpus?.[i % cpus.length])));
+      for (const start of starts) if (start.status === 'rejected') throw start.reason;
+    } catch (cause) {
+      const error =
+        cause instanceof RinglaneError
+          ? cause
+          : new RinglaneError('ERR_RUNTIME_FAILED', `an engine did not start: ${messageOf(cause)}`, { cause });
+      this.stop(error);
+      throw error;
+    }
+  }
+
+  refuseConnections(reason: RinglaneError): void {
+    this.closing.abort(reason);
+  }
+
+  /** Ends the engines, and with them every connection that is left. */
+  stop(reason: RinglaneError): void {
+    this.stopped = true;
+    this.refuseConnections(reason);
+    for (const driver of this.drivers) driver.stop(reason);
+  }
+
+  /** `trusted` says whether the other end may be offered UCX. `host` is its IP address. */
+  reserve(trusted: boolean, host: string): Reservation {
+    const { maxPeers, transport, window, maxMessageSize, peerTimeout } = this.settings;
+    if (this.reserved >= maxPeers)
+      throw new RinglaneError('ERR_CONNECT', `the runtime has ${maxPeers} peers (maxPeers)`);
+    const driver = this.drivers.reduce((best, other) => (other.reserved < best.reserved ? other : best));
+    const obstacle = (route: Route): string => this.obstacleTo(route, trusted);
+    const obstacles = {
+      shm: obstacle('shm'),
+      rdma: obstacle('rdma') || this.fabric.obstacleTo(host),
+      tcp: obstacle('tcp'),
+    };
+    let shm = obstacles.shm === '';
+    this.reserved++;
+    driver.reserved++;
+    if (shm) this.shmReserved++;
+
+    const releaseShm = (): void => {
+      if (shm) this.shmReserved--;
+      shm = false;
+    };
+    const release = (): void => {
+      releaseShm();
+      reservation.onRelease?.();
+      this.reserved--;
+      driver.reserved--;
+    };
+    const reservation: Reservation = {
+      driver,
+      sharedWorker: this.sharedWorkers[driver.index],
+      offer: {
+        ...{ transport, window, maxMessageSize, peerTimeout, obstacles },
+        engine: `${this.id}_${driver.index}`,
+        host: hostIdentity(),
+        capabilities: CAPABILITIES,
+        ucxVersion: this.ucx?.version ?? '',
+      },
+      releaseShm,
+      release,
+      fill: (connection: DirectConnection): void => {
+        this.connections.add(connection);
+        const onEnded = (): void => {
+          this.connections.delete(connection);
+          this.pastTraffic[driver.index] = addTraffic([this.pastTraffic[driver.index], linkStats(connection)]);
+          release();
+        };
+        connection.observers.push({ onEnded });
+      },
+    };
+    return reservation;
+  }
+
+  private obstacleTo(route: Route, trusted: boolean): string {
+    const { ucx, settings } = this;
+    if (!ucx) return this.ucxProblem;
+    if (route !== 'shm' && this.credentials) return 'UCX cannot encrypt, and the tls option is set';
+    if (!trusted) return 'UCX is offered only with a secret, or to the same user on the same host';
+    if (route === 'tcp' && settings.transport !== 'ucx') return "UCX's own TCP is used only under transport 'ucx'";
+    if (transportsFor(route, ucx).length === 0) {
+      return route === 'rdma' ? 'UCX finds no RDMA device' : `UCX's settings allow no ${route} transport`;
+    }
+    if (route !== 'shm') return '';
+    if (this.shmReserved >= settings.maxShmPeers)
+      return `the runtime has ${settings.maxShmPeers} such peers (maxShmPeers)`;
+    return shmBarrier() || shmShortage();
+  }
+}

@@ -1,0 +1,254 @@
+// The memory that an application thread shares with one engine. This file owns its layout;
+// native/protocol/layout.h repeats the numbers that the engine needs, and a test compares the two.
+//
+//   control words | submission ring | completion ring
+//
+// A record is two words, `kind << 24 | payload length` and a link id, and then its payload, padded to 8
+// bytes. It never wraps: kind 0 means that the rest of the ring is unused. Numbers in a payload are doubles.
+//
+// The enums are const because V8 does not fold a value that comes from another module, and these are on every hot path.
+import { Buffer } from 'node:buffer';
+
+/** Indexes of the control words. Words that different threads write lie two cache lines apart. */
+export const enum Word {
+  /** Heads and tails count bytes, and wrap at 2^32. */
+  SubmissionTail = 0,
+  SubmissionHead = 32,
+  CompletionTail = 64,
+  CompletionHead = 96,
+  /** 1 while a thread is stepping the engine. */
+  Owner = 128,
+  /** The Polling, Output and Room bits of the latest step's result. */
+  Needs = 160,
+  ProgressState = 192,
+  /** How often the progress thread has slept until there was work. */
+  ProgressWakeups = 193,
+  ApplicationState = 224,
+  Life = 256,
+  /** Two doubles, by `now()`, or 0: when the engine's next tick will be late, and when one last was. */
+  OverdueAt = 258,
+  ThawedAt = 260,
+  Lease = 288,
+  End = 320,
+}
+
+export const enum Command {
+  /** Frames for the peer. */
+  Data = 1,
+  /** Part of a large message, whose memory the engine borrows until Sent. */
+  Bulk = 2,
+  /** Where a slot's `sequence`th large message goes. Address 0 takes the memory back, over RDMA by Withdrawn. */
+  Target = 3,
+  /** The peer's engine acknowledges it. */
+  Flush = 4,
+  /** Makes a link with a UCX worker. The memory holds its settings, and then the Reply: the worker's address. */
+  OpenUcx = 5,
+  /** The memory holds the other worker's address, and then the Reply: a description of the endpoint. */
+  ConnectUcx = 6,
+  /** Gives a link its socket, and its TLS session or 0. The memory holds what was read beyond the handshake, and is free after the Reply. */
+  Attach = 7,
+  Close = 8,
+  /** Comes straight back, which measures and tests the handoff by itself. */
+  Echo = 9,
+  /** Maps the memory whose key the command names, for `takeMapping`. It gets a Reply. */
+  Map = 10,
+  /** Before Attach: the link's frames go through two rings. See peer-layout.ts. */
+  UseRings = 11,
+  /** Asks the peer's engine to map the memory whose key the command names, until Mapped. */
+  Offer = 12,
+  /** Before Attach: the link's device can reach the peer's memory. It gets a Reply. */
+  UseRma = 13,
+  /** Opens a region, whose token the command names. In place of a link's id it has one of its own, for Revoked. */
+  Expose = 14,
+  /** Closes the region whose token the command names. */
+  Revoke = 15,
+  /** Something for one of the peer's regions: see remote-layout.ts. The memory is borrowed until Accessed. */
+  Access = 16,
+  /** Takes a place at a board: see board-layout.ts. In place of a link's id it has one of its own. It may get Ended. */
+  OpenBoard = 17,
+  /** Gives a board a schedule from `makeSchedule`, to run after its others, or in place of one that was given up. */
+  Run = 18,
+  /** Drops the board's schedules. Their memory, the board's and its bell are free once this has been read. */
+  CloseBoard = 19,
+  /** Gives a leader's board its links to the leaders before and after it. `key` is the same on them all. */
+  JoinRing = 20,
+}
+
+/** The numbers in each command's payload, in order. `address` and `length` name memory. */
+export const COMMAND_FIELDS = {
+  [Command.Bulk]: ['address', 'length', 'slot', 'end'],
+  [Command.Target]: ['address', 'length', 'slot', 'sequence'],
+  [Command.Flush]: ['goodbye'],
+  [Command.OpenUcx]: ['address', 'length', 'capacity', 'pieceBytes', 'inboundLimit', 'features', 'worker'],
+  [Command.ConnectUcx]: ['address', 'length', 'capacity', 'remoteLink'],
+  [Command.Attach]: [
+    'address',
+    'length',
+    'socket',
+    'tls',
+    'overUcx',
+    'beatMs',
+    'timeoutMs',
+    'inboundLimit',
+    'outboundLimit',
+    'peerTimeoutMs',
+    'offeredAt',
+    'clockOffset',
+  ],
+  [Command.Close]: [],
+  [Command.Map]: ['address', 'length', 'segment'],
+  [Command.UseRings]: ['inbound', 'outbound', 'words', 'bell'],
+  [Command.Offer]: ['address', 'length', 'segment'],
+  [Command.UseRma]: ['holdMs', 'atomics'],
+  [Command.Expose]: ['address', 'length', 'start', 'size', 'writable'],
+  [Command.Revoke]: ['address', 'length'],
+  [Command.Access]: ['address', 'length', 'verb', 'request', 'attachment', 'offset'],
+  [Command.OpenBoard]: ['address', 'rank', 'size', 'bell'],
+  [Command.Run]: ['schedule', 'resumes', 'number'],
+  [Command.JoinRing]: ['key', 'previous', 'next'],
+  [Command.CloseBoard]: [],
+} as const;
+
+export type FieldsOf<C extends keyof typeof COMMAND_FIELDS> = Record<(typeof COMMAND_FIELDS)[C][number], number>;
+
+export const enum Completion {
+  /** At least this host's clock less the peer's, and then frames, cut anywhere. */
+  Data = 1,
+  /** slot, offset, and then bytes of a large message that had no target yet. */
+  Chunk = 2,
+  /** slot, total, BulkEnd. */
+  Arrived = 3,
+  /** How many more Bulk commands are done with their memory. */
+  Sent = 4,
+  /** How many Flush commands have been acknowledged in all. */
+  Acked = 5,
+  Goodbye = 6,
+  /** The length of the answer in a command's buffer. */
+  Reply = 7,
+  Probed = 8,
+  /** Ending, and then text. Nothing follows for this link. */
+  Ended = 9,
+  Echo = 10,
+  /** segment, and whether the peer could map it. */
+  Mapped = 11,
+  /** The cursor up to which the Data before this has emptied the peer's ring. */
+  Moved = 12,
+  /** request, Outcome. After an Attach that is done: size, writable, Path, and where the region starts in its mapping. */
+  Accessed = 13,
+  /** A region is closed, and no peer of this engine has it. */
+  Revoked = 14,
+  /** slot, sequence. The device has finished with the memory that a Target took back. */
+  Withdrawn = 15,
+  /** What to add to the link's PathCounts: eager, rendezvous, copied, registrations. */
+  Counted = 16,
+  /** Text: why some memory could not be registered. */
+  Unregistered = 17,
+  /** ScheduleEnd, the latest round, and after a mismatch the rank that differs. */
+  Ran = 18,
+  /** The previous leader's next collective: its number in digits, a space, and its signature. */
+  Greeted = 19,
+}
+
+/** What a UCX context is made for, beyond active messages. */
+export const enum UcxFeature {
+  /** Gets, puts and atomics. */
+  Rma = 1,
+  /** The device has no wake-up events, so an idle worker is looked at on a timer. */
+  Polled = 2,
+}
+
+/** Which descriptor woke a thread's event loop. */
+export const enum Wake {
+  /** The other thread rang. */
+  Bell = 0,
+  /** The engine has something to do. */
+  Events = 1,
+  /** A peer has published to a ring whose reader slept. */
+  Peers = 2,
+}
+
+export const enum Ending {
+  Closed = 0,
+  /** The socket closed when the peer had no cause to give this end up, so the peer has died or destroyed it. */
+  Disconnected = 1,
+  Silent = 2,
+  Protocol = 3,
+  Failed = 4,
+  /** The peer gave this end up, or may have. */
+  Dropped = 5,
+}
+export const enum BulkEnd {
+  More = 0,
+  Last = 1,
+  Abandoned = 2,
+}
+export const enum Life {
+  Running = 0,
+  Ended = 1,
+}
+
+export const enum StepFlag {
+  /** A descriptor is known to be ready. */
+  Events = 1,
+  /** If there is nothing to do, arrange for the engine's descriptor to report what comes next. */
+  Arm = 2,
+  SendOnly = 4,
+}
+
+export const enum StepResult {
+  /** Something could happen that the engine's descriptor would not report. */
+  Polling = 1,
+  /** There is more to send. */
+  Output = 2,
+  /** Completions are waiting for room in their ring. */
+  Room = 4,
+  Worked = 8,
+  Published = 16,
+  /** Another thread has the engine, and nothing was done. */
+  Taken = 32,
+}
+
+export const RECORD_HEADER_BYTES = 8;
+export const MAX_RECORD_BYTES = 128 * 1024;
+/** How many large messages can be under way on one link in one direction. */
+export const SLOTS = 8;
+
+export function padded(length: number): number {
+  return (length + 7) & ~7;
+}
+
+/** One ring's bytes, and the control words that hold its counters. */
+export interface Ring {
+  readonly control: Int32Array;
+  readonly tail: number;
+  readonly head: number;
+  readonly bytes: Buffer;
+}
+
+const CONTROL_BYTES = Word.End * Int32Array.BYTES_PER_ELEMENT;
+
+/** Counters start just short of wrapping, so that every process that does real work exercises the wrap. */
+export function allocateMemory(ringSize: number, firstCount: number = -65536): SharedArrayBuffer {
+  const memory = new SharedArrayBuffer(CONTROL_BYTES + 2 * ringSize);
+  const control = new Int32Array(memory);
+  for (const word of [Word.SubmissionTail, Word.SubmissionHead, Word.CompletionTail, Word.CompletionHead]) {
+    control[word] = firstCount;
+  }
+  return memory;
+}
+
+export function mapMemory(memory: SharedArrayBuffer): { control: Int32Array; submission: Ring; completion: Ring } {
+  const control = new Int32Array(memory, 0, Word.End);
+  const size = (memory.byteLength - CONTROL_BYTES) / 2;
+  const ring = (index: number, tail: number, head: number): Ring => ({
+    control,
+    tail,
+    head,
+    bytes: Buffer.from(memory, CONTROL_BYTES + index * size, size),
+  });
+  return {
+    control,
+    submission: ring(0, Word.SubmissionTail, Word.SubmissionHead),
+    completion: ring(1, Word.CompletionTail, Word.CompletionHead),
+  };
+}

@@ -1,0 +1,133 @@
+import { checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
+import { resized } from '../base/bytes.js';
+import { RinglaneError } from '../base/errors.js';
+import type { DirectConnection } from '../channel/stats.js';
+import type { Accessor, Attachment } from '../link/accessor.js';
+import { operation } from '../loop/operation.js';
+import { Outcome, RemoteLimit, Verb } from '../protocol/remote-layout.js';
+import { tokenOf } from './key.js';
+import { type MappedRegion, SLICE_BYTES } from './mapped.js';
+import { type Access, Pipeline } from './pipeline.js';
+
+/** Options of {@link Peer.attach}, and of the methods of a {@link RemoteRegion}. */
+export interface AccessOptions {
+  signal?: AbortSignal;
+  /** Milliseconds, after which it rejects with `ERR_TIMEOUT`. */
+  timeout?: number;
+}
+
+export interface Limits {
+  readonly signal: AbortSignal | undefined;
+  readonly timeout: number;
+}
+
+export const NO_LIMITS: Limits = { signal: undefined, timeout: Infinity };
+
+export function limitsIn(options: AccessOptions | undefined): Limits {
+  if (options === undefined) return NO_LIMITS;
+  const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
+  checkSignal(signal);
+  return { signal, timeout: checkTimeout(timeout) };
+}
+
+type Done = (problem?: Outcome | Error) => void;
+
+/** Whatever one connection asks of its engine about the peer's regions, as promises. A close waits for them. */
+export class Attacher {
+  private readonly accessor: Accessor;
+  private readonly pipeline: Pipeline;
+
+  constructor(readonly connection: DirectConnection) {
+    this.accessor = connection.transport.accessor as Accessor;
+    this.pipeline = new Pipeline(this.accessor);
+  }
+
+  async attach(key: unknown, limits: Limits): Promise<Attachment> {
+    const { capabilities, remoteAddress, remoteRuntime } = this.connection.terms;
+    const token = tokenOf(key, remoteRuntime, remoteAddress);
+    if (!capabilities.includes('memory'))
+      throw new RinglaneError('ERR_PROTOCOL', `the ringlane at ${remoteAddress} has no remote memory; upgrade it`);
+    let attached: Attachment | undefined;
+    await this.wait('attach', limits, (done) => {
+      let cancelled = false;
+      this.accessor.attach(token, (outcome, attachment) => {
+        attached = attachment;
+        if (!cancelled) done(attachment ? undefined : outcome);
+        else if (attachment) this.detach(attachment);
+      });
+      return () => (cancelled = true);
+    });
+    return attached as Attachment;
+  }
+
+  /** What a mapping fails to do goes to the engine, which knows whether the region is closed or the peer is lost. */
+  access(
+    name: string,
+    limits: Limits,
+    access: Omit<Access, 'abortable' | 'done'>,
+    mapped: MappedRegion | undefined,
+  ): Promise<void> {
+    const { verb, offset, local } = access;
+    const { length } = local;
+    const abortable = limits.signal !== undefined || limits.timeout !== Infinity;
+    return this.wait(name, limits, (done) => {
+      const ask = (): (() => void) => this.pipeline.add({ ...access, abortable, done });
+      if (!mapped || length <= SLICE_BYTES) return ask();
+      let cancel = mapped.moveInSlices(verb, offset, local, (moved) => {
+        if (moved) done();
+        else if (local.length !== length) done(resized(verb === Verb.Get ? 'into' : 'data'));
+        else if (this.connection.ended) done(Outcome.Lost);
+        else cancel = ask();
+      });
+      return () => cancel();
+    });
+  }
+
+  detach({ number }: Attachment): void {
+    if (!this.connection.ended) this.accessor.detach(number);
+  }
+
+  errorFor(outcome: Outcome): RinglaneError {
+    const region = `the region at ${this.connection.terms.remoteAddress}`;
+    switch (outcome) {
+      case Outcome.Closed:
+        return new RinglaneError('ERR_REGION_CLOSED', `${region} has been closed by its owner`);
+      case Outcome.ReadOnly:
+        return new RinglaneError('ERR_READ_ONLY', `${region} is read-only; expose it with writable: true`);
+      case Outcome.OutOfBounds:
+        return new RinglaneError('ERR_OUT_OF_BOUNDS', `the access is out of the bounds of ${region}`);
+      case Outcome.TooMany:
+        return new RinglaneError(
+          'ERR_INVALID_ARGUMENT',
+          `${RemoteLimit.Attachments} of this peer's regions are attached, which is the limit; close some`,
+        );
+      default:
+        return this.connection.loss();
+    }
+  }
+
+  /** `start` returns the function that cancels what it has started. */
+  private async wait(name: string, { signal, timeout }: Limits, start: (done: Done) => () => void): Promise<void> {
+    const { connection } = this;
+    if (connection.refusal) throw connection.refusal;
+    let stopTimer: (() => void) | undefined;
+    connection.countRunning(1);
+    try {
+      await operation(connection.scheduler.hold, signal, (settle) => {
+        const cancel = start((problem) => settle(typeof problem === 'number' ? this.errorFor(problem) : problem));
+        const expire = (): void => {
+          // This thread may have been too busy to notice the answer.
+          connection.scheduler.catchUp();
+          cancel();
+          const problem = `${name} took over ${timeout} ms, with the peer at ${connection.terms.remoteAddress}`;
+          settle(new RinglaneError('ERR_TIMEOUT', problem));
+        };
+        if (timeout !== Infinity) stopTimer = connection.scheduler.after(timeout, expire);
+        return cancel;
+      });
+    } finally {
+      stopTimer?.();
+      connection.countRunning(-1);
+    }
+  }
+}

@@ -1,0 +1,94 @@
+import { Buffer } from 'node:buffer';
+import { checkOptions } from '../base/arguments.js';
+import { invalidArgument, RinglaneError } from '../base/errors.js';
+import type { HandleOptions, Handlers, Run } from '../calls/handlers.js';
+import { MappedItems } from '../calls/mapped-items.js';
+import { isStreamed, type Streamed } from '../calls/source.js';
+import type { Coder } from './codec.js';
+import { checkService, type Service } from './service.js';
+
+/** Options of {@link Runtime.serve}. They hold for each method. */
+export type ServeOptions = Pick<HandleOptions, 'concurrency'>;
+
+type Given<R> = [R] extends [AsyncIterable<infer Item>] ? Streamed<Item> : R;
+
+/** The methods of a service, as its server writes them. Each gets a context of type `C` after its argument. */
+export type Implementing<S, C> = {
+  [K in keyof S]: S[K] extends (...args: infer A) => infer R
+    ? (argument: A extends [] ? undefined : A[0], context: C) => Given<Awaited<R>> | Promise<Given<Awaited<R>>>
+    : never;
+};
+
+type Method = (argument: unknown, context: unknown) => unknown;
+
+/** Not by `Object.prototype`, since each realm has its own. */
+function isRoot(prototype: object | null): boolean {
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+/** A class has helpers, which `private` hides only from the compiler. So only a literal speaks for itself. */
+function ownFunctions(service: string, implementation: object): string[] {
+  if (!isRoot(Object.getPrototypeOf(implementation))) {
+    throw new RinglaneError(
+      'ERR_INVALID_ARGUMENT',
+      `the implementation of '${service}' is an instance of a class, whose helpers a peer could call too; ` +
+        `list what is served, as in defineService('${service}', { methods: { get: true } })`,
+    );
+  }
+  // Getters are not run.
+  const descriptors = Object.entries(Object.getOwnPropertyDescriptors(implementation));
+  return descriptors.flatMap(([name, { value, enumerable }]) =>
+    enumerable && typeof value === 'function' ? name : [],
+  );
+}
+
+function methodOf(implementation: object, name: string): Method {
+  const method: unknown = Reflect.get(implementation, name);
+  // Every object inherits functions such as `toString`.
+  if (typeof method !== 'function' || method === Reflect.get(Object.prototype, name))
+    throw invalidArgument(`implementation.${name}`, method, 'a method of its own, since the service lists it');
+  return method.bind(implementation);
+}
+
+function handlerOf(coder: Coder, name: string, method: Method): Run {
+  const encode = (result: unknown): unknown =>
+    isStreamed(result)
+      ? new MappedItems(result, (item) => coder.encode(item, 'an item', name))
+      : coder.encode(result, 'the result', name);
+  return (input, context): unknown => {
+    const argument =
+      input instanceof Buffer
+        ? coder.decode(input, 'the argument', name)
+        : new MappedItems(input as AsyncIterable<Buffer>, (item) => coder.decode(item, 'an item', name));
+    const result = method(argument, context) as Promise<unknown> | undefined;
+    return typeof result?.then === 'function' ? Promise.resolve(result).then(encode) : encode(result);
+  };
+}
+
+/** Adds all of the service's handlers, or none. Returns the function that removes them. */
+export function serve<S>(
+  handlers: Handlers,
+  service: Service<S>,
+  implementation: object,
+  options?: ServeOptions,
+): () => void {
+  const { name, coder, served } = checkService(service);
+  const { concurrency } = checkOptions(options, ['concurrency']);
+  const isObject = typeof implementation === 'object' && implementation !== null;
+  const keys = isObject ? (served ?? ownFunctions(name, implementation)) : [];
+  if (keys.length === 0) throw invalidArgument('implementation', implementation, 'an object with methods');
+  const removers: (() => void)[] = [];
+  const remove = (): void => {
+    for (const each of removers) each();
+  };
+  try {
+    for (const key of keys) {
+      const handler = handlerOf(coder, `${name}.${key}`, methodOf(implementation, key));
+      removers.push(handlers.register(`${name}.${key}`, 'either', concurrency, handler));
+    }
+  } catch (error) {
+    remove();
+    throw error;
+  }
+  return remove;
+}

@@ -1,0 +1,101 @@
+import { List, type Node } from '../base/list.js';
+import { MESSAGE_OVERHEAD } from '../channel/kinds.js';
+import { type Backlog, MOST_BYTES, type Owed } from './backlog.js';
+import type { Published } from './published.js';
+import type { Overflow } from './terms.js';
+
+interface Entry extends Owed {
+  data: Uint8Array;
+  /** Its place among all that were added. */
+  readonly order: number;
+  /** How many items had been taken when its key began to wait. */
+  readonly since: number;
+  dropped: number;
+}
+
+function costOf({ data, head }: Entry): number {
+  return data.length + head.length + MESSAGE_OVERHEAD;
+}
+
+/** Makes room by dropping the oldest item, and under `'latest'` also an older one with the same key. */
+export class DroppingBacklog implements Backlog {
+  added = 0;
+  private readonly entries = new List<Entry>();
+  /** Only for `'latest'`. */
+  private readonly byKey: Map<string, Node<Entry>> | undefined;
+  private bytes = 0;
+  private taken = 0;
+
+  constructor(
+    overflow: Overflow,
+    private readonly limit: number,
+    private readonly onDropped: (count: number) => void,
+  ) {
+    this.byKey = overflow === 'latest' ? new Map() : undefined;
+  }
+
+  get size(): number {
+    return this.entries.size;
+  }
+
+  get oldest(): number {
+    return this.entries.first?.order ?? this.added;
+  }
+
+  add(item: Published): boolean {
+    const { head } = item;
+    const data = item.copy();
+    const older = this.byKey?.get(head);
+    const entry: Entry = { data, head, order: this.added++, since: older?.value.since ?? this.taken, dropped: 0 };
+    // A key that is published often would go to the back again and again, so after a while it keeps its place.
+    if (older && this.taken - entry.since >= this.size) this.replace(older.value, data);
+    else {
+      const node = this.entries.push(entry);
+      this.bytes += costOf(entry);
+      if (older) this.drop(older);
+      this.byKey?.set(head, node);
+    }
+    while (this.size > 1 && (this.size > this.limit || this.bytes > MOST_BYTES))
+      this.drop(this.entries.head as Node<Entry>);
+    return true;
+  }
+
+  take(): Entry {
+    const node = this.entries.head as Node<Entry>;
+    this.remove(node);
+    this.taken++;
+    return node.value;
+  }
+
+  skipToNewest(): boolean {
+    while (this.size > 1) this.drop(this.entries.head as Node<Entry>);
+    return true;
+  }
+
+  clear(): number {
+    let missed = 0;
+    this.onDropped(this.size);
+    while (this.size > 0) missed += this.take().dropped + 1;
+    return missed;
+  }
+
+  private replace(entry: Entry, data: Uint8Array): void {
+    this.bytes += data.length - entry.data.length;
+    entry.data = data;
+    entry.dropped++;
+    this.onDropped(1);
+  }
+
+  /** The newest item is never dropped, so there is always a next one to tell. */
+  private drop(node: Node<Entry>): void {
+    (node.next as Node<Entry>).value.dropped += node.value.dropped + 1;
+    this.remove(node);
+    this.onDropped(1);
+  }
+
+  private remove(node: Node<Entry>): void {
+    this.entries.remove(node);
+    this.byKey?.delete(node.value.head);
+    this.bytes -= costOf(node.value);
+  }
+}

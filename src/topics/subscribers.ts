@@ -1,0 +1,68 @@
+import type { Channel } from '../channel/channel.js';
+import type { Connection, Observer } from '../channel/connection.js';
+import { Kind } from '../channel/kinds.js';
+import { Violation } from '../protocol/frames.js';
+import { Subscriber } from './subscriber.js';
+import { Ending, MOST_SUBSCRIPTIONS, News, parseTerms } from './terms.js';
+import type { Topics } from './topics.js';
+
+/** How long a close waits for subscribers that are behind. One that is owed items and is reading gets as long again. */
+const GRACE_MS = 1000;
+
+/** The subscriptions that the other end of one connection has here. */
+export class Subscribers implements Observer {
+  private readonly all = new Set<Subscriber>();
+  private cancelGrace: (() => void) | undefined = undefined;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly topics: Topics,
+  ) {
+    connection.serve(Kind.Subscription, (channel) => this.onChannel(channel));
+    connection.observers.push(this);
+  }
+
+  get size(): number {
+    return this.all.size;
+  }
+
+  onRefusing(): void {
+    const { terms, ended } = this.connection;
+    if (ended) return;
+    for (const subscriber of this.all) subscriber.end(Ending.PeerClosing);
+    for (const subscriber of this.all) subscriber.isCatchingUp();
+    this.allowGrace(terms.closeTimeout / 2);
+  }
+
+  /** `left` is the most milliseconds that any may still take. */
+  private allowGrace(left: number): void {
+    const { scheduler } = this.connection;
+    if (this.all.size === 0) return;
+    this.cancelGrace = scheduler.after(Math.min(GRACE_MS, left), () => {
+      scheduler.catchUp();
+      for (const subscriber of this.all) if (left <= GRACE_MS || !subscriber.isCatchingUp()) subscriber.cutShort();
+      this.allowGrace(left - GRACE_MS);
+    });
+  }
+
+  private onChannel(channel: Channel): void {
+    const { connection, topics, all } = this;
+    const terms = parseTerms(channel.label);
+    const [name] = terms;
+    if (all.size === MOST_SUBSCRIPTIONS) throw new Violation('subscribed without end');
+    channel.accept();
+    if (connection.refusal) {
+      channel.reset(Ending.PeerClosing);
+      return;
+    }
+    const feed = topics.feed(name);
+    const subscriber: Subscriber = new Subscriber(connection, channel, terms, {
+      onDropped: (count) => (feed.dropped += count),
+      onEnding: () => feed.subscribers.delete(subscriber) && topics.review(name),
+      onEnded: () => all.delete(subscriber) && all.size === 0 && this.cancelGrace?.(),
+    });
+    all.add(subscriber);
+    feed.subscribers.add(subscriber);
+    channel.signal(News.Subscribed);
+  }
+}

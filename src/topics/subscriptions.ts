@@ -1,0 +1,191 @@
+import { reasonOf, watchAbort } from '../base/abort.js';
+import { RinglaneError } from '../base/errors.js';
+import { Abandonable } from '../channel/abandonable.js';
+import { Channel } from '../channel/channel.js';
+import type { Connection, Observer } from '../channel/connection.js';
+import { type BaseItems, ItemReader, type Items, type ReaderOwner } from '../channel/item-reader.js';
+import { Kind } from '../channel/kinds.js';
+import type { Consumer } from '../channel/receiver.js';
+import { ignore } from '../channel/sender.js';
+import type { Run } from '../link/run.js';
+import { INLINE_BYTES, parseFields } from '../protocol/frames.js';
+import { Ending, MOST_SUBSCRIPTIONS, News, NO_LIMIT, type Terms } from './terms.js';
+import { isKey, type Key } from './topic.js';
+
+/** What a subscriber gets. It owns `data` for good. */
+export interface TopicItem {
+  data: Buffer;
+  key: Key | undefined;
+  /** How many items this subscriber missed just before this one. */
+  dropped: number;
+  /** Set on a client's first item after it has subscribed again. Nobody knows how many it missed, and `dropped` has 1 for them. */
+  gap?: true;
+}
+
+/** A topic's items, in the order in which they were published. */
+export interface Subscription extends Items<TopicItem> {
+  /** Resolves once the publisher knows of it, so that it gets all that is published from then on. */
+  readonly ready: Promise<void>;
+}
+
+/** For the application. If that lets go of it, it is cancelled. */
+export function abandonable(items: BaseItems<TopicItem> & Subscription): Subscription {
+  const { ready } = items;
+  return Object.assign(new Abandonable(items, ready), { ready });
+}
+
+/** The window that each item of `limit` is worth, so that a small limit keeps a subscriber close behind. */
+const WINDOW_PER_ITEM = 4096;
+
+/** The subscriptions that this end of one connection has at the other. */
+export class Subscriptions implements Observer {
+  readonly all = new Set<Subscribed>();
+
+  constructor(readonly connection: Connection) {
+    connection.observers.push(this);
+  }
+
+  open(terms: Terms, signal: AbortSignal | undefined): Subscribed {
+    return new Subscribed(this, terms, signal);
+  }
+
+  onRefusing(): void {
+    for (const each of this.all) each.onRefusing();
+  }
+}
+
+/** One subscription, at the subscriber. */
+export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
+  readonly items: ItemReader<TopicItem> & Subscription;
+  /** Whether it has ended because its connection is ending. */
+  interrupted = false;
+  /** How many items its publisher has cut off at the end. */
+  missed = 0;
+  private readonly channel: Channel;
+  private readonly unwatch: (() => void) | undefined;
+  private settleReady: ((error?: unknown) => void) | undefined;
+  private widened = false;
+  private head = '';
+  private key: Key | undefined = undefined;
+
+  constructor(
+    private readonly owner: Subscriptions,
+    private readonly terms: Terms,
+    signal: AbortSignal | undefined,
+  ) {
+    const { connection, all } = owner;
+    const [, overflow, limit] = terms;
+    const ready = new Promise<void>((resolve, reject) => {
+      this.settleReady = (error): void => (error === undefined ? resolve() : reject(error));
+    });
+    ready.catch(ignore);
+    connection.scheduler.hold(1);
+    this.channel = new Channel(Kind.Subscription, JSON.stringify(terms));
+    this.channel.consumer = this;
+    this.items = Object.assign(new ItemReader(connection, this.channel, this), { ready });
+    this.unwatch = signal && watchAbort(signal, (reason) => this.abort(reason));
+    const refusal = connection.lackOf('topics', 'topics') ?? (all.size === MOST_SUBSCRIPTIONS ? tooMany() : undefined);
+    if (signal?.aborted) this.abort(reasonOf(signal));
+    else if (connection.workRefusal) this.interrupt(connection.workRefusal);
+    else if (refusal) this.end(refusal);
+    else {
+      all.add(this);
+      // Whatever is on its way grows stale, so 'latest' stays with the first window, which is small.
+      const window = overflow === 'latest' ? 0 : Math.min(limit * WINDOW_PER_ITEM, connection.terms.window);
+      connection.open(this.channel).whenOpen(() => this.channel.receiver.window.widen(window));
+    }
+  }
+
+  /** A publisher ends each subscription that it has served in full before its goodbye. */
+  onRefusing(): void {
+    const { failure, refusal } = this.owner.connection;
+    const abandoned = refusal?.code === 'ERR_PEER_CLOSED' && !this.settleReady;
+    const problem = `the publisher of '${this.terms[0]}' left with items unsent`;
+    this.interrupt(failure ?? (abandoned ? new RinglaneError('ERR_PEER_CLOSED', problem) : undefined));
+  }
+
+  shape(data: Buffer, dropped: number): TopicItem {
+    return { data, key: undefined, dropped };
+  }
+
+  onLeft(): void {
+    this.end(undefined);
+  }
+
+  onSignal(news: News, value: number): void {
+    if (news === News.Subscribed) this.settle(undefined);
+    else if (news === News.Missed) this.missed = value;
+    else if (!this.widened) {
+      const { window } = this.channel.receiver;
+      this.widened = true;
+      // The item before the last may have passed the window by its whole size.
+      window.widen(window.size + this.owner.connection.terms.maxMessageSize + INLINE_BYTES);
+    }
+  }
+
+  onMessage(data: Buffer, dropped: number, head: string, cost: number): void {
+    if (head !== this.head) this.key = head === '' ? undefined : parseFields<[Key]>(head, ([key]) => isKey(key))[0];
+    this.head = head;
+    this.items.add(data, cost, (kept) => ({ data: kept, key: this.key, dropped }));
+  }
+
+  onMessages(run: Run): void {
+    this.items.addRun(run);
+  }
+
+  onCut(error: RinglaneError, reason: string | undefined): void {
+    const [topic, overflow, limit] = this.terms;
+    const { failure, terms } = this.owner.connection;
+    const cutOff = this.missed > 0 ? cutShort(topic, this.missed) : undefined;
+    if (reason === Ending.TopicClosed || (reason === Ending.PeerClosing && cutOff && overflow === 'error'))
+      this.end(cutOff);
+    else if (reason === undefined || reason === Ending.PeerClosing) this.interrupt(failure ?? cutOff);
+    else if (reason === Ending.Overflow) {
+      const most = limit === NO_LIMIT ? '64 MiB' : `${limit} items (limit) or 64 MiB`;
+      const fix = "the publisher can await topic.drain(), or the subscriber choose an 'overflow' that drops";
+      this.end(new RinglaneError('ERR_OVERFLOW', `this subscriber fell too far behind '${topic}', by ${most}; ${fix}`));
+    } else if (reason === Ending.TooLarge) {
+      const problem = `an item of '${topic}' is larger than maxMessageSize at this end, ${terms.maxMessageSize}`;
+      this.end(new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem));
+    } else this.end(error);
+  }
+
+  private interrupt(error: RinglaneError | undefined): void {
+    this.interrupted = true;
+    this.end(error);
+  }
+
+  private settle(error: unknown): void {
+    if (this.settleReady) this.owner.connection.scheduler.hold(-1);
+    this.settleReady?.(error);
+    this.settleReady = undefined;
+  }
+
+  private abort(reason: unknown): void {
+    this.items.abort(reason);
+    this.end(reason);
+  }
+
+  private end(error: unknown): void {
+    const { all, connection } = this.owner;
+    if (error === undefined) this.items.end();
+    else this.items.fail(error);
+    if (this.settleReady)
+      this.settle(error ?? connection.workRefusal ?? new RinglaneError('ERR_CLOSED', 'the subscription has ended'));
+    this.unwatch?.();
+    all.delete(this);
+    this.channel.reset();
+  }
+}
+
+function cutShort(topic: string, dropped: number): RinglaneError {
+  const problem = `the publisher of '${topic}' closed while this subscriber was ${dropped} items behind`;
+  return new RinglaneError('ERR_OVERFLOW', problem, { dropped });
+}
+
+function tooMany(): RinglaneError {
+  return new RinglaneError(
+    'ERR_INVALID_ARGUMENT',
+    `this peer has ${MOST_SUBSCRIPTIONS} subscriptions, which is the limit`,
+  );
+}

@@ -1,0 +1,62 @@
+// What a subscriber asks for, which is its channel's label, and the ways in which a publisher ends that channel.
+import { checkChoice, checkInteger, checkName, checkOptions, checkSignal, isName } from '../base/arguments.js';
+import { parseFields } from '../protocol/frames.js';
+
+/** What a publisher does for a subscriber that is behind. */
+export type Overflow = (typeof OVERFLOWS)[number];
+
+/** Options of {@link Peer.subscribe} and {@link Client.subscribe}. */
+export interface SubscribeOptions {
+  /** The default, `'error'`, loses nothing in silence. `'drop-oldest'` drops, and `'latest'` keeps each key's newest. */
+  overflow?: Overflow;
+  /** How many items the publisher keeps for this subscriber, within 64 MiB. By default any number, or 1024 if it drops. */
+  limit?: number;
+  /** Ends the subscription, whose loop then throws the signal's reason. */
+  signal?: AbortSignal;
+}
+
+export type Terms = readonly [topic: string, overflow: Overflow, limit: number];
+
+/** The reasons with which a publisher resets a subscription. */
+export const enum Ending {
+  TopicClosed = 'closed',
+  PeerClosing = 'closing',
+  Overflow = 'overflow',
+  TooLarge = 'too large',
+}
+
+/** The signals from a publisher. */
+export const enum News {
+  Subscribed = 0,
+  /** One more item follows, whatever room the window has. */
+  LastItem = 1,
+  /** The value is how many items the reset that follows cuts off. */
+  Missed = 2,
+}
+
+const OVERFLOWS = ['drop-oldest', 'latest', 'error'] as const;
+const DROPPING_LIMIT = 1024;
+const MOST_LIMIT = 1 << 20;
+/** More items than a publisher keeps. */
+export const NO_LIMIT = 1 << 29;
+/** How many subscriptions one end may have at the other. */
+export const MOST_SUBSCRIPTIONS = 65_536;
+
+export function checkTerms(topic: string, options: SubscribeOptions | undefined): Terms {
+  const { overflow = 'error', limit, signal } = checkOptions(options, ['overflow', 'limit', 'signal']);
+  if (signal?.aborted !== true) checkSignal(signal);
+  const usual = overflow === 'error' ? NO_LIMIT : DROPPING_LIMIT;
+  return [
+    checkName('topic', topic),
+    checkChoice('overflow', overflow, OVERFLOWS),
+    limit === undefined ? usual : checkInteger('limit', limit, 1, MOST_LIMIT),
+  ];
+}
+
+export function parseTerms(label: string): Terms {
+  return parseFields<Terms>(
+    label,
+    ([topic, overflow, limit]) =>
+      isName(topic) && OVERFLOWS.includes(overflow as Overflow) && Number.isInteger(limit) && (limit as number) >= 1,
+  );
+}
