@@ -38,7 +38,7 @@ export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
     const { connection } = this;
     const { method, input } = call;
     const streams = input instanceof Source || call.left !== undefined;
-    const refusal = connection.workRefusal ?? (streams ? connection.lackOf('streaming', 'streaming calls') : undefined);
+    const refusal = connection.workRefusal;
     if (refusal) throw callError(refusal, false);
     const nested = nesting.inHandler || this.handlers.running > 0;
     if (!(input instanceof Source)) {

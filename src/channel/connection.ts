@@ -82,13 +82,6 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
     if (size > this.terms.maxMessageSize) throw tooLarge(size, this.terms);
   }
 
-  /** Why the peer cannot take part in `what`, if its version lacks the capability. */
-  lackOf(capability: string, what: string): RinglaneError | undefined {
-    const { capabilities, remoteAddress } = this.terms;
-    if (capabilities.includes(capability)) return undefined;
-    return new RinglaneError('ERR_PROTOCOL', `the peer at ${remoteAddress} has a ringlane without ${what}; upgrade it`);
-  }
-
   flush(signal?: AbortSignal): Promise<void> {
     if (this.ended || this.acknowledgements.lost) return Promise.reject(this.ended ? this.refusal : this.loss());
     return operation(this.scheduler.hold, signal, (done) => this.acknowledgements.flush(done));

@@ -31,7 +31,7 @@ export interface Traits {
 export const STREAM_WINDOW = 64 * 1024;
 export const PIECE_BYTES = 256 * 1024;
 /** Holds the table of the largest group. */
-export const CONTROL_BYTES = 4 << 20;
+export const CONTROL_BYTES = 8 << 20;
 
 export const TRAITS: Readonly<Record<Kind, Traits>> = {
   [Kind.Messages]: { outlastsGoodbye: true, essential: 'messages' },

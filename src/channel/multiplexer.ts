@@ -182,7 +182,6 @@ export class Multiplexer {
     if (id < 0 || this.selected || this.isOwn(id)) throw new Violation('opened a channel with a bad id');
     const service = this.services.get(kind);
     if (!service) {
-      // A later version may have kinds that this one lacks.
       this.output.note(id, Frame.Accept, kind, 0);
       this.writeText(id, Frame.Reset, 0, '');
       return;

@@ -20,15 +20,13 @@ export interface PeerInfo {
   maxMessageSize: number;
   /** How much unread data this end may have at the other. */
   remoteWindow: number;
-  /** The optional parts of the protocol that both ends have. */
-  capabilities: string[];
   /** Set if the socket has TLS. */
   tls?: TlsInfo;
 }
 
 /** All that a connection needs to know about its two ends. */
 export interface Terms
-  extends Pick<PeerInfo, 'remoteAddress' | 'maxMessageSize' | 'remoteWindow' | 'capabilities'>,
+  extends Pick<PeerInfo, 'remoteAddress' | 'maxMessageSize' | 'remoteWindow'>,
     Pick<Settings, 'window' | 'closeTimeout' | 'maxLoanBytes'> {
   /** True at exactly one end, whose channels get the even ids. */
   readonly dialled: boolean;

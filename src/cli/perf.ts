@@ -76,10 +76,8 @@ class Perf {
       this.report.startBorrowed();
       await measureBorrowed(peer, Math.min(64, ...this.sizes), this.duration);
       for (const bytes of this.sizes) this.report.addMessages(await measureBorrowed(peer, bytes, this.duration));
-      if (peer.info().capabilities.includes('memory')) {
-        this.report.startRemote();
-        for await (const row of measureRemote(runtime, peer, this.sizes, this.duration)) this.report.addRemote(row);
-      }
+      this.report.startRemote();
+      for await (const row of measureRemote(runtime, peer, this.sizes, this.duration)) this.report.addRemote(row);
       await peer.close();
     } finally {
       echo.stop();

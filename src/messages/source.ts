@@ -1,5 +1,4 @@
 import type { Channel } from '../channel/channel.js';
-import type { Multiplexer } from '../channel/multiplexer.js';
 import type { Consumer, Receiver } from '../channel/receiver.js';
 import { Violation } from '../protocol/frames.js';
 import { type Creditor, NO_CREDITOR, type Unread } from './backlog.js';
@@ -17,7 +16,6 @@ export class Source implements Consumer, Creditor, Puller {
   protected pulling = false;
   /** The receive whose memory a large message is going straight into. */
   protected direct: Receive | undefined = undefined;
-  private mayPull = false;
   /** Those of the mailbox's early messages that came from here, by their order. */
   private readonly early = new Map<number, Unread>();
 
@@ -34,9 +32,7 @@ export class Source implements Consumer, Creditor, Puller {
   attach(channel: Channel): void {
     if (this.receiver) throw new Violation('opened a second channel for its messages');
     this.receiver = channel.receiver;
-    const multiplexer = channel.multiplexer as Multiplexer;
-    multiplexer.watchUnread(channel);
-    this.mayPull = multiplexer.terms.capabilities.includes('pull');
+    channel.multiplexer?.watchUnread(channel);
     channel.consumer = this;
     channel.accept();
   }
@@ -97,7 +93,7 @@ export class Source implements Consumer, Creditor, Puller {
 
   protected store(data: Buffer, tag: number, cost: number): void {
     this.mailbox.backlog.add(data, this.from, tag, this, cost);
-    if (this.pulling || !this.mayPull || !this.full) return;
+    if (this.pulling || !this.full) return;
     this.pulling = true;
     this.mailbox.addPuller(this);
     this.onPulling();

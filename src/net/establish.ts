@@ -15,7 +15,7 @@ import { formatAddress } from './address.js';
 import { type Role, shakeHands } from './handshake.js';
 import type { HandshakeSocket } from './handshake-socket.js';
 import type { Network, Reservation } from './network.js';
-import { type Offer, type Route, sharedCapabilities, transportOf } from './offer.js';
+import { type Offer, type Route, transportOf } from './offer.js';
 import { Routing } from './routing.js';
 import { unmapped } from './ucx/posix.js';
 
@@ -120,7 +120,6 @@ class Establishment {
       remoteAddress: this.remoteAddress,
       maxMessageSize: Math.min(maxMessageSize, theirs.maxMessageSize),
       remoteWindow: theirs.window,
-      capabilities: sharedCapabilities(theirs.capabilities),
       ...(tls && { tls }),
     };
     trace('%s uses %j', this.remoteAddress, info);

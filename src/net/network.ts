@@ -4,7 +4,7 @@ import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
 import { addTraffic, type DirectConnection, linkStats, type Traffic } from '../channel/stats.js';
 import { Driver } from '../engine/driver.js';
-import { CAPABILITIES, type Offer, type Route } from './offer.js';
+import type { Offer, Route } from './offer.js';
 import { Credentials } from './tls/credentials.js';
 import { Fabric } from './ucx/fabric.js';
 import { loadUcx, transportsFor, type Ucx } from './ucx/library.js';
@@ -133,7 +133,6 @@ export class Network {
         ...{ transport, window, maxMessageSize, peerTimeout, obstacles },
         engine: `${this.id}_${driver.index}`,
         host: hostIdentity(),
-        capabilities: CAPABILITIES,
         ucxVersion: this.ucx?.version ?? '',
       },
       releaseShm,

@@ -4,17 +4,6 @@ import { parseObject, protocolError } from './handshake-socket.js';
 /** How a peer's data travels. */
 export type TransportName = 'ucx-shm' | 'ucx-net' | 'tcp';
 
-/** The optional parts of the protocol that this version has. A connection uses those that both ends name. */
-export const CAPABILITIES: readonly string[] = [
-  'pull',
-  'rings',
-  'rendezvous',
-  'memory',
-  'subgroups',
-  'streaming',
-  'topics',
-];
-
 /** The ways to use UCX, fastest first. */
 export const ROUTES = ['shm', 'rdma', 'tcp'] as const;
 export type Route = (typeof ROUTES)[number];
@@ -32,23 +21,16 @@ export interface Offer extends Pick<Settings, 'transport' | 'window' | 'maxMessa
   /** Its `now()` when it made the offer. */
   clock: number;
   ucxVersion: string;
-  capabilities: readonly string[];
   /** For each route, why this end cannot use it, or '' if it can. */
   obstacles: Record<Route, string>;
 }
 
-export function sharedCapabilities(theirs: readonly unknown[]): string[] {
-  return CAPABILITIES.filter((name) => theirs.includes(name));
-}
-
-/** Fields and capabilities that it does not know are ignored, so that a later version can add some. */
 export function parseOffer(text: unknown): Offer {
   const offer = parseObject(text) as unknown as Offer;
   const texts = [offer.engine, offer.host, offer.ucxVersion, ...ROUTES.map((route) => offer.obstacles?.[route])];
   const limits = ['transport', 'window', 'maxMessageSize', 'peerTimeout'] as const;
   if (
     texts.some((value) => typeof value !== 'string' || value.length > 2000) ||
-    !Array.isArray(offer.capabilities) ||
     !Number.isFinite(offer.clock) ||
     !/^\w+$/.test(offer.engine) ||
     limits.some((name) => offer[name] === undefined || OPTION_KINDS[name].check(offer[name]) !== offer[name])
@@ -73,9 +55,5 @@ function firstObstacle(route: Route, mine: Offer, theirs: Offer): string {
   if (theirs.obstacles[route]) return `at the peer, ${theirs.obstacles[route]}`;
   if (mine.ucxVersion !== theirs.ucxVersion)
     return `UCX is ${mine.ucxVersion} here and ${theirs.ucxVersion} at the peer`;
-  if (route === 'shm' && !theirs.capabilities.includes('rings'))
-    return "the peer's ringlane has no shared rings; upgrade it";
-  if (route === 'rdma' && !theirs.capabilities.includes('rendezvous'))
-    return "the peer's ringlane has no rendezvous over RDMA; upgrade it";
   return '';
 }

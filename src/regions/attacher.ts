@@ -43,10 +43,8 @@ export class Attacher {
   }
 
   async attach(key: unknown, limits: Limits): Promise<Attachment> {
-    const { capabilities, remoteAddress, remoteRuntime } = this.connection.terms;
+    const { remoteAddress, remoteRuntime } = this.connection.terms;
     const token = tokenOf(key, remoteRuntime, remoteAddress);
-    if (!capabilities.includes('memory'))
-      throw new RinglaneError('ERR_PROTOCOL', `the ringlane at ${remoteAddress} has no remote memory; upgrade it`);
     let attached: Attachment | undefined;
     await this.wait('attach', limits, (done) => {
       let cancelled = false;

@@ -84,7 +84,7 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     this.channel.consumer = this;
     this.items = Object.assign(new ItemReader(connection, this.channel, this), { ready });
     this.unwatch = signal && watchAbort(signal, (reason) => this.abort(reason));
-    const refusal = connection.lackOf('topics', 'topics') ?? (all.size === MOST_SUBSCRIPTIONS ? tooMany() : undefined);
+    const refusal = all.size === MOST_SUBSCRIPTIONS ? tooMany() : undefined;
     if (signal?.aborted) this.abort(reasonOf(signal));
     else if (connection.workRefusal) this.interrupt(connection.workRefusal);
     else if (refusal) this.end(refusal);

@@ -2,11 +2,11 @@
 import fc from 'fast-check';
 import { assert, echo, KiB, MiB, range, until } from '../support/kit.js';
 import { run, SOAK, test } from '../support/suite.js';
-import { Frame, frame, frames, Kind, number, OFFER, open, packet, Raw } from '../support/wire.js';
+import { Frame, frame, frames, Kind, number, open, packet, Raw } from '../support/wire.js';
 
 const numRuns = SOAK ? 5000 : 250;
 const OPTIONS = { window: 64 * KiB, maxMessageSize: MiB };
-const ENTRY = ['', 4 * MiB, MiB, ['pull'], 'elsewhere', false];
+const ENTRY = { address: '', window: 4 << 20, maxMessageSize: 1 << 30, host: 'h', sharesMemory: false };
 const json = (value) => JSON.stringify(value);
 const bytes = fc.uint8Array({ maxLength: 40 }).map((each) => Buffer.from(each));
 const numbers = fc.tuple(fc.constantFrom(0, 1, 2, 65537, 2 ** 52), fc.nat(8)).map((pair) => number(...pair));
@@ -116,7 +116,7 @@ test("fuzzed streaming calls and subscriptions end their own peer's connection o
   );
   const property = fc.asyncProperty(packetsOf(opening, texts, answers), async (packets) => {
     const raw = new Raw(t, listener.address);
-    await raw.shakeHands('', { ...OFFER, capabilities: ['streaming', 'topics'] });
+    await raw.shakeHands();
     const fuzzed = await listener.accept();
     const loops = Promise.allSettled([
       fuzzed.callStream('m').forEach(() => void reached.add('item')),
@@ -161,7 +161,7 @@ test('a rank that sends fuzzed messages, collectives, tunnels and control fails 
     const joining = [0, 2].map((rank) => runtime.join({ ...plan, rank, root: spare.address }));
     await until(() => runtime.stats().threads[0].peers === 2);
     const raw = new Raw(t, spare.address);
-    await raw.shakeHands('', { ...OFFER, capabilities: ['pull', 'subgroups'] });
+    await raw.shakeHands();
     raw.socket.write(frames(open(2, Kind.Control), frame(Frame.Head, 0, hello), frame(Frame.Message, 0)));
     const groups = await Promise.all(joining);
     const failures = groups.map(async (group) => {

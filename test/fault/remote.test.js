@@ -1,7 +1,7 @@
 // A peer that does not check its own accesses, as ringlane does, meets the checks of the owner's engine.
-import { assert, assertPattern, pattern, range, rejects } from '../support/kit.js';
+import { assert, assertPattern, pattern, range } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
-import { OFFER, Packet, packet, Raw, word } from '../support/wire.js';
+import { Packet, packet, Raw, word } from '../support/wire.js';
 
 const Verb = { Attach: 0, Detach: 1, Get: 2, Put: 3, FetchAdd: 4, CompareSwap: 5 };
 const Outcome = { Done: 0, Closed: 1, OutOfBounds: 2, ReadOnly: 3, Revoked: 5 };
@@ -81,13 +81,6 @@ test('a malformed access, an answer to nothing, and asking without reading each 
     assert.equal((await peer.closed).code, 'ERR_PROTOCOL');
   }
   await region.close();
-});
-
-test("attaching to a peer without the capability 'memory' says to upgrade it", async (t) => {
-  const [listener, owner] = [await (await t.runtime()).listen(), await t.runtime()];
-  const { key } = owner.expose(owner.alloc(8));
-  await new Raw(t, listener.address).shakeHands('', { ...OFFER, engine: `${key.toString('hex', 0, 12)}_0` });
-  await rejects((await listener.accept()).attach(key), 'ERR_PROTOCOL', /no remote memory; upgrade it/);
 });
 
 run();

@@ -167,17 +167,8 @@ test('fuzzed handshakes get no peer in, and break nothing', async (t) => {
     await raw.closed;
   });
   await fc.assert(property, { seed: 9, numRuns });
-  for (const key of [
-    'transport',
-    'window',
-    'maxMessageSize',
-    'peerTimeout',
-    'obstacles',
-    'engine',
-    'host',
-    'capabilities',
-  ]) {
-    for (const value of [null, -1, key === 'capabilities' ? 'pull' : [], undefined]) {
+  for (const key of ['transport', 'window', 'maxMessageSize', 'peerTimeout', 'obstacles', 'engine', 'host']) {
+    for (const value of [null, -1, [], undefined]) {
       assert.match(
         (await new Raw(t, listener.address).shakeHands('s', { ...OFFER, [key]: value })).refusal,
         /malformed offer/,
@@ -188,13 +179,13 @@ test('fuzzed handshakes get no peer in, and break nothing', async (t) => {
   await assertServes(peer);
 });
 
-test("a later version's capabilities, offer fields and kinds of channel are passed over", async (t) => {
+test('a channel of a kind that this end does not serve is refused by itself', async (t) => {
   const listener = await (await t.runtime()).listen();
   const raw = new Raw(t, listener.address);
-  await raw.shakeHands('', { ...OFFER, capabilities: ['teleport', 'pull'], colour: 'blue' });
+  await raw.shakeHands();
   const peer = await listener.accept();
   raw.socket.write(frames(open(4, 77), frame(Frame.Message, 0, 'dropped'), MESSAGES, frame(Frame.Message, 0, 'kept')));
-  assert.deepEqual([String((await peer.recv()).data), peer.info().capabilities], ['kept', ['pull']]);
+  assert.equal(String((await peer.recv()).data), 'kept');
   await until(() => raw.received.includes(frame(Frame.Reset, 0)));
 });
 

@@ -52,16 +52,6 @@ test('a pulled message whose receive was aborted keeps its place for all but its
   }
 });
 
-test('nothing is pulled from a peer that lacks the capability, and order still holds', async () => {
-  const pair = new MemoryPair({ window: 1, capabilities: [] });
-  for (const tag of [1, 2]) pair.near.send(String(tag), { tag });
-  const second = track(pair.far.recv({ tag: 2 }));
-  await pair.settle();
-  assert.equal(second.state, 'pending');
-  await pair.complete(pair.far.recv());
-  assert.equal(second.value.tag, 2);
-});
-
 test("flush waits for a stream's buffered writes and its end, and close rejects if they cannot arrive", async () => {
   const pair = new MemoryPair();
   const stream = pair.near.openStream();
@@ -202,14 +192,6 @@ test('many channels with credit put no more in flight to a busy peer than the wi
   assert.ok(here.inFlight > 3 * MiB && here.inFlight < 5 * MiB, String(here.inFlight));
   const drained = pair.near.drain();
   await pair.complete(Promise.all([calls, drained]));
-});
-
-test('a peer of a version without streaming calls or topics is named, and still takes calls', async () => {
-  const pair = new MemoryPair({ capabilities: ['pull'] });
-  pair.ends[1].handlers.add('m', () => 'fine');
-  await rejects(pair.near.callStream('m').next(), 'ERR_PROTOCOL', /without streaming calls; upgrade it/);
-  await rejects(pair.near.subscribe('t').next(), 'ERR_PROTOCOL', /without topics; upgrade it/);
-  assert.equal(String(await pair.complete(pair.near.call('m'))), 'fine');
 });
 
 run();

@@ -100,20 +100,6 @@ test("without UCX, 'auto' uses TCP and 'ucx' says what to install", async (t) =>
   await rejects((await t.runtime({ transport: 'ucx' })).connect(address), 'ERR_UCX_UNAVAILABLE', /transport is 'tcp'/);
 });
 
-test("a peer without the capability 'rings' gets TCP, and the reason says to upgrade it", async (t) => {
-  const listener = await (await t.runtime()).listen();
-  const obstacles = { ...OFFER.obstacles, shm: '' };
-  await new Raw(t, listener.address).shakeHands('', {
-    ...OFFER,
-    transport: 'auto',
-    obstacles,
-    ucxVersion: loadUcx({}).version,
-  });
-  const peer = await listener.accept();
-  assert.deepEqual([peer.transport, peer.info().capabilities], ['tcp', ['pull']]);
-  assert.match(peer.info().passedOver[0].reason, /no shared rings; upgrade it/);
-});
-
 test('past maxShmPeers links use TCP, past maxPeers they are refused, and a close frees the place', async (t) => {
   const listener = await (await t.runtime({ maxShmPeers: 1, maxPeers: 2 })).listen();
   const runtime = await t.runtime();

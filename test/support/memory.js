@@ -5,7 +5,6 @@ import { Handlers } from '../../dist/src/calls/handlers.js';
 import { Connection } from '../../dist/src/channel/connection.js';
 import { Tasks } from '../../dist/src/loop/tasks.js';
 import { now } from '../../dist/src/loop/timers.js';
-import { CAPABILITIES } from '../../dist/src/net/offer.js';
 import { Peer } from '../../dist/src/peer.js';
 import { Topics } from '../../dist/src/topics/topics.js';
 
@@ -228,13 +227,7 @@ class End {
 }
 
 export class MemoryPair {
-  constructor({
-    window = 4 << 20,
-    maxMessageSize = 256 << 20,
-    maxLoanBytes = 256 << 20,
-    capabilities = CAPABILITIES,
-    sharing = false,
-  } = {}) {
+  constructor({ window = 4 << 20, maxMessageSize = 256 << 20, maxLoanBytes = 256 << 20, sharing = false } = {}) {
     this.ends = [new End(), new End()];
     for (const [index, end] of this.ends.entries()) {
       const info = { transport: 'memory', remoteAddress: `end ${1 - index}`, maxMessageSize, remoteWindow: window };
@@ -242,7 +235,6 @@ export class MemoryPair {
         ...info,
         info,
         window,
-        capabilities,
         ownLimit: maxMessageSize,
         maxLoanBytes,
         closeTimeout: 10_000,

@@ -82,7 +82,6 @@ export const OFFER = {
   host: 'h',
   clock: 0,
   ucxVersion: '',
-  capabilities: ['pull'],
 };
 
 /** A plain socket to one of the test's own listeners. */

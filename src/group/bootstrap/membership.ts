@@ -10,7 +10,7 @@ import type { Router } from '../router/router.js';
 import { nameOfHost } from './addresses.js';
 import { Bootstrap } from './bootstrap.js';
 import type { Plan } from './plan.js';
-import { type Application, listRanks, Roster, versionProblem } from './roster.js';
+import { type Application, listRanks, Roster } from './roster.js';
 
 export interface MembershipOwner {
   fail(error: RinglaneError): void;
@@ -58,8 +58,6 @@ export class Membership {
       this.root = control;
       this.router.connect(0, control);
       if (control.connection.refusal) throw this.lostRoot(control.connection.refusal);
-      const outdated = versionProblem(control, 0);
-      if (outdated) throw outdated;
       control.tell(['hello', rank, 0, { size, direct, treeWidth, entry: this.entry(address) } satisfies Application]);
     }
     if (!this.joined) await this.waiters.wait(this.router.signal);

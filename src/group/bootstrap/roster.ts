@@ -18,12 +18,6 @@ export function listRanks(ranks: readonly number[]): string {
   return `${ranks.length === 1 ? 'rank' : 'ranks'} ${shown}${ranks.length > 32 ? ` and ${ranks.length - 32} more` : ''}`;
 }
 
-export function versionProblem({ connection }: Control, rank: number): RinglaneError | undefined {
-  if (connection.terms.capabilities.includes('subgroups')) return undefined;
-  const problem = `rank ${rank} has an older ringlane, whose groups work differently; upgrade all the ranks together`;
-  return new RinglaneError('ERR_PROTOCOL', problem, { ranks: [rank] });
-}
-
 /** Rank 0's record of who has joined. */
 export class Roster {
   complete = false;
@@ -43,8 +37,6 @@ export class Roster {
   /** Returns why the rank cannot join, if it cannot. */
   admit(control: Control, rank: number, detail: unknown): RinglaneError | undefined {
     const application = detail as Application | null;
-    const outdated = versionProblem(control, rank);
-    if (outdated) return outdated;
     if (!isEntry(application?.entry) || this.ranks.has(control)) throw new Violation('sent a malformed hello');
     const refusal = (problem: string): RinglaneError =>
       new RinglaneError('ERR_INVALID_OPTION', problem, { ranks: [rank] });

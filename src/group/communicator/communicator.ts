@@ -76,7 +76,7 @@ export class Communicator implements Member, Messenger, BoardOwner {
 
   /** For each rank, a name that those of its host share. */
   get hostNames(): string[] {
-    return this.members.map((member) => this.job.router.table[member][4]);
+    return this.members.map((member) => this.job.router.table[member].host);
   }
 
   /** The group's rank for one of its members. */
@@ -93,7 +93,7 @@ export class Communicator implements Member, Messenger, BoardOwner {
   /** The collective that must come first, if the group needs it. */
   seating(): Call<void> | undefined {
     const { table } = this.job.router;
-    const lists = groupRanks(this.members.map((member) => (table[member][5] ? table[member][4] : member)));
+    const lists = groupRanks(this.members.map((member) => (table[member].sharesMemory ? table[member].host : member)));
     if (lists.length === this.size || this.over) return undefined;
     const local = lists.find((list) => list.includes(this.rank)) as number[];
     if (local.length > 1) this.board = new Board(this.driver, local.indexOf(this.rank), local.length, this);

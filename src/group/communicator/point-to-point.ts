@@ -75,7 +75,11 @@ export class PointToPoint {
 
   send(to: number, data: Uint8Array, tag: number, signal: AbortSignal | undefined): Promise<void> {
     const { router, network, coordinator } = this.job;
-    const limit = Math.min(network.settings.maxMessageSize, router.table[this.members[to]][2], router.table[0][2]);
+    const limit = Math.min(
+      network.settings.maxMessageSize,
+      router.table[this.members[to]].maxMessageSize,
+      router.table[0].maxMessageSize,
+    );
     if (data.length > limit) {
       const problem = `the message has ${data.length} bytes, and maxMessageSize is ${limit}`;
       throw new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem);

@@ -1,36 +1,35 @@
-import { OPTION_KINDS } from '../../base/options.js';
+import { OPTION_KINDS, type Settings } from '../../base/options.js';
 import type { Network } from '../../net/network.js';
-import { CAPABILITIES } from '../../net/offer.js';
 import { hostIdentity } from '../../net/ucx/posix.js';
 
 /** What every rank learns of every other at join. */
-export type Entry = readonly [
-  address: string,
-  window: number,
-  maxMessageSize: number,
-  capabilities: readonly unknown[],
+export interface Entry extends Pick<Settings, 'window' | 'maxMessageSize'> {
+  readonly address: string;
   /** The same for the ranks of one host. */
-  host: string,
-  sharesMemory: boolean,
+  readonly host: string;
+  readonly sharesMemory: boolean;
   /** With TLS: a name that its certificate may have. */
-  name?: string,
-];
+  readonly name?: string;
+}
 
 export function entryOf(address: string, { settings, sharesMemory, credentials }: Network, name: string = ''): Entry {
   const { window, maxMessageSize } = settings;
-  const entry = [address, window, maxMessageSize, CAPABILITIES, hostIdentity().slice(0, 16), sharesMemory] as const;
-  return credentials ? [...entry, name] : entry;
+  return {
+    address,
+    window,
+    maxMessageSize,
+    host: hostIdentity().slice(0, 16),
+    sharesMemory,
+    name: credentials && name,
+  };
 }
 
 export function isEntry(entry: unknown): entry is Entry {
-  const [address, window, maxMessageSize, capabilities, host, , name = ''] = Array.isArray(entry) ? entry : [];
+  const { address, window, maxMessageSize, host, name = '' } = Object(entry);
   return (
-    typeof address === 'string' &&
+    [address, host, name].every((text) => typeof text === 'string') &&
     address.length < 64 &&
     OPTION_KINDS.window.check(window) === Number(window) &&
-    OPTION_KINDS.maxMessageSize.check(maxMessageSize) === Number(maxMessageSize) &&
-    Array.isArray(capabilities) &&
-    typeof host === 'string' &&
-    typeof name === 'string'
+    OPTION_KINDS.maxMessageSize.check(maxMessageSize) === Number(maxMessageSize)
   );
 }

@@ -9,7 +9,6 @@ import { now } from '../../loop/timers.js';
 import { isLoopback, isWildcard, parseAddress } from '../../net/address.js';
 import { dial } from '../../net/dial.js';
 import type { Network } from '../../net/network.js';
-import { sharedCapabilities } from '../../net/offer.js';
 import { parseFields, Violation } from '../../protocol/frames.js';
 import { Control, type ControlOwner, type Envelope } from './control.js';
 import { type Entry, entryOf, isEntry } from './entry.js';
@@ -161,7 +160,7 @@ export class Router {
     for (const kind of DATA_KINDS) connection.serve(kind, (channel) => this.owner.onChannel(rank, channel));
   }
 
-  private openTunnel(rank: number, [, remoteWindow, limit, capabilities]: Entry): Connection {
+  private openTunnel(rank: number, { window: remoteWindow, maxMessageSize: limit }: Entry): Connection {
     const { settings, drivers } = this.network;
     const { hub } = this.owner;
     const label = JSON.stringify([this.position.rank, rank, entryOf('', this.network)]);
@@ -179,7 +178,6 @@ export class Router {
       maxMessageSize: Math.min(settings.maxMessageSize, limit),
       closeTimeout: settings.closeTimeout,
       maxLoanBytes: settings.maxLoanBytes,
-      capabilities: sharedCapabilities(capabilities),
     });
     this.tunnels.set(rank, tunnel);
     this.serve(rank, connection);
@@ -239,7 +237,7 @@ export class Router {
       else this.owner.lose(rank, error);
     };
     try {
-      const [address, , , , , , name = ''] = this.table[rank];
+      const { address, name = '' } = this.table[rank];
       const { host: advertised, port } = parseAddress(address);
       const host = isWildcard(advertised) ? this.rootHost : advertised;
       const options = { secret: this.secret, signal: this.signal, patience, names: this.namesOf(host, name) };

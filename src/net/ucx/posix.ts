@@ -28,8 +28,6 @@ const CLOCK_OFFSETS = '/proc/self/timens_offsets';
  */
 function hostFacts(): unknown[] {
   return [
-    // So that an end without this capability, which knows nothing of it, passes over shared memory too.
-    'rings',
     readFileSync('/proc/sys/kernel/random/boot_id', 'utf8'),
     ['ipc', 'pid', 'net', 'user'].map((kind) => readlinkSync(`/proc/self/ns/${kind}`)),
     [process.geteuid?.(), process.getegid?.(), statSync('/dev/shm').dev],
