@@ -12,7 +12,7 @@ export type { ModuleHandler, PoolStats } from './calls/pool.js';
 export type { Streamed } from './calls/source.js';
 export type { Items } from './channel/item-reader.js';
 export type { LinkStats, Traffic } from './channel/stats.js';
-export type { PeerInfo } from './channel/terms.js';
+export type { PeerInfo, TlsInfo, TransportName as Transport } from './channel/terms.js';
 export type { Balance } from './client/backends.js';
 export type { Addresses } from './client/resolver.js';
 export type { Client, ClientOptions, ClientState, ClientStats } from './client.js';
@@ -48,8 +48,6 @@ export type {
 } from './messages/options.js';
 export type { Message } from './messages/reading.js';
 export type { MessageHandler } from './messages/subscription.js';
-export type { TransportName as Transport } from './net/offer.js';
-export type { TlsInfo } from './net/tls/session.js';
 export type { Peer, PeerStats } from './peer.js';
 export type { AccessOptions } from './regions/attacher.js';
 export type { ExposeOptions, Region } from './regions/region.js';

@@ -76,7 +76,7 @@ export class Runtime implements AsyncDisposable {
     return runtime;
   }
 
-  /** Listens on `host:port` or `[IPv6]:port`. Port 0 takes a free one. Beyond loopback, it needs a `secret` or `tls.ca`. */
+  /** Listens on `host:port`, `[IPv6]:port` or `unix:path`. Port 0 takes a free one. Beyond loopback, it needs a `secret` or `tls.ca`. */
   async listen(address: string = '127.0.0.1:0', ...none: []): Promise<Listener> {
     checkNoOptions('listen', none);
     const parsed = parseAddress(address);

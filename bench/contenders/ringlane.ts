@@ -103,7 +103,7 @@ export const contender: Contender = {
     const client = spec.variant === 'client' ? runtime.client(address) : undefined;
     await client?.ready();
     const peer = client?.peers[0] ?? (await runtime.connect(address));
-    const expected = spec.options?.transport === 'tcp' ? 'tcp' : 'ucx-shm';
+    const expected = spec.options?.transport === 'tcp' ? 'tcp' : 'shm';
     if (peer.transport !== expected || !peer.info().tls !== !spec.options?.tls)
       throw new Error(`got ${peer.transport}: ${JSON.stringify(peer.info().passedOver)}`);
     for (let i = 0; i < (spec.idlePeers ?? 0); i++) await runtime.connect(address);

@@ -32,7 +32,7 @@ function ringlane(read: (subscription: Subscription, onItem: (item: Uint8Array) 
 
     async subscribe(address: string, onItem: (item: Uint8Array) => void): Promise<void> {
       const peer = await (await (await import('ringlane')).createRuntime()).connect(address);
-      if (peer.transport !== 'ucx-shm') throw new Error(`got ${peer.transport}`);
+      if (peer.transport !== 'shm') throw new Error(`got ${peer.transport}`);
       await read(peer.subscribe(TOPIC), onItem).catch((error) => {
         // The publisher ends without a goodbye.
         if (error.code !== 'ERR_PEER_LOST') throw error;

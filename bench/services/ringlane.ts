@@ -28,7 +28,7 @@ export const contender: ServiceContender = {
   async connect(address: string, variant: string | undefined): Promise<ServiceClient> {
     const client = (await createRuntime()).client(address);
     await client.ready();
-    if (client.peers[0].transport !== 'ucx-shm') throw new Error(`got ${client.peers[0].transport}`);
+    if (client.peers[0].transport !== 'shm') throw new Error(`got ${client.peers[0].transport}`);
     const users = client.use(usersOf(variant));
     return {
       get: (query) => users.get(query),

@@ -29,7 +29,6 @@ void Poller::Change(int fd, uint32_t events, Pollable* source) {
 void Poller::Remove(int fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
 void Poller::Dispatch() {
-  constexpr int kBatch = 32;
   epoll_event events[kBatch];
   const int count = epoll_wait(epoll_.get(), events, kBatch, 0);
   for (int i = 0; i < count; i++) static_cast<Pollable*>(events[i].data.ptr)->OnReady(events[i].events);

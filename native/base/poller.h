@@ -15,6 +15,9 @@ class Pollable {
 
 class Poller {
  public:
+  // The most sources that one Dispatch serves.
+  static constexpr size_t kBatch = 32;
+
   Poller();
   int fd() const { return epoll_.get(); }
   void Add(int fd, uint32_t events, Pollable* source);

@@ -24,6 +24,7 @@ class Fd {
     if (fd_ >= 0) close(fd_);
   }
   int get() const { return fd_; }
+  int Release() { return std::exchange(fd_, -1); }
 
  private:
   int fd_;
@@ -34,9 +35,6 @@ inline bool ReadCounter(int fd) {
   uint64_t count;
   return read(fd, &count, sizeof count) > 0;
 }
-
-// A pipe that is full has been rung already.
-inline void RingPipe(int fd) { [[maybe_unused]] const ssize_t count = write(fd, "", 1); }
 
 using Nanos = int64_t;
 constexpr Nanos kMicro = 1000;

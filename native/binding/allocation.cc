@@ -41,10 +41,40 @@ Napi::Value IsExposable(const Napi::CallbackInfo& call) {
   return Napi::Boolean::New(call.Env(), allocation && allocation->exposable());
 }
 
+// It may copy gigabytes, which neither the event loop nor an engine can wait for.
+class Reclaimer final : public Napi::AsyncWorker {
+ public:
+  Reclaimer(Napi::Env env, SharedAllocation allocation, std::string region)
+      : AsyncWorker(env, "ringlane"), allocation_(std::move(allocation)), region_(std::move(region)) {}
+
+  const Napi::Promise::Deferred result{Env()};
+
+ private:
+  void Execute() override { allocation_->Reclaim(region_); }
+  void OnOK() override { result.Resolve(Env().Undefined()); }
+  void OnError(const Napi::Error& error) override { result.Reject(error.Value()); }
+
+  const SharedAllocation allocation_;
+  const std::string region_;
+};
+
+Napi::Value Reclaim(const Napi::CallbackInfo& call) {
+  auto bytes = call[0].As<Napi::Uint8Array>();
+  const SharedAllocation allocation = Allocation::Find(bytes.Data(), bytes.ElementLength());
+  if (allocation && allocation->held()) {
+    auto* reclaimer = new Reclaimer(call.Env(), allocation, std::string(Bytes(call[1])));
+    reclaimer->Queue();
+    return reclaimer->result.Promise();
+  }
+  if (allocation) allocation->Reclaim(std::string(Bytes(call[1])));
+  return call.Env().Undefined();
+}
+
 }  // namespace
 
 void ExportAllocation(Napi::Env env, Napi::Object exports) {
   exports["allocatePages"] = Napi::Function::New(env, Allocate);
+  exports["reclaim"] = Napi::Function::New(env, Reclaim);
   exports["isExposable"] = Napi::Function::New(env, IsExposable);
 }
 

@@ -60,16 +60,11 @@ Napi::Value Wrap(Napi::Env env, Store store) {
   return {env, reinterpret_cast<napi_value>(*buffer)};
 }
 
-// V8 starts a collection for each 64 MiB of new buffers, unless they have its empty deleter. So the
-// original's memory is held by the shared pointer's deleter.
 Napi::Value Alias(const Napi::CallbackInfo& call) {
   const auto view = Local<v8::ArrayBufferView>(call[0].As<Napi::Uint8Array>());
   const Store original = view->Buffer()->GetBackingStore();
   uint8_t* const data = static_cast<uint8_t*>(original->Data()) + view->ByteOffset();
-  auto alias =
-      v8::ArrayBuffer::NewBackingStore(data, view->ByteLength(), v8::BackingStore::EmptyDeleter, nullptr);
-  const Napi::Value buffer =
-      Wrap(call.Env(), Store(alias.release(), [original](v8::BackingStore* store) { delete store; }));
+  const Napi::Value buffer = ExternalBuffer(call.Env(), data, view->ByteLength(), original, false);
   SetDetachable(buffer, false);
   return buffer;
 }
@@ -81,12 +76,15 @@ void Detach(const Napi::CallbackInfo& call) {
 
 }  // namespace
 
-Napi::Value ExternalBuffer(Napi::Env env, void* data, size_t size, std::shared_ptr<void> owner) {
-  using Owner = std::shared_ptr<void>;
-  // V8 calls this on any thread, once nothing has the memory. Node-API's finalizer would run as soon as the
-  // buffer's first thread ended.
-  const auto release = [](void*, size_t, void* held) { delete static_cast<Owner*>(held); };
-  return Wrap(env, v8::ArrayBuffer::NewBackingStore(data, size, release, new Owner(std::move(owner))));
+// V8 starts a collection for each 64 MiB of new buffers, unless they have its empty deleter. So the owner is
+// held by the shared pointer's deleter. That runs on any thread, once nothing has the memory: Node-API's
+// finalizer would run as soon as the buffer's first thread ended.
+Napi::Value ExternalBuffer(Napi::Env env, void* data, size_t size, std::shared_ptr<void> owner,
+                           bool counted) {
+  const v8::BackingStore::DeleterCallback nothing = [](void*, size_t, void*) {};
+  auto store = v8::ArrayBuffer::NewBackingStore(data, size,
+                                                counted ? nothing : v8::BackingStore::EmptyDeleter, nullptr);
+  return Wrap(env, Store(store.release(), [owner](v8::BackingStore* made) { delete made; }));
 }
 
 void ExportArrayBuffer(Napi::Env env, Napi::Object exports) {

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "memory/mapping.h"
+#include "memory/segment.h"
 
 namespace ringlane {
 
@@ -15,7 +15,8 @@ void ExportAllocation(Napi::Env env, Napi::Object exports);
 void ExportArrayBuffer(Napi::Env env, Napi::Object exports);
 void ExportEngine(Napi::Env env, Napi::Object exports);
 void ExportLoopEnd(Napi::Env env, Napi::Object exports);
-void ExportMemory(Napi::Env env, Napi::Object exports);
+void ExportSegment(Napi::Env env, Napi::Object exports);
+void ExportSocket(Napi::Env env, Napi::Object exports);
 void ExportSystem(Napi::Env env, Napi::Object exports);
 void ExportTls(Napi::Env env, Napi::Object exports);
 void ExportCollective(Napi::Env env, Napi::Object exports);
@@ -23,11 +24,38 @@ void ExportCollective(Napi::Env env, Napi::Object exports);
 // For a callback of libuv's. What it throws is an uncaught exception. Returns whether it returned true.
 bool CallFromLoop(const Napi::FunctionReference& function, double number);
 
-// Undefined for null.
-Napi::Value WrapMapping(Napi::Env env, std::shared_ptr<Mapping> mapping);
+template <typename Function>
+void Define(Napi::Object object, const char* name, Function function) {
+  object[name] = Napi::Function::New(object.Env(), function, name);
+}
 
-// An ArrayBuffer over memory that `owner` keeps valid.
-Napi::Value ExternalBuffer(Napi::Env env, void* data, size_t size, std::shared_ptr<void> owner);
+// A handle holds an object for JavaScript until it is released or collected, or its thread ends.
+inline Napi::Value Hold(Napi::Env env, std::shared_ptr<void> object) {
+  auto held = std::make_unique<std::shared_ptr<void>>(std::move(object));
+  const auto release = [](auto, void* data, void*) { delete static_cast<std::shared_ptr<void>*>(data); };
+  napi_value handle;
+  if (napi_create_external(env, held.get(), release, nullptr, &handle) != napi_ok)
+    throw Napi::Error::New(env);
+  held.release();
+  return {env, handle};
+}
+
+inline std::shared_ptr<void>& Held(const Napi::Value& handle) {
+  return *handle.As<Napi::External<std::shared_ptr<void>>>().Data();
+}
+
+template <typename T>
+std::shared_ptr<T> Share(const Napi::Value& handle) {
+  if (!Held(handle)) throw std::logic_error("the handle has been released");
+  return std::static_pointer_cast<T>(Held(handle));
+}
+
+// Undefined for null.
+Napi::Value DescribeSegment(Napi::Env env, std::shared_ptr<Segment> segment);
+
+// An ArrayBuffer over memory that `owner` keeps valid. Unless it is `counted`, its size brings no collection
+// nearer.
+Napi::Value ExternalBuffer(Napi::Env env, void* data, size_t size, std::shared_ptr<void> owner, bool counted);
 
 // The same handle, for V8's own calls.
 template <typename T>
@@ -39,6 +67,10 @@ v8::Local<T> Local(napi_value value) {
 
 inline uint32_t Uint32(const Napi::Value& value) { return value.As<Napi::Number>().Uint32Value(); }
 inline size_t Size(const Napi::Value& value) { return value.As<Napi::Number>().Int64Value(); }
+inline std::string_view Bytes(const Napi::Value& value) {
+  auto bytes = value.As<Napi::Uint8Array>();
+  return {reinterpret_cast<const char*>(bytes.Data()), bytes.ElementLength()};
+}
 inline std::string Text(const Napi::Value& value) { return value.As<Napi::String>(); }
 
 }  // namespace ringlane

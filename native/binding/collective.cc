@@ -1,12 +1,8 @@
-// Boards, schedules and reductions, as JavaScript sees them.
-#include <fcntl.h>
-#include <sys/mman.h>
+// Schedules and reductions, as JavaScript sees them.
 #include <v8-array-buffer.h>
 
-#include "base/posix.h"
 #include "binding/binding.h"
 #include "collective/schedule.h"
-#include "memory/allocation.h"
 
 namespace ringlane {
 namespace {
@@ -47,32 +43,11 @@ void CombineArrays(const Napi::CallbackInfo& call) {
   Combine(ArithmeticAt(call, 0), out.Data(), left.Data(), right.Data(), bytes);
 }
 
-Napi::Value CreateMemoryFile(const Napi::CallbackInfo& call) {
-  return Napi::Number::New(call.Env(), Checked(memfd_create("ringlane", MFD_CLOEXEC), "memfd_create"));
-}
-
-Napi::Value CreatePipe(const Napi::CallbackInfo& call) {
-  int ends[2];
-  Checked(pipe2(ends, O_CLOEXEC), "pipe2");
-  close(ends[1]);
-  return Napi::Number::New(call.Env(), ends[0]);
-}
-
-Napi::Value MapFile(const Napi::CallbackInfo& call) {
-  const auto mapping = std::make_shared<Mapping>(Size(call[3]));
-  MapExtent({Uint32(call[0]), int32_t(Uint32(call[1])), Size(call[2]), 0}, mapping->data(), mapping->size(),
-            true);
-  return WrapMapping(call.Env(), mapping);
-}
-
 }  // namespace
 
 void ExportCollective(Napi::Env env, Napi::Object exports) {
   exports["makeSchedule"] = Napi::Function::New(env, MakeSchedule);
   exports["combine"] = Napi::Function::New(env, CombineArrays);
-  exports["createMemoryFile"] = Napi::Function::New(env, CreateMemoryFile);
-  exports["createPipe"] = Napi::Function::New(env, CreatePipe);
-  exports["mapFile"] = Napi::Function::New(env, MapFile);
 }
 
 }  // namespace ringlane

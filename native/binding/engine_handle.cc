@@ -5,8 +5,10 @@
 
 #include <list>
 #include <mutex>
+#include <optional>
 
 #include "binding/binding.h"
+#include "binding/watched_sockets.h"
 #include "engine/engine.h"
 
 namespace ringlane {
@@ -29,7 +31,9 @@ class Handle : public std::enable_shared_from_this<Handle> {
         id_(id),
         progress_(progress),
         memory_(Napi::Persistent(memory)),
-        on_wake_(Napi::Persistent(on_wake)) {}
+        on_wake_(Napi::Persistent(on_wake)) {
+    if (!progress) sockets_.emplace();
+  }
 
   void Start(bool assist) {
     self_ = shared_from_this();
@@ -38,25 +42,24 @@ class Handle : public std::enable_shared_from_this<Handle> {
         &hook_);
     Watch(bell(), Wake::Bell);
     if (progress_ || assist) Watch(engine_->events_fd(), Wake::Events);
-    if (assist) Watch(engine_->rings().bell(), Wake::Peers);
+    if (sockets_) Watch(sockets_->fd(), Wake::Sockets);
     KeepAlive(progress_);
   }
 
-  // Blocks until the progress thread or a peer rings. Returns whether one did.
+  // Blocks until the progress thread rings, or a watched socket is ready. Returns whether either happened.
   bool Wait(double milliseconds) {
     if (closed_) return true;
-    pollfd bells[2] = {{bell(), POLLIN, 0}, {engine_->rings().bell(), POLLIN, 0}};
+    pollfd sources[2] = {{bell(), POLLIN, 0}, {sockets_->fd(), POLLIN, 0}};
     const Nanos limit = milliseconds * kMilli;
     const timespec timeout{limit / kSecond, limit % kSecond};
-    const bool rung = ppoll(bells, 2, &timeout, nullptr) > 0;
-    if (bells[0].revents) Clear(Wake::Bell);
-    if (bells[1].revents) Clear(Wake::Peers);
-    return rung;
+    const bool woken = ppoll(sources, 2, &timeout, nullptr) > 0;
+    if (sources[0].revents) ReadCounter(bell());
+    return woken;
   }
 
-  // Null once libuv has let go.
-  MappingTable* mappings() { return engine_ ? &engine_->mappings() : nullptr; }
-  int peer_bell() const { return engine_->rings().bell(); }
+  // Both are null once libuv has let go.
+  Engine* engine() { return engine_.get(); }
+  WatchedSockets* sockets() { return sockets_ ? &*sockets_ : nullptr; }
 
   uint32_t Step(uint32_t flags) { return closed_ ? 0 : engine_->Step(flags); }
 
@@ -92,11 +95,6 @@ class Handle : public std::enable_shared_from_this<Handle> {
 
   int bell() const { return progress_ ? engine_->progress_bell() : engine_->application_bell(); }
 
-  void Clear(Wake wake) {
-    if (wake == Wake::Bell) ReadCounter(bell());
-    if (wake == Wake::Peers) engine_->rings().ClearBell();
-  }
-
   void Watch(int fd, Wake wake) {
     uv_loop_t* loop;
     napi_get_uv_event_loop(env_, &loop);
@@ -110,7 +108,7 @@ class Handle : public std::enable_shared_from_this<Handle> {
   static void OnReadable(uv_poll_t* poll, int, int) {
     Handle& self = *static_cast<Handle*>(poll->data);
     const Wake wake = static_cast<Poll*>(poll)->wake;
-    self.Clear(wake);
+    if (wake == Wake::Bell) ReadCounter(self.bell());
     CallFromLoop(self.on_wake_, uint32_t(wake));
   }
 
@@ -118,6 +116,7 @@ class Handle : public std::enable_shared_from_this<Handle> {
     Handle& self = *static_cast<Handle*>(poll->data);
     if (--self.open_polls_ > 0) return;
     self.engine_.reset();
+    self.sockets_.reset();
     self.memory_.Reset();
     self.on_wake_.Reset();
     napi_remove_async_cleanup_hook(self.hook_);
@@ -130,12 +129,48 @@ class Handle : public std::enable_shared_from_this<Handle> {
   const bool progress_;
   Napi::ObjectReference memory_;
   Napi::FunctionReference on_wake_;
+  std::optional<WatchedSockets> sockets_;
   std::list<Poll> polls_;
   size_t open_polls_ = 0;
   napi_async_cleanup_hook_handle hook_ = nullptr;
   bool closed_ = false;
   std::shared_ptr<Handle> self_;  // Until libuv has let go.
 };
+
+void DefineParcels(Napi::Object object, const std::shared_ptr<Handle>& handle) {
+  Define(object, "give", [handle](const Napi::CallbackInfo& call) {
+    std::shared_ptr<void> parcel = std::move(Held(call[2]));
+    if (Engine* engine = handle->engine())
+      engine->given().Put(Uint32(call[0]), Size(call[1]), std::move(parcel));
+  });
+  Define(object, "takeMapped", [handle](const Napi::CallbackInfo& call) {
+    Engine* engine = handle->engine();
+    return DescribeSegment(call.Env(),
+                           engine ? engine->mapped().Take<Segment>(Uint32(call[0]), Size(call[1])) : nullptr);
+  });
+  Define(object, "dropMapped", [handle](const Napi::CallbackInfo& call) {
+    if (Engine* engine = handle->engine()) engine->mapped().Drop(Uint32(call[0]));
+  });
+}
+
+void DefineWatching(Napi::Object object, const std::shared_ptr<Handle>& handle) {
+  Define(object, "watch", [handle](const Napi::CallbackInfo& call) {
+    if (auto* sockets = handle->sockets())
+      sockets->Add(Uint32(call[0]), Share<Socket>(call[1]), call[2].ToBoolean());
+  });
+  Define(object, "unwatch", [handle](const Napi::CallbackInfo& call) {
+    if (auto* sockets = handle->sockets()) sockets->Remove(Uint32(call[0]));
+  });
+  Define(object, "takeReady", [handle](const Napi::CallbackInfo& call) {
+    auto ids = call[0].As<Napi::Uint32Array>();
+    if (ids.ElementLength() < Poller::kBatch) throw std::length_error("there is too little room for the ids");
+    size_t count = 0;
+    if (auto* sockets = handle->sockets()) {
+      for (const uint32_t id : sockets->TakeReady()) ids[count++] = id;
+    }
+    return Napi::Number::New(call.Env(), count);
+  });
+}
 
 Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine, uint32_t id, bool progress,
                   bool assist) {
@@ -152,17 +187,11 @@ Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine
     auto* schedule = reinterpret_cast<Schedule*>(Size(call[1]));
     return Napi::Number::New(call.Env(), uint32_t(handle->TrySchedule(Uint32(call[0]), schedule)));
   });
-  object["peerBell"] = handle->peer_bell();
   object["wait"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     return Napi::Boolean::New(call.Env(), handle->Wait(call[0].ToNumber()));
   });
-  object["takeMapping"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
-    MappingTable* table = handle->mappings();
-    return WrapMapping(call.Env(), table ? table->Take(Uint32(call[0]), Size(call[1])) : nullptr);
-  });
-  object["dropMappings"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
-    if (MappingTable* table = handle->mappings()) table->Drop(Uint32(call[0]));
-  });
+  DefineParcels(object, handle);
+  DefineWatching(object, handle);
   object["ringOther"] =
       Napi::Function::New(env, [handle](const Napi::CallbackInfo&) { handle->RingOther(); });
   object["keepAlive"] = Napi::Function::New(
@@ -173,7 +202,7 @@ Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine
 
 Napi::Object CreateEngine(const Napi::CallbackInfo& call) {
   const bool assist = call[3].ToBoolean();
-  auto engine = std::make_shared<Engine>(call[0].As<Napi::Uint8Array>().Data(), Uint32(call[1]), assist);
+  auto engine = std::make_shared<Engine>(call[0].As<Napi::Uint8Array>().Data(), Uint32(call[1]));
   const std::lock_guard lock(registry.mutex);
   const uint32_t id = registry.next_id++;
   registry.engines[id] = engine;

@@ -8,8 +8,6 @@
 namespace ringlane {
 namespace {
 
-using HeldSession = std::shared_ptr<std::unique_ptr<TlsSession>>;
-
 Napi::Value BufferOf(Napi::Env env, std::string_view bytes) {
   return Napi::Buffer<char>::Copy(env, bytes.data(), bytes.size());
 }
@@ -42,6 +40,7 @@ Napi::Value DescribeSession(TlsSession& session, const Napi::CallbackInfo& call)
   const long verdict = SSL_get_verify_result(session.ssl());
   Napi::Object state = Napi::Object::New(call.Env());
   state["established"] = bool(SSL_is_init_finished(session.ssl()));
+  state["keyed"] = bool(SSL_session_reused(session.ssl()));
   state["protocol"] = SSL_get_version(session.ssl());
   state["cipher"] = SSL_get_cipher_name(session.ssl());
   state["certificate"] = BufferOf(call.Env(), session.certificate());
@@ -49,7 +48,9 @@ Napi::Value DescribeSession(TlsSession& session, const Napi::CallbackInfo& call)
   return state;
 }
 
-Napi::Object WrapSession(Napi::Env env, const HeldSession& held) {
+Napi::Object WrapSession(Napi::Env env, const TlsContext& context, const TlsSession::Role& role) {
+  const auto held =
+      std::make_shared<std::unique_ptr<TlsSession>>(std::make_unique<TlsSession>(context, role));
   Napi::Object object = Napi::Object::New(env);
   const auto add = [&](const char* name, Napi::Value (*method)(TlsSession&, const Napi::CallbackInfo&)) {
     object[name] = Napi::Function::New(env, [held, method](const Napi::CallbackInfo& call) {
@@ -63,7 +64,7 @@ Napi::Object WrapSession(Napi::Env env, const HeldSession& held) {
   add("takeOutput", TakeOutput);
   add("describe", DescribeSession);
   object["release"] = Napi::Function::New(env, [held](const Napi::CallbackInfo& call) {
-    return Napi::Number::New(call.Env(), double(reinterpret_cast<uintptr_t>(held->release())));
+    return Hold(call.Env(), std::shared_ptr<TlsSession>(std::move(*held)));
   });
   object["free"] = Napi::Function::New(env, [held](const Napi::CallbackInfo&) { held->reset(); });
   return object;
@@ -88,9 +89,7 @@ Napi::Object CreateTlsContext(const Napi::CallbackInfo& call) {
   const TlsContext context = AdoptTlsContext(made);
   Napi::Object object = Napi::Object::New(call.Env());
   object["open"] = Napi::Function::New(call.Env(), [context](const Napi::CallbackInfo& call) {
-    const TlsSession::Role role{call[0].ToBoolean(), call[1].ToBoolean(), Text(call[2])};
-    return WrapSession(call.Env(), std::make_shared<std::unique_ptr<TlsSession>>(
-                                       std::make_unique<TlsSession>(context, role)));
+    return WrapSession(call.Env(), context, {call[0].ToBoolean(), call[1].ToBoolean(), Text(call[2])});
   });
   return object;
 }
@@ -99,6 +98,10 @@ Napi::Object CreateTlsContext(const Napi::CallbackInfo& call) {
 
 void ExportTls(Napi::Env env, Napi::Object exports) {
   exports["createTlsContext"] = Napi::Function::New(env, CreateTlsContext);
+  Define(exports, "openPskSession", [](const Napi::CallbackInfo& call) {
+    return WrapSession(call.Env(), PskContext(),
+                       {call[0].ToBoolean(), false, "", std::string(Bytes(call[1]))});
+  });
 }
 
 }  // namespace ringlane

@@ -20,21 +20,22 @@ BankHeader& HeaderOf(uint8_t* bank) { return *reinterpret_cast<BankHeader*>(bank
 
 }  // namespace
 
-Board::Board(Poller& poller, Completions& completions, uint32_t id, const OpenBoardCommand& command)
+Board::Board(Poller& poller, Completions& completions, uint32_t id, const OpenBoardCommand& command,
+             std::shared_ptr<Socket> bell)
     : poller_(poller),
       completions_(completions),
       id_(id),
       memory_(reinterpret_cast<uint8_t*>(uintptr_t(command.address))),
       rank_(command.rank),
       size_(command.size),
-      bell_(command.bell) {
-  // All the ranks share one pipe and no listener reads it, so one write wakes them all.
-  poller_.Add(bell_, EPOLLIN | EPOLLET, this);
+      bell_(std::move(bell)) {
+  // All the ranks share one socket and no sleeper reads it, so one write wakes them all.
+  poller_.Add(bell_->fd(), EPOLLIN | EPOLLET, this);
 }
 
 Board::~Board() {
   WithdrawSleep();
-  poller_.Remove(bell_);
+  poller_.Remove(bell_->fd());
 }
 
 void Board::Add(std::unique_ptr<Schedule> schedule, bool resumes) {
@@ -163,11 +164,10 @@ bool Board::AllHaveArrived() {
   return present_ == size_;
 }
 
-// Emptying the pipe first makes the write an edge.
+// Emptying the socket first keeps room for the write.
 void Board::Ring() const {
-  char rings[64];
-  [[maybe_unused]] const ssize_t count = read(bell_, rings, sizeof rings);
-  RingPipe(bell_);
+  bell_->Clear();
+  bell_->Ring();
 }
 
 void Board::AnnounceSleep() {
@@ -186,8 +186,8 @@ void Board::Finish(ScheduleEnd end, uint32_t rank) {
     completions_.Post(Completion::Ran, id_, {double(end), double(round_), double(rank)});
 }
 
-void BoardHub::Open(uint32_t id, const OpenBoardCommand& command) {
-  boards_.try_emplace(id, poller_, completions_, id, command);
+void BoardHub::Open(uint32_t id, const OpenBoardCommand& command, std::shared_ptr<Socket> bell) {
+  boards_.try_emplace(id, poller_, completions_, id, command, std::move(bell));
 }
 
 Board* BoardHub::Find(uint32_t id) {

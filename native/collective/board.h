@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/poller.h"
+#include "base/socket.h"
 #include "collective/schedule.h"
 #include "link/leader_ring.h"
 #include "ring/completions.h"
@@ -14,10 +15,11 @@
 
 namespace ringlane {
 
-// One rank's place at one board. The application keeps the memory and the bell until it is gone.
+// One rank's place at one board. The application keeps the memory until it is gone.
 class Board final : Pollable {
  public:
-  Board(Poller& poller, Completions& completions, uint32_t id, const OpenBoardCommand& command);
+  Board(Poller& poller, Completions& completions, uint32_t id, const OpenBoardCommand& command,
+        std::shared_ptr<Socket> bell);
   Board(const Board&) = delete;
   ~Board();
 
@@ -51,7 +53,7 @@ class Board final : Pollable {
   const uint32_t id_;
   uint8_t* const memory_;
   const uint32_t rank_, size_;
-  const int bell_;
+  const std::shared_ptr<Socket> bell_;
   std::deque<std::unique_ptr<Schedule>> schedules_;
   // The latest round at which this rank has arrived, and how many ranks are known to have done so too.
   uint64_t round_ = 0;
@@ -70,7 +72,7 @@ class BoardHub final : public Hub {
  public:
   BoardHub(Poller& poller, Completions& completions) : poller_(poller), completions_(completions) {}
 
-  void Open(uint32_t id, const OpenBoardCommand& command);
+  void Open(uint32_t id, const OpenBoardCommand& command, std::shared_ptr<Socket> bell);
   void Run(uint32_t id, std::unique_ptr<Schedule> schedule, bool resumes);
   Attempt Try(uint32_t id, Schedule* schedule);
   Board* Find(uint32_t id);

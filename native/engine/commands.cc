@@ -17,11 +17,6 @@ std::unique_ptr<Schedule> TakeSchedule(const uint8_t* payload) {
   return schedule;
 }
 
-Socket TakeSocket(const AttachCommand& command) {
-  return {Fd(int(command.socket)),
-          std::unique_ptr<TlsSession>(reinterpret_cast<TlsSession*>(Pointer(command.tls)))};
-}
-
 // The bytes that a command names.
 template <typename Fields>
 std::string_view Input(const Fields& command) {
@@ -67,16 +62,20 @@ void Engine::Execute(Command command, uint32_t id, const uint8_t* payload, uint3
     case Command::Echo:
       context_.completions.Post(Completion::Echo, id, {}, {reinterpret_cast<const char*>(payload), length});
       break;
-    case Command::Offer:
-      if (link) link->Offer(As<SegmentCommand>(payload).segment, Input(As<SegmentCommand>(payload)));
+    case Command::Offer: {
+      const uint32_t segment = As<OfferCommand>(payload).segment;
+      const auto file = context_.given.Take<Fd>(id, uint64_t(Parcel::File) + segment);
+      if (link) link->SendControl({segment, PacketKind::Offer}, {}, file ? Files{file} : Files{});
       break;
+    }
     case Command::Access:
       if (link) link->region_client().Access(As<AccessCommand>(payload));
       break;
     case Command::Expose: {
       const auto& expose = As<ExposeCommand>(payload);
-      context_.regions[std::string(Input(expose))] = std::make_shared<Region>(
-          context_.completions, id, Pointer(expose.start), expose.size, expose.writable);
+      const std::string token(Input(expose));
+      context_.regions[token] = std::make_shared<Region>(context_.completions, id, token,
+                                                         Pointer(expose.start), expose.size, expose.writable);
       break;
     }
     case Command::Revoke:
@@ -94,10 +93,6 @@ void Engine::Execute(Command command, uint32_t id, const uint8_t* payload, uint3
       return boards_.Close(id);
     case Command::UseRma:
       return SetUp(&Engine::UseRma, id, payload);
-    case Command::Map:
-      return SetUp(&Engine::Map, id, payload);
-    case Command::UseRings:
-      return SetUp(&Engine::UseRings, id, payload);
     case Command::OpenUcx:
       return SetUp(&Engine::OpenUcx, id, payload);
     case Command::ConnectUcx:
@@ -131,20 +126,6 @@ void Engine::ConnectUcx(uint32_t id, const ConnectUcxCommand& command) {
   link->outbox().AddProbe();
 }
 
-void Engine::Map(uint32_t id, const SegmentCommand& command) {
-  Link* link = Find(id);
-  if (!link) return;
-  link->Map(command.segment, Input(command));
-  link->Post(Completion::Reply, {0});
-}
-
-void Engine::UseRings(uint32_t id, const UseRingsCommand& command) {
-  Link* link = Find(id);
-  if (!link) return;
-  link->UseRings(rings_, {Pointer(command.inbound), Pointer(command.outbound),
-                          reinterpret_cast<Counter*>(Pointer(command.words)), int(command.bell)});
-}
-
 void Engine::UseRma(uint32_t id, const UseRmaCommand& command) {
   Link* link = Find(id);
   if (!link) return;
@@ -154,7 +135,7 @@ void Engine::UseRma(uint32_t id, const UseRmaCommand& command) {
 
 void Engine::OpenBoard(uint32_t id, const OpenBoardCommand& command) {
   try {
-    boards_.Open(id, command);
+    boards_.Open(id, command, context_.given.Take<Socket>(id, uint32_t(Parcel::Socket)));
   } catch (const std::exception& error) {
     context_.completions.Post(Completion::Ended, id, {double(Ending::Failed)}, error.what());
   }
@@ -167,16 +148,17 @@ void Engine::Revoke(std::string_view token) {
 }
 
 void Engine::Attach(uint32_t id, const AttachCommand& command) {
-  Socket socket = TakeSocket(command);
+  auto socket = context_.given.Take<Socket>(id, uint32_t(Parcel::Socket));
+  auto tls = context_.given.Take<TlsSession>(id, uint32_t(Parcel::TlsSession));
   if (!command.overUcx) links_.try_emplace(id, context_, id, false, size_t(command.inboundLimit));
   Link* link = Find(id);
   if (!link) return;
   Heartbeat heartbeat;
   heartbeat.Start(command.offeredAt, command.clockOffset, command.peerTimeoutMs);
-  link->Attach(
-      std::move(socket),
-      {Nanos(command.beatMs * kMilli), Nanos(command.timeoutMs * kMilli), size_t(command.outboundLimit)},
-      heartbeat, Input(command));
+  const LinkSettings settings{Nanos(command.beatMs * kMilli), Nanos(command.timeoutMs * kMilli),
+                              size_t(command.outboundLimit), Sharing(uint32_t(command.sharing)),
+                              reinterpret_cast<std::atomic<double>*>(Pointer(command.clock))};
+  link->Attach(std::move(socket), std::move(tls), settings, heartbeat, Input(command));
   if (tick_interval_ == 0) last_tick_ = context_.now;
   if (tick_interval_ == 0 || link->tick_interval() < tick_interval_) {
     tick_interval_ = link->tick_interval();
@@ -185,10 +167,9 @@ void Engine::Attach(uint32_t id, const AttachCommand& command) {
   link->Post(Completion::Reply, {0});
 }
 
-// A socket or a schedule belongs to the engine from the moment that it is submitted.
+// A schedule belongs to the engine from the moment that it is submitted.
 void Engine::DiscardCommands() {
   submissions_.Drain([](uint32_t kind, uint32_t, const uint8_t* payload, uint32_t) {
-    if (Command(kind) == Command::Attach) TakeSocket(As<AttachCommand>(payload));
     if (Command(kind) == Command::Run) TakeSchedule(payload);
   });
 }

@@ -32,7 +32,7 @@ class Ownership {
 
 }  // namespace
 
-Engine::Engine(uint8_t* memory, uint32_t ring_bytes, bool assist)
+Engine::Engine(uint8_t* memory, uint32_t ring_bytes)
     : memory_(memory),
       submissions_(memory + kControlBytes, ring_bytes, word(Word::SubmissionTail),
                    word(Word::SubmissionHead)),
@@ -43,7 +43,6 @@ Engine::Engine(uint8_t* memory, uint32_t ring_bytes, bool assist)
       progress_bell_(Bell()),
       application_bell_(Bell()),
       ucx_(MakeUcxHub(context_.poller)),
-      rings_(context_.poller, assist),
       boards_(context_.poller, context_.completions) {}
 
 uint32_t Engine::Step(uint32_t flags) {
@@ -74,7 +73,6 @@ uint32_t Engine::OwnedStep(uint32_t flags) {
       if (tick_timer_.TakeFired()) Tick();
     }
     worked |= ucx_->Progress(now);
-    worked |= rings_.Progress(now);
     worked |= boards_.Progress(now);
     worked |= std::exchange(context_.heard, false);
   }
@@ -85,13 +83,12 @@ uint32_t Engine::OwnedStep(uint32_t flags) {
     // What no descriptor will report is retried on a timer, so that every sleep can be untimed.
     Hub::Armed armed{false, hold};
     armed.Add(ucx_->Arm(now));
-    armed.Add(rings_.Arm(now));
     armed.Add(boards_.Arm(now));
     if (armed.retry > 0) retry_timer_.FireBy(now + armed.retry);
     unarmed = worked = armed.worked || !context_.failed.empty();
   }
 
-  const bool stalled = unarmed && (ucx_->stalled() || rings_.stalled());
+  const bool stalled = unarmed && ucx_->stalled();
   const bool output = !context_.sending.empty() || !context_.failed.empty() || stalled;
   const uint32_t needs = (unarmed ? step_result::Polling : 0u) | (output ? step_result::Output : 0u) |
                          (context_.completions.has_backlog() ? step_result::Room : 0u);
@@ -176,6 +173,7 @@ void Engine::Shutdown() {
     links_.clear();
     boards_.CloseAll();
     context_.regions.clear();
+    context_.given.Clear();
     ucx_.reset();
     // Pairs with the application's waits: no borrowed memory is touched after this.
     word(Word::Life).store(uint32_t(Life::Ended));

@@ -10,7 +10,7 @@ namespace ringlane {
 
 class Engine {
  public:
-  Engine(uint8_t* memory, uint32_t ring_bytes, bool assist);
+  Engine(uint8_t* memory, uint32_t ring_bytes);
 
   // Takes step_flag bits and returns step_result bits. It never blocks.
   uint32_t Step(uint32_t flags);
@@ -22,9 +22,9 @@ class Engine {
   int events_fd() const { return context_.poller.fd(); }
   int progress_bell() const { return progress_bell_.get(); }
   int application_bell() const { return application_bell_.get(); }
-  const RingHub& rings() const { return rings_; }
-  // Any thread may use it.
-  MappingTable& mappings() { return context_.mappings; }
+  // Any thread may use these.
+  Parcels& given() { return context_.given; }
+  Parcels& mapped() { return context_.mapped; }
 
  private:
   Counter& word(Word index) const { return reinterpret_cast<Counter*>(memory_)[uint32_t(index)]; }
@@ -35,15 +35,13 @@ class Engine {
   void SetUp(void (Engine::*step)(uint32_t, const Fields&), uint32_t id, const uint8_t* payload);
   void OpenUcx(uint32_t id, const OpenUcxCommand& command);
   void ConnectUcx(uint32_t id, const ConnectUcxCommand& command);
-  void Map(uint32_t id, const SegmentCommand& command);
-  void UseRings(uint32_t id, const UseRingsCommand& command);
   void Attach(uint32_t id, const AttachCommand& command);
   void UseRma(uint32_t id, const UseRmaCommand& command);
   void OpenBoard(uint32_t id, const OpenBoardCommand& command);
   void Revoke(std::string_view token);
   void DiscardCommands();
   Link* Find(uint32_t id);
-  bool polling() const { return ucx_->polling() || rings_.polling() || boards_.polling(); }
+  bool polling() const { return ucx_->polling() || boards_.polling(); }
   bool SendTurn();
   Nanos CheckHolds();
   void Tick();
@@ -58,7 +56,6 @@ class Engine {
   Fd progress_bell_;
   Fd application_bell_;
   std::unique_ptr<UcxHub> ucx_;
-  RingHub rings_;
   Links links_;
   BoardHub boards_;
   std::pair<uint32_t, Link*> found_{0, nullptr};

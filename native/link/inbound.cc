@@ -6,7 +6,6 @@ namespace ringlane {
 namespace {
 
 size_t LargestBody(PacketKind kind) {
-  if (kind == PacketKind::Offer) return kMaxOfferBody;
   if (kind == PacketKind::Beat) return sizeof(BeatBody);
   if ((Bit(kind) & Inbound::kRemote) || kind == PacketKind::Piece) return kMaxAccessBody;
   return kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe ? kMaxPacketBody
@@ -62,7 +61,8 @@ uint8_t* Inbound::TargetOf(const BulkPart& part) {
 void Inbound::BeginPacket(bool fetched) {
   header_filled_ = 0;
   const PacketKind kind = header_.kind;
-  const bool bare = kind == PacketKind::Ack || kind == PacketKind::Mapped || kind == PacketKind::Fetched;
+  const bool bare = kind == PacketKind::Ack || kind == PacketKind::Offer || kind == PacketKind::Mapped ||
+                    kind == PacketKind::Fetched;
   const size_t body = bare ? 0 : header_.length;
   if (!(carries_ & Bit(kind)) || (kind == PacketKind::Probe) != (phase_ == Phase::Probing) ||
       body > LargestBody(kind) || header_.slot >= kSlots || header_.end > BulkEnd::Abandoned) {
@@ -113,20 +113,15 @@ void Inbound::EndPacket() {
       break;
     case PacketKind::Goodbye:
     case PacketKind::Flush:
-      link_.EmptyRing();
       if (header_.kind == PacketKind::Goodbye) link_.Post(Completion::Goodbye);
       link_.Acknowledge();
       break;
-    case PacketKind::Nudge:
-      link_.EmptyRing();
-      break;
     case PacketKind::Offer:
-      link_.OnOffer(body_);
+      link_.OnOffer(header_.length, header_.slot);
       break;
     case PacketKind::Access:
     case PacketKind::Answer:
-      if (!link_.OnRemote(header_.kind, body_))
-        Fail(Ending::Protocol, "it sent a malformed access to memory");
+      if (!link_.OnRemote(header_, body_)) Fail(Ending::Protocol, "it sent a malformed access to memory");
       break;
     case PacketKind::Piece:
       if (!link_.OnPiece(body_)) Fail(Ending::Protocol, "it sent a piece of a collective out of turn");

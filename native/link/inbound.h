@@ -14,18 +14,17 @@ constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Hangup ? 1u
 class Inbound final : public Sink {
  public:
   // Sets of packet kinds. The socket of a UCX link carries control packets only, and UCX carries none of
-  // them. Beside shared rings, the socket carries all that is meant for the engine.
+  // them.
   static constexpr uint32_t kMarks = Bit(PacketKind::Flush) | Bit(PacketKind::Goodbye);
   static constexpr uint32_t kRemote = Bit(PacketKind::Access) | Bit(PacketKind::Answer);
   static constexpr uint32_t kData = Bit(PacketKind::Data) | Bit(PacketKind::Bulk) | Bit(PacketKind::Probe) |
                                     Bit(PacketKind::Piece) | kMarks | kRemote;
   static constexpr uint32_t kControl = Bit(PacketKind::Ack) | Bit(PacketKind::Beat) | Bit(PacketKind::Hangup);
-  static constexpr uint32_t kBesideRma = kControl | Bit(PacketKind::Fetched);
-  static constexpr uint32_t kBesideRings =
-      kControl | kMarks | kRemote | Bit(PacketKind::Nudge) | Bit(PacketKind::Offer) | Bit(PacketKind::Mapped);
+  static constexpr uint32_t kSharing =
+      Bit(PacketKind::Offer) | Bit(PacketKind::Mapped) | Bit(PacketKind::Answer);
 
   Inbound(Link& link, uint32_t carries) : link_(link), carries_(carries) {}
-  void Carry(uint32_t kinds) { carries_ = kinds; }
+  void CarryAlso(uint32_t kinds) { carries_ |= kinds; }
 
   void Receive(std::string_view bytes) override;
   iovec Destination() override;

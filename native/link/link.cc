@@ -8,7 +8,7 @@ namespace {
 // How long a large message waits for the application to name its buffer, before it goes through the ring.
 constexpr Nanos kHold = 2 * kMilli;
 // How many of a peer's segments may wait for the application to take them.
-constexpr size_t kMostMappings = 2048 + remote_limit::Attachments;
+constexpr size_t kMostMappings = 2048 + 2 * remote_limit::Attachments;
 
 }  // namespace
 
@@ -25,20 +25,23 @@ Link::Link(LinkContext& context, uint32_t id, bool over_ucx, size_t inbound_limi
   if (over_ucx) outbox_.CountCopies();
 }
 
-Backend& Link::backend() {
-  if (rings_) return *rings_;
-  return ucx_ ? static_cast<Backend&>(*ucx_) : *socket_;
+// The peer takes the socket's end for a sign that its regions are no longer mapped here.
+Link::~Link() {
+  if (region_client_) region_client_->Unmap();
 }
 
-void Link::Map(uint32_t segment, std::string_view key) {
-  if (ending_ || context_.mappings.Count(id_) >= kMostMappings)
+std::shared_ptr<Segment> Link::Map(uint64_t segment, ForeignFd file, bool writable, Quota* quota) {
+  if (ending_ || context_.mapped.Count(id_) >= kMostMappings)
     throw std::runtime_error("no more can be mapped");
-  Keep(segment, ucx_->Map(key));
+  const auto mapping = std::make_shared<Segment>(std::move(file), writable, quota);
+  context_.mapped.Put(id_, segment, mapping);
+  return mapping;
 }
 
-void Link::UseRings(RingHub& hub, RingMemory memory) {
-  rings_ = std::make_unique<RingBackend>(hub, *this, data_, memory);
-  control_.Carry(Inbound::kBesideRings);
+std::vector<ForeignFd> Link::TakeDescriptors(size_t count) {
+  std::vector<ForeignFd> descriptors;
+  while (socket_ && descriptors.size() < count) descriptors.push_back(socket_->TakeDescriptor());
+  return descriptors;
 }
 
 void Link::UseRma(Nanos hold, bool atomics) {
@@ -46,19 +49,14 @@ void Link::UseRma(Nanos hold, bool atomics) {
   one_sided_ = true;
   hold_ = hold;
   ucx_->UseRma();
-  control_.Carry(Inbound::kBesideRma);
+  control_.CarryAlso(Bit(PacketKind::Fetched));
 }
 
-void Link::Offer(uint32_t segment, std::string_view key) {
-  const std::string body = std::string(BytesOf(segment)).append(key);
-  SendControl({uint32_t(body.size()), PacketKind::Offer}, body);
-}
-
-void Link::OnOffer(std::string_view body) {
-  uint32_t segment = 0;
-  const size_t taken = body.copy(reinterpret_cast<char*>(&segment), sizeof segment);
+void Link::OnOffer(uint32_t segment, size_t descriptors) {
   try {
-    Map(segment, body.substr(taken));
+    // The file is kept only where the loan may be passed on.
+    Quota* quota = sharing() == Sharing::OwnUser ? &Quota::loans : nullptr;
+    Map(segment, std::move(TakeDescriptors(descriptors).at(0)), true, quota);
     SendControl({segment, PacketKind::Mapped, 1});
   } catch (const std::exception&) {
     // The peer sends a copy instead.
@@ -66,9 +64,10 @@ void Link::OnOffer(std::string_view body) {
   }
 }
 
-bool Link::OnRemote(PacketKind kind, std::string_view body) {
+bool Link::OnRemote(const PacketHeader& header, std::string_view body) {
   try {
-    return kind == PacketKind::Access ? region_server_->OnAccess(body) : region_client_->OnAnswer(body);
+    if (header.kind == PacketKind::Access) return region_server_->OnAccess(body);
+    return region_client_->OnAnswer(body, TakeDescriptors(header.slot));
   } catch (const std::exception& error) {
     Fail(Ending::Failed, error.what());
     return true;
@@ -90,28 +89,23 @@ void Link::Report() {
 }
 
 void Link::SendPacket(PacketKind kind, std::string_view first, std::string_view second) {
-  if (!rings_) return outbox().AddPacket(kind, first, second);
-  SendControl({uint32_t(first.size() + second.size()), kind}, first);
-  socket_->QueuePacket(second);
+  outbox().AddPacket(kind, first, second);
 }
 
-void Link::SendControl(PacketHeader header, std::string_view body) {
-  socket_->QueuePacket(BytesOf(header));
-  socket_->QueuePacket(body);
+void Link::SendControl(PacketHeader header, std::string_view body, Files files) {
+  socket_->QueuePacket(header, body, std::move(files));
   WantSend();
 }
 
-void Link::EmptyRing() {
-  if (rings_) rings_->Drain();
-}
-
-void Link::Attach(Socket socket, LinkSettings settings, Heartbeat heartbeat, std::string_view already_read) {
+void Link::Attach(std::shared_ptr<Socket> socket, std::shared_ptr<TlsSession> tls, LinkSettings settings,
+                  Heartbeat heartbeat, std::string_view already_read) {
   settings_ = settings;
   heartbeat_ = heartbeat;
   // Silence is counted from the next tick, so never from before the link began.
   heard_ = true;
   Inbound& from_socket = ucx_ ? control_ : data_;
-  socket_ = std::make_unique<SocketBackend>(context_.poller, std::move(socket), from_socket);
+  if (sharing() != Sharing::Nobody) from_socket.CarryAlso(Inbound::kSharing);
+  socket_ = std::make_unique<SocketBackend>(context_.poller, std::move(socket), std::move(tls), from_socket);
   Beat();
   control_.Release();
   data_.Release();
@@ -171,10 +165,6 @@ bool Link::OverLimit(size_t more) const {
   return context_.completions.backlog_bytes(id_) + more > inbound_limit_;
 }
 
-void Link::PostData(std::string_view bytes) {
-  context_.completions.PostData(id_, heartbeat_.Offset(Millis(context_.now)), bytes);
-}
-
 void Link::Beat() {
   since_beat_ = 0;
   socket_->QueueBeat(heartbeat_.Make(Millis(context_.now)));
@@ -185,7 +175,10 @@ bool Link::OnBeat(std::string_view body) {
   BeatBody beat;
   if (!Take(body, beat) || !std::isfinite(beat.sent + beat.echo + beat.offset)) return false;
   // Not the time of this step, which may have begun before the process was stopped.
-  heartbeat_.OnBeat(beat, Millis(Now()));
+  const double now = Millis(Now());
+  heartbeat_.OnBeat(beat, now);
+  // With as much as the clocks can drift apart before the next beat.
+  settings_.clock->store(heartbeat_.Offset(now + Millis(settings_.beat)), std::memory_order_relaxed);
   return true;
 }
 
@@ -218,7 +211,7 @@ void Link::OnUcxFailed(std::string detail) {
 
 void Link::HangUp() {
   if (!socket_ || std::exchange(hung_up_, true)) return;
-  socket_->QueuePacket(BytesOf(PacketHeader{0, PacketKind::Hangup}));
+  socket_->QueuePacket({0, PacketKind::Hangup});
   socket_->SendControl();
 }
 
@@ -242,11 +235,9 @@ void Link::End() {
     if (ucx_) ucx_->Drain();
     if (socket_) socket_->Drain();
   }
-  if (ending_ != Ending::Protocol) EmptyRing();
+  region_client_->Unmap();
+  if (ending_ == Ending::Disconnected) region_server_->OnPeerGone();
   if (ending_ != Ending::Closed && ending_ != Ending::Disconnected) HangUp();
-  // The application takes no mapping of a link that it never had.
-  if (!attached()) context_.mappings.Drop(id_);
-  rings_.reset();
   ucx_.reset();
   socket_.reset();
   region_client_.reset();

@@ -3,12 +3,12 @@
 
 #include <optional>
 
+#include "base/parcels.h"
 #include "link/inbound.h"
 #include "link/leader_ring.h"
 #include "link/region_client.h"
 #include "link/region_server.h"
 #include "protocol/heartbeat.h"
-#include "transport/shm/ring_backend.h"
 #include "transport/socket_backend.h"
 #include "ucx/ucx.h"
 
@@ -21,7 +21,8 @@ struct LinkContext {
   Completions completions;
   Poller poller;
   BlockPool blocks;
-  MappingTable mappings;
+  // From the application, and for it.
+  Parcels given, mapped;
   Regions regions;
   LeaderRings leader_rings;
   Nanos now = 0;
@@ -35,27 +36,27 @@ struct LinkSettings {
   Nanos timeout = 0;
   // More than an honest peer can make this link hold on the way out.
   size_t outbound_limit = 0;
+  Sharing sharing = Sharing::Nobody;
+  // Where the application looks for the offset of the peer's clock.
+  std::atomic<double>* clock = nullptr;
 };
 
 class Link {
  public:
   Link(LinkContext& context, uint32_t id, bool over_ucx, size_t inbound_limit);
+  ~Link();
 
   void OpenUcx(UcxHub& hub, const UcxRequest& request) { ucx_ = hub.Open(request, id_, data_); }
   UcxBackend& ucx() { return *ucx_; }
-  // Maps memory of the peer's, for the application to take. Throws if that fails.
-  void Map(uint32_t segment, std::string_view key);
-  void UseRings(RingHub& hub, RingMemory memory);
   // `hold` is how long a large message waits at the sender for the application to name its buffer.
   void UseRma(Nanos hold, bool atomics);
-  bool shares_memory() const { return rings_ != nullptr; }
+  Sharing sharing() const { return settings_.sharing; }
   bool one_sided() const { return one_sided_; }
   bool device_atomics() const { return device_atomics_; }
   RegionServer& region_server() { return *region_server_; }
   RegionClient& region_client() { return *region_client_; }
-  // Asks the peer's engine to map memory.
-  void Offer(uint32_t segment, std::string_view key);
-  void Attach(Socket socket, LinkSettings settings, Heartbeat heartbeat, std::string_view already_read);
+  void Attach(std::shared_ptr<Socket> socket, std::shared_ptr<TlsSession> tls, LinkSettings settings,
+              Heartbeat heartbeat, std::string_view already_read);
   void SetTarget(uint32_t slot, uint32_t sequence, uint8_t* start, size_t size);
   // Whoever adds to the outbox gets it sent.
   Outbox& outbox() {
@@ -85,31 +86,30 @@ class Link {
   void OnUcxFailed(std::string detail);
   void BeginHold();
   void Acknowledge();
-  void EmptyRing();
-  void OnOffer(std::string_view body);
+  void OnOffer(uint32_t segment, size_t descriptors);
   // These return false if the peer has broken the protocol.
   bool OnBeat(std::string_view body);
-  bool OnRemote(PacketKind kind, std::string_view body);
+  bool OnRemote(const PacketHeader& header, std::string_view body);
   bool OnPiece(std::string& body) { return LeaderRing::Deliver(context_.leader_rings, id_, body); }
   bool OnFetched(uint32_t count);
-  // For the application to take.
-  void Keep(uint64_t segment, std::shared_ptr<Mapping> mapping) {
-    context_.mappings.Put(id_, segment, std::move(mapping));
-  }
+  // Maps a file of the peer's, for the application to take. Throws if that fails.
+  std::shared_ptr<Segment> Map(uint64_t segment, ForeignFd file, bool writable, Quota* quota = nullptr);
   PathCounts& counts() { return counts_; }
   // Tells the application of the counts, and of the memory that it has back.
   void Report();
   // To the peer's engine, behind the packets that wait.
   void SendPacket(PacketKind kind, std::string_view first, std::string_view second);
-  void SendControl(PacketHeader header, std::string_view body = {});
+  // The same over the socket, and ahead of them.
+  void SendControl(PacketHeader header, std::string_view body = {}, Files files = {});
   bool OverLimit(size_t more) const;
-  void PostData(std::string_view bytes);
+  void PostData(std::string_view bytes) { context_.completions.PostData(id_, bytes); }
   size_t Post(Completion kind, Completions::Numbers numbers = {}, std::string_view bytes = {}) {
     return context_.completions.Post(kind, id_, numbers, bytes);
   }
 
  private:
-  Backend& backend();
+  Backend& backend() { return ucx_ ? static_cast<Backend&>(*ucx_) : *socket_; }
+  std::vector<ForeignFd> TakeDescriptors(size_t count);
   void Beat();
   // Tells the peer that this end lives, so that it does not take the closing socket for a death.
   void HangUp();
@@ -145,7 +145,6 @@ class Link {
   // Last, so that they go first: they point at the members above.
   std::unique_ptr<SocketBackend> socket_;
   std::unique_ptr<UcxBackend> ucx_;
-  std::unique_ptr<RingBackend> rings_;
 };
 
 }  // namespace ringlane

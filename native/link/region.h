@@ -1,9 +1,11 @@
 // Memory that the application has exposed, as one engine sees it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 
+#include "memory/allocation.h"
 #include "ring/completions.h"
 #include "ucx/ucx.h"
 
@@ -11,9 +13,10 @@ namespace ringlane {
 
 // It lasts until it is closed and no peer has it attached, and then tells the application.
 struct Region {
-  Region(Completions& completions, uint32_t id, uint8_t* start, size_t size, bool writable)
+  Region(Completions& completions, uint32_t id, std::string token, uint8_t* start, size_t size, bool writable)
       : completions(completions),
         id(id),
+        token(std::move(token)),
         memory(Allocation::Find(start, size)),
         start(start),
         size(size),
@@ -21,36 +24,42 @@ struct Region {
   Region(const Region&) = delete;
   ~Region() {
     registration.reset();
+    Announce(RegionStatus::Unmapped);
     completions.Post(Completion::Revoked, id);
   }
 
-  // The word that peers on this host look at before each access. It is made for the first of them.
-  const Allocation& status() {
-    if (!status_page) {
-      status_page = Allocation::Make(sizeof(Counter), true);
+  // The files that let a peer map it, or none. They show a whole allocation, so a part of one has none.
+  Files Share(Sharing with) {
+    if (with == Sharing::Nobody || start != memory->data() || size != memory->size()) return {};
+    if (!status) {
+      status.emplace(sizeof(Counter), &Quota::allocations);
       Announce(RegionStatus::Open);
     }
-    return *status_page;
+    if (!status->Seal(true)) return {};
+    const std::shared_ptr<Fd> file = memory->Share(token, writable, with == Sharing::OtherUser);
+    return file ? Files{file, status->file()} : Files{};
   }
 
   void Close() {
     open = false;
-    if (status_page) Announce(RegionStatus::Closed);
+    Announce(RegionStatus::Closed);
   }
 
   // Pairs with the peer's load in src/regions/mapped.ts.
   void Announce(RegionStatus value) {
-    reinterpret_cast<Counter*>(status_page->data())->store(uint32_t(value));
+    if (status) reinterpret_cast<Counter*>(status->data())->store(uint32_t(value));
   }
 
   Completions& completions;
   const uint32_t id;
+  const std::string token;
   const std::shared_ptr<Allocation> memory;
   uint8_t* const start;
   const size_t size;
   const bool writable;
   bool open = true;
-  std::shared_ptr<Allocation> status_page;
+  // The word that peers which map it look at before each access. It is made for the first of them.
+  std::optional<Segment> status;
   // Made for the first peer over RDMA. It is the region's own, so that its key dies with the region.
   std::shared_ptr<Registration> registration;
 };

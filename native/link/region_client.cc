@@ -3,25 +3,10 @@
 #include "link/link.h"
 
 namespace ringlane {
-namespace {
 
-// The status page, and behind it the pages of the region, which may start anywhere in the first.
-std::shared_ptr<Mapping> MapRegion(const RegionTerms& terms, MappedRegion where, size_t& start) {
-  const size_t page = WholePages(1), skipped = where.data.offset % page;
-  const size_t size = WholePages(skipped + terms.size);
-  auto mapping = std::make_shared<Mapping>(page + size);
-  where.data.offset -= skipped;
-  MapExtent(where.status, mapping->data(), page, false);
-  MapExtent(where.data, mapping->data() + page, size, terms.writable);
-  start = page + skipped;
-  return mapping;
-}
-
-}  // namespace
-
-RegionClient::~RegionClient() {
+void RegionClient::Unmap() {
   for (auto& [number, attachment] : attachments_) {
-    if (attachment.mapping) attachment.mapping->Retire();
+    for (const auto& segment : attachment.segments) segment->Retire();
   }
 }
 
@@ -56,7 +41,7 @@ void RegionClient::Ask(const Request& request, std::string_view data) {
   link_.SendPacket(PacketKind::Access, BytesOf(request.access), data);
 }
 
-bool RegionClient::OnAnswer(std::string_view body) {
+bool RegionClient::OnAnswer(std::string_view body, std::vector<ForeignFd> files) {
   AnswerHeader answer;
   if (!Take(body, answer) || answer.outcome > Outcome::Revoked) return false;
   if (answer.outcome == Outcome::Revoked) {
@@ -67,7 +52,7 @@ bool RegionClient::OnAnswer(std::string_view body) {
   if (!entry) return false;
   const auto& [access, local] = entry.mapped();
   if (answer.outcome == Outcome::Done) {
-    if (access.verb == Verb::Attach) return OnAttached(access, body);
+    if (access.verb == Verb::Attach) return OnAttached(access, body, std::move(files));
     if (body.size() != (access.verb == Verb::Put ? 0 : access.length)) return false;
     body.copy(reinterpret_cast<char*>(local), body.size());
   }
@@ -75,22 +60,27 @@ bool RegionClient::OnAnswer(std::string_view body) {
   return true;
 }
 
-bool RegionClient::OnAttached(const AccessHeader& access, std::string_view description) {
+bool RegionClient::OnAttached(const AccessHeader& access, std::string_view description,
+                              std::vector<ForeignFd> files) {
   RegionTerms terms;
-  MappedRegion where;
   if (!Take(description, terms) || terms.size > uint64_t(1) << 32) return false;
   Attachment& attachment = attachments_[access.attachment];
-  size_t start = 0;
+  bool mapped = false;
   try {
     if (terms.path == Path::OneSided && link_.one_sided()) attachment.key = link_.ucx().Unpack(description);
-    if (terms.path == Path::Mapped && link_.shares_memory() && Take(description, where))
-      link_.Keep(kRegionMappings + access.attachment, attachment.mapping = MapRegion(terms, where, start));
+    if (terms.path == Path::Mapped) {
+      auto& segments = attachment.segments;
+      segments.push_back(link_.Map(kStatusSegments + access.attachment, std::move(files.at(1)), false));
+      segments.push_back(
+          link_.Map(kRegionSegments + access.attachment, std::move(files.at(0)), terms.writable));
+      mapped = segments[0]->size() >= sizeof(Counter) && segments[1]->size() == terms.size;
+    }
   } catch (const std::exception&) {
     // The owner's engine serves it instead.
   }
-  const Path path = attachment.key ? Path::OneSided : attachment.mapping ? Path::Mapped : Path::Served;
+  const Path path = attachment.key ? Path::OneSided : mapped ? Path::Mapped : Path::Served;
   link_.Post(Completion::Accessed, {double(access.request), double(Outcome::Done), double(terms.size),
-                                    double(terms.writable), double(path), double(start)});
+                                    double(terms.writable != 0), double(path)});
   return true;
 }
 
@@ -101,7 +91,7 @@ void RegionClient::Detach(uint32_t number) {
   Attachment& attachment = found->second;
   attachment.ending = true;
   if (attachment.running > 0) return;
-  if (attachment.mapping) attachment.mapping->Retire();
+  for (const auto& segment : attachment.segments) segment->Retire();
   attachments_.erase(found);
   link_.SendPacket(PacketKind::Access, BytesOf(AccessHeader{Verb::Detach, 0, number, 0, 0}), {});
 }

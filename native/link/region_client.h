@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "memory/segment.h"
 #include "protocol/access.h"
 #include "ucx/ucx.h"
 
@@ -13,17 +14,20 @@ class Link;
 class RegionClient {
  public:
   explicit RegionClient(Link& link) : link_(link) {}
-  ~RegionClient();
 
   // It borrows the command's memory until it posts Accessed.
   void Access(const AccessCommand& command);
   // Returns false if the packet is malformed.
-  bool OnAnswer(std::string_view body);
+  bool OnAnswer(std::string_view body, std::vector<ForeignFd> files);
+  // Once it returns, the application's loads and stores reach no region.
+  void Unmap();
 
  private:
   struct Attachment {
     std::shared_ptr<RemoteKey> key;
-    std::shared_ptr<Mapping> mapping;
+    // The status, and then the region. They are retired in that order, so that a late access is seen to have
+    // failed.
+    std::vector<std::shared_ptr<Segment>> segments;
     // How many accesses the device is making. The owner's key must stay valid for them.
     size_t running = 0;
     bool ending = false;
@@ -34,7 +38,7 @@ class RegionClient {
   };
 
   void Ask(const Request& request, std::string_view data);
-  bool OnAttached(const AccessHeader& access, std::string_view description);
+  bool OnAttached(const AccessHeader& access, std::string_view description, std::vector<ForeignFd> files);
   void Detach(uint32_t attachment);
 
   Link& link_;

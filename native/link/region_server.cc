@@ -18,13 +18,15 @@ bool RegionServer::OnAccess(std::string_view body) {
   if (!Take(body, access)) return false;
   if (access.verb == Verb::Attach) return Attach(access, body);
   if (access.verb == Verb::Detach) {
-    const auto detached = attachments_.extract(access.attachment);
-    if (detached) by_region_.erase({detached.mapped().get(), access.attachment});
+    auto detached = attachments_.extract(access.attachment);
+    if (!detached) return true;
+    LetGo(detached.mapped());
+    by_region_.erase({detached.mapped().region.get(), access.attachment});
     return true;
   }
   if (!IsWellFormed(access, body.size())) return false;
   const auto found = attachments_.find(access.attachment);
-  const Region* region = found == attachments_.end() ? nullptr : found->second.get();
+  const Region* region = found == attachments_.end() ? nullptr : found->second.region.get();
   const Outcome outcome = Check(access, region);
   if (outcome == Outcome::Done) {
     Serve(access, region->start + access.offset, body);
@@ -36,8 +38,16 @@ bool RegionServer::OnAccess(std::string_view body) {
 
 void RegionServer::Revoke(const Region& region) {
   for (auto at = by_region_.lower_bound({&region, 0}); at != by_region_.end() && at->first == &region; ++at) {
-    Answer({Outcome::Revoked, at->second});
+    Announce({Outcome::Revoked, at->second});
   }
+}
+
+void RegionServer::OnPeerGone() {
+  for (auto& [number, attachment] : attachments_) LetGo(attachment);
+}
+
+void RegionServer::LetGo(Attachment& attachment) {
+  if (std::exchange(attachment.holding, false)) attachment.region->memory->LetGo();
 }
 
 bool RegionServer::Attach(const AccessHeader& access, std::string_view token) {
@@ -46,27 +56,25 @@ bool RegionServer::Attach(const AccessHeader& access, std::string_view token) {
     Answer({found == regions_.end() ? Outcome::Closed : Outcome::TooMany, access.request});
     return true;
   }
-  if (!attachments_.emplace(access.attachment, found->second).second) return false;
+  const auto [entry, added] = attachments_.emplace(access.attachment, Attachment{found->second});
+  if (!added) return false;
   Region& region = *found->second;
   by_region_.emplace(&region, access.attachment);
-  std::string description;
-  const RegionTerms terms{region.size, region.writable, Describe(region, description)};
-  Answer({Outcome::Done, access.request}, description.insert(0, BytesOf(terms)));
+  Files files = region.size > 0 ? region.Share(link_.sharing()) : Files();
+  entry->second.holding = !files.empty() && link_.sharing() == Sharing::OwnUser;
+  // A reader of this user's can do no harm by being late.
+  if (!region.writable) LetGo(entry->second);
+  const std::string_view key = files.empty() ? KeyOf(region) : "";
+  const Path path = !files.empty() ? Path::Mapped : key.empty() ? Path::Served : Path::OneSided;
+  const RegionTerms terms{region.size, region.writable, path};
+  Announce({Outcome::Done, access.request}, std::string(BytesOf(terms)).append(key), std::move(files));
   return true;
 }
 
-Path RegionServer::Describe(Region& region, std::string& description) {
-  if (region.size == 0) return Path::Served;
-  if (link_.shares_memory()) {
-    const Allocation& status = region.status();
-    description =
-        BytesOf(MappedRegion{status.ExtentOf(status.data()), region.memory->ExtentOf(region.start)});
-    return Path::Mapped;
-  }
-  if (!link_.one_sided()) return Path::Served;
+std::string_view RegionServer::KeyOf(Region& region) {
+  if (region.size == 0 || !link_.one_sided() || !region.memory->Pin(region.token)) return "";
   if (!region.registration) region.registration = link_.ucx().Register(region.start, region.size);
-  description = region.registration->key;
-  return description.empty() ? Path::Served : Path::OneSided;
+  return region.registration->key;
 }
 
 Outcome RegionServer::Check(const AccessHeader& access, const Region* region) const {
@@ -102,6 +110,12 @@ void RegionServer::Serve(const AccessHeader& access, uint8_t* place, std::string
 
 void RegionServer::Answer(AnswerHeader header, std::string_view data) {
   link_.SendPacket(PacketKind::Answer, BytesOf(header), data);
+}
+
+void RegionServer::Announce(AnswerHeader header, std::string_view data, Files files) {
+  if (link_.sharing() == Sharing::Nobody) return Answer(header, data);
+  const std::string body = std::string(BytesOf(header)).append(data);
+  link_.SendControl({uint32_t(body.size()), PacketKind::Answer}, body, std::move(files));
 }
 
 }  // namespace ringlane

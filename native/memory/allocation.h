@@ -1,22 +1,16 @@
-// Zeroed pages that never move, for JavaScript or for an engine. They are the only memory that an RDMA device
-// or another process is ever let into.
+// Segments of this process's own whose addresses never change: `alloc()` memory, and blocks. They are the
+// only memory that an RDMA device is let into, or that can become a region.
 #pragma once
 
-#include <cstdint>
 #include <map>
-#include <memory>
+#include <set>
+#include <string>
+
+#include "memory/segment.h"
 
 namespace ringlane {
 
-// Where another process of this user finds some pages: in the file at /proc/PID/fd/FD.
-struct Extent {
-  uint32_t pid;
-  int32_t fd;
-  uint64_t inode;
-  uint64_t offset;
-};
-
-class Allocation {
+class Allocation : public Segment {
  public:
   // Only `exposable` memory can become a region. Throws if there is no room.
   static std::shared_ptr<Allocation> Make(size_t size, bool exposable);
@@ -25,34 +19,40 @@ class Allocation {
   // Drops all that this owner has attached to any allocation.
   static void DetachAll(const void* owner);
 
-  Allocation(const Allocation&) = delete;
   ~Allocation();
 
-  uint8_t* data() const { return data_; }
-  size_t size() const { return size_; }
   bool exposable() const { return exposable_; }
-  // Where the byte at `address` lies. `fd` is -1 if no other process can map it.
-  Extent ExtentOf(const uint8_t* address) const;
 
   // Keeps something of an owner's, such as a registration, until just before the pages go, on any thread.
   void Attach(const void* owner, std::shared_ptr<void> value);
   std::shared_ptr<void> Attached(const void* owner) const;
 
-  struct Arena;
+  // A region is named by its token. Reclaim may put other pages under the addresses, which would cut off any
+  // other region's mappings and keys. So peers map the pages for one region at a time, and no other then has
+  // a device's key.
+
+  // Returns the file for a peer to map, or null. Unless `LetGo` follows, that peer counts as having it for
+  // ever.
+  std::shared_ptr<Fd> Share(const std::string& region, bool writable, bool seal);
+  void LetGo();
+  // Returns whether the region may be registered.
+  bool Pin(const std::string& region);
+  bool shared() const;
+  bool held() const;
+  // Call once the region is closed, and has no attachment. If a peer may still have the file, the bytes move
+  // out of it. That takes as long as a copy, and loses no write of this process's other threads.
+  void Reclaim(const std::string& region);
 
  private:
   Allocation(size_t size, bool exposable);
+  void MoveOut(int file, bool written);
 
-  const size_t size_;
   const bool exposable_;
-  uint8_t* data_;
-  std::shared_ptr<Arena> arena_;
-  uint64_t offset_ = 0;
   std::map<const void*, std::shared_ptr<void>> attached_;
+  std::string shared_for_;
+  std::set<std::string> pinned_for_;
+  size_t holders_ = 0;
+  bool writable_ = false;
 };
-
-size_t WholePages(size_t bytes);
-// Maps another process's pages over the addresses at `place`. Throws if they have gone.
-void MapExtent(const Extent& extent, uint8_t* place, size_t size, bool writable);
 
 }  // namespace ringlane

@@ -1,7 +1,6 @@
 // What the two engines of a link say about remote memory. docs/wire-format.md describes the format.
 #pragma once
 
-#include "memory/allocation.h"
 #include "protocol/packet.h"
 
 namespace ringlane {
@@ -21,16 +20,12 @@ struct AnswerHeader {
   uint32_t request;
 };
 
-// The answer to Attach. MappedRegion follows for Path::Mapped, and UCX's key for Path::OneSided.
+// The answer to Attach. With Path::Mapped the region's file and that of its status come along. With
+// Path::OneSided, UCX's key follows.
 struct RegionTerms {
   uint64_t size;
   uint32_t writable;
   Path path;
-};
-
-struct MappedRegion {
-  Extent status;
-  Extent data;
 };
 
 inline bool IsAtomic(Verb verb) { return verb == Verb::FetchAdd || verb == Verb::CompareSwap; }

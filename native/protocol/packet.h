@@ -19,7 +19,6 @@ enum class PacketKind : uint8_t {
   Ack,
   Beat,
   Probe,
-  Nudge,
   Offer,
   Mapped,
   Access,
@@ -30,9 +29,9 @@ enum class PacketKind : uint8_t {
 };
 
 struct PacketHeader {
-  uint32_t length;  // Of the body. Ack, Mapped and Fetched have none, and carry a number here.
+  uint32_t length;  // Of the body. Ack, Offer, Mapped and Fetched have none, and carry a number here.
   PacketKind kind;
-  uint8_t slot = 0;
+  uint8_t slot = 0;  // For Offer and Answer, how many descriptors come with it.
   BulkEnd end = BulkEnd::More;
   uint8_t reserved = 0;
 };
@@ -55,7 +54,6 @@ struct BulkPart {
 // Bounds how long an acknowledgement or a heartbeat waits behind data on a socket.
 constexpr uint32_t kMaxPacketBody = 256 * 1024;
 constexpr uint32_t kProbeBytes = 4096;
-constexpr uint32_t kMaxOfferBody = 4096;
 constexpr uint32_t kMaxAccessBody = remote_limit::ServedBytes + 64;
 
 template <typename Fields>

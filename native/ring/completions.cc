@@ -16,13 +16,13 @@ size_t Completions::Post(Completion kind, uint32_t link, Numbers numbers, std::s
   return taken;
 }
 
-void Completions::PostData(uint32_t link, double clock_offset, std::string_view bytes) {
+void Completions::PostData(uint32_t link, std::string_view bytes) {
   if (uint8_t* more =
           has_backlog() ? nullptr : ring_.Extend(uint32_t(Completion::Data), link, bytes.size())) {
     memcpy(more, bytes.data(), bytes.size());
     return;
   }
-  while (!bytes.empty()) bytes.remove_prefix(Post(Completion::Data, link, {clock_offset}, bytes));
+  while (!bytes.empty()) bytes.remove_prefix(Post(Completion::Data, link, {}, bytes));
 }
 
 bool Completions::MoveBacklog() {

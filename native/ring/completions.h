@@ -20,7 +20,7 @@ class Completions {
   // One record: the numbers, then as much of the bytes as a record holds. Returns how many that was.
   size_t Post(Completion kind, uint32_t link, Numbers numbers = {}, std::string_view bytes = {});
   // Received frames, in as few records as possible.
-  void PostData(uint32_t link, double clock_offset, std::string_view bytes);
+  void PostData(uint32_t link, std::string_view bytes);
 
   bool MoveBacklog();
   bool has_backlog() const { return !backlog_.empty(); }

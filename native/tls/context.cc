@@ -26,4 +26,18 @@ TlsContext AdoptTlsContext(SSL_CTX* context) {
   return {context, SSL_CTX_free};
 }
 
+const TlsContext& PskContext() {
+  // Never destroyed: threads can outlive static destructors.
+  static const TlsContext& context = *[] {
+    const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> made(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+    // A key that is not from an earlier session goes with SHA-256.
+    if (!made || !SSL_CTX_set_min_proto_version(made.get(), TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(made.get(), "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256")) {
+      throw std::runtime_error(TakeTlsError());
+    }
+    return new TlsContext(AdoptTlsContext(made.get()));
+  }();
+  return context;
+}
+
 }  // namespace ringlane

@@ -37,14 +37,17 @@ BIO_METHOD* TlsSession::Buffers() {
   return method;
 }
 
+TlsSession& TlsSession::Of(const SSL* ssl) {
+  return *static_cast<TlsSession*>(BIO_get_data(SSL_get_rbio(ssl)));
+}
+
 // It is called for each certificate, from the root down, until one is refused.
 int TlsSession::OnVerify(int ok, X509_STORE_CTX* store) {
   const auto* ssl =
       static_cast<SSL*>(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
   uint8_t* der = nullptr;
   const int size = i2d_X509(X509_STORE_CTX_get_current_cert(store), &der);
-  if (size > 0)
-    static_cast<TlsSession*>(BIO_get_data(SSL_get_rbio(ssl)))->certificate_.assign(der, der + size);
+  if (size > 0) Of(ssl).certificate_.assign(der, der + size);
   OPENSSL_free(der);
   return ok;
 }
@@ -57,7 +60,23 @@ TlsSession::TlsSession(const TlsContext& context, const Role& role) : ssl_(SSL_n
   SSL_set_bio(ssl_.get(), bio, bio);
   if (role.verifies) SSL_set_verify(ssl_.get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, OnVerify);
   if (!role.servername.empty()) SSL_set_tlsext_host_name(ssl_.get(), role.servername.c_str());
+  if (!role.key.empty()) UseKey(role);
   (role.listener ? SSL_set_accept_state : SSL_set_connect_state)(ssl_.get());
+}
+
+void TlsSession::UseKey(const Role& role) {
+  key_ = role.key;
+  if (role.listener) {
+    SSL_set_psk_server_callback(ssl_.get(), [](SSL* ssl, const char*, uint8_t* key, unsigned room) {
+      return unsigned(Of(ssl).key_.copy(reinterpret_cast<char*>(key), room));
+    });
+    return;
+  }
+  SSL_set_psk_client_callback(
+      ssl_.get(), [](SSL* ssl, const char*, char* identity, unsigned most, uint8_t* key, unsigned room) {
+        snprintf(identity, most, "ringlane");
+        return unsigned(Of(ssl).key_.copy(reinterpret_cast<char*>(key), room));
+      });
 }
 
 void TlsSession::Feed(std::string_view ciphertext) {

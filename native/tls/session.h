@@ -25,6 +25,8 @@ class TlsSession {
     // Whether the other end must show a certificate that the context trusts. The application checks its name.
     bool verifies;
     std::string servername;
+    // The pre-shared key, or nothing.
+    std::string key{};
   };
 
   TlsSession(const TlsContext& context, const Role& role);
@@ -47,11 +49,14 @@ class TlsSession {
  private:
   static BIO_METHOD* Buffers();
   static int OnVerify(int ok, X509_STORE_CTX* store);
+  static TlsSession& Of(const SSL* ssl);
+  void UseKey(const Role& role);
   void WriteRecord(const void* bytes, size_t size);
 
   std::string_view input_;
   std::string output_;
   std::string certificate_;
+  std::string key_;
   uint32_t records_ = 0;
   std::unique_ptr<SSL, decltype(&SSL_free)> ssl_;
 };

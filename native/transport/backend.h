@@ -1,4 +1,4 @@
-// The interface between a link and what carries its bytes: TCP, UCX's messages, or shared rings.
+// The interface between a link and what carries its bytes: a socket, or UCX's messages.
 #pragma once
 
 #include <string>

@@ -17,20 +17,17 @@ constexpr size_t kDrainBytes = 64 * 1024 * 1024;
 
 }  // namespace
 
-SocketBackend::SocketBackend(Poller& poller, Socket socket, Sink& sink)
-    : poller_(poller),
-      socket_(std::move(socket.fd)),
-      tls_(std::move(socket.tls)),
-      sink_(sink),
-      events_(EPOLLIN) {
-  poller_.Add(socket_.get(), events_, this);
+SocketBackend::SocketBackend(Poller& poller, std::shared_ptr<Socket> socket, std::shared_ptr<TlsSession> tls,
+                             Sink& sink)
+    : poller_(poller), socket_(std::move(socket)), tls_(std::move(tls)), sink_(sink), events_(EPOLLIN) {
+  poller_.Add(socket_->fd(), events_, this);
 }
 
 bool SocketBackend::Send(Outbox& outbox) {
   if (!SendControl()) return false;
   iovec spans[2 * kPacketsPerWrite];
   // Control that is waiting for a boundary gets one by ending this write with the packet.
-  const size_t count = outbox.Peek(spans, ack_ || beat_ ? 1 : kPacketsPerWrite);
+  const size_t count = outbox.Peek(spans, ack_ || beat_ || !control_.empty() ? 1 : kPacketsPerWrite);
   if (count > 0) outbox.Consume(Write(spans, count));
   mid_packet_ = outbox.mid_packet();
   return SendControl();
@@ -42,6 +39,14 @@ void SocketBackend::QueueBeat(const BeatBody& beat) {
   if (tls_) tls_->output().shrink_to_fit();
 }
 
+void SocketBackend::QueuePacket(PacketHeader header, std::string_view body, Files files) {
+  if (!files.empty()) {
+    header.slot = files.size();
+    passing_.push_back({control_sent_ + control_.size(), std::move(files)});
+  }
+  control_.append(BytesOf(header)).append(body);
+}
+
 bool SocketBackend::SendControl() {
   while (!full_ && !mid_packet_ && (!control_.empty() || ack_ || beat_)) {
     if (control_.empty()) {
@@ -51,14 +56,33 @@ bool SocketBackend::SendControl() {
       ack_.reset();
       beat_.reset();
     }
-    iovec span{control_.data(), control_.size()};
-    control_.erase(0, Write(&span, 1));
+    const size_t written = WriteControl();
+    control_.erase(0, written);
+    control_sent_ += written;
   }
   return !full_;
 }
 
+// Descriptors go with the first byte of their packet, so the peer has them when it has that.
+size_t SocketBackend::WriteControl() {
+  const bool passes = !passing_.empty() && passing_.front().at == control_sent_;
+  const bool last = passing_.size() == size_t(passes);
+  iovec span{control_.data(), last ? control_.size() : passing_[passes].at - control_sent_};
+  if (!passes) return Write(&span, 1);
+  std::vector<int> descriptors;
+  for (const std::shared_ptr<Fd>& file : passing_.front().files) descriptors.push_back(file->get());
+  ssize_t result = socket_->Send(&span, 1, descriptors);
+  if (result < 0 && errno == ETOOMANYREFS) {
+    // This user has too many on their way to peers that do not read. The packet goes without.
+    control_[offsetof(PacketHeader, slot)] = 0;
+    result = 0;
+  }
+  if (result >= 0) passing_.pop_front();
+  return OnSent(result);
+}
+
 size_t SocketBackend::Write(iovec* spans, size_t count) {
-  if (!tls_) return SendSpans(spans, count);
+  if (!tls_) return OnSent(socket_->Send(spans, count));
   try {
     const size_t taken = tls_->Encrypt(spans, count, kEncryptBytes);
     SendCiphertext();
@@ -75,16 +99,12 @@ void SocketBackend::SendCiphertext() {
   std::string& output = tls_->output();
   while (!full_ && !output.empty()) {
     iovec span{output.data(), output.size()};
-    output.erase(0, SendSpans(&span, 1));
+    output.erase(0, OnSent(socket_->Send(&span, 1)));
   }
 }
 
-size_t SocketBackend::SendSpans(iovec* spans, size_t count) {
-  msghdr message{};
-  message.msg_iov = spans;
-  message.msg_iovlen = count;
-  const ssize_t written = sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-  if (written >= 0) return written;
+size_t SocketBackend::OnSent(ssize_t result) {
+  if (result >= 0) return result;
   if (errno == EINTR) return 0;
   if (errno != EAGAIN) FailWithErrno();
   full_ = true;
@@ -106,20 +126,21 @@ void SocketBackend::OnReady(uint32_t events) {
   }
   if (events & (EPOLLERR | EPOLLHUP)) Drain();
   size_t budget = kTurnBytes;
-  while ((events & EPOLLIN) && !sink_.Holding() && Read(budget)) continue;
+  while ((events & EPOLLIN) && !sink_.Holding() && Read(budget, false)) continue;
   Watch();
 }
 
 void SocketBackend::Drain() {
-  for (size_t budget = kDrainBytes; Read(budget);) continue;
+  for (size_t budget = kDrainBytes; Read(budget, true);) continue;
 }
 
-bool SocketBackend::Read(size_t& budget) {
+// A short read may only mean that descriptors came, so one that is `draining` goes on.
+bool SocketBackend::Read(size_t& budget, bool draining) {
   char scratch[kScratchBytes];
   const iovec place = tls_ ? iovec{} : sink_.Destination();
   // Behind bytes that go in place, take only the next header: its body may go in place too.
   iovec spans[2] = {place, {scratch, place.iov_len ? sizeof(PacketHeader) : sizeof scratch}};
-  const ssize_t result = readv(socket_.get(), spans, 2);
+  const ssize_t result = socket_->Receive(spans, 2);
   if (result <= 0) {
     if (result == 0) {
       sink_.Fail(Ending::Disconnected, "end of file");
@@ -135,7 +156,7 @@ bool SocketBackend::Read(size_t& budget) {
   else if (bytes > in_place)
     sink_.Receive({scratch, bytes - in_place});
   budget -= std::min(budget, bytes);
-  return budget > 0 && bytes == place.iov_len + spans[1].iov_len;
+  return budget > 0 && (draining || bytes == place.iov_len + spans[1].iov_len);
 }
 
 // All of it, held or not, since the socket would not report what waited in the session.
@@ -161,7 +182,7 @@ void SocketBackend::Decrypt(std::string_view ciphertext) {
 
 void SocketBackend::Watch() {
   const uint32_t events = (sink_.Holding() ? 0u : EPOLLIN) | (full_ ? EPOLLOUT : 0u);
-  if (events != events_) poller_.Change(socket_.get(), events_ = events, this);
+  if (events != events_) poller_.Change(socket_->fd(), events_ = events, this);
 }
 
 }  // namespace ringlane

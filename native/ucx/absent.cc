@@ -27,7 +27,6 @@ std::unique_ptr<UcxHub> MakeUcxHub(Poller&) { return std::make_unique<NoHub>(); 
 UcxLibraryInfo LoadUcx(const std::string&) { Refuse(); }
 std::string DescribeUcx(const std::string&) { Refuse(); }
 std::string DescribeUcxSettings() { Refuse(); }
-std::shared_ptr<Mapping> AllocateShared(const std::string&, size_t) { Refuse(); }
 
 }  // namespace ringlane
 

@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "ucx/rendezvous.h"
-#include "ucx/shared_memory.h"
 
 namespace ringlane {
 
@@ -19,7 +18,6 @@ class Endpoint final : public UcxBackend {
 
   std::string Address() override { return worker_->Address(); }
   std::string Connect(std::string_view address, uint32_t remote_link) override;
-  std::shared_ptr<Mapping> Map(std::string_view key) override { return MapShared(endpoint_, key); }
   void UseRma() override { one_sided_.emplace(*this); }
   std::shared_ptr<Registration> Register(uint8_t* start, size_t size) override;
   std::shared_ptr<RemoteKey> Unpack(std::string_view key) override { return one_sided_->rma.Unpack(key); }

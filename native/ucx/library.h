@@ -15,8 +15,8 @@
   X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_get_address) X(ucp_worker_release_address) \
   X(ucp_worker_get_efd) X(ucp_worker_arm) X(ucp_worker_progress) X(ucp_worker_set_am_recv_handler) \
   X(ucp_ep_create) X(ucp_ep_close_nbx) X(ucp_ep_print_info) X(ucp_am_send_nbx) X(ucp_request_free) \
-  X(ucp_mem_map) X(ucp_mem_unmap) X(ucp_mem_query) X(ucp_rkey_pack) X(ucp_rkey_buffer_release) \
-  X(ucp_ep_rkey_unpack) X(ucp_rkey_ptr) X(ucp_rkey_destroy) X(uct_rkey_unpack) X(ucs_status_string) \
+  X(ucp_mem_map) X(ucp_mem_unmap) X(ucp_rkey_pack) X(ucp_rkey_buffer_release) \
+  X(ucp_ep_rkey_unpack) X(ucp_rkey_destroy) X(uct_rkey_unpack) X(ucs_status_string) \
   X(ucp_get_nbx) X(ucp_put_nbx) X(ucp_atomic_op_nbx) X(ucp_ep_flush_nbx) X(uct_md_mem_reg) X(uct_md_mem_dereg) \
   X(uct_iface_query)
 // clang-format on

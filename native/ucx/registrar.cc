@@ -78,11 +78,13 @@ ucs_status_t UcxRegistration::Deregister(uct_md_h domain, uct_mem_h handle) {
 
 std::shared_ptr<UcxRegistration> Registrar::Find(const void* start, size_t length, Sink& sink) {
   const std::shared_ptr<Allocation> allocation = Allocation::Find(start, length);
-  if (!allocation) return nullptr;
+  // The pages of one that peers have mapped may be replaced.
+  if (!allocation || allocation->shared()) return nullptr;
   auto registration = std::static_pointer_cast<UcxRegistration>(allocation->Attached(this));
   if (!registration) {
     // A failure is kept too, because trying again for every packet would be slow.
-    registration = std::make_shared<UcxRegistration>(context_, allocation->data(), allocation->size());
+    registration =
+        std::make_shared<UcxRegistration>(context_, allocation->data(), WholePages(allocation->size()));
     allocation->Attach(this, registration);
     sink.Registered(registration->problem);
   }

@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "base/poller.h"
-#include "memory/mapping.h"
 #include "transport/backend.h"
 
 #if !defined(RINGLANE_WITHOUT_UCX) && __has_include(<ucp/api/ucp.h>)
@@ -43,8 +42,6 @@ class UcxBackend : public Backend {
   virtual std::string Address() = 0;
   // Returns UCX's description of the endpoint, with its lanes.
   virtual std::string Connect(std::string_view address, uint32_t remote_link) = 0;
-  // Maps memory that a process on this host allocated. Throws if that has gone.
-  virtual std::shared_ptr<Mapping> Map(std::string_view key) = 0;
 
   // Says that the endpoint's device can reach the peer's memory. The rest needs this.
   virtual void UseRma() = 0;
@@ -81,7 +78,5 @@ UcxLibraryInfo LoadUcx(const std::string& file);
 std::string DescribeUcx(const std::string& settings);
 // UCX's manual of its settings. It covers only the modules that a context has loaded.
 std::string DescribeUcxSettings();
-// Zeroed memory that a link with these settings can map. Every page exists, so no touch raises SIGBUS.
-std::shared_ptr<Mapping> AllocateShared(const std::string& settings, size_t size);
 
 }  // namespace ringlane

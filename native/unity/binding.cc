@@ -6,6 +6,7 @@
 #include "binding/collective.cc"
 #include "binding/engine_handle.cc"
 #include "binding/loop_end.cc"
-#include "binding/memory.cc"
+#include "binding/segment.cc"
+#include "binding/socket.cc"
 #include "binding/system.cc"
 #include "binding/tls.cc"

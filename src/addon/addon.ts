@@ -3,29 +3,44 @@ import type { Attempt, ElementType, Operator } from '../protocol/board-layout.js
 import type { Wake } from '../protocol/engine-layout.js';
 import { loadAddon } from './loader.js';
 
-/** See Mapping. */
-export interface NativeMapping {
+declare const native: unique symbol;
+/** Holds something of the addon's until it is released or collected, or its thread ends. */
+export interface Handle {
+  readonly [native]: true;
+}
+
+/** `fd` is valid for as long as `handle` is. */
+export interface Descriptor {
+  readonly handle: Handle;
+  readonly fd: number;
+}
+
+/** See Segment. `fd` is -1 if it has no file to pass on. */
+export interface NativeSegment extends Descriptor {
   readonly size: number;
-  readonly key: Buffer;
-  readonly handle: unknown;
 }
 
 /** One thread's hold on an engine. */
 export interface NativeEngine {
   readonly id: number;
-  /** The pipe through which peers wake this engine's readers. */
-  readonly peerBell: number;
   /** Takes StepFlag bits and returns StepResult bits. It never blocks. */
   step(flags: number): number;
   /** Advances a board that has no other schedule. It first takes `schedule`, unless that is 0 or it refuses. */
   trySchedule(board: number, schedule: number): Attempt;
   /** Makes the other thread's event loop call its `onWake`. */
   ringOther(): void;
-  /** Blocks until the other thread or a peer rings. Returns whether one did. */
+  /** Blocks until the other thread rings, or a watched socket is ready. Returns whether either happened. */
   wait(milliseconds: number): boolean;
+  /** Leaves a Parcel for the engine, and releases the handle. */
+  give(link: number, parcel: number, handle: Handle): void;
   /** What the engine has mapped for a link. Each is given once. */
-  takeMapping(link: number, segment: number): NativeMapping | undefined;
-  dropMappings(link: number): void;
+  takeMapped(link: number, segment: number): NativeSegment | undefined;
+  dropMapped(link: number): void;
+  /** See WatchedSockets. */
+  watch(id: number, socket: Handle, bell: boolean): void;
+  unwatch(id: number): void;
+  /** Writes the ids of up to 32 sockets that are ready, and returns how many. */
+  takeReady(ids: Uint32Array): number;
   keepAlive(keep: boolean): void;
   /** Ends the engine for both threads. Borrowed memory is free once it returns. */
   close(): void;
@@ -41,6 +56,8 @@ export interface NativeAlarm {
 
 export interface NativeTlsState {
   readonly established: boolean;
+  /** Whether both ends have proved a pre-shared key. */
+  readonly keyed: boolean;
   readonly protocol: string;
   readonly cipher: string;
   /** In DER, or empty: the other end's, or the one in its chain that was refused. */
@@ -58,8 +75,8 @@ export interface NativeTlsSession {
   /** What the calls above have made for the socket. */
   takeOutput(): Buffer;
   describe(): NativeTlsState;
-  /** Gives up the session. The result must go into an Attach command. */
-  release(): number;
+  /** Gives up the session, for an engine to have. */
+  release(): Handle;
   free(): void;
 }
 
@@ -69,8 +86,40 @@ export interface NativeTlsContext {
 
 type OnWake = (wake: Wake) => void;
 
-export interface Addon {
-  readonly layout: Record<string, number | Record<string, number | string>>;
+/** Sockets that this thread uses itself. None of these blocks, and their errors have a `code`, like those of `net`. */
+interface SocketCalls {
+  /** A copy of a descriptor of Node's. */
+  adoptSocket(fd: number): Descriptor;
+  /** `name` is a path, or starts with a zero byte. */
+  connectUnix(name: string): Descriptor;
+  listenUnix(name: string): Descriptor;
+  /** The same, for `server.listen({ fd })` to own. */
+  listenForNode(name: string): number;
+  accept(listener: Handle): Descriptor | undefined;
+  /** The second is only for passing on. */
+  socketPair(): [Descriptor, Descriptor];
+  /** A bell that wakes every process which holds it. */
+  loopSocket(): Descriptor;
+  /** Undefined if nothing has come, and empty at the end. */
+  receive(socket: Handle): Buffer | undefined;
+  /** Returns how many bytes have left. The descriptors leave with the first. */
+  transmit(socket: Handle, bytes: Uint8Array, ...descriptors: number[]): number;
+  endWriting(socket: Handle): void;
+  /** Until then, those that arrive are dropped. */
+  expectDescriptors(socket: Handle): void;
+  /** These two take the oldest descriptor that has arrived, and throw unless it is of that kind. */
+  takeSocket(socket: Handle, loop: boolean): Descriptor;
+  takeSegment(socket: Handle): NativeSegment;
+  /** What the kernel says of the other end: -1 and 0 where it does not. */
+  credentialsOf(socket: Handle): { uid: number; pid: number };
+  ring(bell: Handle): void;
+  /** Undefined while another has the lock. */
+  lockFolder(path: string): Handle | undefined;
+}
+
+export interface Addon extends SocketCalls {
+  /** Doing so again is harmless. */
+  release(handle: Handle): void;
   createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, assist: boolean): NativeEngine;
   joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
   /** CLOCK_BOOTTIME, in milliseconds. */
@@ -80,6 +129,7 @@ export interface Addon {
   throwUncaught(error: unknown): void;
   /** Takes over what `tls.createSecureContext` has made. */
   createTlsContext(secureContext: object): NativeTlsContext;
+  openPskSession(listener: boolean, key: Uint8Array): NativeTlsSession;
   loadUcx(file: string): { version: string; path: string };
   describeUcx(settings: string): string;
   /** UCX's own manual, which names each setting with its `UCX_` prefix. */
@@ -87,26 +137,24 @@ export interface Addon {
   /** See allocatePages. */
   allocatePages(size: number, exposable: boolean): SharedArrayBuffer;
   isExposable(bytes: Uint8Array): boolean;
-  /** Zeroed memory that links with these UCX settings can map. */
-  allocate(settings: string, size: number): NativeMapping;
-  /** The same, on the thread pool. */
-  allocateLater(settings: string, size: number): Promise<NativeMapping>;
-  view(handle: unknown, offset: number, length: number): ArrayBuffer;
+  /** Once a region is closed, puts its memory beyond the reach of any peer that may still have it mapped. */
+  reclaim(bytes: Uint8Array, token: Uint8Array): Promise<void> | undefined;
+  /** Undefined if the process has no descriptor to spare for it. */
+  createSegment(size: number, forLoans: boolean): NativeSegment | undefined;
+  /** Only one that is `counted` brings a collection nearer by its size. */
+  view(segment: Handle, offset: number, length: number, counted: boolean): ArrayBuffer;
+  fileOf(segment: Handle): Handle;
+  closeFile(segment: Handle): void;
+  discard(segment: Handle, offset: number, length: number): void;
+  retire(segment: Handle): void;
   /** Another ArrayBuffer over the same bytes, which is locked. */
   alias(bytes: Uint8Array): ArrayBuffer;
   /** From now on only `detach` can take its memory away. */
   lock(memory: ArrayBuffer): void;
   detach(memory: ArrayBufferLike): void;
-  unregister(handle: unknown): void;
-  retire(handle: unknown): void;
   /** Past the caches. */
   streamingCopy(target: Uint8Array, at: number, source: Uint8Array): void;
-  ringPeer(bell: number): void;
   addressOf(bytes: Uint8Array): number;
-  /** The copy is close-on-exec. */
-  duplicate(fd: number): number;
-  /** The owner of a connection's other end, or -1 if that is not on this host. */
-  peerUid(fd: number): number;
   descriptorLimit(): number;
   /** How much more an RDMA device may lock, or Infinity. */
   lockableBytes(): number;
@@ -124,11 +172,6 @@ export interface Addon {
     count: number,
     ...data: [] | [buffers: readonly Uint8Array[], type: ElementType, operator: Operator]
   ): number;
-  /** These two return a descriptor: of an empty file in memory, and of a pipe's reading end. */
-  createMemoryFile(): number;
-  createPipe(): number;
-  /** Maps the start of a file that a process of this user has open. */
-  mapFile(pid: number, fd: number, inode: number, size: number): NativeMapping;
 }
 
 let loaded: Addon | undefined;

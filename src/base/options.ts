@@ -3,6 +3,8 @@ import { boolean, choice, integer, type Kind, listOf, milliseconds, readOptions,
 
 /** Options of {@link createRuntime}. Each also has a variable, such as `RINGLANE_RING_SIZE`; code wins. */
 export interface RuntimeOptions {
+  /** What its peers know it as, in `peer.info().name`. */
+  name?: string;
   /** Progress threads. Each has its own engine and rings, and a peer lives on one of them. Default 1. */
   threads?: number;
   /** Bytes in each ring: a power of two, from 4 KiB. It never limits a message's size. Default 1 MiB. */
@@ -16,13 +18,15 @@ export interface RuntimeOptions {
   /** `'auto'` takes the fastest that works, `'ucx'` insists on UCX, and `'tcp'` never loads it. */
   transport?: 'auto' | 'ucx' | 'tcp';
   /**
-   * Both ends prove that they hold it. This, or `tls.ca`, is needed to listen beyond loopback. It is text, and may be a
+   * Both ends prove that they hold it, and it encrypts TCP. This, or `tls.ca`, is needed to listen beyond loopback. It is text, and may be a
    * file's contents: space at either end, a byte order mark and the kind of line ending do not count.
    */
   secret?: string | ArrayBufferView;
   /** Puts TLS 1.3 on every connection, and rules out RDMA. `false` overrides the variables. */
   tls?: TlsOptions | false;
-  /** Allows listening beyond loopback without a secret or `tls.ca`. Default false. */
+  /** Without a secret or `tls.ca`, a listener admits its own user, root, and these uids. */
+  allowUsers?: readonly number[];
+  /** Admits anyone, from any host, without a secret or `tls.ca`. At both ends, it stops a secret from encrypting. */
   insecure?: boolean;
   /** How much unread data one peer may have here before its sends wait. Default 4 MiB. */
   window?: number | string;
@@ -32,7 +36,7 @@ export interface RuntimeOptions {
   maxLoanBytes?: number | string;
   /** Past this many peers, connections are refused. Default 4096. */
   maxPeers?: number;
-  /** Past this many shared-memory peers, connections use TCP. Default 64. */
+  /** Past this many peers that share memory, connections use their sockets alone. By default there is no limit. */
   maxShmPeers?: number;
   /** Milliseconds to connect and shake hands. Default 10 000. */
   connectTimeout?: number;
@@ -45,6 +49,7 @@ export interface RuntimeOptions {
 }
 
 const DEFAULTS = {
+  name: undefined as string | undefined,
   threads: 1,
   ringSize: 1 << 20,
   assist: true,
@@ -53,12 +58,13 @@ const DEFAULTS = {
   transport: 'auto' as 'auto' | 'ucx' | 'tcp',
   secret: undefined as string | undefined,
   tls: undefined as TlsSettings | false | undefined,
+  allowUsers: [] as number[],
   insecure: false,
   window: 4 << 20,
   maxMessageSize: 256 << 20,
   maxLoanBytes: 256 << 20,
   maxPeers: 4096,
-  maxShmPeers: 64,
+  maxShmPeers: Infinity,
   connectTimeout: 10_000,
   peerTimeout: 10_000,
   closeTimeout: 10_000,
@@ -91,7 +97,21 @@ const tlsSettings: Kind<TlsSettings | false> = {
   fromText: boolean.fromText,
 };
 
+const name: Kind<string> = {
+  allowed: 'one line of text, of 1 to 200 characters',
+  check: (value) => (typeof value === 'string' && /^\P{Cc}{1,200}$/u.test(value) ? value : undefined),
+  fromText: (value) => value,
+};
+
+const someUsers = listOf(integer(0, 2 ** 32 - 2));
+const users: Kind<number[]> = {
+  allowed: "a list of uids, as in [1001, 1002]; 'id -u NAME' prints a user's",
+  check: (value) => (Array.isArray(value) && value.length === 0 ? [] : someUsers.check(value)),
+  fromText: (value) => someUsers.fromText(value.replace(/(?<=\d)\s+(?=\d)/g, ',')),
+};
+
 export const OPTION_KINDS = {
+  name,
   threads: integer(1, 64),
   ringSize: size('4KiB', '256MiB', true),
   assist: boolean,
@@ -100,6 +120,7 @@ export const OPTION_KINDS = {
   transport: choice('auto', 'ucx', 'tcp'),
   secret,
   tls: tlsSettings,
+  allowUsers: users,
   insecure: boolean,
   window: size('1B', '1GiB'),
   maxMessageSize: size('1B', '4GiB'),

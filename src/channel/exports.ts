@@ -1,4 +1,4 @@
-import type { Sharing } from '../link/transport.js';
+import type { SegmentExchange } from '../link/segment-exchange.js';
 import { Claim, Fate, type Segment } from '../memory/segment.js';
 import { Frame, Violation } from '../protocol/frames.js';
 import { MOST_SEGMENTS } from './kinds.js';
@@ -21,7 +21,7 @@ export class Exports {
 
   constructor(
     private readonly output: Output,
-    private readonly sharing: Sharing | undefined,
+    private readonly exchange: SegmentExchange | undefined,
   ) {}
 
   get full(): boolean {
@@ -30,9 +30,10 @@ export class Exports {
 
   /** Offers the segment, unless that has been done. Returns undefined if the peer cannot have it. */
   offer(segment: Segment): Export | undefined {
-    const { sharing } = this;
+    const { exchange } = this;
     const known = this.bySegment.get(segment);
-    if (known || !segment.mapping || segment.domain !== sharing?.domain || this.full || !this.output.open) return known;
+    if (known || segment.fd < 0 || segment.readers !== exchange?.readers || this.full || !this.output.open)
+      return known;
     // An offer overtakes the frames, so an id must not be one that the peer has yet to forget.
     do this.lastId = (this.lastId + 1) >>> 0;
     while (this.byId.has(this.lastId));
@@ -41,13 +42,14 @@ export class Exports {
     this.bySegment.set(segment, entry);
     this.byId.set(entry.id, entry);
     segment.dependants.add(forget);
-    sharing?.offer(entry.id, segment.mapping.key);
+    exchange?.offer(entry.id, segment);
     return entry;
   }
 
   onMapped(id: number, mapped: boolean): void {
     const entry = this.byId.get(id) as Export;
     entry.state = mapped ? 'mapped' : 'refused';
+    entry.segment.reusable &&= mapped;
     if (!this.bySegment.has(entry.segment)) this.forget(entry);
     this.output.resume();
   }

@@ -1,5 +1,5 @@
-import type { Sharing } from '../link/transport.js';
-import { Claim, Fate, Segment } from '../memory/segment.js';
+import type { SegmentExchange } from '../link/segment-exchange.js';
+import { Claim, Fate, type Segment } from '../memory/segment.js';
 import { Frame, Violation } from '../protocol/frames.js';
 import { MOST_SEGMENTS } from './kinds.js';
 import { CONNECTION, type Output } from './output.js';
@@ -19,7 +19,7 @@ export class Imports {
 
   constructor(
     private readonly output: Output,
-    private readonly sharing: Sharing | undefined,
+    private readonly exchange: SegmentExchange | undefined,
   ) {}
 
   has(segment: Segment): boolean {
@@ -61,9 +61,9 @@ export class Imports {
   }
 
   private add(id: number): Import {
-    const mapping = this.closed || this.byId.size >= MOST_SEGMENTS ? undefined : this.sharing?.take(id);
-    if (!mapping) throw new Violation('named memory that it had not shared');
-    const entry = { id, segment: new Segment(mapping.size, mapping, this.sharing?.domain), borrowed: false };
+    const segment = this.closed || this.byId.size >= MOST_SEGMENTS ? undefined : this.exchange?.take(id);
+    if (!segment) throw new Violation('named memory that it had not shared');
+    const entry = { id, segment, borrowed: false };
     this.byId.set(id, entry);
     this.bySegment.set(entry.segment, entry);
     return entry;

@@ -1,10 +1,11 @@
 import { trace, warn } from '../base/diagnostics.js';
 import { messageOf } from '../base/errors.js';
-import type { Sharing } from '../link/transport.js';
-import { capacityFor, Pool } from '../memory/pool.js';
+import type { SegmentExchange } from '../link/segment-exchange.js';
+import { capacityFor, SegmentPool } from '../memory/pool.js';
 import { Claim, Fate, Segment } from '../memory/segment.js';
 import { type Export, Exports } from './exports.js';
 import { Imports } from './imports.js';
+import { MOST_SEGMENTS } from './kinds.js';
 import type { Output } from './output.js';
 import type { Terms } from './terms.js';
 
@@ -16,25 +17,24 @@ export type Passage = 'reference' | 'copy' | 'not yet known';
 
 /** The messages of one connection that stay where they are, in segments that both ends map. */
 export class Loans {
-  readonly pool: Pool;
+  readonly pool: SegmentPool;
   readonly exports: Exports;
   readonly imports: Imports;
   /** How many messages have been sent by reference. */
   shared = 0;
-  private readonly sharing: Sharing | undefined;
+  private readonly exchange: SegmentExchange | undefined;
   private stagedBytes = 0;
-  private growing = false;
   private warned = false;
 
   constructor(
     private readonly output: Output,
     private readonly terms: Terms,
   ) {
-    const { sharing, scheduler } = output.transport;
-    this.sharing = sharing;
-    this.exports = new Exports(output, sharing);
-    this.imports = new Imports(output, sharing);
-    this.pool = new Pool(terms.maxLoanBytes, (capacity) => this.allocate(capacity), scheduler.hold);
+    const { exchange, scheduler } = output.transport;
+    this.exchange = exchange;
+    this.exports = new Exports(output, exchange);
+    this.imports = new Imports(output, exchange);
+    this.pool = new SegmentPool(terms.maxLoanBytes, (capacity) => this.allocate(capacity), scheduler.hold);
   }
 
   readonly onForgotten = (): void => {
@@ -66,7 +66,7 @@ export class Loans {
    * If there is none, it returns undefined and allocates some for the next such message.
    */
   stage(size: number): Claim | undefined {
-    if (!this.sharing || size > MOST_STAGED_BYTES) return undefined;
+    if (!this.exchange || size > MOST_STAGED_BYTES) return undefined;
     const capacity = capacityFor(size);
     const segment = this.pool.peekSpare(capacity);
     if (!segment) this.growFor(capacity);
@@ -87,25 +87,20 @@ export class Loans {
 
   /** Enough for a full window, one message beyond it, and one that is being read. */
   private growFor(capacity: number): void {
-    if (this.growing || this.stagedBytes > this.terms.remoteWindow + capacity) return;
-    this.growing = true;
-    void this.pool.grow(capacity).then((segment) => {
-      this.growing = false;
-      this.pool.putBack(segment, Fate.Reuse);
-    });
+    if (this.stagedBytes <= this.terms.remoteWindow + capacity) this.pool.putBack(this.pool.grow(capacity), Fate.Reuse);
   }
 
-  private async allocate(capacity: number): Promise<Segment> {
-    const { sharing } = this;
-    if (!sharing || this.exports.full) return new Segment(capacity);
+  private allocate(capacity: number): Segment {
+    if (!this.exchange) return new Segment(capacity);
     try {
-      const segment = new Segment(capacity, await sharing.allocate(capacity), sharing.domain);
+      if (this.exports.full) throw new Error(`it has ${MOST_SEGMENTS} pieces of memory mapped`);
+      const segment = Segment.create(capacity, this.exchange.readers);
       // Now, so that the peer maps it while the user fills it.
       this.exports.offer(segment);
       return segment;
     } catch (error) {
       trace('%s gets a copy of a loan of %d bytes: %s', this.terms.remoteAddress, capacity, messageOf(error));
-      return new Segment(capacity);
+      return Object.assign(new Segment(capacity), { reusable: false });
     }
   }
 }

@@ -3,6 +3,7 @@ import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import type { Run } from '../link/run.js';
 import type { Transport } from '../link/transport.js';
+import { Fate } from '../memory/segment.js';
 import { Frame, numberIn, Violation } from '../protocol/frames.js';
 import { Acknowledgements } from './acknowledgements.js';
 import { Channel } from './channel.js';
@@ -169,13 +170,15 @@ export class Multiplexer {
   }
 
   private onLoan(channel: Channel | undefined, tag: number, payload: Buffer): void {
-    if (channel?.consumer.borrows === undefined) throw new Violation('sent a loan where none belongs');
+    if (channel && channel.consumer.borrows === undefined) throw new Violation('sent a loan where none belongs');
     const [size, segment, back] = [numberIn(payload), numberIn(payload, 8), numberIn(payload, 16)];
     const { exports, imports } = this.loans;
     const claim = back ? exports.onSentBack(segment, size) : imports.onLoan(segment, size);
     claim.paths = this.output.paths;
     this.input.unframedBytes += size;
     this.onMessage(claim, tag);
+    // It has crossed its channel's reset.
+    if (!channel) claim.end(Fate.Reuse);
   }
 
   private onOpen(id: number, kind: Kind, label: string): void {

@@ -58,15 +58,14 @@ export class Output {
     return ++this.serial;
   }
 
-  /** The same, in place. See Transport.fillMessage for the results other than a serial. */
-  fillMessage(channel: number, tag: number, size: number, fill: Fill): number | false | Uint8Array {
+  /** See Transport.fillMessage. After true, call `commitMessage`. */
+  fillMessage(channel: number, tag: number, size: number, fill: Fill): boolean | Uint8Array {
     if (!this.transport.fillMessage) return false;
     if (channel !== this.selected) this.select(channel);
-    const result = this.transport.fillMessage(size, tag, fill);
-    return result === true ? this.commitMessage(size) : result;
+    return this.transport.fillMessage(size, tag, fill);
   }
 
-  /** The same for a message that lies in a segment. `back` says that the segment is the peer's. */
+  /** Like `message`, for one that lies in a segment. `back` says that the segment is the peer's. */
   loan(channel: number, tag: number, size: number, segment: number, back: boolean): number {
     numbers[0] = size;
     numbers[1] = segment;
@@ -147,7 +146,8 @@ export class Output {
     this.resume();
   };
 
-  private commitMessage(size: number): number {
+  /** Returns the message's serial. */
+  commitMessage(size: number): number {
     this.charge(size);
     this.bytes += size;
     this.transport.commit(size + 16);

@@ -82,16 +82,17 @@ export class Sender implements Queue {
   sendNow(data: Uint8Array, tag: number, head: string, size: number = data.length): boolean {
     if (size > INLINE_BYTES || !this.ready) return false;
     this.credit -= size + head.length + MESSAGE_OVERHEAD;
-    this.writeInline(data, size, tag, head);
+    if (head !== this.head) this.changeHead(head);
+    this.lastSerial = this.output.message(this.id, tag, data, size);
     return true;
   }
 
   /** Like `sendNow`, for a sender that is ready and has no head. See Transport.fillMessage for the result. */
   fillNow(size: number, tag: number, fill: Fill): boolean | Uint8Array {
     const result = size <= INLINE_BYTES && this.output.fillMessage(this.id, tag, size, fill);
-    if (typeof result !== 'number') return result;
+    if (result !== true) return result;
     this.credit -= size + MESSAGE_OVERHEAD;
-    this.lastSerial = result;
+    this.lastSerial = this.output.commitMessage(size);
     return true;
   }
 
@@ -178,33 +179,46 @@ export class Sender implements Queue {
 
   /** Returns false if the send must wait. */
   private step(send: Send): boolean {
-    const { output } = this;
     if (!send.data) return this.finish(send);
-    if (send.data.length !== send.size) {
-      this.abandon(send);
-      send.done(resized('data'));
-      output.resume();
-      return true;
+    if (send.data.length !== send.size) return this.refuseResized(send);
+    if (send.slot >= 0) return this.writeLarge(send, send.data);
+    if ((this.credit <= 0 && !send.pulled) || this.output.credit <= 0) return this.stall(send);
+    return this.begin(send, send.data);
+  }
+
+  /** For a send that has credit. It goes by reference, as one frame, or in pieces. */
+  private begin(send: Send, data: Payload): boolean {
+    const { output, loans, id } = this;
+    const passage = data instanceof Claim ? loans.passageOf(data) : 'copy';
+    if (passage === 'not yet known') return this.wait(Need.Mapping);
+    const claim = passage === 'reference' ? (data as Claim) : this.stage(data);
+    const inPieces = !claim && send.size > INLINE_BYTES;
+    if (inPieces && output.freeSlots.length === 0) return this.wait(Need.Slot);
+    this.announce(send);
+    if (inPieces) {
+      send.slot = output.begin(id, send.tag, send.size);
+      return this.writeLarge(send, data);
     }
-    if (send.slot < 0) {
-      if ((this.credit <= 0 && !send.pulled) || output.credit <= 0) return this.stall(send);
-      const passage = send.data instanceof Claim ? this.loans.passageOf(send.data) : 'copy';
-      if (passage === 'not yet known') return this.wait(Need.Mapping);
-      const claim = passage === 'reference' ? (send.data as Claim) : this.stage(send.data);
-      if (!claim && send.size > INLINE_BYTES && output.freeSlots.length === 0) return this.wait(Need.Slot);
-      output.waiting.delete(this);
-      const head = typeof send.head === 'string' ? send.head : send.head();
-      if (send.pulled) this.channel.note(Frame.Pulled, 0, send.order);
-      else this.credit -= send.size + head.length + MESSAGE_OVERHEAD;
-      if (claim || send.size <= INLINE_BYTES) {
-        if (claim) this.lastSerial = this.loans.send(this.id, send.tag, claim);
-        else this.writeInline(send.data instanceof Gather ? send.data.join() : send.data, send.size, send.tag, head);
-        return this.finish(send);
-      }
-      if (head !== this.head) this.changeHead(head);
-      send.slot = output.begin(this.id, send.tag, send.size);
-    }
-    return this.writeLarge(send, send.data) || this.wait(Need.Block);
+    this.lastSerial = claim
+      ? loans.send(id, send.tag, claim)
+      : output.message(id, send.tag, data instanceof Gather ? data.join() : data, send.size);
+    return this.finish(send);
+  }
+
+  /** Pays for a message, and writes the frames that must come before it. */
+  private announce(send: Send): void {
+    this.output.waiting.delete(this);
+    const head = typeof send.head === 'string' ? send.head : send.head();
+    if (send.pulled) this.channel.note(Frame.Pulled, 0, send.order);
+    else this.credit -= send.size + head.length + MESSAGE_OVERHEAD;
+    if (head !== this.head) this.changeHead(head);
+  }
+
+  private refuseResized(send: Send): true {
+    this.abandon(send);
+    send.done(resized('data'));
+    this.output.resume();
+    return true;
   }
 
   /** Returns false if the rest must wait for blocks to come back. */
@@ -217,7 +231,7 @@ export class Sender implements Queue {
       transport.commit(send.size);
     }
     while (!send.lend && send.offset < send.size) {
-      if (output.freeBlocks === 0) return false;
+      if (output.freeBlocks === 0) return this.wait(Need.Block);
       output.waiting.delete(this);
       send.offset = output.piece(send.slot, data, send.offset, send.size);
     }
@@ -236,11 +250,6 @@ export class Sender implements Queue {
     copyPayload(claim, data);
     this.output.paths.copied += data.length;
     return claim;
-  }
-
-  private writeInline(data: Uint8Array, size: number, tag: number, head: string): void {
-    if (head !== this.head) this.changeHead(head);
-    this.lastSerial = this.output.message(this.id, tag, data, size);
   }
 
   private changeHead(head: string): void {

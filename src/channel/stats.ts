@@ -1,6 +1,5 @@
-import type { TransportName } from '../net/offer.js';
 import type { Connection } from './connection.js';
-import type { DirectTerms } from './terms.js';
+import type { DirectTerms, TransportName } from './terms.js';
 
 /** A connection of this runtime's own, as opposed to one that rank 0 relays. */
 export type DirectConnection = Connection<DirectTerms>;

@@ -1,12 +1,29 @@
 import { RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
-import type { TransportName } from '../net/offer.js';
-import type { TlsInfo } from '../net/tls/session.js';
+
+/** How a peer's data travels. */
+export type TransportName = 'shm' | 'unix' | 'ucx-shm' | 'ucx-net' | 'tcp';
+
+/** What TLS settled for a connection. */
+export interface TlsInfo {
+  /** Always `TLSv1.3`. */
+  protocol: string;
+  cipher: string;
+  /** Of the other end's certificate, such as `CN=api`, with a line for each attribute. Undefined if it showed none. */
+  subject: string | undefined;
+}
 
 /** What the handshake settled. */
 export interface PeerInfo {
   transport: TransportName;
-  /** UCX's transports and devices, such as `posix/memory`. Empty over TCP. */
+  /** The other runtime's `name`, if it has one. */
+  name?: string;
+  /** Whether loans and regions reach it without a copy. */
+  sharesMemory: boolean;
+  /** On one host: its user and its process, as far as this process's namespaces show them. */
+  uid?: number;
+  pid?: number;
+  /** UCX's transports and devices, such as `posix/memory`. Empty without UCX. */
   lanes: string[];
   /** Whether an RDMA device moves large messages, and reaches remote memory, without the other end's CPU. */
   oneSided: boolean;
@@ -20,7 +37,7 @@ export interface PeerInfo {
   maxMessageSize: number;
   /** How much unread data this end may have at the other. */
   remoteWindow: number;
-  /** Set if the socket has TLS. */
+  /** Set if the handshake had TLS, by certificates or by the secret. */
   tls?: TlsInfo;
 }
 

@@ -8,9 +8,9 @@ import { resolveOptions } from '../base/options.js';
 import { detectLauncher } from '../group/bootstrap/launcher.js';
 import { createRuntime, type PeerInfo, type RuntimeOptions } from '../index.js';
 import { Credentials } from '../net/tls/credentials.js';
-import { isPolled, loadUcx, transportsFor, type Ucx } from '../net/ucx/library.js';
+import { isPolled, loadUcx, RDMA_DEVICES, transportsFor, type Ucx } from '../net/ucx/library.js';
 import { lockedMemoryLimit } from '../net/ucx/locked-memory.js';
-import { freeShmBytes, RDMA_DEVICES, SPARE_SHM_BYTES } from '../net/ucx/posix.js';
+import { freeShmBytes, SPARE_SHM_BYTES } from '../net/ucx/posix.js';
 import { startEcho } from './echo.js';
 import { describeTransport } from './perf-report.js';
 
@@ -142,9 +142,7 @@ async function selfTest(): Promise<Finding> {
       if (!answer.data.equals(data)) throw new Error(`a message of ${data.length} bytes came back changed`);
     }
     const detail = `two processes exchanged messages over ${transport}`;
-    return transport === 'ucx-shm'
-      ? ok(detail)
-      : warning(detail, `shared memory is faster, but ${passedOver[0].reason}`);
+    return transport === 'shm' ? ok(detail) : warning(detail, `shared memory is faster, but ${passedOver[0].reason}`);
   } finally {
     runtime.destroy();
     echo.stop();

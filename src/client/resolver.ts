@@ -11,9 +11,7 @@ export type Addresses = AddressList | (() => AddressList | Promise<AddressList>)
 type AddressList = string | readonly string[];
 
 /** One server's address, and the host that led to it. */
-export interface Resolved extends Address {
-  readonly name: string;
-}
+export type Resolved = Address & { readonly name: string };
 
 export interface ResolverOwner {
   /** Whether the addresses should be looked up again soon, because none of them leads to a server. */
@@ -78,8 +76,10 @@ export class Resolver {
   }
 
   private current(): Map<string, Resolved> {
-    const found = this.names.flatMap(({ host, port }) =>
-      (this.records.get(host) ?? []).map((ip) => ({ host: ip, port, name: host })),
+    const found = this.names.flatMap((address): Resolved[] =>
+      'path' in address
+        ? [{ ...address, name: 'localhost' }]
+        : (this.records.get(address.host) ?? []).map((host) => ({ host, port: address.port, name: address.host })),
     );
     return new Map(found.map((address) => [formatAddress(address), address]));
   }
@@ -108,7 +108,8 @@ export class Resolver {
         return [host, this.records.get(host) ?? []];
       }
     };
-    this.records = new Map(await Promise.all(Array.from(new Set(this.names.map(({ host }) => host)), recordsOf)));
+    const hosts = new Set(this.names.flatMap((address) => ('host' in address ? address.host : [])));
+    this.records = new Map(await Promise.all(Array.from(hosts, recordsOf)));
     return problem;
   }
 

@@ -5,6 +5,7 @@ import type { Readers } from './readers.js';
 import { RingReader } from './ring-reader.js';
 import { RingWriter } from './ring-writer.js';
 import { ApplicationState, announceApplication, hasEnded, Lease, ProgressState, wakeProgress } from './sleep.js';
+import { WatchedSockets } from './watched-sockets.js';
 
 /** An assisting application steps after this much has been submitted, without waiting for its turn to end. */
 const BATCH_BYTES = 32 * 1024;
@@ -22,6 +23,7 @@ const UNFINISHED = StepResult.Polling | StepResult.Room | StepResult.Taken;
 export class Handoff {
   readonly memory: SharedArrayBuffer;
   readonly native: NativeEngine;
+  readonly sockets: WatchedSockets;
   readonly writer: RingWriter;
   readonly reader: RingReader;
   readonly counts = {
@@ -56,10 +58,10 @@ export class Handoff {
     const woken = (wake: Wake): void => {
       this.eventsReady ||= wake === Wake.Events;
       if (wake === Wake.Events) this.engage();
-      if (wake === Wake.Peers) readers.wakeRoused();
-      onWake();
+      if (wake !== Wake.Sockets || this.sockets.serve()) onWake();
     };
     this.native = addon().createEngine(new Uint8Array(this.memory), ringSize, woken, assist);
+    this.sockets = new WatchedSockets(this.native);
   }
 
   get ended(): boolean {
@@ -158,7 +160,7 @@ export class Handoff {
     if (!this.readers.rest() || !announceApplication(this.control, ApplicationState.InLoop)) return;
     if (this.native.wait(Math.min(milliseconds, LONGEST_NATIVE_WAIT_MS))) this.counts.applicationWakeups++;
     this.markAwake();
-    this.readers.wakeRoused();
+    this.sockets.serve();
   }
 
   private waitForCompletions(milliseconds: number): void {

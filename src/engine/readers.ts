@@ -1,9 +1,9 @@
-/** A peer's ring that the application thread reads itself. None of these runs user code. */
+/** A link whose rings the application thread uses itself. None of these runs user code. */
 export interface Reader {
   /** Readers keeps these two. */
   awake: boolean;
   active: boolean;
-  /** Whether the announcement of its sleep has gone, because the peer has published something. */
+  /** Whether the announcement of its sleep has gone, because the peer has published something or made room. */
   readonly roused: boolean;
   /** Takes in some of what has arrived. Returns whether there was anything. */
   poll(): boolean;
@@ -46,11 +46,6 @@ export class Readers {
     this.awake.push(reader);
   }
 
-  /** The bell does not say who rang. */
-  wakeRoused(): void {
-    for (const reader of this.all) if (!reader.awake && reader.roused) this.wake(reader);
-  }
-
   /** Returns whether any took something in. */
   poll(): boolean {
     const { awake } = this;
@@ -61,7 +56,7 @@ export class Readers {
   }
 
   pollAll(): void {
-    this.wakeRoused();
+    for (const reader of this.all) if (!reader.awake && reader.roused) this.wake(reader);
     for (const reader of this.awake) reader.pollAll();
   }
 

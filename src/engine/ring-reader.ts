@@ -57,6 +57,11 @@ export class RingReader {
     return this.view.getFloat64(this.start + 8 * index, true);
   }
 
+  /** The payload from this offset on. */
+  text(offset: number = 0): string {
+    return this.bytes.toString('utf8', this.start + offset, this.end);
+  }
+
   /** Gives back the records read so far. */
   release(): void {
     // Pairs with the writer's load of the head, and with the progress thread's look for room before it sleeps.

@@ -1,9 +1,9 @@
 import { addon } from '../addon/addon.js';
 import type { Driver } from '../engine/driver.js';
 import type { RingReader } from '../engine/ring-reader.js';
-import { Mapping } from '../memory/mapping.js';
+import { Segment } from '../memory/segment.js';
 import { Command } from '../protocol/engine-layout.js';
-import { Outcome, Path, REGION_MAPPINGS, Verb } from '../protocol/remote-layout.js';
+import { Outcome, Path, REGION_SEGMENTS, STATUS_SEGMENTS, Verb } from '../protocol/remote-layout.js';
 
 /** A peer's region, as this end's engine has attached it. */
 export interface Attachment {
@@ -11,9 +11,8 @@ export interface Attachment {
   readonly size: number;
   readonly writable: boolean;
   readonly path: Path;
-  /** With Path.Mapped: the mapping, and where the region starts in it. */
-  readonly mapping: Mapping | undefined;
-  readonly start: number;
+  /** Set with Path.Mapped. */
+  readonly segments: { readonly region: Segment; readonly status: Segment } | undefined;
 }
 
 interface Request {
@@ -79,14 +78,16 @@ export class Accessor {
 
   private attachmentIn(record: RingReader, number: number): Attachment {
     const path: Path = record.number(4);
-    const native = path === Path.Mapped && this.driver.handoff.native.takeMapping(this.link, REGION_MAPPINGS + number);
+    const [region, status] = [REGION_SEGMENTS, STATUS_SEGMENTS].map((first) => {
+      const native = this.driver.handoff.native.takeMapped(this.link, first + number);
+      return native && new Segment(native.size, native);
+    });
     return {
       number,
       size: record.number(2),
       writable: record.number(3) > 0,
       path,
-      mapping: native ? new Mapping(native) : undefined,
-      start: record.number(5),
+      segments: path === Path.Mapped && region && status ? { region, status } : undefined,
     };
   }
 }

@@ -7,7 +7,7 @@ import { Run } from './run.js';
 import type { TransportSink } from './transport.js';
 
 /** Bytes to parse, with two ways to read them. Another process may be changing them. */
-export interface Source {
+export interface FrameBytes {
   readonly bytes: Buffer;
   readonly view: DataView;
   /** Gives the same bytes, from `lentFrom` on, as memory that stays put until the sink gives it back. */
@@ -41,7 +41,7 @@ export class FrameParser {
   ) {}
 
   /** Returns `end`, unless it has paused. */
-  parse(source: Source, from: number, end: number): number {
+  parse(source: FrameBytes, from: number, end: number): number {
     const { bytes, view } = source;
     let at = this.filled > 0 ? this.fillPartial(bytes, from, end) : from;
     while (end - at >= FRAME_HEADER_BYTES) {
@@ -57,12 +57,12 @@ export class FrameParser {
     return end;
   }
 
-  parseAll(source: Source, from: number, end: number): void {
+  parseAll(source: FrameBytes, from: number, end: number): void {
     for (let at = from; at < end; ) at = this.parse(source, at, end);
   }
 
   /** Delivers the Message frames from `start` on, of which the first ends at `second`. Returns where they end. */
-  private parseMessages(source: Source, start: number, second: number, end: number, firstLength: number): number {
+  private parseMessages(source: FrameBytes, start: number, second: number, end: number, firstLength: number): number {
     const { view } = source;
     const lent = this.sink.borrows ? source.lend?.() : undefined;
     const limit = lent ? end : Math.min(end, start + slab.room(second - start));
@@ -97,7 +97,7 @@ export class FrameParser {
   }
 
   /** Returns true if the parser should pause. */
-  private parseOther(source: Source, at: number, kind: number, length: number): boolean {
+  private parseOther(source: FrameBytes, at: number, kind: number, length: number): boolean {
     const tag = source.view.getUint32(at + 4, true);
     const start = at + FRAME_HEADER_BYTES;
     if (kind >= Frame.Bulk && this.link)

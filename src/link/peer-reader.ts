@@ -1,45 +1,45 @@
 import { slice } from '../base/bytes.js';
 import { lend, revoke } from '../memory/lent.js';
 import { Violation } from '../protocol/frames.js';
-import { blockStart, LinkWord, PeerRing, PeerWord } from '../protocol/peer-layout.js';
-import type { Source } from './parser.js';
-import type { Rings } from './rings.js';
+import { blockStart, PeerRing, PeerWord } from '../protocol/peer-layout.js';
+import type { FrameBytes } from './parser.js';
+import type { RingPair } from './ring-pair.js';
 
-const EPOCH = -1 << PeerRing.EpochShift;
+/** How many blocks that have been read may still be on loan. The writer keeps the rest. */
+const MOST_LEFT = 2;
 
-/**
- * The application's end of the inbound ring. It claims frames by moving the cursor past them. The engine may do the
- * same at any time, and then every claim fails until the application has read what the engine took.
- */
-export class PeerReader implements Source {
+/** The reader of the inbound ring. */
+export class PeerReader implements FrameBytes {
   readonly bytes: Buffer;
   readonly view: DataView;
-  /** What is unread of the latest claim, as offsets in `bytes`. */
+  /** What is unread of the latest claim, as offsets in `bytes`, and its block. */
   start = 0;
   end = 0;
+  block = 0;
+  /** Whether user code may be reading any block. */
+  lending = false;
   private readonly words: Int32Array;
-  private readonly own: Int32Array;
-  private cursor = 0;
-  private moves = 0;
-  private block = 0;
-  /** Sets of blocks: those with messages on loan, and those of them that the cursor has left. */
-  private lent = 0;
-  private left = 0;
-  private readonly views: (DataView<ArrayBuffer> | undefined)[] = Array(PeerRing.Blocks).fill(undefined);
+  /** Where the next claim starts. */
+  private position = 0;
+  /** What user code sees of the present block, and whether it may be reading that now. */
+  private blockView: DataView<ArrayBuffer> | undefined = undefined;
+  private blockLent = false;
+  /** The blocks that have been left while they were on loan. */
+  private readonly left: { readonly block: number; readonly view: DataView | undefined }[] = [];
 
-  constructor(private readonly rings: Rings) {
+  constructor(private readonly rings: RingPair) {
     this.bytes = rings.inbound.bytes;
     this.view = new DataView(this.bytes.buffer);
     this.words = rings.inbound.words;
-    this.own = rings.words;
-  }
-
-  get lending(): boolean {
-    return this.lent !== 0;
   }
 
   get roused(): boolean {
     return Atomics.load(this.words, PeerWord.Tail) !== (this.position | PeerRing.Sleeping);
+  }
+
+  /** The block in which the published frames end. */
+  get lastBlock(): number {
+    return Atomics.load(this.words, PeerWord.Tail) >>> PeerRing.BlockShift;
   }
 
   /** Claims what has been published in one block. Call `finish` once it has been read. */
@@ -50,14 +50,7 @@ export class PeerReader implements Source {
   }
 
   finish(): void {
-    if (this.position >> PeerRing.BlockShift !== this.block) this.leave(this.block);
-  }
-
-  /** The engine has read up to `cursor`, and the application has had all of that. */
-  onMoved(cursor: number): void {
-    if (this.cursor & ~cursor & PeerRing.Held) this.leave(this.position >> PeerRing.BlockShift);
-    this.cursor = cursor;
-    this.moves = (this.moves + 1) | 0;
+    if (this.position >> PeerRing.BlockShift !== this.block) this.leave();
   }
 
   announceSleep(): boolean {
@@ -70,13 +63,12 @@ export class PeerReader implements Source {
     Atomics.and(this.words, PeerWord.Tail, ~PeerRing.Sleeping);
   }
 
-  /** The latest claim's block, for user code to read until `giveBack`. The writer always keeps most of the blocks. */
+  /** The latest claim's block, for user code to read until `giveBack`. */
   lend(): DataView | undefined {
-    const { block, left, views } = this;
-    if ((left & (left - 1)) !== 0) return undefined;
-    this.lent |= 1 << block;
-    views[block] ??= new DataView(lend(slice(this.bytes, blockStart(block), blockStart(block + 1))));
-    return views[block];
+    if (this.left.length >= MOST_LEFT) return undefined;
+    this.lending = this.blockLent = true;
+    this.blockView ??= new DataView(lend(slice(this.bytes, this.lentFrom, blockStart(this.block + 1))));
+    return this.blockView;
   }
 
   /** The offset in `bytes` at which the memory from `lend` starts. */
@@ -85,53 +77,46 @@ export class PeerReader implements Source {
   }
 
   giveBack(): void {
-    const { left } = this;
-    this.lent = this.left = 0;
-    for (let block = 0; left >> block !== 0; block++) if ((left >> block) & 1) this.leave(block);
+    this.lending = this.blockLent = false;
+    for (let next = this.left.pop(); next; next = this.left.pop()) this.free(next.block, next.view);
   }
 
   /** Call when nothing is lent. */
   close(): void {
-    for (const view of this.views) revoke(view?.buffer);
-    this.rings.closeInbound();
+    revoke(this.blockView?.buffer);
   }
 
-  private get position(): number {
-    return this.cursor & PeerRing.PositionMask;
-  }
-
-  private claimUpTo(tail: number): boolean {
-    const { cursor, words, own } = this;
+  private claimUpTo(tail: number): true {
     const block = this.position >> PeerRing.BlockShift;
     const from = this.position & PeerRing.OffsetMask;
     const last = tail >> PeerRing.BlockShift === block;
-    const to = last ? tail & PeerRing.OffsetMask : words[PeerWord.End + block];
-    const following = last ? block : words[PeerWord.Next + block];
-    const claimed = (cursor & EPOCH) | (last ? tail : following << PeerRing.BlockShift) | PeerRing.Held;
-    // The epoch wraps, and nothing else keeps the engine from coming back to a block that is not held.
-    if ((cursor & PeerRing.Held) === 0 && Atomics.load(own, LinkWord.Moves) !== this.moves) return false;
-    if (to < from || to > PeerRing.BlockBytes || (to & 7) !== 0 || following >>> 0 >= PeerRing.Blocks) {
-      // Unless the engine has read on, and the writer has used the block again.
-      if (Atomics.load(own, LinkWord.Cursor) === cursor) throw new Violation('corrupted its ring');
-      return false;
-    }
-    if (Atomics.compareExchange(own, LinkWord.Cursor, cursor, claimed) !== cursor) return false;
-    this.cursor = claimed;
+    const exit = last ? tail : this.words[PeerWord.Exit + block];
+    const to = exit & PeerRing.OffsetMask;
+    const following = exit >>> PeerRing.BlockShift;
+    const strays = following >= this.rings.inbound.blocks || (following === block) !== last;
+    if (strays || to < from || to > PeerRing.BlockBytes || (to & 7) !== 0) throw new Violation('corrupted its ring');
+    this.position = last ? tail : following << PeerRing.BlockShift;
     this.block = block;
     this.start = blockStart(block) + from;
     this.end = blockStart(block) + to;
     return true;
   }
 
-  private leave(block: number): void {
-    if (this.lent & (1 << block)) {
-      this.left |= 1 << block;
-      return;
-    }
+  private leave(): void {
+    if (this.blockLent) this.left.push({ block: this.block, view: this.blockView });
+    else this.free(this.block, this.blockView);
+    this.blockView = undefined;
+    this.blockLent = false;
+  }
+
+  private free(block: number, view: DataView | undefined): void {
+    const { words } = this;
     // A view that was kept must not show the block's next use.
-    revoke(this.views[block]?.buffer);
-    this.views[block] = undefined;
-    // Pairs with the writer's look for a free block.
-    Atomics.store(this.words, PeerWord.Busy + block, 0);
+    revoke(view?.buffer);
+    // Pairs with the writer's store of Starved, after which it looks for a free block.
+    Atomics.store(words, PeerWord.Busy + block, 0);
+    if (Atomics.load(words, PeerWord.Starved) === 0) return;
+    Atomics.store(words, PeerWord.Starved, 0);
+    this.rings.ringPeer();
   }
 }

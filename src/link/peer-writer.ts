@@ -1,16 +1,22 @@
 import { addon } from '../addon/addon.js';
 import { slice } from '../base/bytes.js';
-import { now } from '../loop/timers.js';
+import { after, type Cancel, now } from '../loop/timers.js';
 import { lend, revoke } from '../memory/lent.js';
-import { blockStart, LinkWord, PeerRing, PeerWord } from '../protocol/peer-layout.js';
-import type { Rings } from './rings.js';
+import { blockStart, PeerRing, PeerWord } from '../protocol/peer-layout.js';
+import type { RingPair } from './ring-pair.js';
 
 /** How far ahead of small frames the writer takes the cache lines, and the largest frame that counts as small. */
 const AHEAD_BYTES = 4096;
 const SMALL_BYTES = 512;
 const LINE_BYTES = 64;
+/** So many blocks stay in the caches. Any other costs page faults, so a reader that is keeping up is worth a short wait. */
+const WARM_BLOCKS = 8;
+/** A block that has not been used for between one and two of these gives its pages back. */
+const SPARE_MS = 1000;
+/** An idle ring keeps no more than this of its present block. */
+const IDLE_BYTES = 16 * 1024;
 
-/** The application's end of the outbound ring. The engine takes its place from `handOver` to `takeBack`. */
+/** The writer of the outbound ring. */
 export class PeerWriter {
   readonly words: Int32Array;
   /** Offsets in the ring's bytes: of the next frame, and of the point past which `claim` fails. */
@@ -23,9 +29,24 @@ export class PeerWriter {
   private toPosition = 0;
   private published = 0;
   private view: ArrayBuffer | undefined = undefined;
+  private readonly busy: Int32Array;
+  /** The block that user code is still filling, though other frames have followed. */
+  private reserved = -1;
+  /** Cleared once a wait for a warm block has been in vain. */
+  private patient = true;
+  /** The blocks that may have pages, and those of them that have been entered since the latest trim. */
+  private readonly touched = new Set<number>();
+  private readonly recent = new Set<number>();
+  private cancelTrim: Cancel | undefined = undefined;
+  private trimmedAt = 0;
 
-  constructor(private readonly rings: Rings) {
-    this.words = rings.outbound.words;
+  constructor(
+    private readonly rings: RingPair,
+    private readonly patienceMs: number,
+  ) {
+    const { words, blocks } = rings.outbound;
+    this.words = words;
+    this.busy = words.subarray(PeerWord.Busy, PeerWord.Busy + blocks);
     this.enter(0);
     this.published = this.at;
   }
@@ -38,11 +59,12 @@ export class PeerWriter {
     return at;
   }
 
-  /** Like `claim`, for a writer that is not locked. Returns -1 if the current block is full. */
+  /** Like `claim`, but it unlocks the writer, and goes on in another block if it must. Returns -1 if the ring is full. */
   extend(bytes: number): number {
+    if (this.at + bytes > blockStart(this.block + 1) && !this.moveOn()) return -1;
     const { at, words } = this;
     const end = blockStart(this.block + 1);
-    if (at + bytes > end) return -1;
+    this.cancelTrim ??= after(SPARE_MS, () => this.trim(), false);
     this.limit = this.prepared = bytes > SMALL_BYTES ? end : Math.min(end, at + AHEAD_BYTES);
     // Each publishing waits for its frame's lines to leave the reader's cache. These stores make one wait do for many.
     if (bytes <= SMALL_BYTES) for (let line = at; line < this.limit; line += LINE_BYTES) words[line >> 2] = 0;
@@ -55,17 +77,18 @@ export class PeerWriter {
     // Pairs with the reader's load of the tail: it sees whole frames. Its announcement is in the same word, so either
     // this finds it, or the announcement fails.
     const before = Atomics.exchange(this.words, PeerWord.Tail, this.at + this.toPosition);
-    if (before & PeerRing.Sleeping) addon().ringPeer(this.rings.peerBell);
+    if (before & PeerRing.Sleeping) this.rings.ringPeer();
   }
 
-  /** Goes on in a free block. Returns false if the reader has freed none within `patienceMs`. */
-  nextBlock(patienceMs: number): boolean {
-    if (this.enterFreeBlock()) return true;
-    this.publish();
-    for (const end = now() + patienceMs; now() < end; addon().yieldCpu()) {
-      if (this.enterFreeBlock()) return true;
-    }
-    return false;
+  get hasFreeBlock(): boolean {
+    return this.freeBlock() >= 0;
+  }
+
+  /** Asks for the bell when a block comes free. Returns false if one is. */
+  announceStarving(): boolean {
+    // Pairs with the reader's store of Busy, after which it looks at this word.
+    Atomics.store(this.words, PeerWord.Starved, 1);
+    return !this.hasFreeBlock;
   }
 
   /** Makes every claim fail until `unlock`. */
@@ -75,24 +98,6 @@ export class PeerWriter {
 
   unlock(): void {
     this.limit = this.prepared;
-  }
-
-  handOver(): void {
-    this.publish();
-    this.lock();
-    this.revokeView();
-    // The publishing of the engine's next command orders this before the engine's look at it.
-    this.rings.words[LinkWord.Position] = this.at + this.toPosition;
-  }
-
-  /** Returns false unless the engine has written all of the `commands` that it was given. */
-  takeBack(commands: number): boolean {
-    const { words } = this.rings;
-    // Pairs with the engine's store, which follows its last write and its position.
-    if (Atomics.load(words, LinkWord.Written) !== commands) return false;
-    this.enter(words[LinkWord.Position]);
-    this.published = this.at;
-    return true;
   }
 
   /** Where `at` lies in `blockView`. */
@@ -106,44 +111,80 @@ export class PeerWriter {
     return this.view;
   }
 
-  /** Keeps the current block from being used again, and its view whole, until the function returned is called. */
-  reserveBlock(): () => void {
-    const { view, rings } = this;
-    this.view = undefined;
-    Atomics.store(rings.words, LinkWord.Reserved, this.block + 1);
-    return (): void => {
-      revoke(view);
-      Atomics.store(rings.words, LinkWord.Reserved, 0);
-    };
-  }
-
-  private enterFreeBlock(): boolean {
-    const { words } = this;
-    const reserved = this.rings.words[LinkWord.Reserved] - 1;
-    // The lowest, because the fewer blocks are in use, the more of them stay in the caches.
-    for (let block = 0; block < PeerRing.Blocks; block++) {
-      // Pairs with the reader's store: it has finished with the block's bytes.
-      if (block === this.block || block === reserved || Atomics.load(words, PeerWord.Busy + block) !== 0) continue;
-      words[PeerWord.Busy + block] = 1;
-      words[PeerWord.End + this.block] = this.at - blockStart(this.block);
-      words[PeerWord.Next + this.block] = block;
-      this.enter(block << PeerRing.BlockShift);
-      return true;
-    }
-    return false;
-  }
-
-  private enter(position: number): void {
-    this.revokeView();
-    this.block = position >> PeerRing.BlockShift;
-    this.at = blockStart(this.block) + (position & PeerRing.OffsetMask);
-    this.toPosition = position - this.at;
-    this.published = -1;
-    this.limit = this.prepared = this.at;
-  }
-
   revokeView(): void {
     revoke(this.view);
     this.view = undefined;
+  }
+
+  /** Keeps the current block from being used again, and its view whole, until the function returned is called. */
+  reserveBlock(): () => void {
+    const { view } = this;
+    this.view = undefined;
+    this.reserved = this.block;
+    return (): void => {
+      revoke(view);
+      this.reserved = -1;
+    };
+  }
+
+  close(): void {
+    this.revokeView();
+    this.cancelTrim?.();
+    // So that a late write starts no other.
+    this.cancelTrim = (): void => {};
+  }
+
+  /** The lowest, or -1. */
+  private freeBlock(): number {
+    const { busy } = this;
+    for (let block = 0; block < busy.length; block++) {
+      // Pairs with the reader's store: it has finished with the block's bytes.
+      if (block !== this.block && block !== this.reserved && Atomics.load(busy, block) === 0) return block;
+    }
+    return -1;
+  }
+
+  private moveOn(): boolean {
+    const isWarm = (block: number): boolean => block >= 0 && block < WARM_BLOCKS;
+    let block = this.freeBlock();
+    if (!isWarm(block)) this.publish();
+    if (!isWarm(block) && this.patient) {
+      for (const end = now() + this.patienceMs; !isWarm(block) && now() < end; block = this.freeBlock())
+        addon().yieldCpu();
+    }
+    this.patient = isWarm(block);
+    if (block < 0) return false;
+    this.words[PeerWord.Exit + this.block] = (block << PeerRing.BlockShift) | this.offsetOf(this.at);
+    this.enter(block);
+    return true;
+  }
+
+  private enter(block: number): void {
+    this.revokeView();
+    this.busy[block] = 1;
+    this.block = block;
+    this.at = blockStart(block);
+    this.toPosition = (block << PeerRing.BlockShift) - this.at;
+    this.published = -1;
+    this.limit = this.prepared = this.at;
+    this.touched.add(block);
+    this.recent.add(block);
+  }
+
+  /** It runs until the ring has given back all that it can. */
+  private trim(): void {
+    const { touched, recent } = this;
+    for (const block of touched) {
+      if (recent.has(block) || block === this.block || Atomics.load(this.busy, block) !== 0) continue;
+      this.rings.outbound.discard(block);
+      touched.delete(block);
+    }
+    const idle = recent.size === 0 && this.at === this.trimmedAt;
+    recent.clear();
+    if (idle && this.offsetOf(this.at) > IDLE_BYTES && touched.size === 1 && this.moveOn()) this.publish();
+    // So that the next frame starts the timer, if this does not.
+    this.limit = this.prepared = this.trimmedAt = this.at;
+    const more = touched.size > 1 || this.offsetOf(this.at) > IDLE_BYTES;
+    this.cancelTrim = more ? after(SPARE_MS, () => this.trim(), false) : undefined;
   }
 }

@@ -1,90 +1,110 @@
-import { BufferView, clone } from '../base/bytes.js';
+import { BufferView, clone, slice } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
+import type { Driver } from '../engine/driver.js';
 import type { Reader } from '../engine/readers.js';
 import type { RingReader } from '../engine/ring-reader.js';
-import { BulkEnd, Completion, padded } from '../protocol/engine-layout.js';
-import { FRAME_HEADER_BYTES, Frame, Violation } from '../protocol/frames.js';
-import { PeerRing } from '../protocol/peer-layout.js';
+import { BulkEnd, Completion, Ending, padded } from '../protocol/engine-layout.js';
+import { FRAME_HEADER_BYTES, Frame, INLINE_BYTES, Violation } from '../protocol/frames.js';
 import { Chunks } from './chunks.js';
 import { Copier } from './copier.js';
+import { Link, type LinkSettings, type Remains } from './link.js';
+import { Overflow } from './overflow.js';
 import { PeerReader } from './peer-reader.js';
 import { PeerWriter } from './peer-writer.js';
-import { ShmLink } from './shm-link.js';
-import type { Fill, TransportSink } from './transport.js';
+import type { RingPair } from './ring-pair.js';
+import type { Fill, Transport, TransportSink } from './transport.js';
 
-/** Who writes the next frame. */
-const enum Turn {
-  Application = 0,
-  /** The ring was full, so frames go to the engine until it has caught up. */
-  Engine = 1,
-  /** The application, but user code is filling the latest frame. */
-  Filling = 2,
-}
+/** How many pieces of a large message are copied before others get a turn. */
+const PIECES_PER_TURN = 64;
 
-/** A link over shared memory whose application thread writes and reads the rings itself. */
-export class DirectLink extends ShmLink implements Reader {
+/** The link whose frames the two application threads write and read themselves, in shared memory. */
+export class RingLink extends Link implements Transport, Reader {
   awake = false;
   active = false;
-  private readonly writer = new PeerWriter(this.rings);
-  private readonly reader = new PeerReader(this.rings);
-  private readonly copier = new Copier(this.rings.outbound.bytes);
+  private readonly writer: PeerWriter;
+  private readonly reader: PeerReader;
+  private readonly copier: Copier;
+  private readonly overflow: Overflow;
   private readonly chunks = new Chunks();
-  /** Frames that go by way of the engine are copied twice, so a full ring is worth a short wait. */
-  private readonly patienceMs = Math.min(10 * this.scheduler.sliceMs, 1);
-  private turn = Turn.Application;
+  private readonly unwatch: () => void;
+  /** Whether user code is filling the latest frame. */
+  private filling = false;
   /** Set while user code fills a frame that other frames have followed. It frees that frame's block. */
   private endReservation: (() => void) | undefined = undefined;
-  /** What `bulkNow` has promised to call. */
-  private copied: (() => void)[] = [];
   private reading = false;
+
+  constructor(
+    driver: Driver,
+    settings: LinkSettings,
+    remains: Remains,
+    private readonly rings: RingPair,
+  ) {
+    super(driver, driver.newId(), settings, remains);
+    this.writer = new PeerWriter(rings, Math.min(10 * driver.sliceMs, 1));
+    this.reader = new PeerReader(rings);
+    this.copier = new Copier(rings.outbound.bytes);
+    this.overflow = new Overflow(settings.outboundLimit);
+    this.unwatch = this.handoff.sockets.add(rings.bell, true, () => this.awake || driver.readers.wake(this));
+  }
 
   override start(sink: TransportSink): void {
     super.start(sink);
     this.scheduler.readers.add(this);
   }
 
-  override frame(kind: number, tag: number, payload: Uint8Array): void {
-    if (!this.write(kind, tag, payload)) this.frameByEngine(kind, tag, payload);
+  frame(kind: number, tag: number, payload: Uint8Array): void {
+    if (!this.write(this.claim(payload.length), kind, tag, payload)) this.keep(kind, tag, clone(payload));
   }
 
-  override message(tag: number, data: Uint8Array, size: number): void {
+  message(tag: number, data: Uint8Array, size: number): void {
     const { writer } = this;
     const at = writer.claim((size + 15) & ~7);
     if (at < 0) {
-      super.message(tag, data, size);
-      return;
+      this.frame(Frame.Message, tag, data);
+    } else {
+      const { words } = writer;
+      words[at >> 2] = size;
+      words[(at >> 2) + 1] = tag;
+      this.copier.copy(at + 8, data, size);
     }
-    const { words } = writer;
-    words[at >> 2] = size;
-    words[(at >> 2) + 1] = tag;
-    this.copier.copy(at + 8, data, size);
     writer.publish();
     this.scheduler.expectReply(this);
   }
 
-  override bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
-    this.handOver();
-    super.bulk(slot, bytes, end, done);
+  bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
+    let from = 0;
+    const writeSome = (): boolean => {
+      for (let pieces = PIECES_PER_TURN; pieces > 0; pieces--) {
+        const piece = slice(bytes, from, Math.min(from + INLINE_BYTES, bytes.length));
+        const last = from + piece.length === bytes.length;
+        if (!this.writePiece(this.extend(piece.length), slot, piece, last ? end : BulkEnd.More)) return false;
+        this.writer.publish();
+        if (last) return true;
+        from += piece.length;
+      }
+      return false;
+    };
+    if (this.filling) this.overtakeFilling();
+    if (this.overflow.empty && writeSome()) this.overflow.finished.push(done);
+    else this.postpone(writeSome, 0, done);
   }
 
   bulkNow(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean {
-    if (!this.write(Frame.Bulk, slot | (end << 8), bytes)) return false;
-    this.copied.push(done);
-    this.paths.eager += bytes.length;
-    this.paths.copied += bytes.length;
+    if (!this.writePiece(this.claim(bytes.length), slot, bytes, end)) return false;
+    this.overflow.finished.push(done);
     return true;
   }
 
   fillMessage(size: number, tag: number, fill: Fill): boolean | Uint8Array {
     // One frame at a time is filled in place, so a `fill` that sends gets none.
-    const at = this.turn === Turn.Filling || this.endReservation ? -1 : this.claim(size);
+    const at = this.filling || this.endReservation ? -1 : this.claim(size);
     if (at < 0) return false;
     const { writer } = this;
     const data = new BufferView(writer.blockView(), writer.offsetOf(at) + FRAME_HEADER_BYTES, size);
     // What the peer finds here, if `fill` makes this link write other frames.
     writer.words[at >> 2] = (Frame.Skip << 24) | size;
     writer.lock();
-    this.turn = Turn.Filling;
+    this.filling = true;
     try {
       fill(data);
     } catch (error) {
@@ -101,28 +121,37 @@ export class DirectLink extends ShmLink implements Reader {
     return true;
   }
 
-  override commit(bytes: number): void {
-    if (this.turn === Turn.Engine) this.scheduler.commit(bytes);
-    else this.writer.publish();
+  commit(): void {
+    this.writer.publish();
     this.scheduler.expectReply(this);
   }
 
-  /** Large messages come as frames, which this thread copies out. */
-  override target(): void {}
+  /** The peer's engine acknowledges it, and so vouches for what is in the ring. */
+  override mark(goodbye: boolean): void {
+    const send = (): true => {
+      if (!this.filling) this.writer.publish();
+      super.mark(goodbye);
+      return true;
+    };
+    if (this.overflow.empty) send();
+    else this.postpone(send, 0);
+  }
 
-  override withdraw(): boolean {
+  /** Large messages come as frames, which this thread copies out. */
+  target(): void {}
+
+  withdraw(): boolean {
     return true;
   }
 
   get roused(): boolean {
-    return this.reader.roused;
+    return this.reader.roused || (!this.overflow.empty && this.writer.hasFreeBlock);
   }
 
   poll(): boolean {
     if (this.ended) return false;
-    if (this.copied.length > 0) return this.reportCopied();
     try {
-      return (this.paused || this.reader.claim()) && this.read();
+      return this.overflow.idle ? this.readSome() : this.catchUp();
     } catch (cause) {
       this.sink.onError(cause);
       return true;
@@ -130,11 +159,19 @@ export class DirectLink extends ShmLink implements Reader {
   }
 
   pollAll(): void {
-    for (let blocks = 0; blocks <= PeerRing.Blocks && this.poll(); blocks++) while (this.paused && this.poll());
+    const { reader } = this;
+    const { lastBlock } = reader;
+    while (this.paused && this.poll());
+    for (let blocks = this.rings.inbound.blocks; blocks >= 0 && this.poll(); blocks--) {
+      while (this.paused && this.poll());
+      if (reader.block === lastBlock) break;
+    }
   }
 
   announceSleep(): boolean {
-    return this.copied.length === 0 && !this.paused && this.reader.announceSleep();
+    const { overflow } = this;
+    if (overflow.finished.length > 0 || this.paused) return false;
+    return (overflow.empty || this.writer.announceStarving()) && this.reader.announceSleep();
   }
 
   withdrawSleep(): void {
@@ -144,49 +181,52 @@ export class DirectLink extends ShmLink implements Reader {
   giveBack(): void {
     if (!this.reader.lending) return;
     this.reader.giveBack();
-    if (this.ended) this.closeInbound();
+    if (this.ended) this.closeIfUnused();
   }
 
   /** It pauses after a large message, whose reader then has the chance to name a buffer for the next one. */
   override onLinkFrame(kind: number, tag: number, payload: Buffer): boolean {
-    if (kind !== Frame.Bulk) return super.onLinkFrame(kind, tag, payload);
+    if (kind !== Frame.Bulk) return kind !== Frame.Skip && super.onLinkFrame(kind, tag, payload);
     if (tag >>> 8 > BulkEnd.Abandoned) throw new Violation('sent a malformed frame');
     this.paths.eager += payload.length;
     this.chunks.deliver(this.sink, tag & 0xff, payload, tag >>> 8);
     return tag >>> 8 === BulkEnd.Last;
   }
 
-  /** No engine is left to empty the ring. */
   override onStopped(reason: RinglaneError): void {
     this.pollAll();
     super.onStopped(reason);
   }
 
+  /** A goodbye and an end come by the socket, and must not pass what is in the ring. */
   protected override dispatch(record: RingReader): void {
-    // Whatever the engine has taken comes after what this thread had claimed.
-    while (this.paused && !this.ended) this.read();
-    if (record.kind === Completion.Moved) this.onMoved(record.number(0));
-    else super.dispatch(record);
+    const { kind } = record;
+    if (kind === Completion.Goodbye || (kind === Completion.Ended && record.number(0) !== Ending.Protocol))
+      this.pollAll();
+    if (!this.ended) super.dispatch(record);
   }
 
-  protected override onReleased(): void {
+  protected onReleased(): void {
     this.scheduler.readers.remove(this);
-    this.writer.revokeView();
-    super.onReleased();
+    this.unwatch();
+    this.writer.close();
+    this.rings.closeBell();
+    this.closeIfUnused();
+    this.overflow.close();
   }
 
-  protected override closeInbound(): void {
-    if (!this.reading && !this.reader.lending) this.reader.close();
+  private closeIfUnused(): void {
+    if (this.reading || this.reader.lending) return;
+    this.reader.close();
+    this.rings.close();
   }
 
   private get paused(): boolean {
     return this.reader.start < this.reader.end;
   }
 
-  private onMoved(cursor: number): void {
-    this.reader.onMoved(cursor);
-    // A sleep that was announced at the old cursor says nothing about the new one.
-    if (!this.awake) this.scheduler.readers.wake(this);
+  private readSome(): boolean {
+    return (this.paused || this.reader.claim()) && this.read();
   }
 
   private read(): true {
@@ -197,22 +237,37 @@ export class DirectLink extends ShmLink implements Reader {
       if (!this.paused) reader.finish();
     } finally {
       this.reading = false;
-      if (this.ended) this.closeInbound();
+      if (this.ended) this.closeIfUnused();
     }
     return true;
   }
 
-  private reportCopied(): true {
-    const { copied } = this;
-    this.copied = [];
-    this.poll();
-    for (const done of copied) done();
-    return true;
+  /** A poll of a link that has something to write or to report. */
+  private catchUp(): boolean {
+    const { overflow, writer } = this;
+    const before = writer.at;
+    overflow.drain();
+    if (!this.filling) writer.publish();
+    if (!overflow.empty) writer.lock();
+    const wrote = writer.at !== before;
+    const read = this.readSome();
+    return overflow.report() || wrote || read;
   }
 
-  /** Returns false if the frame must go by way of the engine. */
-  private write(kind: number, tag: number, payload: Uint8Array): boolean {
-    const at = this.claim(payload.length);
+  /** Returns the offset of a new frame, or -1 if that must wait in the overflow. */
+  private claim(length: number): number {
+    const at = this.writer.claim(FRAME_HEADER_BYTES + padded(length));
+    if (at >= 0) return at;
+    if (this.filling) this.overtakeFilling();
+    return this.overflow.empty ? this.extend(length) : -1;
+  }
+
+  private extend(length: number): number {
+    return this.writer.extend(FRAME_HEADER_BYTES + padded(length));
+  }
+
+  /** Returns false if `at` is -1. */
+  private write(at: number, kind: number, tag: number, payload: Uint8Array): boolean {
     if (at < 0) return false;
     const { words } = this.writer;
     words[at >> 2] = (kind << 24) | payload.length;
@@ -221,37 +276,27 @@ export class DirectLink extends ShmLink implements Reader {
     return true;
   }
 
-  /** Returns the offset of a new frame, or -1. */
-  private claim(length: number): number {
-    const bytes = FRAME_HEADER_BYTES + padded(length);
-    const at = this.writer.claim(bytes);
-    return at >= 0 ? at : this.claimElsewhere(bytes);
+  private writePiece(at: number, slot: number, bytes: Uint8Array, end: BulkEnd): boolean {
+    if (!this.write(at, Frame.Bulk, slot | (end << 8), bytes)) return false;
+    this.paths.eager += bytes.length;
+    this.paths.copied += bytes.length;
+    return true;
   }
 
-  private claimElsewhere(bytes: number): number {
-    const { writer } = this;
-    if (this.turn === Turn.Filling) this.overtakeFilling();
-    if (this.turn === Turn.Engine && !writer.takeBack(this.submitted)) return -1;
-    this.turn = Turn.Application;
-    const at = writer.extend(bytes);
-    return at >= 0 || !writer.nextBlock(this.patienceMs) ? at : writer.extend(bytes);
+  private keep(kind: number, tag: number, copy: Uint8Array): void {
+    this.postpone(() => this.write(this.extend(copy.length), kind, tag, copy), copy.length);
   }
 
-  private frameByEngine(kind: number, tag: number, payload: Uint8Array): void {
-    this.handOver();
-    super.frame(kind, tag, payload);
-  }
-
-  private handOver(): void {
-    if (this.turn === Turn.Filling) this.overtakeFilling();
-    if (this.turn === Turn.Application) this.writer.handOver();
-    this.turn = Turn.Engine;
+  private postpone(write: () => boolean, bytes: number, done?: (sent: boolean) => void): void {
+    this.writer.lock();
+    this.overflow.add(write, bytes, done);
+    this.scheduler.expectReply(this);
   }
 
   private overtakeFilling(): void {
     this.endReservation = this.writer.reserveBlock();
     this.writer.unlock();
-    this.turn = Turn.Application;
+    this.filling = false;
   }
 
   /** Returns false if other frames have followed the one that was being filled. */
@@ -261,7 +306,7 @@ export class DirectLink extends ShmLink implements Reader {
     endReservation?.();
     if (endReservation) return false;
     this.writer.unlock();
-    this.turn = Turn.Application;
+    this.filling = false;
     return true;
   }
 }

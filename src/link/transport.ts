@@ -1,28 +1,16 @@
-// What a connection needs from whatever carries it. Link implements this over an engine, a group's Tunnel over
+// What a connection needs from whatever carries it. The two kinds of link implement this, a group's Tunnel over
 // other channels, and the tests in memory.
 
 import type { Stops } from '../engine/stops.js';
 import type { Task } from '../loop/tasks.js';
-import type { Mapping } from '../memory/mapping.js';
 import type { PathCounts } from '../memory/paths.js';
 import type { BulkEnd } from '../protocol/engine-layout.js';
 import type { Accessor } from './accessor.js';
 import type { Run } from './run.js';
+import type { SegmentExchange } from './segment-exchange.js';
 
 /** Writes a message. `data` is valid only during the call. */
 export type Fill = (data: Buffer) => void;
-
-/** How the two ends of a transport come to map the same memory. A segment's id is its owner's choice. */
-export interface Sharing {
-  /** Memory from one transport can be offered on another with the same domain. */
-  readonly domain: string;
-  /** Rejects if there is no room. */
-  allocate(size: number): Promise<Mapping>;
-  /** The other process answers with `onMapped`, whether or not its JavaScript is running. */
-  offer(segment: number, key: Buffer): void;
-  /** What the other end offered and this process has mapped. Each is given once. */
-  take(segment: number): Mapping | undefined;
-}
 
 /** The thread that a connection lives on. */
 export interface Scheduler {
@@ -108,11 +96,12 @@ export interface Transport {
   readonly paths?: PathCounts;
   readonly accessor?: Accessor;
   readonly stops?: Stops;
+  /** Set if its socket passes descriptors. */
+  readonly exchange?: SegmentExchange;
   /** Makes the other end's `arrival` right for the frames that follow. */
   stampTime?(): void;
 
-  // Only a transport over shared memory has these.
-  readonly sharing?: Sharing;
+  // Only a ring link has these.
   /** Like `bulk`, for up to INLINE_BYTES that it copies at once. Returns false if it cannot. */
   bulkNow?(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean;
   /**

@@ -16,7 +16,7 @@ export function capacityFor(size: number): number {
 }
 
 /** One peer's segments: how much is on loan, who waits for that to fall, and the spare ones. */
-export class Pool {
+export class SegmentPool {
   lentBytes = 0;
   private spareBytes = 0;
   /** By capacity, with the one that came back last at the end. */
@@ -27,10 +27,10 @@ export class Pool {
   private readonly waiting = new List<{ readonly capacity: number; readonly done: (error?: unknown) => void }>();
   private refusal: unknown = undefined;
 
-  /** `allocate` never rejects. `hold` is told as the number of waiting loans changes. */
+  /** `hold` is told as the number of waiting loans changes. */
   constructor(
     private readonly limit: number,
-    private readonly allocate: (capacity: number) => Promise<Segment>,
+    private readonly allocate: (capacity: number) => Segment,
     private readonly hold: (change: number) => void,
   ) {}
 
@@ -47,7 +47,7 @@ export class Pool {
     await this.waitForRoom(capacity, signal, timeout);
     let claim: Claim | undefined;
     try {
-      claim = this.claim(this.takeSpare(capacity) ?? (await this.grow(capacity)), size);
+      claim = this.claim(this.takeSpare(capacity) ?? this.grow(capacity), size);
       throwIfAborted(signal);
       if (this.refusal) throw this.refusal;
       return claim;
@@ -71,13 +71,13 @@ export class Pool {
     return segment;
   }
 
-  grow(capacity: number): Promise<Segment> {
+  grow(capacity: number): Segment {
     if (this.lentBytes + this.spareBytes > this.limit) this.dropSpare(() => true);
     return this.allocate(capacity);
   }
 
   putBack(segment: Segment, fate: Fate): void {
-    if (fate !== Fate.Reuse || this.refusal) {
+    if (fate !== Fate.Reuse || this.refusal || !segment.reusable) {
       segment.end(fate);
       return;
     }

@@ -1,5 +1,5 @@
+import { addon, type Handle, type NativeSegment } from '../addon/addon.js';
 import { BufferView } from '../base/bytes.js';
-import type { Mapping } from './mapping.js';
 import { allocatePages } from './pages.js';
 import type { PathCounts } from './paths.js';
 import { ownCopy, SLAB_BYTES } from './slab.js';
@@ -14,29 +14,83 @@ export const enum Fate {
   Leave = 2,
 }
 
-/** The memory of one loan at a time. Without a mapping it is private, and its bytes travel like any others. */
+/**
+ * The one kind of memory that processes share: a loan's, a pair of rings', a region's or a board's. Its addresses stay valid
+ * for as long as any view of it exists. Without `native` it is private, and its bytes travel like any others.
+ */
 export class Segment {
   /** Each is called when the segment ends. */
   readonly dependants = new Set<() => void>();
+  /** Cleared for one that is being copied only because something was short. A pool does not keep it. */
+  reusable = true;
   private buffer: ArrayBufferLike | undefined = undefined;
 
-  /** `domain` is that of the links which can map it. */
+  /** A loan's `readers` stand for those who may ever map it. */
   constructor(
     readonly size: number,
-    readonly mapping?: Mapping,
-    readonly domain?: string,
+    private native?: NativeSegment,
+    readonly readers?: object,
   ) {}
+
+  /** Zeroed pages, which exist only once they are touched. */
+  static create(size: number, readers?: object): Segment {
+    const native = addon().createSegment(size, readers !== undefined);
+    if (!native)
+      throw new Error('there is no descriptor to spare for shared memory (ulimit -n), or ulimit -f forbids it');
+    return new Segment(size, native, readers);
+  }
+
+  /** Maps the oldest file that has come over a socket, which must have this size. */
+  static receive(socket: Handle, size: number): Segment {
+    const native = addon().takeSegment(socket);
+    const segment = new Segment(native.size, native);
+    if (segment.size === size) return segment;
+    segment.end();
+    throw new Error(`the peer passed ${segment.size} bytes of memory, in place of ${size}`);
+  }
+
+  /** What lets another process map it, or -1. */
+  get fd(): number {
+    return this.native?.fd ?? -1;
+  }
 
   /** User code gets only what `lend` makes of it. */
   get memory(): ArrayBufferLike {
-    this.buffer ??= this.mapping?.view() ?? allocatePages(this.size).buffer;
+    this.buffer ??= this.native ? this.view(0, this.size) : allocatePages(this.size).buffer;
     return this.buffer;
   }
 
-  end(fate: Fate): void {
+  view(offset: number, length: number): ArrayBuffer {
+    return addon().view(this.handle, offset, length, this.readers !== undefined);
+  }
+
+  /** The same as `fd`, for an engine to have. */
+  file(): Handle {
+    return addon().fileOf(this.handle);
+  }
+
+  /** Call once all who should have mapped it. */
+  closeFile(): void {
+    addon().closeFile(this.handle);
+  }
+
+  /** Gives some pages back. They then read as zeros, in every process. */
+  discard(offset: number, length: number): void {
+    addon().discard(this.handle, offset, length);
+  }
+
+  /** Unless it is left, its memory goes now, without waiting for the collector. Views then show zeros. */
+  end(fate: Fate = Fate.Drop): void {
     for (const onEnd of this.dependants) onEnd();
-    if (fate === Fate.Leave) this.mapping?.unregister();
-    else this.mapping?.retire();
+    if (!this.native) return;
+    this.closeFile();
+    if (fate !== Fate.Leave) addon().retire(this.handle);
+    addon().release(this.handle);
+    this.native = undefined;
+  }
+
+  private get handle(): Handle {
+    return (this.native as NativeSegment).handle;
   }
 }
 

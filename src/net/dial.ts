@@ -1,13 +1,14 @@
 import { once } from 'node:events';
 import { Socket } from 'node:net';
+import { addon, type Handle } from '../addon/addon.js';
 import { reasonOf, watchAbort } from '../base/abort.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { retry } from '../loop/retry.js';
 import { afterRunning, type Cancel } from '../loop/timers.js';
-import { type Address, formatAddress } from './address.js';
+import { type Address, formatAddress, type InetAddress } from './address.js';
 import { type Adopt, establish } from './establish.js';
 import { greet } from './greeting.js';
-import { HandshakeSocket } from './handshake-socket.js';
+import { type Ends, endsOf, HandshakeSocket, takeOver } from './handshake-socket.js';
 import { raceAddresses } from './lookup.js';
 import type { Network } from './network.js';
 
@@ -46,16 +47,23 @@ class Dial {
   }
 
   async run<T>(signal: AbortSignal, adopt: Adopt<T>): Promise<T> {
-    const { network, attempt, failures } = this;
+    const { network, address, attempt, failures } = this;
     const unwatch = watchAbort(signal, (reason) => attempt.abort(reason));
     try {
       // Only the winner goes beyond the greeting, so a listener that several addresses reach gets one peer.
-      const greeted = await raceAddresses(this.address.host, {
-        signal: attempt.signal,
-        timeout: network.settings.connectTimeout,
-        attempt: (ip, lost) => this.greet(ip, lost),
-        failures,
-      });
+      const greeted =
+        'path' in address
+          ? await this.greet(
+              addon().connectUnix(address.path).handle,
+              { local: address, remote: address },
+              attempt.signal,
+            )
+          : await raceAddresses(address.host, {
+              signal: attempt.signal,
+              timeout: network.settings.connectTimeout,
+              attempt: (host, lost) => this.greetAt({ host, port: address.port }, lost),
+              failures,
+            });
       if (greeted) {
         const side = { role: 'dialler', secret: this.options.secret, nonces: greeted.nonces } as const;
         return await establish(network, greeted.handshake, side, adopt);
@@ -78,32 +86,41 @@ class Dial {
     return afterRunning(milliseconds, late, !this.options.background);
   }
 
-  private async greet(ip: string, signal: AbortSignal): Promise<Greeted> {
-    const { secret, patience = 0, background, names = [this.address.host] } = this.options;
-    const { credentials, settings } = this.network;
-    const socket = new Socket();
-    const handshake = new HandshakeSocket(socket);
-    if (background) socket.unref();
+  private async greetAt(address: InetAddress, signal: AbortSignal): Promise<Greeted> {
+    const socket = new Socket().on('error', () => {});
+    if (this.options.background) socket.unref();
+    try {
+      await once(socket.connect(address), 'connect', { signal });
+      const ends = endsOf(socket);
+      // With nobody listening, the kernel may give a local dialler the very port that it is dialling.
+      if (formatAddress(ends.local) === formatAddress(ends.remote)) throw new Error('nothing is listening');
+      return await this.greet(takeOver(socket), ends, signal);
+    } finally {
+      socket.destroy();
+    }
+  }
+
+  private async greet(socket: Handle, ends: Ends, signal: AbortSignal): Promise<Greeted> {
+    const { secret, patience = 0, names = ['host' in this.address ? this.address.host : 'localhost'] } = this.options;
+    const { credentials, settings, drivers } = this.network;
+    const handshake = new HandshakeSocket(socket, ends, drivers[0].handoff.sockets);
     watchAbort(signal, (reason) => handshake.abort(reason));
     try {
-      await once(socket.connect({ host: ip, port: this.address.port }), 'connect', { signal });
-      // With nobody listening, the kernel may give a local dialler the very port that it is dialling.
-      if (socket.localPort === socket.remotePort && socket.localAddress === socket.remoteAddress) {
-        throw new Error('nothing is listening');
-      }
+      signal.throwIfAborted();
+      if ('path' in ends.remote) addon().expectDescriptors(socket);
       if (patience > settings.connectTimeout) {
         this.cancelTimer();
         this.cancelTimer = this.expireAfter(patience);
       }
+      const openTls = credentials && (() => credentials.dial(names));
       return {
         handshake,
-        nonces: await greet(handshake, 'dialler', secret, credentials && (() => credentials.dial(names))),
+        nonces: await greet(handshake, { role: 'dialler', secret, insecure: settings.insecure, openTls }),
       };
     } catch (cause) {
       handshake.abort(cause);
-      if (handshake.heard || !/hung up|ECONNRESET|EPIPE/.test(messageOf(cause))) throw cause;
-      const older = credentials ? ', or whose ringlane is too old for TLS' : '';
-      throw new RinglaneError('ERR_CONNECT', `${messageOf(cause)} ${SILENT_DROP}${older}`, { cause });
+      if (handshake.heard || !/hung up|ECONNRESET/.test(messageOf(cause))) throw cause;
+      throw new RinglaneError('ERR_CONNECT', `${messageOf(cause)} ${SILENT_DROP}`, { cause });
     }
   }
 

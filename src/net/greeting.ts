@@ -1,9 +1,20 @@
-// The first half of the handshake: TLS, if there is any, and then a hello each way. It commits neither end to anything.
+// The first half of the handshake: a hello each way, inside TLS if there are certificates, or else followed by TLS if there is a
+// secret. It commits neither end to anything.
 import { randomBytes } from 'node:crypto';
 import { RinglaneError } from '../base/errors.js';
-import { type Role, secretError } from './handshake.js';
-import { type HandshakeSocket, PROTOCOL_VERSION, protocolError } from './handshake-socket.js';
+import { protocolError } from '../protocol/frames.js';
+import type { Role } from './handshake.js';
+import { type HandshakeSocket, PROTOCOL_VERSION } from './handshake-socket.js';
+import { SecretSession, secretError } from './tls/secret-session.js';
 import type { TlsSession } from './tls/session.js';
+
+export interface Greeter {
+  readonly role: Role;
+  readonly secret: string | undefined;
+  readonly insecure: boolean;
+  /** Set if this end has the `tls` option. */
+  readonly openTls: (() => TlsSession) | undefined;
+}
 
 /** The first bytes of TLS's alerts and handshakes. */
 const TLS_RECORDS = [21, 22];
@@ -14,27 +25,20 @@ function mixedError(itHasTls: boolean): RinglaneError {
 }
 
 /** Returns the two nonces, the dialler's first. */
-export async function greet(
-  handshake: HandshakeSocket,
-  role: Role,
-  secret: string | undefined,
-  openTls: (() => TlsSession) | undefined,
-): Promise<string> {
+export async function greet(handshake: HandshakeSocket, { role, secret, insecure, openTls }: Greeter): Promise<string> {
   const nonce = randomBytes(16).toString('hex');
-  const hello = (more?: object): void => {
+  // Even a local address may be a forward to another host.
+  const encrypts = secret !== undefined && !insecure && 'host' in handshake.ends.remote;
+  const hello = (): void => {
     handshake.sendPreamble();
-    handshake.send({ nonce, secret: secret !== undefined, ...more });
+    handshake.send({ nonce, secret: secret !== undefined, encrypts, tls: openTls !== undefined });
   };
   if (role === 'dialler' && openTls) handshake.startTls(openTls());
   else if (role === 'dialler') hello();
 
   const itHasTls = TLS_RECORDS.includes(await handshake.firstByte());
   if (itHasTls !== (openTls !== undefined)) {
-    if (role === 'listener') {
-      hello({ tls: !itHasTls });
-      // A version without TLS ignores that field, but reads this.
-      handshake.send({ refusal: mixedError(!itHasTls).message, code: 'ERR_AUTH' });
-    }
+    if (role === 'listener') hello();
     throw mixedError(itHasTls);
   }
   if (openTls) {
@@ -55,5 +59,10 @@ export async function greet(
   if (typeof theirs.nonce !== 'string' || theirs.nonce.length !== nonce.length) throw protocolError('it sent no nonce');
   if (theirs.secret && secret === undefined) throw secretError('it has a secret, and this end has none');
   if (!theirs.secret && secret !== undefined) throw secretError('it has no secret, and this end has one');
-  return role === 'dialler' ? nonce + theirs.nonce : theirs.nonce + nonce;
+  const nonces = role === 'dialler' ? nonce + theirs.nonce : theirs.nonce + nonce;
+  if (secret !== undefined && !openTls && (encrypts || theirs.encrypts === true)) {
+    handshake.startTls(new SecretSession(role === 'listener', secret, nonces));
+    await handshake.secured();
+  }
+  return nonces;
 }

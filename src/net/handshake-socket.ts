@@ -1,8 +1,14 @@
 import { Buffer } from 'node:buffer';
 import type { Socket } from 'node:net';
+import { addon, type Handle } from '../addon/addon.js';
 import { EMPTY } from '../base/bytes.js';
-import { messageOf, RinglaneError } from '../base/errors.js';
-import type { TlsInfo, TlsSession } from './tls/session.js';
+import { messageOf, RinglaneError, unlessItThrows } from '../base/errors.js';
+import type { TlsInfo } from '../channel/terms.js';
+import type { WatchedSockets } from '../engine/watched-sockets.js';
+import type { Remains } from '../link/link.js';
+import { protocolError } from '../protocol/frames.js';
+import { type Address, unmapped } from './address.js';
+import type { TlsSession } from './tls/session.js';
 
 export const PROTOCOL_VERSION = 3;
 
@@ -10,17 +16,32 @@ const MAGIC = Buffer.from('RINGLANE');
 /** Bounds what a stranger can make this process hold or parse. */
 const MOST_BYTES = 64 * 1024;
 
-/** What goes to the engine with the socket. */
-export interface Remains {
-  /** What was read beyond the handshake. */
-  readonly unread: Buffer;
-  /** The TLS session for an Attach command, or 0. */
-  readonly session: number;
-  readonly tls: TlsInfo | undefined;
+/** Over a Unix socket, both are the listener's. */
+export interface Ends {
+  readonly local: Address;
+  readonly remote: Address;
 }
 
-export function protocolError(problem: string): RinglaneError {
-  return new RinglaneError('ERR_PROTOCOL', problem);
+export function endsOf({ localAddress = '', localPort = 0, remoteAddress = '', remotePort = 0 }: Socket): Ends {
+  return {
+    local: { host: unmapped(localAddress), port: localPort },
+    remote: { host: unmapped(remoteAddress), port: remotePort },
+  };
+}
+
+/** Takes over the descriptor of a socket from which Node has read nothing, and destroys that. */
+export function takeOver(socket: Socket): Handle {
+  try {
+    return addon().adoptSocket((socket.setNoDelay(true) as unknown as { _handle: { fd: number } })._handle.fd).handle;
+  } finally {
+    socket.destroy();
+  }
+}
+
+export function parseObject(text: unknown): Record<string, unknown> {
+  const message: unknown = unlessItThrows(() => JSON.parse(text as string));
+  if (typeof message === 'object' && message !== null) return message as Record<string, unknown>;
+  throw protocolError('it sent a malformed handshake message');
 }
 
 /**
@@ -28,38 +49,46 @@ export function protocolError(problem: string): RinglaneError {
  * After `startTls`, all of that is inside TLS.
  */
 export class HandshakeSocket {
-  private unread: Buffer = Buffer.alloc(0);
-  private tls: TlsSession | undefined;
-  private failure: unknown;
   /** Set once the other end has said anything. */
   heard = false;
-  private wake: (() => void) | undefined;
-  private written: Promise<void> = Promise.resolve();
+  /** Set once TLS is up. */
+  tlsInfo: TlsInfo | undefined;
+  private unread: Buffer = EMPTY;
+  private readonly unsent: { bytes: Buffer; descriptors: number[] }[] = [];
+  private tls: TlsSession | undefined;
+  private readonly aborted = new AbortController();
+  private unwatch: () => void;
+  private waiting: (() => void)[] = [];
 
-  constructor(readonly socket: Socket) {
-    socket.setNoDelay(true);
-    socket.on('readable', () => this.wake?.());
-    socket.on('error', (cause) => this.abort(new RinglaneError('ERR_CONNECT', messageOf(cause), { cause })));
-    socket.on('end', () => this.wake?.());
-    // The other end may send all its data and hang up before this end has read the last of the handshake.
-    socket.allowHalfOpen = true;
+  /** It owns `socket` from now on, even if it throws. */
+  constructor(
+    public socket: Handle,
+    readonly ends: Ends,
+    private readonly sockets: WatchedSockets,
+  ) {
+    this.unwatch = this.watch();
+  }
+
+  get signal(): AbortSignal {
+    return this.aborted.signal;
   }
 
   /** Makes the current and all later steps reject. */
   abort(error: unknown): void {
-    this.failure ??= error;
-    this.socket.destroy();
-    this.tls?.native.free();
-    this.wake?.();
+    this.aborted.abort(error);
+    this.close();
+    this.onReady();
   }
 
   /** Hangs up after the other end has, so that no reset overtakes what was last sent. The caller sets the deadline. */
   async linger(): Promise<void> {
-    if (this.failure) return;
+    if (this.signal.aborted) return;
     this.tls?.native.sayClosing();
     this.sendTlsOutput();
-    this.socket.end();
-    while (!this.failure && !this.socket.readableEnded) if (this.socket.read() === null) await this.change();
+    await this.flushed();
+    if (!this.signal.aborted) addon().endWriting(this.socket);
+    for (let bytes = 0; bytes < MOST_BYTES; )
+      bytes += (await this.nextChunk().catch(() => undefined))?.length ?? Infinity;
   }
 
   /** It stays unread. */
@@ -74,14 +103,15 @@ export class HandshakeSocket {
     if (this.unread.length === 0) this.decrypt(this.unread);
   }
 
-  /** Call after `startTls` and `firstByte`. Resolves once the other end's certificate has passed. */
+  /** Call after `startTls`. Resolves once the other end has proved itself. */
   async secured(): Promise<void> {
     this.unread = this.decrypt(this.unread);
     while (!this.tls?.info) await this.readMore();
+    this.tlsInfo = this.tls.info;
   }
 
   sendPreamble(): void {
-    this.write(MAGIC, PROTOCOL_VERSION, Buffer.alloc(0));
+    this.write(MAGIC, PROTOCOL_VERSION, EMPTY, []);
   }
 
   /** Returns the other end's version. */
@@ -93,9 +123,10 @@ export class HandshakeSocket {
     return (await this.take(4)).readUInt32LE();
   }
 
-  send(message: object): void {
+  /** The descriptors must stay open until the other end has answered, or the handshake is aborted. */
+  send(message: object, descriptors: number[] = []): void {
     const body = Buffer.from(JSON.stringify(message));
-    this.write(Buffer.alloc(0), body.length, body);
+    this.write(EMPTY, body.length, body, descriptors);
   }
 
   async read(): Promise<Record<string, unknown>> {
@@ -104,43 +135,82 @@ export class HandshakeSocket {
     return parseObject((await this.take(length)).toString());
   }
 
-  /** Resolves once the kernel has all that was sent. */
-  flushed(): Promise<void> {
-    return this.written;
+  /** Resolves once the kernel has all that was sent, or never will. */
+  async flushed(): Promise<void> {
+    while (this.unsent.length > 0) await this.change();
   }
 
-  /** Closes Node's descriptor of the socket, and gives up all else that it has. */
+  /** Goes on over a socket that only the two ends hold, and so without TLS. Call once all has been flushed and read. */
+  moveTo(socket: Handle): void {
+    this.signal.throwIfAborted();
+    this.close();
+    this.socket = socket;
+    this.tls = undefined;
+    this.unread = EMPTY;
+    this.unwatch = this.watch();
+    addon().expectDescriptors(socket);
+  }
+
   surrender(): Remains {
-    if (this.failure) throw this.failure;
-    const unread = Buffer.concat([this.unread, this.decrypt(this.socket.read() ?? EMPTY)]);
-    this.socket.destroy();
-    return { unread, session: this.tls?.native.release() ?? 0, tls: this.tls?.info };
+    this.signal.throwIfAborted();
+    this.unwatch();
+    return { socket: this.socket, session: this.tls?.native.release(), unread: this.unread };
   }
 
-  /** -1 once the socket is closed. */
-  get fd(): number {
-    return (this.socket as unknown as { _handle: { fd: number } | null })._handle?.fd ?? -1;
+  private watch(): () => void {
+    try {
+      return this.sockets.add(this.socket, false, () => this.onReady());
+    } catch (error) {
+      addon().release(this.socket);
+      throw error;
+    }
   }
 
-  private write(before: Buffer, number: number, after: Buffer): void {
+  private close(): void {
+    this.unsent.length = 0;
+    this.unwatch();
+    addon().release(this.socket);
+    this.tls?.native.free();
+  }
+
+  private onReady(): void {
+    this.transmit();
+    for (const wake of this.waiting.splice(0)) wake();
+  }
+
+  private change(): Promise<void> {
+    return new Promise((resolve) => this.waiting.push(resolve));
+  }
+
+  private write(before: Buffer, number: number, after: Buffer, descriptors: number[]): void {
+    if (this.signal.aborted) return;
     const bytes = Buffer.concat([before, Buffer.alloc(4), after]);
     bytes.writeUInt32LE(number, before.length);
-    if (!this.tls) this.writeRaw(bytes);
-    else if (!this.failure) this.tls.native.encrypt(bytes);
-    this.sendTlsOutput();
-  }
-
-  private writeRaw(bytes: Buffer): void {
-    this.written = new Promise((resolve) => this.socket.write(bytes, () => resolve()));
+    this.tls?.native.encrypt(bytes);
+    this.unsent.push({ bytes: this.tls?.native.takeOutput() ?? bytes, descriptors });
+    this.transmit();
   }
 
   private sendTlsOutput(): void {
-    const output = this.failure ? undefined : this.tls?.native.takeOutput();
-    if (output?.length) this.writeRaw(output);
+    const bytes = this.signal.aborted ? undefined : this.tls?.native.takeOutput();
+    if (bytes?.length) this.unsent.push({ bytes, descriptors: [] });
+    this.transmit();
+  }
+
+  private transmit(): void {
+    const { unsent } = this;
+    while (unsent.length > 0) {
+      const [{ bytes, descriptors }] = unsent;
+      // After a failure, what the other end said last is still to be read, and then its end.
+      const sent = unlessItThrows(() => addon().transmit(this.socket, bytes, ...descriptors)) ?? bytes.length;
+      if (sent === 0) return;
+      if (sent === bytes.length) unsent.shift();
+      else unsent[0] = { bytes: bytes.subarray(sent), descriptors: [] };
+    }
   }
 
   private decrypt(chunk: Buffer): Buffer {
-    if (this.failure) throw this.failure;
+    this.signal.throwIfAborted();
     try {
       return this.tls?.receive(chunk) ?? chunk;
     } finally {
@@ -148,17 +218,21 @@ export class HandshakeSocket {
     }
   }
 
-  private change(): Promise<void> {
-    return new Promise((resolve) => (this.wake = resolve));
+  private receive(): Buffer | undefined {
+    try {
+      return addon().receive(this.socket);
+    } catch (cause) {
+      throw new RinglaneError('ERR_CONNECT', messageOf(cause), { cause });
+    }
   }
 
   private async nextChunk(): Promise<Buffer> {
     for (; ; await this.change()) {
-      if (this.failure) throw this.failure;
-      const chunk: Buffer | null = this.socket.read();
-      this.heard ||= chunk !== null;
+      this.signal.throwIfAborted();
+      const chunk = this.receive();
+      if (chunk?.length === 0) throw new RinglaneError('ERR_CONNECT', 'it hung up during the handshake');
+      this.heard ||= chunk !== undefined;
       if (chunk) return chunk;
-      if (this.socket.readableEnded) throw new RinglaneError('ERR_CONNECT', 'it hung up during the handshake');
     }
   }
 
@@ -173,14 +247,4 @@ export class HandshakeSocket {
     this.unread = this.unread.subarray(length);
     return bytes;
   }
-}
-
-export function parseObject(text: unknown): Record<string, unknown> {
-  try {
-    const message: unknown = JSON.parse(text as string);
-    if (typeof message === 'object' && message !== null) return message as Record<string, unknown>;
-  } catch {
-    // Reported below, with the other shapes that are not an object.
-  }
-  throw protocolError('it sent a malformed handshake message');
 }

@@ -1,8 +1,10 @@
 // The second half of the handshake: the dialler's proof, and the listener's. Each proof covers both nonces and its sender's offer.
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import { RinglaneError } from '../base/errors.js';
-import { type HandshakeSocket, protocolError } from './handshake-socket.js';
+import { protocolError } from '../protocol/frames.js';
+import type { HandshakeSocket } from './handshake-socket.js';
 import { type Offer, parseOffer } from './offer.js';
+import { secretError } from './tls/secret-session.js';
 
 export type Role = 'dialler' | 'listener';
 
@@ -13,10 +15,6 @@ export interface Party {
   readonly nonces: string;
   /** The listener's is called only once the dialler has proved itself. It may throw to refuse the connection. */
   makeOffer(): Offer;
-}
-
-export function secretError(problem: string): RinglaneError {
-  return new RinglaneError('ERR_AUTH', `${problem}; give both ends the same secret`);
 }
 
 export async function shakeHands(handshake: HandshakeSocket, party: Party): Promise<{ mine: Offer; theirs: Offer }> {

@@ -4,18 +4,21 @@ import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
 import { addTraffic, type DirectConnection, linkStats, type Traffic } from '../channel/stats.js';
 import { Driver } from '../engine/driver.js';
-import type { Offer, Route } from './offer.js';
+import type { Ends } from './handshake-socket.js';
+import type { Offer } from './offer.js';
+import { namespaceId } from './place.js';
 import { Credentials } from './tls/credentials.js';
 import { Fabric } from './ucx/fabric.js';
-import { loadUcx, transportsFor, type Ucx } from './ucx/library.js';
-import { hostIdentity, shmBarrier, shmShortage } from './ucx/posix.js';
+import { loadUcx, type Medium, transportsFor, type Ucx } from './ucx/library.js';
+import { posixBarrier, posixIdentity } from './ucx/posix.js';
 import { SharedWorker } from './ucx/shared-worker.js';
+import { isLocal } from './users.js';
 
 /** A place for one connection, counted against `maxPeers` and `maxShmPeers` from the handshake to its end. */
 export interface Reservation {
   readonly driver: Driver;
   readonly sharedWorker: SharedWorker;
-  readonly offer: Omit<Offer, 'clock'>;
+  readonly offer: Omit<Offer, 'clock' | 'ends'>;
   /** Set for a link on the shared worker. */
   onRelease?: () => void;
   releaseShm(): void;
@@ -62,11 +65,10 @@ export class Network {
 
   /** Whether the settings let this runtime share memory with other processes at all. */
   get sharesMemory(): boolean {
-    const { ucx, settings } = this;
-    return ucx !== undefined && transportsFor('shm', ucx).length > 0 && settings.maxShmPeers > 0 && !shmBarrier();
+    return this.settings.transport !== 'tcp' && this.settings.maxShmPeers > 0;
   }
 
-  /** Whether a listener with this secret may be open to other hosts. */
+  /** Whether a listener with this secret lets in those who have proved themselves, whatever their host and their user. */
   mayListenOpenly(secret: string | undefined): boolean {
     return secret !== undefined || this.credentials?.demandsCertificate || this.settings.insecure;
   }
@@ -99,19 +101,14 @@ export class Network {
     for (const driver of this.drivers) driver.stop(reason);
   }
 
-  /** `trusted` says whether the other end may be offered UCX. `host` is its IP address. */
-  reserve(trusted: boolean, host: string): Reservation {
-    const { maxPeers, transport, window, maxMessageSize, peerTimeout } = this.settings;
+  /** `trusted` says whether the other end may be offered UCX. */
+  reserve(trusted: boolean, ends: Ends): Reservation {
+    const { name, maxPeers, transport, window, maxMessageSize, peerTimeout } = this.settings;
     if (this.reserved >= maxPeers)
       throw new RinglaneError('ERR_CONNECT', `the runtime has ${maxPeers} peers (maxPeers)`);
     const driver = this.drivers.reduce((best, other) => (other.reserved < best.reserved ? other : best));
-    const obstacle = (route: Route): string => this.obstacleTo(route, trusted);
-    const obstacles = {
-      shm: obstacle('shm'),
-      rdma: obstacle('rdma') || this.fabric.obstacleTo(host),
-      tcp: obstacle('tcp'),
-    };
-    let shm = obstacles.shm === '';
+    const obstacles = this.obstacles(trusted, ends);
+    let shm = !obstacles.descriptors || !obstacles.shm;
     this.reserved++;
     driver.reserved++;
     if (shm) this.shmReserved++;
@@ -130,9 +127,11 @@ export class Network {
       driver,
       sharedWorker: this.sharedWorkers[driver.index],
       offer: {
-        ...{ transport, window, maxMessageSize, peerTimeout, obstacles },
+        ...{ name, transport, window, maxMessageSize, peerTimeout, obstacles, pid: process.pid },
         engine: `${this.id}_${driver.index}`,
-        host: hostIdentity(),
+        network: namespaceId('net'),
+        pids: namespaceId('pid'),
+        posix: obstacles.shm ? '' : posixIdentity(),
         ucxVersion: this.ucx?.version ?? '',
       },
       releaseShm,
@@ -150,18 +149,28 @@ export class Network {
     return reservation;
   }
 
-  private obstacleTo(route: Route, trusted: boolean): string {
+  private obstacles(trusted: boolean, ends: Ends): Offer['obstacles'] {
+    const { transport, assist, maxShmPeers } = this.settings;
+    const { remote } = ends;
+    const full = this.shmReserved >= maxShmPeers ? `the runtime has ${maxShmPeers} such peers (maxShmPeers)` : '';
+    const chosen = transport === 'auto' ? '' : `transport is '${transport}'`;
+    const apart = isLocal(ends) ? '' : 'the peer is on another host, or in another network namespace';
+    return {
+      descriptors: apart || (transport === 'tcp' && 'host' in remote ? chosen : full),
+      rings: chosen || (assist ? '' : 'assist is false'),
+      shm: this.obstacleTo('shm', trusted) || full || posixBarrier(),
+      rdma: this.obstacleTo('rdma', trusted) || this.fabric.obstacleTo('host' in remote ? remote.host : '127.0.0.1'),
+      tcp: this.obstacleTo('tcp', trusted),
+    };
+  }
+
+  private obstacleTo(medium: Medium, trusted: boolean): string {
     const { ucx, settings } = this;
     if (!ucx) return this.ucxProblem;
-    if (route !== 'shm' && this.credentials) return 'UCX cannot encrypt, and the tls option is set';
+    if (medium !== 'shm' && this.credentials) return 'UCX cannot encrypt, and the tls option is set';
     if (!trusted) return 'UCX is offered only with a secret, or to the same user on the same host';
-    if (route === 'tcp' && settings.transport !== 'ucx') return "UCX's own TCP is used only under transport 'ucx'";
-    if (transportsFor(route, ucx).length === 0) {
-      return route === 'rdma' ? 'UCX finds no RDMA device' : `UCX's settings allow no ${route} transport`;
-    }
-    if (route !== 'shm') return '';
-    if (this.shmReserved >= settings.maxShmPeers)
-      return `the runtime has ${settings.maxShmPeers} such peers (maxShmPeers)`;
-    return shmBarrier() || shmShortage();
+    if (medium === 'tcp' && settings.transport !== 'ucx') return "UCX's own TCP is used only under transport 'ucx'";
+    if (transportsFor(medium, ucx).length > 0) return '';
+    return medium === 'rdma' ? 'UCX finds no RDMA device' : `UCX's settings allow no ${medium} transport`;
   }
 }

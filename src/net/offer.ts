@@ -1,38 +1,41 @@
 import { OPTION_KINDS, type Settings } from '../base/options.js';
-import { parseObject, protocolError } from './handshake-socket.js';
+import { protocolError } from '../protocol/frames.js';
+import { parseObject } from './handshake-socket.js';
+import { MEDIA } from './ucx/library.js';
 
-/** How a peer's data travels. */
-export type TransportName = 'ucx-shm' | 'ucx-net' | 'tcp';
-
-/** The ways to use UCX, fastest first. */
-export const ROUTES = ['shm', 'rdma', 'tcp'] as const;
-export type Route = (typeof ROUTES)[number];
-
-export function transportOf(route: Route): TransportName {
-  return route === 'shm' ? 'ucx-shm' : 'ucx-net';
-}
+/** What two ends may agree on: passing descriptors, a ring link, and each of UCX's media. */
+export const MEANS = ['descriptors', 'rings', ...MEDIA] as const;
+export type Means = (typeof MEANS)[number];
 
 /** What each end tells the other about itself. Both work out the same plan from the two. */
-export interface Offer extends Pick<Settings, 'transport' | 'window' | 'maxMessageSize' | 'peerTimeout'> {
+export interface Offer extends Pick<Settings, 'name' | 'transport' | 'window' | 'maxMessageSize' | 'peerTimeout'> {
   /** The runtime's id, which is random, an underscore, and the engine's index. */
   engine: string;
-  /** Equal at two ends that can share memory through UCX. */
-  host: string;
   /** Its `now()` when it made the offer. */
   clock: number;
+  /** The socket's ends as it sees them, the dialler's first. Across a forward, the two offers differ here. */
+  ends: string;
+  pid: number;
+  /** Its `namespaceId` for each of these, and its `posixIdentity`. Each is '' if it is not known. */
+  network: string;
+  pids: string;
+  posix: string;
   ucxVersion: string;
-  /** For each route, why this end cannot use it, or '' if it can. */
-  obstacles: Record<Route, string>;
+  /** Why this end cannot use each, or '' if it can. */
+  obstacles: Record<Means, string>;
 }
 
 export function parseOffer(text: unknown): Offer {
   const offer = parseObject(text) as unknown as Offer;
-  const texts = [offer.engine, offer.host, offer.ucxVersion, ...ROUTES.map((route) => offer.obstacles?.[route])];
+  const { engine, ends, network, pids, posix, ucxVersion, obstacles } = offer;
+  const texts = [engine, ends, network, pids, posix, ucxVersion, ...MEANS.map((means) => obstacles?.[means])];
   const limits = ['transport', 'window', 'maxMessageSize', 'peerTimeout'] as const;
   if (
     texts.some((value) => typeof value !== 'string' || value.length > 2000) ||
     !Number.isFinite(offer.clock) ||
-    !/^\w+$/.test(offer.engine) ||
+    !Number.isInteger(offer.pid) ||
+    !/^\w+$/.test(engine) ||
+    OPTION_KINDS.name.check(offer.name) !== offer.name ||
     limits.some((name) => offer[name] === undefined || OPTION_KINDS[name].check(offer[name]) !== offer[name])
   ) {
     throw protocolError('it sent a malformed offer');
@@ -40,20 +43,14 @@ export function parseOffer(text: unknown): Offer {
   return offer;
 }
 
-/** Why the two ends cannot use a route, or '' if they can try it. */
-export function obstacleTo(route: Route, mine: Offer, theirs: Offer): string {
-  const apart = route === 'shm' && mine.host !== theirs.host;
-  const reasons = [
-    firstObstacle(route, mine, theirs),
-    apart && 'the peer has another host, user, /dev/shm, or IPC, PID or network namespace',
-  ];
-  return reasons.filter(Boolean).join('; ');
-}
-
-function firstObstacle(route: Route, mine: Offer, theirs: Offer): string {
-  if (mine.obstacles[route]) return `here, ${mine.obstacles[route]}`;
-  if (theirs.obstacles[route]) return `at the peer, ${theirs.obstacles[route]}`;
-  if (mine.ucxVersion !== theirs.ucxVersion)
-    return `UCX is ${mine.ucxVersion} here and ${theirs.ucxVersion} at the peer`;
-  return '';
+/** Why the two offers rule it out, or ''. */
+export function obstacleTo(means: Means, mine: Offer, theirs: Offer): string {
+  if (mine.obstacles[means]) return `here, ${mine.obstacles[means]}`;
+  if (theirs.obstacles[means]) return `at the peer, ${theirs.obstacles[means]}`;
+  if (means === 'descriptors' || means === 'rings') return '';
+  if (means === 'shm' && (mine.posix !== theirs.posix || !mine.posix))
+    return 'the peer has another host, user, /dev/shm, or IPC, PID or network namespace';
+  return mine.ucxVersion === theirs.ucxVersion
+    ? ''
+    : `UCX is ${mine.ucxVersion} here and ${theirs.ucxVersion} at the peer`;
 }

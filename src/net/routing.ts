@@ -1,21 +1,32 @@
 import { RinglaneError } from '../base/errors.js';
-import type { PeerInfo } from '../channel/terms.js';
+import { SHARES, shareOf } from '../channel/kinds.js';
+import type { PeerInfo, TransportName } from '../channel/terms.js';
+import type { RingPair } from '../link/ring-pair.js';
+import { blocksFor } from '../protocol/peer-layout.js';
 import type { Role } from './handshake.js';
 import type { HandshakeSocket } from './handshake-socket.js';
 import type { Network, Reservation } from './network.js';
-import { type Offer, obstacleTo, ROUTES, type Route, transportOf } from './offer.js';
-import { featuresFor, hasDeviceAtomics, PIECE_BYTES, resourcesFor, settingsFor, type Ucx } from './ucx/library.js';
+import { type Offer, obstacleTo } from './offer.js';
+import { Obstacle, SharingSteps } from './sharing.js';
+import {
+  featuresFor,
+  hasDeviceAtomics,
+  MEDIA,
+  type Medium,
+  PIECE_BYTES,
+  resourcesFor,
+  settingsFor,
+  type Ucx,
+} from './ucx/library.js';
 import { lockedMemoryAdvice, withLockedMemory, workerBytes } from './ucx/locked-memory.js';
-import { deviceWith } from './ucx/posix.js';
+import { posixShortage } from './ucx/posix.js';
 import type { Turn } from './ucx/shared-worker.js';
 import { Wireup } from './ucx/wireup.js';
 
-interface Ends {
+interface Parties {
   readonly role: Role;
   readonly mine: Offer;
   readonly theirs: Offer;
-  readonly localIp: string;
-  readonly remoteIp: string;
   readonly inboundLimit: number;
 }
 
@@ -28,15 +39,18 @@ interface WorkerChoice {
   readonly trial?: boolean;
 }
 
-/** How much of `connectTimeout` a route may spend in waiting for its probe. */
+/** How much of `connectTimeout` a medium may spend in waiting for its probe. */
 const PROBE_SHARE = 0.3;
 const LONGEST_PROBE_MS = 10_000;
 /** Waiting for a busy receiver delays only the sender, and saves two copies. It is 20 ms by default. */
 const HOLDS_PER_TIMEOUT = 500;
 
-/** Tries each route to one peer, fastest first, in step with the other end. */
+/** Tries each way to one peer, fastest first, in step with the other end. */
 export class Routing {
-  /** That of the route which worked. */
+  /** Whether the handshake has moved to a socket that passes descriptors. */
+  sharesMemory = false;
+  /** Those of the way that worked. */
+  rings: RingPair | undefined;
   wireup: Wireup | undefined;
   readonly passedOver: PeerInfo['passedOver'] = [];
 
@@ -44,23 +58,25 @@ export class Routing {
     private readonly network: Network,
     private readonly reservation: Reservation,
     private readonly handshake: HandshakeSocket,
-    private readonly ends: Ends,
+    private readonly parties: Parties,
   ) {}
 
-  /** Returns undefined for plain TCP. */
-  async choose(): Promise<Route | undefined> {
-    const { mine, theirs } = this.ends;
-    for (const route of ROUTES) {
+  async choose(): Promise<TransportName> {
+    const { mine, theirs } = this.parties;
+    if (this.passOver('shm', await this.tryRings())) return 'shm';
+    for (const medium of MEDIA) {
       const reason =
-        obstacleTo(route, mine, theirs) || (await (route === 'rdma' ? this.tryRdma() : this.wireUp(route)));
-      if (route === 'shm' && reason) this.reservation.releaseShm();
-      if (!reason) return route;
-      if (this.passedOver.at(-1)?.reason !== reason || route === 'rdma') {
-        this.passedOver.push({ transport: transportOf(route), reason });
-      }
+        obstacleTo(medium, mine, theirs) || (await (medium === 'rdma' ? this.tryRdma() : this.wireUp(medium)));
+      if (medium === 'shm' && reason && !this.sharesMemory) this.reservation.releaseShm();
+      const transport = medium === 'shm' ? 'ucx-shm' : 'ucx-net';
+      if (this.passOver(transport, reason)) return transport;
     }
-    if (mine.transport !== 'ucx' && theirs.transport !== 'ucx') return undefined;
-    const reasons = this.passedOver.map(({ transport, reason }) => `${transport}: ${reason}`).join('; ');
+    if (mine.transport !== 'ucx' && theirs.transport !== 'ucx')
+      return this.sharesMemory || 'path' in this.handshake.ends.remote ? 'unix' : 'tcp';
+    const reasons = this.passedOver
+      .slice(1)
+      .map(({ transport, reason }) => `${transport}: ${reason}`)
+      .join('; ');
     const who = mine.transport === 'ucx' ? 'this end' : 'the peer';
     throw new RinglaneError(
       'ERR_UCX_UNAVAILABLE',
@@ -69,18 +85,67 @@ export class Routing {
   }
 
   cancel(): void {
+    this.rings?.close();
     this.wireup?.cancel();
-    this.wireup = undefined;
+    this.rings = this.wireup = undefined;
+  }
+
+  /** Returns true if there is no reason to. */
+  private passOver(transport: TransportName, reason: string): boolean {
+    const last = this.passedOver.at(-1);
+    if (reason && (last?.transport !== transport || last.reason !== reason))
+      this.passedOver.push({ transport, reason });
+    return !reason;
+  }
+
+  /** Loans and regions need only the socket, so that is sought even where the rings are ruled out. */
+  private async tryRings(): Promise<string> {
+    const { role, mine, theirs } = this.parties;
+    const byPath = 'path' in this.handshake.ends.remote;
+    const apart = obstacleTo('descriptors', mine, theirs) || (byPath ? '' : this.detour());
+    if (apart) return apart;
+    const steps = new SharingSteps(this.handshake, role);
+    try {
+      await (byPath ? steps.passSocket() : steps.findSocket());
+      this.sharesMemory = true;
+      const unwanted = obstacleTo('rings', mine, theirs);
+      // Each ring holds all that its reader's connection gives credit for.
+      const [own, other] = [mine, theirs].map(({ window }) => blocksFor(SHARES * shareOf(window)));
+      const sizes = role === 'dialler' ? { dialler: own, listener: other } : { dialler: other, listener: own };
+      if (!unwanted) this.rings = await steps.makeRings(sizes);
+      return unwanted;
+    } catch (error) {
+      if (error instanceof Obstacle) return error.message;
+      throw error;
+    } finally {
+      steps.close();
+    }
+  }
+
+  /** Whoever has put a forward in the way wants the bytes to pass it. And beyond one, an abstract socket is anybody's. */
+  private detour(): string {
+    const { mine, theirs } = this.parties;
+    const elsewhere = mine.network && theirs.network && mine.network !== theirs.network;
+    return mine.ends !== theirs.ends || elsewhere ? 'the connection passes through a forward or a proxy' : '';
+  }
+
+  /** A path is on this host. */
+  private ipOf(end: 'local' | 'remote'): string {
+    const address = this.handshake.ends[end];
+    return 'host' in address ? address.host : '127.0.0.1';
   }
 
   /** Only an RDMA worker is too costly for a link to keep for itself. */
   private async tryRdma(): Promise<string> {
-    const { role, mine, theirs, remoteIp } = this.ends;
+    const { role, mine, theirs } = this.parties;
+    const remoteIp = this.ipOf('remote');
     const { fabric, signal } = this.network;
     // The two ends of a link cannot be on one worker.
     const problem = await (mine.engine === theirs.engine
       ? this.wireUp('rdma')
-      : this.reservation.sharedWorker.inTurn(theirs.engine, role, this.handshake, (turn) => this.share(turn)));
+      : this.reservation.sharedWorker.inTurn(theirs.engine, role === 'dialler', this.handshake, (turn) =>
+          this.share(turn),
+        ));
     if (!problem) fabric.onWorked(remoteIp);
     else if (!signal.aborted) fabric.onFailed(remoteIp, problem);
     return problem;
@@ -97,29 +162,28 @@ export class Routing {
   }
 
   private async wireUp(
-    route: Route,
+    medium: Medium,
     { worker = 0, exists = false, trial = false }: WorkerChoice = {},
   ): Promise<string> {
     const { settings } = this.network;
-    const { role, localIp, inboundLimit } = this.ends;
+    const { role, inboundLimit } = this.parties;
     const ucx = this.network.ucx as Ucx;
     const plan = {
-      settings: settingsFor(route, ucx, settings.ucx, route === 'tcp' ? deviceWith(localIp) : undefined, trial),
-      features: featuresFor(route, ucx),
+      settings: settingsFor(medium, ucx, settings.ucx, this.ipOf('local'), trial),
+      features: featuresFor(medium, ucx),
       worker,
       passive: worker !== 0 && role === 'dialler',
-      rings: route === 'shm',
-      pieceBytes: PIECE_BYTES[route],
+      pieceBytes: PIECE_BYTES[medium],
       inboundLimit,
       probeTimeoutMs: Math.min(settings.connectTimeout * PROBE_SHARE, LONGEST_PROBE_MS),
       atomics: hasDeviceAtomics(ucx),
       holdMs: settings.peerTimeout / HOLDS_PER_TIMEOUT,
-      advice: route === 'rdma' ? lockedMemoryAdvice() : '',
+      advice: medium === 'rdma' ? lockedMemoryAdvice() : '',
     };
-    const bytes = route === 'rdma' && !exists ? workerBytes(resourcesFor(route, ucx), trial) : 0;
+    const bytes = medium === 'rdma' && !exists ? workerBytes(resourcesFor(medium, ucx), trial) : 0;
     const problem = await withLockedMemory(bytes, (shortage) => {
       this.wireup = new Wireup(this.reservation.driver, this.handshake);
-      this.wireup.problem ||= shortage;
+      this.wireup.problem ||= medium === 'shm' ? posixShortage() : shortage;
       return this.wireup.run(plan);
     });
     if (problem) this.cancel();

@@ -6,13 +6,14 @@ import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { DirectConnection } from '../channel/stats.js';
 import { afterRunning } from '../loop/timers.js';
-import { type Address, formatAddress, isLoopback } from './address.js';
+import { type Address, formatAddress, isLoopback, type UnixAddress } from './address.js';
 import { workerDisconnection } from './cluster.js';
 import { establish } from './establish.js';
 import { greet } from './greeting.js';
-import { HandshakeSocket } from './handshake-socket.js';
+import { type Ends, endsOf, HandshakeSocket, takeOver } from './handshake-socket.js';
 import { addressesOf } from './lookup.js';
 import type { Network } from './network.js';
+import { listenOnPath } from './unix/listen.js';
 
 /** Past this, the oldest handshake gives way, so connections that say nothing cannot lock others out. */
 const MOST_HANDSHAKES = 1024;
@@ -49,12 +50,13 @@ export class Server {
     const { signal, credentials } = this.network;
     const disconnection = this.owner.clustered ? workerDisconnection() : undefined;
     // Workers share a fixed port through their primary, but each gets a free port of its own.
-    const shared = disconnection !== undefined && address.port !== 0;
+    const shared = disconnection !== undefined && !('port' in address && address.port === 0);
     const endings = disconnection && (shared || !disconnection.aborted) ? [signal, disconnection] : [signal];
     this.watches = endings.map((ending) => watchAbort(ending, (reason) => this.close(reason)));
     try {
       if (credentials && !credentials.settings.cert) throw new Error('the tls option has no key and cert');
-      await this.bindAll(await addressesOf(address.host), address.port, shared);
+      if ('path' in address) await this.bindPath(address, shared);
+      else await this.bindAll(await addressesOf(address.host), address.port, shared);
       this.closing.signal.throwIfAborted();
     } catch (error) {
       this.close(error);
@@ -101,19 +103,36 @@ export class Server {
     if (!isLoopback(ip) && !this.network.mayListenOpenly(this.secret)) {
       throw new Error('other hosts could reach it, so set the secret option or tls.ca (or insecure: true)');
     }
-    const socket = createServer((accepted) => void this.admit(accepted));
-    socket.on('error', (error) => trace('%s could not listen or accept: %s', ip, error.message));
-    // It may come to listen only after `close`.
-    socket.on('listening', () => (signal.aborted ? socket.close() : this.sockets.push(socket)));
+    const socket = this.open(endsOf);
     await once(socket.listen({ host: ip, port, backlog: BACKLOG, exclusive: !shared }), 'listening', { signal });
     return (socket.address() as AddressInfo).port;
   }
 
-  private async admit(socket: Socket): Promise<void> {
+  private async bindPath(address: UnixAddress, shared: boolean): Promise<void> {
+    const socket = this.open(() => ({ local: address, remote: address }));
+    await listenOnPath(socket, address.path, { backlog: BACKLOG, exclusive: !shared }, this.closing.signal);
+    this.address = formatAddress(address);
+  }
+
+  private open(endsOf: (accepted: Socket) => Ends): NetServer {
+    const { sockets } = this.network.drivers[0].handoff;
+    const socket = createServer({ pauseOnConnect: true }, (accepted) => {
+      try {
+        const ends = endsOf(accepted);
+        void this.admit(new HandshakeSocket(takeOver(accepted), ends, sockets));
+      } catch (error) {
+        socket.emit('error', error);
+      }
+    });
+    socket.on('error', (error) => trace('%s could not listen or accept: %s', this.address, error.message));
+    // It may come to listen only after `close`.
+    socket.on('listening', () => (this.closing.signal.aborted ? socket.close() : this.sockets.push(socket)));
+    return socket;
+  }
+
+  private async admit(handshake: HandshakeSocket): Promise<void> {
     const { network, secret, owner } = this;
-    const { credentials } = network;
-    const { remoteAddress } = socket;
-    const handshake = new HandshakeSocket(socket);
+    const { credentials, settings } = network;
     if (this.handshakes.size === MOST_HANDSHAKES) {
       const [oldest] = this.handshakes;
       this.handshakes.delete(oldest);
@@ -121,13 +140,14 @@ export class Server {
     }
     this.handshakes.add(handshake);
     const late = (): void => handshake.abort(new Error('the handshake took too long'));
-    const cancelTimer = afterRunning(this.network.settings.connectTimeout, late);
+    const cancelTimer = afterRunning(settings.connectTimeout, late);
     try {
-      const nonces = await greet(handshake, 'listener', secret, credentials && (() => credentials.accept()));
+      const openTls = credentials && (() => credentials.accept());
+      const nonces = await greet(handshake, { role: 'listener', secret, insecure: settings.insecure, openTls });
       const side = { role: 'listener', secret, nonces, refusal: owner.refusal?.() } as const;
       await establish(network, handshake, side, (connection) => owner.onConnection(connection));
     } catch (error) {
-      trace('%s was not admitted: %s', remoteAddress, messageOf(error));
+      trace('%s was not admitted: %s', formatAddress(handshake.ends.remote), messageOf(error));
       await handshake.flushed();
       // The dialler must hear why.
       if ((error as RinglaneError).code === 'ERR_AUTH') await handshake.linger();

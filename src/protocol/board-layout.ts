@@ -1,5 +1,5 @@
 // A board is the memory in which a group's ranks on one host meet, and a schedule is what an engine does there for one
-// collective. This file owns the layout of both; native/protocol/layout.h repeats the numbers.
+// collective.
 //
 //   sleepers | rank 0's even bank | its odd bank | rank 1's even bank | ...
 //   bank:  round (u64) | hash of the signature (u64) | data | signature

@@ -1,5 +1,4 @@
-// The memory that an application thread shares with one engine. This file owns its layout;
-// native/protocol/layout.h repeats the numbers that the engine needs, and a test compares the two.
+// The memory that an application thread shares with one engine. scripts/layout.ts makes the engine's copy of these numbers.
 //
 //   control words | submission ring | completion ring
 //
@@ -45,36 +44,51 @@ export const enum Command {
   OpenUcx = 5,
   /** The memory holds the other worker's address, and then the Reply: a description of the endpoint. */
   ConnectUcx = 6,
-  /** Gives a link its socket, and its TLS session or 0. The memory holds what was read beyond the handshake, and is free after the Reply. */
+  /** Gives a link the socket and any TLS session in its parcels. The memory holds what was read beyond the handshake, and is free after the Reply. */
   Attach = 7,
   Close = 8,
   /** Comes straight back, which measures and tests the handoff by itself. */
   Echo = 9,
-  /** Maps the memory whose key the command names, for `takeMapping`. It gets a Reply. */
-  Map = 10,
-  /** Before Attach: the link's frames go through two rings. See peer-layout.ts. */
-  UseRings = 11,
-  /** Asks the peer's engine to map the memory whose key the command names, until Mapped. */
-  Offer = 12,
+  /** Passes the file in a parcel to the peer's engine, which maps it and says so with Mapped. */
+  Offer = 10,
   /** Before Attach: the link's device can reach the peer's memory. It gets a Reply. */
-  UseRma = 13,
+  UseRma = 11,
   /** Opens a region, whose token the command names. In place of a link's id it has one of its own, for Revoked. */
-  Expose = 14,
+  Expose = 12,
   /** Closes the region whose token the command names. */
-  Revoke = 15,
+  Revoke = 13,
   /** Something for one of the peer's regions: see remote-layout.ts. The memory is borrowed until Accessed. */
-  Access = 16,
-  /** Takes a place at a board: see board-layout.ts. In place of a link's id it has one of its own. It may get Ended. */
-  OpenBoard = 17,
+  Access = 14,
+  /** Takes a place at a board, whose bell is in a parcel: see board-layout.ts. In place of a link's id it has one of its own. It may get Ended. */
+  OpenBoard = 15,
   /** Gives a board a schedule from `makeSchedule`, to run after its others, or in place of one that was given up. */
-  Run = 18,
-  /** Drops the board's schedules. Their memory, the board's and its bell are free once this has been read. */
-  CloseBoard = 19,
+  Run = 16,
+  /** Drops the board's schedules. Their memory and the board's are free once this has been read. */
+  CloseBoard = 17,
   /** Gives a leader's board its links to the leaders before and after it. `key` is the same on them all. */
-  JoinRing = 20,
+  JoinRing = 18,
 }
 
-/** The numbers in each command's payload, in order. `address` and `length` name memory. */
+/** What the application hands to an engine, by a link's id and one of these. Whichever thread ends, it is freed. */
+export const enum Parcel {
+  Socket = 0,
+  TlsSession = 1,
+  /** Plus the id of the segment that is offered. */
+  File = 2,
+}
+
+/** With whom a link's socket lets it share memory. */
+export const enum Sharing {
+  Nobody = 0,
+  OtherUser = 1,
+  /** It could trace or kill this process, so its word is taken. */
+  OwnUser = 2,
+}
+
+/**
+ * The numbers in each command's payload, in order. `address` and `length` name memory. `clock` is the address of a double
+ * that the engine keeps at no less than this process's clock less the peer's.
+ */
 export const COMMAND_FIELDS = {
   [Command.Bulk]: ['address', 'length', 'slot', 'end'],
   [Command.Target]: ['address', 'length', 'slot', 'sequence'],
@@ -84,8 +98,8 @@ export const COMMAND_FIELDS = {
   [Command.Attach]: [
     'address',
     'length',
-    'socket',
-    'tls',
+    'sharing',
+    'clock',
     'overUcx',
     'beatMs',
     'timeoutMs',
@@ -96,14 +110,12 @@ export const COMMAND_FIELDS = {
     'clockOffset',
   ],
   [Command.Close]: [],
-  [Command.Map]: ['address', 'length', 'segment'],
-  [Command.UseRings]: ['inbound', 'outbound', 'words', 'bell'],
-  [Command.Offer]: ['address', 'length', 'segment'],
+  [Command.Offer]: ['segment'],
   [Command.UseRma]: ['holdMs', 'atomics'],
   [Command.Expose]: ['address', 'length', 'start', 'size', 'writable'],
   [Command.Revoke]: ['address', 'length'],
   [Command.Access]: ['address', 'length', 'verb', 'request', 'attachment', 'offset'],
-  [Command.OpenBoard]: ['address', 'rank', 'size', 'bell'],
+  [Command.OpenBoard]: ['address', 'rank', 'size'],
   [Command.Run]: ['schedule', 'resumes', 'number'],
   [Command.JoinRing]: ['key', 'previous', 'next'],
   [Command.CloseBoard]: [],
@@ -112,7 +124,7 @@ export const COMMAND_FIELDS = {
 export type FieldsOf<C extends keyof typeof COMMAND_FIELDS> = Record<(typeof COMMAND_FIELDS)[C][number], number>;
 
 export const enum Completion {
-  /** At least this host's clock less the peer's, and then frames, cut anywhere. */
+  /** Frames, cut anywhere. */
   Data = 1,
   /** slot, offset, and then bytes of a large message that had no target yet. */
   Chunk = 2,
@@ -131,22 +143,20 @@ export const enum Completion {
   Echo = 10,
   /** segment, and whether the peer could map it. */
   Mapped = 11,
-  /** The cursor up to which the Data before this has emptied the peer's ring. */
-  Moved = 12,
-  /** request, Outcome. After an Attach that is done: size, writable, Path, and where the region starts in its mapping. */
-  Accessed = 13,
+  /** request, Outcome. After an Attach that is done: size, writable and Path. */
+  Accessed = 12,
   /** A region is closed, and no peer of this engine has it. */
-  Revoked = 14,
+  Revoked = 13,
   /** slot, sequence. The device has finished with the memory that a Target took back. */
-  Withdrawn = 15,
+  Withdrawn = 14,
   /** What to add to the link's PathCounts: eager, rendezvous, copied, registrations. */
-  Counted = 16,
+  Counted = 15,
   /** Text: why some memory could not be registered. */
-  Unregistered = 17,
+  Unregistered = 16,
   /** ScheduleEnd, the latest round, and after a mismatch the rank that differs. */
-  Ran = 18,
+  Ran = 17,
   /** The previous leader's next collective: its number in digits, a space, and its signature. */
-  Greeted = 19,
+  Greeted = 18,
 }
 
 /** What a UCX context is made for, beyond active messages. */
@@ -163,8 +173,8 @@ export const enum Wake {
   Bell = 0,
   /** The engine has something to do. */
   Events = 1,
-  /** A peer has published to a ring whose reader slept. */
-  Peers = 2,
+  /** A socket that the application watches is ready. */
+  Sockets = 2,
 }
 
 export const enum Ending {

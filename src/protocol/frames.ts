@@ -1,5 +1,6 @@
 // What the two ends of a connection say to each other. docs/wire-format.md says what each frame carries.
 // A frame is two words, `kind << 24 | length` and a tag, and then its payload, padded to 8 bytes.
+import { RinglaneError } from '../base/errors.js';
 
 export const enum Frame {
   // About the selected channel, with bytes or text.
@@ -22,7 +23,7 @@ export const enum Frame {
   Taken = 13,
   Closing = 14,
   Farewell = 15,
-  // Only over shared memory.
+  // Only where the socket passes descriptors.
   /** About the selected channel. Three doubles: a message's size, its segment, and whether that is the receiver's. */
   Loan = 16,
   Return = 17,
@@ -39,6 +40,11 @@ export const INLINE_BYTES = 64 * 1024;
 
 /** Thrown by whatever finds that the peer broke the protocol. The message completes "it ...". */
 export class Violation extends Error {}
+
+/** The same during the handshake. */
+export function protocolError(problem: string): RinglaneError {
+  return new RinglaneError('ERR_PROTOCOL', problem);
+}
 
 /** Parses a JSON array from the peer. `isValid` checks its shape, because the peer is not trusted. */
 export function parseFields<T>(text: string, isValid: (fields: unknown[]) => boolean): T {

@@ -1,4 +1,4 @@
-// The numbers of remote memory, in commands, completions and packets. native/protocol/layout.h repeats them.
+// The numbers of remote memory, in commands, completions and packets.
 
 export const enum Verb {
   /** The command's memory holds the secret part of the region's key. */
@@ -28,14 +28,14 @@ export const enum Outcome {
 export const enum Path {
   /** The owner's engine reads and writes it. */
   Served = 0,
-  /** This thread does, through a mapping: a page that starts with a RegionStatus, and then the region's pages. */
+  /** This thread does, through two segments: the region's, and one that starts with a RegionStatus. */
   Mapped = 1,
   /** An RDMA device does. */
   OneSided = 2,
 }
 
 export const enum RegionStatus {
-  /** This process's engine has put zeros in place of the whole mapping. */
+  /** The mapping no longer shows the region: this process's engine has put zeros there, or the owner has moved on. */
   Unmapped = 0,
   Open = 1,
   Closed = 2,
@@ -48,5 +48,6 @@ export const enum RemoteLimit {
   Attachments = 4096,
 }
 
-/** Added to an attachment's number, it gives the `segment` of its mapping. */
-export const REGION_MAPPINGS = 2 ** 32;
+/** Added to an attachment's number, these give the ids of its two segments. */
+export const REGION_SEGMENTS = 2 ** 32;
+export const STATUS_SEGMENTS = 2 ** 33;

@@ -1,7 +1,7 @@
 import { Buffer } from 'node:buffer';
 import { BufferView, copy, slice } from '../base/bytes.js';
 import { soon } from '../loop/timers.js';
-import type { Mapping } from '../memory/mapping.js';
+import type { Segment } from '../memory/segment.js';
 import { RegionStatus, Verb } from '../protocol/remote-layout.js';
 
 /** The most that this thread copies before the event loop may turn. */
@@ -14,7 +14,7 @@ const fence = new Int32Array(1);
 
 /**
  * A region of a process on this host, reached by loads and stores. Each method fails if the region is closed. It also
- * fails if the engine has taken the mapping away meanwhile, because it may then have touched only zeros.
+ * fails if the mapping has ceased to show the region meanwhile, because it may then have touched only zeros.
  */
 export class MappedRegion {
   private readonly memory: ArrayBuffer;
@@ -22,11 +22,11 @@ export class MappedRegion {
   private readonly bytes: Buffer;
   private readonly words: BigUint64Array;
 
-  constructor(mapping: Mapping, start: number, size: number) {
-    this.memory = mapping.view(start, size);
-    this.status = new Int32Array(mapping.view(0, 4));
+  constructor(region: Segment, status: Segment) {
+    this.memory = region.view(0, region.size);
+    this.status = new Int32Array(status.view(0, 4));
     this.bytes = Buffer.from(this.memory);
-    this.words = new BigUint64Array(this.memory, 0, Math.floor(size / 8));
+    this.words = new BigUint64Array(this.memory, 0, Math.floor(region.size / 8));
   }
 
   /** Gets into `local`, or puts it. An aligned word goes whole. */

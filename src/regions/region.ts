@@ -23,29 +23,32 @@ function exposable(memory: unknown): Buffer {
   throw new RinglaneError('ERR_INVALID_ARGUMENT', problem);
 }
 
+/** Outside the constructor, so that a closed region does not keep its memory alive. */
+function reclaimer(bytes: Buffer, token: Buffer): () => unknown {
+  return () => addon().reclaim(bytes, token);
+}
+
 /** Memory that any peer with its key can reach, whatever this thread is doing. */
 export class Region implements Disposable, AsyncDisposable {
   /** For {@link Peer.attach}. Send it in any message, to those who may have the memory. */
   readonly key: Buffer;
   readonly #drivers: readonly Driver[];
-  /** This keeps it alive until the engines have their own hold. */
-  #memory: Buffer | undefined;
   readonly #token: Buffer;
   readonly #onClosing: () => void;
-  /** Resolves when every engine has let go. */
+  /** Resolves when every engine has let go, and no peer can reach the memory. */
   readonly #revoked: Promise<unknown>;
   #closing: Promise<void> | undefined;
 
   /** @internal */
   constructor(network: Network, memory: unknown, options: ExposeOptions | undefined, onClosing: () => void) {
     const writable = Number(checkBoolean('writable', checkOptions(options, ['writable']).writable ?? false));
-    this.#memory = exposable(memory);
+    const bytes = exposable(memory);
     const { key, token } = newKey(network.id);
     this.key = key;
     this.#token = token;
     this.#drivers = network.drivers;
     this.#onClosing = onClosing;
-    const fields = { ...this.#name, start: addon().addressOf(this.#memory), size: this.#memory.length, writable };
+    const fields = { ...this.#name, start: addon().addressOf(bytes), size: bytes.length, writable };
     const expose = (driver: Driver): Promise<void> =>
       new Promise((resolve) => {
         const id = driver.newId();
@@ -56,9 +59,8 @@ export class Region implements Disposable, AsyncDisposable {
         driver.ports.set(id, { onCompletion: onRevoked, onStopped: onRevoked });
         driver.command(Command.Expose, id, fields);
       });
-    this.#revoked = Promise.all(this.#drivers.map(expose));
+    this.#revoked = Promise.all(this.#drivers.map(expose)).then(reclaimer(bytes, token));
     this.#settle();
-    this.#memory = undefined;
   }
 
   /** Kills the key at once. Resolves when every peer has let go or is lost, so that nothing more can be written. */
@@ -85,8 +87,7 @@ export class Region implements Disposable, AsyncDisposable {
     for (const driver of this.#drivers) driver.command(Command.Revoke, 0, this.#name);
     this.#settle();
     this.#drivers[0].hold(1);
-    await this.#revoked;
-    this.#drivers[0].hold(-1);
+    await this.#revoked.finally(() => this.#drivers[0].hold(-1));
   }
 
   /** What is sent next may leave by any of the engines, so all must know first. */

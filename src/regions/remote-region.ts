@@ -33,12 +33,12 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
 
   /** @internal */
   constructor(attacher: Attacher, attachment: Attachment) {
-    const { size, writable, mapping, start } = attachment;
+    const { size, writable, segments } = attachment;
     this.byteLength = size;
     this.writable = writable;
     this.#attacher = attacher;
     this.#attachment = attachment;
-    this.#mapped = mapping && new MappedRegion(mapping, start, size);
+    this.#mapped = segments && new MappedRegion(segments.region, segments.status);
   }
 
   /** Fills `into` with the bytes from `offset` on, and resolves to it. */

@@ -197,12 +197,12 @@ test('diagnostics channels carry peer, call and handler events', async (t) => {
   await rejects(peer.call('back'), 'ERR_REMOTE');
   await Promise.all([peer.close(), peer.closed]);
   assert.deepEqual(events, [
-    ['peer:open', 'ucx-shm', undefined],
+    ['peer:open', 'shm', undefined],
     ['call:start', 'back', undefined],
     ['handler:start', 'reverse', undefined],
     ['handler:end', 'reverse', 'E_NO'],
     ['call:end', 'back', 'ERR_REMOTE'],
-    ['peer:close', 'ucx-shm', undefined],
+    ['peer:close', 'shm', undefined],
   ]);
 });
 
@@ -215,7 +215,7 @@ test('NODE_DEBUG traces the handshake and the transport, and nothing shows the s
   };
   const { child } = await t.pair(shown, { options: { secret }, env: { NODE_DEBUG: 'ringlane' } });
   await child.exited;
-  assert.match(child.stderr, /shook hands as dialler[\s\S]*uses \{"transport":"ucx-shm"/);
+  assert.match(child.stderr, /shook hands as dialler[\s\S]*uses \{"transport":"shm"/);
   assert.ok(!(child.stderr + (await child.result)).includes('horse'));
 });
 

@@ -35,7 +35,7 @@ async function pidsOf(job) {
 test('ranks join with no options', async (t) => {
   assert.equal(
     await t.run([process.execPath, CLI, 'run', '-n', '4', `${ROOT}test/support/job.js`]),
-    '[0] size 4, sum 10, over ucx-shm\n',
+    '[0] size 4, sum 10, over shm\n',
   );
 });
 

@@ -12,7 +12,7 @@ test('the node binary crosses in mixed sizes, and its SHA-256 matches', async (t
   const sha = createHash('sha256').update(readFileSync(process.execPath)).digest('hex');
   assert.match(
     await t.run([process.execPath, example('send-file')]),
-    new RegExp(`over ucx-shm\nsent +${sha}\nreceived ${sha}`),
+    new RegExp(`over shm\nsent +${sha}\nreceived ${sha}`),
   );
 });
 
@@ -44,7 +44,7 @@ test('4K frames pass through three processes, and none is copied', async (t) => 
 });
 
 test('readers of the key-value table see no torn value while its owner rewrites it', async (t) => {
-  const line = '20000 of 20000 values whole over ucx-shm, from ([2-9]|\\d\\d+) generations, with \\d+ retries\n';
+  const line = '20000 of 20000 values whole over shm, from ([2-9]|\\d\\d+) generations, with \\d+ retries\n';
   assert.match(await t.run([process.execPath, example('key-value')]), RegExp(`^(${line}){2}$`));
 });
 

@@ -155,7 +155,7 @@ test(`${ABORTS} connects that are aborted at random harm neither process`, async
     }
   };
   await Promise.all(range(4).map(abortMany));
-  assert.equal(await ask('visit', address), 'ucx-shm');
+  assert.equal(await ask('visit', address), 'shm');
 });
 
 run();

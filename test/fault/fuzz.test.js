@@ -6,7 +6,7 @@ import { Frame, frame, frames, Kind, number, open, packet, Raw } from '../suppor
 
 const numRuns = SOAK ? 5000 : 250;
 const OPTIONS = { window: 64 * KiB, maxMessageSize: MiB };
-const ENTRY = { address: '', window: 4 << 20, maxMessageSize: 1 << 30, host: 'h', sharesMemory: false };
+const ENTRY = { address: '', window: 4 * MiB, maxMessageSize: MiB, host: 'elsewhere', sharesMemory: false };
 const json = (value) => JSON.stringify(value);
 const bytes = fc.uint8Array({ maxLength: 40 }).map((each) => Buffer.from(each));
 const numbers = fc.tuple(fc.constantFrom(0, 1, 2, 65537, 2 ** 52), fc.nat(8)).map((pair) => number(...pair));

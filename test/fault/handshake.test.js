@@ -57,7 +57,7 @@ test("a listener outlives UCX's wire-up request from a dialler that died before 
   child.kill('SIGCONT');
   const peer = await (await t.runtime()).connect(address);
   await peer.send('still here');
-  assert.deepEqual([String((await peer.recv()).data), peer.transport], ['still here', 'ucx-shm']);
+  assert.deepEqual([String((await peer.recv()).data), peer.transport], ['still here', 'shm']);
   await peer.close();
   assert.equal(await child.result, 'closed');
 });

@@ -43,7 +43,7 @@ test('1,000 peers live on one runtime', async (t) => {
   const peers = [];
   for (const _ of range(20)) peers.push(...(await Promise.all(range(50).map(() => runtime.connect(address)))));
   await Promise.all(peers.map(greet));
-  const shm = peers.filter(({ transport }) => transport === 'ucx-shm').length;
+  const shm = peers.filter(({ transport }) => transport === 'shm').length;
   assert.deepEqual([shm, runtime.stats().peers.length], [64, 1000]);
   await runtime.close();
 });
@@ -100,7 +100,7 @@ test('running out of descriptors gives TCP, and then a clear error', async (t) =
   };
   const { first, last, code, message } = await t.child(exhaust, { arg: address, prefix: ['prlimit', '--nofile=160'] })
     .result;
-  assert.deepEqual([first, code], ['ucx-shm', 'ERR_CONNECT']);
+  assert.deepEqual([first, code], ['shm', 'ERR_CONNECT']);
   assert.match(last, /file descriptors|EMFILE/);
   assert.match(message, /EMFILE|Too many open files/);
 });
@@ -181,7 +181,7 @@ test('a small /dev/shm gives TCP once it is nearly full', async (t) => {
   };
   const prefix = withShm('24m');
   const infos = await t.child(fill, { prefix }).result;
-  assert.deepEqual([infos[0].transport, infos[11].transport], ['ucx-shm', 'tcp']);
+  assert.deepEqual([infos[0].transport, infos[11].transport], ['shm', 'tcp']);
   assert.match(infos[11].passedOver[0].reason, /\/dev\/shm has under/);
   // As if another process had taken the room after ringlane looked.
   const [surprised] = await t.child(fill, { prefix, arg: { MM_SEG_SIZE: '4m' } }).result;

@@ -11,7 +11,7 @@ import { runRanks } from '../support/ranks.js';
 import { run, test } from '../support/suite.js';
 
 const JOB = [process.execPath, `${ROOT}test/support/job.js`];
-const ANSWER = 'size 3, sum 6, over ucx-shm\n';
+const ANSWER = 'size 3, sum 6, over shm\n';
 
 /** Launchers listen on every interface, so each runs on a host of its own. */
 async function assertLaunches(t, host, argv, env) {
@@ -83,7 +83,7 @@ test('jobs on two hosts that share a home never meet, though their launchers giv
     const roots = start(0);
     await until(() => existsSync(`${HOME}/.ringlane`) && readdirSync(`${HOME}/.ringlane`).length === 2);
     await Promise.all(start(1));
-    assert.deepEqual(await Promise.all(roots), Array(2).fill('size 2, sum 3, over ucx-shm\n'));
+    assert.deepEqual(await Promise.all(roots), Array(2).fill('size 2, sum 3, over shm\n'));
   }
 });
 
@@ -140,7 +140,7 @@ test('a job spans three hosts, with shared memory within each, and the relay whe
   };
   const paths = (cut) =>
     range(6).map((a) =>
-      range(6).map((b) => (a === b ? 'self' : a >> 1 === b >> 1 ? 'ucx-shm' : cut && a > 1 && b > 1 ? 'relay' : 'tcp')),
+      range(6).map((b) => (a === b ? 'self' : a >> 1 === b >> 1 ? 'shm' : cut && a > 1 && b > 1 ? 'relay' : 'tcp')),
     );
   assert.deepEqual(await runRanks(t, 6, spread, options), paths(false));
   await partition(t, hosts[1], hosts[2]);

@@ -19,7 +19,7 @@ import { run, test, testEachMode } from '../support/suite.js';
 for (const size of [1, 2, 3, 5]) testEverythingAt(size);
 
 testEachMode('a mixture of collectives is right, at a board where ranks share memory', async (t) => {
-  const leaders = t.transport === 'ucx-shm' ? [0] : [0, 1, 2];
+  const leaders = t.sharesMemory ? [0] : [0, 1, 2];
   const arg = { seed: 3, count: t.fabric ? 10 : 60, large: (t.fabric ? 100 : 600) * KiB };
   assert.deepEqual(await runRanks(t, 3, mixture, { arg }), Array(3).fill(leaders));
 });

@@ -59,7 +59,7 @@ test('workers share a port, and are disconnected and replaced under load with no
     cluster.disconnect();
   };
   const worker = serveUntilDisconnected;
-  assert.equal(await runCluster(t, primary, worker, { ADDRESS: '127.0.15.3:7015' }), '42 42 42 ucx-shm\n');
+  assert.equal(await runCluster(t, primary, worker, { ADDRESS: '127.0.15.3:7015' }), '42 42 42 shm\n');
 });
 
 test('with port 0 each worker has its own, and its listener ends with it too', async (t) => {

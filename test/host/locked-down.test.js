@@ -33,7 +33,7 @@ writeFileSync(
 
 const BY_ROOT = { root: '127.0.15.6:7015' };
 const BY_FILE = { job: 'test', host: '127.0.0.1' };
-const WORKS = /^ucx-shm \n2 2\n$/;
+const WORKS = /^shm \n2 2\n$/;
 
 function attempt(t, { prefix = [], node = [process.execPath], flags = [], join = BY_ROOT, env }) {
   const args = [...flags, `${app}/main.cjs`, JSON.stringify(join)];
@@ -67,7 +67,7 @@ test('a user with no name, no home and no variables, on a read-only root', async
   const launcher = t.start([...cli, 'run', '-n', '2', `${app}/main.cjs`]);
   assert.equal(await launcher.exited, 1);
   assert.match(launcher.stderr, /set TMPDIR.*EROFS/);
-  assert.match(await t.run([...cli, 'doctor']), /self-test.*ucx-shm/);
+  assert.match(await t.run([...cli, 'doctor']), /self-test.*shm/);
 });
 
 test('a working directory that has gone, and frozen built-ins', async (t) => {

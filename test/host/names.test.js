@@ -42,7 +42,7 @@ test('localhost reaches a listener on either family, and a listener on localhost
     }
     return transports;
   };
-  assert.deepEqual(await onHost(t, body), Array(10).fill('ucx-shm'));
+  assert.deepEqual(await onHost(t, body), Array(10).fill('shm'));
 });
 
 test('a name connects by whichever address works, though the others are silent or refuse', async (t) => {

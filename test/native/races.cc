@@ -47,8 +47,9 @@ class Application {
 
   void Attach(int socket, bool over_ucx) {
     if (over_ucx) Await(Completion::Probed, 1);
-    Submit(Command::Attach, AttachCommand{0, 0, double(socket), /*tls=*/0, double(over_ucx), 5, 60'000,
-                                          kLimit, kLimit, 60'000, Millis(Now()), 0});
+    engine_.given().Put(kLink, uint32_t(Parcel::Socket), std::make_shared<Socket>(Fd(socket)));
+    Submit(Command::Attach, AttachCommand{0, 0, double(Sharing::Nobody), AddressOf(&clock_), double(over_ucx),
+                                          5, 60'000, kLimit, kLimit, 60'000, Millis(Now()), 0});
   }
 
   // Each round trades a small message, a large one and a flush with the other end.
@@ -107,7 +108,8 @@ class Application {
                           word(Word::CompletionHead)};
   uint32_t counts_[32] = {}, replies_ = 0, looks_ = 0;
   size_t reply_bytes_ = 0;
-  Engine engine_{memory_.data(), kRingBytes, true};
+  std::atomic<double> clock_{0};
+  Engine engine_{memory_.data(), kRingBytes};
   std::thread progress_{[this] {
     for (uint32_t turn = 0; word(Word::Life).load() != uint32_t(Life::Ended); turn++) {
       engine_.Step(turn % 5 ? step_flag::Events : step_flag::Arm);

@@ -43,9 +43,9 @@ function runScript(t, name, text, options = { cwd: app }) {
 const runExample = (t, options) => runScript(t, 'example.mjs', samplesOf('README.md', 'js')[0], options);
 
 async function assertWorks(t, cwd) {
-  assert.match(await runExample(t, { cwd }), /over ucx-shm/);
+  assert.match(await runExample(t, { cwd }), /over shm/);
   const perf = 'npx --no -- ringlane perf --sizes 64 --duration 20 --ranks 2'.split(' ');
-  assert.match(await t.run(perf, { cwd }), /^transport: ucx-shm[\s\S]*64 B[\s\S]*allreduce/);
+  assert.match(await t.run(perf, { cwd }), /^transport: shm[\s\S]*64 B[\s\S]*allreduce/);
 }
 
 test(
@@ -131,7 +131,7 @@ const TALK = `async function talk(createRuntime) {
 }`;
 const REQUIRED = `${TALK}; talk(require('ringlane').createRuntime)`;
 
-const OK = 'ucx-shm ok\n';
+const OK = 'shm ok\n';
 
 test('it works from require and in worker threads, and require and import give the same', async (t) => {
   // As on Node 20 before 20.19.
@@ -173,7 +173,7 @@ test(
       runtime.handle('reverse', { module: ${JSON.stringify(`${ROOT}test/support/handlers.js`)}, threads: 1 });
       runtime.handle('echo', (data) => data);
       const peer = await runtime.connect((await runtime.listen()).address);
-      expect([peer.transport, String(await peer.call('reverse', 'ko'))]).toEqual(['ucx-shm', 'ok']);
+      expect([peer.transport, String(await peer.call('reverse', 'ko'))]).toEqual(['shm', 'ok']);
       for (const size of [8, 1 << 20]) {
         const data = new Float64Array(size / 8).fill(1.5);
         expect((await peer.call('echo', data)).equals(Buffer.from(data.buffer))).toBe(true);

@@ -67,7 +67,7 @@ testEachMode('loans arrive in order among messages, for every kind of reader, an
     messages.push(await read());
     assert.equal(String((await read()).data), 'between');
   }
-  assert.equal(await child.result, t.transport === 'ucx-shm' ? sizes.length : 0);
+  assert.equal(await child.result, t.sharesMemory ? sizes.length : 0);
   // Only now, when the lender has used its memory again.
   for (const [index, { data, tag }] of messages.entries()) {
     assertPattern(data, sizes[index], index);
@@ -84,7 +84,7 @@ testEachMode('a borrowed message can be sent back, and over shared memory is the
     const message = await peer.recv(BORROW);
     assertPattern(message.data, size, tag);
     assert.equal(message.tag, tag);
-    if (size > 0) assert.deepEqual([fileBehind(message.data), Boolean(file)], [file, t.transport === 'ucx-shm']);
+    if (size > 0) assert.deepEqual([fileBehind(message.data), Boolean(file)], [file, t.sharesMemory]);
     message[Symbol.dispose]();
   }
   assert.equal(peer.stats().loanedBytes, 0);
@@ -106,7 +106,7 @@ test('a borrowed message goes on to a third process: by reference if it shares m
     return files;
   };
   for (const [options, transport] of [
-    [{}, 'ucx-shm'],
+    [{}, 'shm'],
     [{ transport: 'tcp' }, 'tcp'],
   ]) {
     const source = await t.pair(lend, { there: { maxLoanBytes: '3MiB' } });

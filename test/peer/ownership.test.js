@@ -184,7 +184,7 @@ testEachMode(
       remove();
       for (const [view, tag] of views)
         assert.ok(view.length === 0 || view.equals(pattern(sizes[tag], tag).subarray(1)));
-      if (method === 'lend' && t.transport === 'ucx-shm') await until(() => views.every(([view]) => view.length === 0));
+      if (method === 'lend' && t.transport === 'shm') await until(() => views.every(([view]) => view.length === 0));
     }
   },
 );

@@ -24,7 +24,7 @@ test(
     const env = { RINGLANE_PREBUILD: t.directory() };
     cpSync(`${ROOT}prebuilds`, `${env.RINGLANE_PREBUILD}/prebuilds`, { recursive: true });
     const tls = new Authority().issue();
-    for (const [wanted, transport] of Object.entries({ auto: 'ucx-shm', tcp: 'tcp' })) {
+    for (const [wanted, transport] of Object.entries({ auto: 'shm', tcp: 'tcp' })) {
       const { peer } = await t.pair(echo, { options: { tls, transport: wanted }, transport, env });
       await peer.send(pattern(MiB));
       assertPattern((await peer.recv()).data, MiB);

@@ -59,7 +59,7 @@ const countBlocks = async ({ arg: { source, counts } }) => {
     const runtime = await createRuntime({ window: '64KiB' });
     const listener = await runtime.listen();
     const [peer, far] = await Promise.all([runtime.connect(listener.address), listener.accept()]);
-    assert.equal(peer.transport, 'ucx-shm');
+    assert.equal(peer.transport, 'shm');
     const act = await new Function(`return ${source}`)()({ runtime, peer, far, count });
     await session.post('Profiler.takePreciseCoverage');
     await act();

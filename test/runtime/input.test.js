@@ -101,7 +101,7 @@ test('addresses work as people write them, or are refused by name', async (t) =>
     (await runtime.listen('[::1]:0')).address,
     (await runtime.listen('localhost:0')).address,
   ]) {
-    assert.equal((await runtime.connect(address)).transport, 'ucx-shm');
+    assert.equal((await runtime.connect(address)).transport, 'shm');
   }
   for (const address of ['', 'localhost', '7000', ':7000', '::1:7000', '[x]:1', 'a:70000', 'tcp://a:1', 7000, null]) {
     await rejects(runtime.listen(address), 'ERR_INVALID_ARGUMENT', /host:port/);

@@ -264,7 +264,7 @@ test('a group spans hosts with certificates and no secret', async (t) => {
     join: { root: `${hosts[0].address}:7000`, host: undefined },
     options: { tls },
   });
-  for (const [sum, transports] of results) assert.deepEqual([sum, transports.sort()], [6, ['tcp', 'tcp', 'ucx-shm']]);
+  for (const [sum, transports] of results) assert.deepEqual([sum, transports.sort()], [6, ['tcp', 'tcp', 'shm']]);
 });
 
 test('a rank whose certificate is refused fails at once, and says why', async (t) => {

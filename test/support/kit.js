@@ -168,6 +168,6 @@ export async function footprint() {
     live: heapUsed + arrayBuffers,
     rss,
     descriptors: readdirSync('/proc/self/fd').length,
-    shmMappings: readFileSync('/proc/self/maps', 'utf8').split('/dev/shm/').length - 1,
+    shmMappings: readFileSync('/proc/self/maps', 'utf8').split(/\/dev\/shm\/|memfd:ringlane/).length - 1,
   };
 }

@@ -67,6 +67,6 @@ export function testEverythingAt(size) {
     const results = await runRanks(t, size, everything, {
       arg: { joins: [...joins, { direct: false }], large: 2 * MiB },
     });
-    assert.deepEqual(results, Array(size).fill(size > 1 ? ['ucx-shm'] : []));
+    assert.deepEqual(results, Array(size).fill(size > 1 ? ['shm'] : []));
   }, 300_000);
 }

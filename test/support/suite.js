@@ -14,8 +14,10 @@ const DEADLINE_MS = Number(process.env.TEST_DEADLINE_MS ?? (SOAK ? 1_800_000 : 6
 
 let credentials;
 const TRANSPORTS = {
+  shm: {},
   'ucx-shm': { transport: 'ucx' },
-  'ucx-net': { transport: 'ucx', ucx: { TLS: 'tcp' } },
+  unix: { assist: false, ucx: { TLS: 'tcp' } },
+  'ucx-net': { transport: 'ucx', ucx: { TLS: 'tcp' }, maxShmPeers: 0 },
   tcp: { transport: 'tcp' },
   get tls() {
     credentials ??= new Authority().issue();
@@ -25,8 +27,8 @@ const TRANSPORTS = {
 /** These need the device that scripts/soft-roce gives, and its machine is slow. `rc` wires up over `ud`. */
 export const SLOW = { connectTimeout: 120_000, peerTimeout: 300_000, closeTimeout: 120_000 };
 export const FABRICS = {
-  rc_verbs: { ...SLOW, ucx: { TLS: 'rc_verbs,ud_verbs' } },
-  ud_verbs: { ...SLOW, ucx: { TLS: 'ud_verbs' } },
+  rc_verbs: { ...SLOW, maxShmPeers: 0, ucx: { TLS: 'rc_verbs,ud_verbs' } },
+  ud_verbs: { ...SLOW, maxShmPeers: 0, ucx: { TLS: 'ud_verbs' } },
 };
 
 /** A mode's name is its transport or fabric, and then `+` with assist or `-` without. */
@@ -38,12 +40,12 @@ function modeNamed(name) {
   return { way, fabric, transport, options: { ...options, assist: sign === '+' } };
 }
 
-const MODES = (
-  process.env.TEST_MODES?.split(',') ?? Object.keys(TRANSPORTS).flatMap((way) => [`${way}+`, `${way}-`])
-).map(modeNamed);
+/** Rings need assist, and without a path only its absence leads to a Unix socket. */
+const EVERY_MODE = 'shm+,ucx-shm+,ucx-shm-,unix-,ucx-net+,ucx-net-,tcp+,tcp-,tls+,tls-';
+const MODES = (process.env.TEST_MODES ?? EVERY_MODE).split(',').map(modeNamed);
 /** A run over fabrics leaves out the tests that take no mode. */
 const OVER_FABRICS = MODES.some(({ fabric }) => fabric);
-const DEFAULT_MODE = { transport: 'ucx-shm', options: {} };
+const DEFAULT_MODE = { transport: 'shm', options: {} };
 
 /** What a test starts through this is ended when the test is. */
 class Context {
@@ -53,6 +55,7 @@ class Context {
   constructor({ transport, fabric, options }) {
     this.fabric = fabric;
     this.transport = transport;
+    this.sharesMemory = ['shm', 'ucx-shm', 'unix'].includes(transport);
     this.options = options;
   }
 
@@ -103,6 +106,7 @@ class Context {
 
   assertLane(peer) {
     const { lanes, oneSided, tls } = peer.info();
+    if (this.transport === 'ucx-shm') assert.deepEqual(lanes, ['posix/memory']);
     if (this.options.tls) assert.equal(tls.protocol, 'TLSv1.3');
     if (this.fabric) assert.deepEqual([lanes, oneSided], [[`${this.fabric}/rxe0:1`], this.fabric === 'rc_verbs']);
   }

@@ -11,10 +11,12 @@ export const Packet = {
   Ack: 5,
   Beat: 6,
   Probe: 7,
-  Access: 11,
-  Answer: 12,
-  Fetched: 13,
-  Piece: 14,
+  Offer: 8,
+  Mapped: 9,
+  Access: 10,
+  Answer: 11,
+  Fetched: 12,
+  Piece: 13,
 };
 export const Frame = Object.fromEntries(
   'Message Head Open Reset Begin Accept Credit Signal End Pull Pulled Due Select Taken Closing Farewell'
@@ -77,10 +79,14 @@ export const OFFER = {
   window: 4 << 20,
   maxMessageSize: 1 << 30,
   peerTimeout: 10_000,
-  obstacles: { shm: 'none', rdma: 'none', tcp: 'none' },
+  obstacles: { descriptors: 'none', rings: 'none', shm: 'none', rdma: 'none', tcp: 'none' },
   engine: 'e',
-  host: 'h',
   clock: 0,
+  ends: '',
+  pid: 0,
+  network: '',
+  pids: '',
+  posix: '',
   ucxVersion: '',
 };
 

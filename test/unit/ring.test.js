@@ -3,16 +3,9 @@ import { addon } from '../../dist/src/addon/addon.js';
 import { RingReader } from '../../dist/src/engine/ring-reader.js';
 import { RingWriter } from '../../dist/src/engine/ring-writer.js';
 import { Idle, IdlePolicy } from '../../dist/src/loop/idle.js';
+import { allocateMemory, Command, Completion, mapMemory } from '../../dist/src/protocol/engine-layout.js';
 import { assert, assertPattern, pattern } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
-
-const layout = {
-  ...(await import('../../dist/src/protocol/engine-layout.js')),
-  ...(await import('../../dist/src/protocol/board-layout.js')),
-  ...(await import('../../dist/src/protocol/peer-layout.js')),
-  ...(await import('../../dist/src/protocol/remote-layout.js')),
-};
-const { allocateMemory, Command, Completion, mapMemory } = layout;
 
 // Counters start just short of each point where a signed or an unsigned word wraps.
 const scenario = fc.record({
@@ -90,21 +83,6 @@ test('a reader sees nothing before it is published', () => {
   assert.equal(reader.refresh(), false);
   writer.publish();
   assert.equal(reader.refresh(), true);
-});
-
-test("the addon's numbers are those of the layout", () => {
-  const tables = Object.entries(addon().layout);
-  assert.ok(tables.length > 10);
-  for (const [name, table] of tables) {
-    if (typeof table === 'number') assert.equal(table, layout[name], name);
-    for (const [key, value] of Object.entries(table)) {
-      assert.deepEqual(
-        typeof value === 'string' ? value.trim().split(' ') : value,
-        layout[name][key],
-        `${name}.${key}`,
-      );
-    }
-  }
 });
 
 test('a thread polls, then yields, then sleeps; with a limit of 0 it never polls', () => {

@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { messageOf, type RinglaneError } from '../../base/errors.js';
 import { retry } from '../../loop/retry.js';
-import { formatAddress, isLoopback, isWildcard, parseAddress } from '../../net/address.js';
+import { formatAddress, isLoopback, isWildcard, parseInetAddress } from '../../net/address.js';
 import { dial } from '../../net/dial.js';
 import type { Network } from '../../net/network.js';
 import { Server } from '../../net/server.js';
@@ -76,9 +76,9 @@ export class Bootstrap {
       root ? code === 'ERR_CONNECT' : code !== 'ERR_UCX_UNAVAILABLE' && !(cause instanceof CertificateError),
     );
     const { localAddress, remoteAddress } = control.connection.terms.info;
-    router.rootHost = parseAddress(remoteAddress).host;
+    router.rootHost = parseInetAddress(remoteAddress).host;
     // Without `direct` it listens only in case the hub is lost, so it can do without.
-    const address = await this.advertise(parseAddress(localAddress).host).catch((error) =>
+    const address = await this.advertise(parseInetAddress(localAddress).host).catch((error) =>
       direct ? Promise.reject(error) : '',
     );
     return { control, address };
@@ -120,7 +120,7 @@ export class Bootstrap {
     this.server = server;
     if (this.router.signal.aborted) server.close();
     this.router.signal.throwIfAborted();
-    return parseAddress(server.address).port;
+    return parseInetAddress(server.address).port;
   }
 
   private async retry<T>(attempt: () => Promise<T>, mayHeal: (error: RinglaneError) => boolean): Promise<T> {

@@ -2,9 +2,10 @@ import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { messageOf, RinglaneError, unlessItThrows } from '../../base/errors.js';
 import { choice, integer, milliseconds, readOptions, readText, text } from '../../base/values.js';
-import { type Address, parseAddress } from '../../net/address.js';
+import { type InetAddress, parseInetAddress } from '../../net/address.js';
+import { loopbackName } from '../../net/place.js';
 import { detectLauncher, type Launch } from './launcher.js';
-import { fileNameOf, loopbackName } from './rendezvous.js';
+import { fileNameOf } from './rendezvous.js';
 
 /** Options of {@link Runtime.join}. They override variables such as `RINGLANE_RANK`, which override the launcher. */
 export interface JoinOptions {
@@ -30,7 +31,7 @@ export interface JoinOptions {
 
 export interface Plan extends Required<Pick<JoinOptions, 'rank' | 'size' | 'direct' | 'treeWidth' | 'timeout'>> {
   /** Where rank 0 is, or else the file that will say. A group of one needs neither. */
-  readonly root: Address | undefined;
+  readonly root: InetAddress | undefined;
   readonly file: string;
   readonly host: string | undefined;
   readonly oneHost: boolean | undefined;
@@ -56,9 +57,9 @@ function invalid(problem: string): RinglaneError {
   return new RinglaneError('ERR_INVALID_OPTION', problem);
 }
 
-function parseRoot(root: string): Address {
+function parseRoot(root: string): InetAddress {
   try {
-    const address = parseAddress(root, 'option root (RINGLANE_ROOT)');
+    const address = parseInetAddress(root, 'option root (RINGLANE_ROOT)');
     if (address.port === 0) throw new Error(`option root (RINGLANE_ROOT) needs a port above 0, but is '${root}'`);
     return address;
   } catch (error) {

@@ -1,27 +1,16 @@
 // The file through which ranks that share a directory find rank 0.
-import { createHash, randomUUID } from 'node:crypto';
-import { mkdirSync, readFileSync, readlinkSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { randomUUID } from 'node:crypto';
+import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { open, readdir } from 'node:fs/promises';
-import { hostname } from 'node:os';
 import { dirname } from 'node:path';
-import { messageOf, RinglaneError, unlessItThrows } from '../../base/errors.js';
-import { type Address, parseAddress } from '../../net/address.js';
-
-function digest(text: string): string {
-  return createHash('sha256').update(text).digest('hex').slice(0, 16);
-}
+import { messageOf, RinglaneError } from '../../base/errors.js';
+import { type InetAddress, parseInetAddress } from '../../net/address.js';
+import { digest } from '../../net/place.js';
 
 /** A job's name as part of a file's. Names that differ stay different. */
 export function fileNameOf(job: string): string {
   const plain = job.replace(/[^\w.-]/g, '_').slice(0, 150);
   return plain === job ? job : `${plain}-${digest(job)}`;
-}
-
-/** The same for the processes that share a loopback address. Clones of a running machine differ only by their names. */
-export function loopbackName(): string {
-  const boot = unlessItThrows(() => readFileSync('/proc/sys/kernel/random/boot_id', 'utf8'));
-  const network = unlessItThrows(() => readlinkSync('/proc/self/ns/net'));
-  return digest(JSON.stringify([hostname(), boot, network]));
 }
 
 /** Replaces any stale file in one step. Returns the function that removes it. */
@@ -42,7 +31,7 @@ export function publish(file: string, [address, ...others]: string[], secret: st
 }
 
 /** Throws if the file is missing, malformed, or could have been written by another user. */
-export async function look(file: string): Promise<{ addresses: Address[]; secret: string; name: string }> {
+export async function look(file: string): Promise<{ addresses: InetAddress[]; secret: string; name: string }> {
   // NFS remembers for up to a minute that a name was missing, but looks at the server again when a directory is opened.
   await readdir(dirname(file)).catch(() => {});
   const handle = await open(file);
@@ -53,7 +42,7 @@ export async function look(file: string): Promise<{ addresses: Address[]; secret
     try {
       const { address, others = [], secret, name = '' } = JSON.parse(content);
       return {
-        addresses: [address, ...others].map((each) => parseAddress(each)),
+        addresses: [address, ...others].map((each) => parseInetAddress(each)),
         secret: String(secret),
         name: String(name),
       };

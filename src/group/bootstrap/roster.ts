@@ -50,7 +50,9 @@ export class Roster {
     const other = this.present.get(rank)?.control.connection.terms.remoteAddress;
     if (other)
       return refusal(`two processes claim rank ${rank}: at ${other} and at ${control.connection.terms.remoteAddress}`);
-    this.present.set(rank, { control, entry: application.entry });
+    // Two containers that share memory may still differ in what they call their host.
+    const host = control.connection.terms.info.sharesMemory ? this.own.host : application.entry.host;
+    this.present.set(rank, { control, entry: { ...application.entry, host } });
     this.ranks.set(control, rank);
     return undefined;
   }

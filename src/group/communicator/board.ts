@@ -1,23 +1,19 @@
 import { Buffer } from 'node:buffer';
 import { createHash } from 'node:crypto';
-import { closeSync, ftruncateSync } from 'node:fs';
-import { addon } from '../../addon/addon.js';
-import { RinglaneError } from '../../base/errors.js';
+import { addon, type Descriptor, type Handle } from '../../addon/addon.js';
+import { RinglaneError, unlessItThrows } from '../../base/errors.js';
 import type { Connection } from '../../channel/connection.js';
 import type { Driver, Port } from '../../engine/driver.js';
 import type { RingReader } from '../../engine/ring-reader.js';
-import { Link } from '../../link/engine-link.js';
-import { type FileName, nameOf, openBell } from '../../link/files.js';
+import { Link } from '../../link/link.js';
 import { Idle, IdlePolicy } from '../../loop/idle.js';
 import { now } from '../../loop/timers.js';
-import { Mapping } from '../../memory/mapping.js';
+import { Segment } from '../../memory/segment.js';
+import { attend, type Invitation, Meeting } from '../../net/unix/meeting.js';
 import { Attempt, BoardLayout, ScheduleEnd } from '../../protocol/board-layout.js';
-import { Command, Completion } from '../../protocol/engine-layout.js';
+import { Command, Completion, Parcel } from '../../protocol/engine-layout.js';
 import { type Schedule, SHARED_STEPS } from '../collective/schedule.js';
 import type { Runner } from '../collective/sequencer.js';
-
-/** How the ranks of a host find the board that their leader has made. */
-export type BoardName = [memory: FileName, bell: FileName];
 
 export interface BoardOwner {
   onRan(whole: boolean): void;
@@ -35,11 +31,12 @@ function sizeFor(seats: number): number {
 
 /** One rank's hold on a board: see board-layout.ts. */
 export class Board implements Port, Runner {
-  /** At the leader, until the others have opened them. */
-  private files: number[] = [];
-  private mapping: Mapping | undefined = undefined;
+  /** The leader's, and another rank's socket to it, until all have the board. */
+  private meeting: Meeting | undefined = undefined;
+  private toLeader: Handle | undefined = undefined;
+  private segment: Segment | undefined = undefined;
+  private bell: Descriptor | undefined = undefined;
   private bytes!: Buffer;
-  private bell = -1;
   private id = 0;
   /** That of the latest schedule to be given up. */
   private round = 0;
@@ -60,42 +57,57 @@ export class Board implements Port, Runner {
   }
 
   /** The leader's part. Pages are allocated only as collectives come to use them. */
-  create(): BoardName {
-    this.files.push(addon().createMemoryFile());
-    this.files.push(addon().createPipe());
-    ftruncateSync(this.files[0], sizeFor(this.seats));
-    return this.files.map(nameOf) as BoardName;
+  create(): void {
+    this.adopt(Segment.create(sizeFor(this.seats)));
+    this.bell = addon().loopSocket();
   }
 
-  map([memory, bell]: BoardName): void {
-    this.mapping = new Mapping(addon().mapFile(...memory, sizeFor(this.seats)));
-    this.bytes = Buffer.from(this.mapping.view());
-    this.bell = openBell(bell);
+  invite(): Invitation {
+    this.meeting = new Meeting();
+    return this.meeting.invitation;
   }
 
-  /** Call once every rank has mapped it. */
+  attend(invitation: Invitation): void {
+    this.toLeader = attend(invitation);
+  }
+
+  /** Call at the leader once the others have attended. */
+  handOut(): void {
+    const files = [this.bell as Descriptor, this.segment as Segment].map(({ fd }) => fd);
+    for (const guest of (this.meeting as Meeting).guests()) {
+      unlessItThrows(() => addon().transmit(guest, Buffer.of(0), ...files));
+      addon().release(guest);
+    }
+  }
+
+  /** Call at the others once the leader has handed it out. */
+  take(): void {
+    const socket = this.toLeader as Handle;
+    addon().receive(socket);
+    this.bell = addon().takeSocket(socket, true);
+    this.adopt(Segment.receive(socket, sizeFor(this.seats)));
+  }
+
+  /** Call once every rank has it. */
   open(): void {
-    const { driver, seat, seats, bell } = this;
-    this.closeFiles();
+    const { driver, seat: rank, seats: size } = this;
     this.id = driver.newId();
     driver.ports.set(this.id, this);
-    driver.command(Command.OpenBoard, this.id, {
-      address: addon().addressOf(this.bytes),
-      rank: seat,
-      size: seats,
-      bell,
-    });
+    driver.handoff.native.give(this.id, Parcel.Socket, (this.bell as Descriptor).handle);
+    driver.command(Command.OpenBoard, this.id, { address: addon().addressOf(this.bytes), rank, size });
     driver.commit(1);
+    this.segment?.closeFile();
+    this.closeSockets();
   }
 
   /** Whether a board of this engine can send pieces over a connection. */
   static reaches(driver: Driver, connection: Connection | undefined): connection is Connection {
-    const transport = connection?.transport;
-    return transport instanceof Link && transport.scheduler === driver && !connection?.transport.sharing;
+    const transport: unknown = connection?.transport;
+    return transport instanceof Link && transport.scheduler === driver;
   }
 
   joinRing(group: string, previous: Connection, next: Connection): void {
-    const idOf = ({ transport }: Connection): number => (transport as Link).id;
+    const idOf = ({ transport }: Connection): number => (transport as unknown as Link).id;
     const key = createHash('sha256').update(group).digest().readUIntLE(0, 6);
     this.neighbours = [previous, next];
     this.driver.command(Command.JoinRing, this.id, { key, previous: idOf(previous), next: idOf(next) });
@@ -142,16 +154,14 @@ export class Board implements Port, Runner {
       this.driver.handoff.settle();
     }
     this.id = 0;
-    this.mapping?.retire();
-    this.mapping = undefined;
-    if (this.bell >= 0) this.files.push(this.bell);
-    this.bell = -1;
-    this.closeFiles();
+    this.segment?.end();
+    this.segment = undefined;
+    this.closeSockets();
   }
 
   onCompletion(record: RingReader): void {
     if (record.kind === Completion.Ended) {
-      const problem = `the engine could not open a board: ${record.bytes.toString('utf8', record.start + 8, record.end)}`;
+      const problem = `the engine could not open a board: ${record.text(8)}`;
       this.onStopped(new RinglaneError('ERR_RUNTIME_FAILED', problem));
       return;
     }
@@ -202,7 +212,13 @@ export class Board implements Port, Runner {
     return BoardLayout.HeaderBytes + (2 * seat + (round % 2)) * BoardLayout.BankBytes;
   }
 
-  private closeFiles(): void {
-    for (const fd of this.files.splice(0)) closeSync(fd);
+  private adopt(segment: Segment): void {
+    this.segment = segment;
+    this.bytes = Buffer.from(segment.memory);
+  }
+
+  private closeSockets(): void {
+    this.meeting?.close();
+    for (const handle of [this.toLeader, this.bell?.handle]) if (handle) addon().release(handle);
   }
 }

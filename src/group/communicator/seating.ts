@@ -2,10 +2,11 @@
 import { Buffer } from 'node:buffer';
 import { warn } from '../../base/diagnostics.js';
 import { messageOf } from '../../base/errors.js';
+import type { Invitation } from '../../net/unix/meeting.js';
 import type { Place, Program } from '../collective/program.js';
 import type { Sequencer } from '../collective/sequencer.js';
 import { fence } from '../collective/tree.js';
-import type { Board, BoardName } from './board.js';
+import type { Board } from './board.js';
 
 /** Gives every rank the entries of all. It uses a star, so that a job opens no links beyond those to rank 0. */
 function* collect<T>(site: Place, entries: T[]): Program<T[]> {
@@ -20,24 +21,17 @@ function warnOf(error: unknown): void {
   warn('RINGLANE_NO_BOARD', `collectives on this host will use messages, and not shared memory: ${messageOf(error)}`);
 }
 
-function attempt<T>(action: () => T): T | undefined {
-  try {
-    return action();
-  } catch (error) {
-    warnOf(error);
-    return undefined;
-  }
-}
-
 /** Opens the board of a leader that shares memory with no other rank, and needs one only to run its schedules. */
 export function sitAlone(board: Board): Board | undefined {
-  const opened = attempt(() => {
-    board.map(board.create());
+  try {
+    board.create();
     board.open();
     return board;
-  });
-  if (!opened) board.close();
-  return opened;
+  } catch (error) {
+    warnOf(error);
+    board.close();
+    return undefined;
+  }
 }
 
 /**
@@ -51,15 +45,25 @@ export function* seat(
 ): Program<void> {
   const { rank } = sequencer;
   const [leader] = lists.find((list) => list.includes(rank)) as number[];
-  const made = board && rank === leader ? attempt(() => board.create()) : undefined;
-  const name = new Map(yield* collect<[number, BoardName]>(sequencer, made ? [[rank, made]] : [])).get(leader);
   let problem: unknown;
-  try {
-    if (name) board?.map(name);
-  } catch (error) {
-    problem = error;
-  }
-  const failed = new Set(yield* collect(sequencer, board && (!name || problem) ? [leader] : []));
+  const attempt = <T>(leads: boolean, step: (board: Board) => T): T | undefined => {
+    try {
+      return board && !problem && leads === (rank === leader) ? step(board) : undefined;
+    } catch (error) {
+      problem = error;
+      return undefined;
+    }
+  };
+  // The ranks of a host may have no links to each other, so they meet at a socket of the leader's.
+  attempt(true, (own) => own.create());
+  const made = attempt(true, (own) => own.invite());
+  const invitation = new Map(yield* collect<[number, Invitation]>(sequencer, made ? [[rank, made]] : [])).get(leader);
+  if (invitation) attempt(false, (own) => own.attend(invitation));
+  yield* collect(sequencer, []);
+  attempt(true, (own) => own.handOut());
+  yield* collect(sequencer, []);
+  if (invitation) attempt(false, (own) => own.take());
+  const failed = new Set(yield* collect(sequencer, problem ? [leader] : []));
   // A board also goes when its leader dies or fails the group. Only one that answers again has had a board to map.
   if (failed.size > 0) yield* collect(sequencer, []);
   if (problem) warnOf(problem);

@@ -1,6 +1,6 @@
 import { OPTION_KINDS, type Settings } from '../../base/options.js';
 import type { Network } from '../../net/network.js';
-import { hostIdentity } from '../../net/ucx/posix.js';
+import { loopbackName } from '../../net/place.js';
 
 /** What every rank learns of every other at join. */
 export interface Entry extends Pick<Settings, 'window' | 'maxMessageSize'> {
@@ -18,7 +18,7 @@ export function entryOf(address: string, { settings, sharesMemory, credentials }
     address,
     window,
     maxMessageSize,
-    host: hostIdentity().slice(0, 16),
+    host: loopbackName(),
     sharesMemory,
     name: credentials && name,
   };

@@ -6,7 +6,7 @@ import { Kind } from '../../channel/kinds.js';
 import type { DirectConnection } from '../../channel/stats.js';
 import type { Evidence } from '../../link/transport.js';
 import { now } from '../../loop/timers.js';
-import { isLoopback, isWildcard, parseAddress } from '../../net/address.js';
+import { isLoopback, isWildcard, parseInetAddress } from '../../net/address.js';
 import { dial } from '../../net/dial.js';
 import type { Network } from '../../net/network.js';
 import { parseFields, Violation } from '../../protocol/frames.js';
@@ -238,7 +238,7 @@ export class Router {
     };
     try {
       const { address, name = '' } = this.table[rank];
-      const { host: advertised, port } = parseAddress(address);
+      const { host: advertised, port } = parseInetAddress(address);
       const host = isWildcard(advertised) ? this.rootHost : advertised;
       const options = { secret: this.secret, signal: this.signal, patience, names: this.namesOf(host, name) };
       await dial(this.network, { host, port }, options, (connection) => {

@@ -6,7 +6,7 @@ import { addon, type NativeTlsContext } from '../../addon/addon.js';
 import { messageOf, unlessItThrows } from '../../base/errors.js';
 import { invalidTls, type TlsSettings } from '../../base/tls-options.js';
 import { tidy } from '../../base/values.js';
-import { nodeTls, TlsSession } from './session.js';
+import { CertificateSession, nodeTls } from './session.js';
 
 /** There is at least one. */
 function certificatesOf(field: string, pem: string): X509Certificate[] {
@@ -69,15 +69,15 @@ export class Credentials {
     return this.settings.ca !== undefined;
   }
 
-  accept(): TlsSession {
-    return new TlsSession(this.context, this.demandsCertificate, undefined);
+  accept(): CertificateSession {
+    return new CertificateSession(this.context, this.demandsCertificate, undefined);
   }
 
   /** The listener's certificate must have one of `names`, unless `servername` is set. */
-  dial(names: readonly string[]): TlsSession {
+  dial(names: readonly string[]): CertificateSession {
     const { ca, servername } = this.settings;
     // `tls.setDefaultCACertificates` may have changed Node's own issuers.
     const context = ca ? this.context : contextOf(this.options);
-    return new TlsSession(context, true, servername ? [servername] : names);
+    return new CertificateSession(context, true, servername ? [servername] : names);
   }
 }

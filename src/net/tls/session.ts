@@ -2,17 +2,17 @@ import { X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
 import type * as Tls from 'node:tls';
 import type { NativeTlsContext, NativeTlsSession } from '../../addon/addon.js';
-import { EMPTY } from '../../base/bytes.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import { requireFromPackage } from '../../base/package.js';
+import type { TlsInfo } from '../../channel/terms.js';
 
-/** What TLS settled for a connection. */
-export interface TlsInfo {
-  /** Always `TLSv1.3`. */
-  protocol: string;
-  cipher: string;
-  /** Of the other end's certificate, such as `CN=api`, with a line for each attribute. Undefined if it showed none. */
-  subject: string | undefined;
+/** The TLS of one connection during its handshake. */
+export interface TlsSession {
+  readonly native: NativeTlsSession;
+  /** Set once the other end has proved itself. Nothing may be sent before. */
+  readonly info: TlsInfo | undefined;
+  /** Returns the plaintext. Whether or not it throws, it may leave output for the socket. */
+  receive(ciphertext: Buffer): Buffer;
 }
 
 /** It is loaded only where there is TLS, because that takes milliseconds. */
@@ -63,10 +63,9 @@ function checkNames(certificate: X509Certificate, names: readonly string[]): voi
   throw new CertificateError(`${problem}; dial a name that it has, or set tls.servername (${why})`);
 }
 
-/** The TLS of one connection during its handshake. OpenSSL checks the chain, and `node:tls` the name. */
-export class TlsSession {
+/** OpenSSL checks the chain, and `node:tls` the name. */
+export class CertificateSession implements TlsSession {
   readonly native: NativeTlsSession;
-  /** Set once the other end's certificate has passed. Nothing may be sent before. */
   info: TlsInfo | undefined;
   private readonly names: readonly string[] | undefined;
 
@@ -76,8 +75,7 @@ export class TlsSession {
     this.native = context.open(!names, verifies, this.names?.find((name) => !isIP(name)) ?? '');
   }
 
-  /** Returns the plaintext. Whether or not it throws, it may leave output for the socket. */
-  receive(ciphertext: Buffer = EMPTY): Buffer {
+  receive(ciphertext: Buffer): Buffer {
     let plaintext: Buffer;
     try {
       plaintext = this.native.decrypt(ciphertext);

@@ -1,10 +1,15 @@
 import { existsSync, readlinkSync } from 'node:fs';
+import { networkInterfaces } from 'node:os';
 import { addon } from '../../addon/addon.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
 import type { Settings } from '../../base/options.js';
 import { UcxFeature } from '../../protocol/engine-layout.js';
-import { ROUTES, type Route } from '../offer.js';
-import { RDMA_DEVICES } from './posix.js';
+
+export const RDMA_DEVICES = '/sys/class/infiniband';
+
+/** The ways to use UCX, fastest first. */
+export const MEDIA = ['shm', 'rdma', 'tcp'] as const;
+export type Medium = (typeof MEDIA)[number];
 
 export interface Ucx {
   readonly version: string;
@@ -13,10 +18,9 @@ export interface Ucx {
   readonly resources: readonly string[];
 }
 
-const TRANSPORTS: Record<Route, RegExp> = { shm: /^(posix|sysv)$/, rdma: /^(rc_|dc_|ud_|srd)/, tcp: /^tcp$/ };
+const TRANSPORTS: Record<Medium, RegExp> = { shm: /^(posix|sysv)$/, rdma: /^(rc_|dc_|ud_|srd)/, tcp: /^tcp$/ };
 
-/** Over shared memory, UCX's own queue carries only the wire-up and the probe, so it is small. */
-const SEGMENT_BYTES = 8192;
+const SEGMENT_BYTES = 32 * 1024;
 /** Room in a segment for UCX's headers and ours. */
 const HEADROOM = 128;
 
@@ -24,7 +28,7 @@ const HEADROOM = 128;
  * The most that goes in one UCX message. A larger one would be cut up, and copied once more to rejoin it. Over `ud` and
  * `srd`, where a segment is one MTU, that happens to these too.
  */
-export const PIECE_BYTES: Record<Route, number> = {
+export const PIECE_BYTES: Record<Medium, number> = {
   shm: SEGMENT_BYTES - HEADROOM,
   rdma: 8192 - HEADROOM,
   tcp: 64 * 1024 - HEADROOM,
@@ -38,17 +42,18 @@ const COMMON = {
   MAX_EAGER_RAILS: '1',
 };
 
-const TUNING: Record<Route, Record<string, string>> = {
+const TUNING: Record<Medium, Record<string, string>> = {
   shm: {
     // Without it, asking for error reports silently swaps shared memory for TCP.
     MM_ERROR_HANDLING: 'y',
     // When /dev/shm fills, UCX otherwise falls back to the heap, and then crashes on the missing handle.
     MM_ALLOC: 'md',
     MM_SEG_SIZE: String(SEGMENT_BYTES),
-    MM_FIFO_SIZE: '4',
-    MM_RX_BUFS_GROW: '8',
-    // A mapping of huge pages cannot be made a second time.
-    MM_HUGETLB_MODE: 'n',
+    MM_FIFO_SIZE: '32',
+    MM_FIFO_ELEM_SIZE: '256',
+    MM_RX_BUFS_GROW: '40',
+    // One message for each call, so that the engine can pause before a large message's bytes.
+    MM_FIFO_MAX_POLL: '1',
   },
   // Gets and puts from this size move in place, as native/ucx/rma.h expects. No piece is as large.
   rdma: { ZCOPY_THRESH: '16384' },
@@ -61,22 +66,22 @@ const TRIAL = { IB_RX_QUEUE_LEN: '256', IB_TX_BUFS_GROW: '128' };
 /** A request can outlive its worker, and holds a key, so keys must not come from the worker's pool. */
 const FIXED = ['!RKEY_MPOOL_MAX_MD=-1'];
 
-/** The prefixes of the settings of each route's transports. */
-const PREFIXES: Record<Route, RegExp> = {
+/** The prefixes of the settings of each medium's transports. */
+const PREFIXES: Record<Medium, RegExp> = {
   shm: /^(MM|POSIX|SYSV)_/,
   rdma: /^IB_|(?<=^(RC|UD))_(VERBS|MLX5)/,
   tcp: /^TCP_/,
 };
 
 /** Before 1.17, UCX takes a transport's setting only without its prefix, and after that only with it. */
-function spellings(name: string, route: Route): string[] {
-  return [...new Set([name, name.replace(PREFIXES[route], '')])];
+function spellings(name: string, medium: Medium): string[] {
+  return [...new Set([name, name.replace(PREFIXES[medium], '')])];
 }
 
-function userLines(user: Settings['ucx'], route: Route): string[] {
+function userLines(user: Settings['ucx'], medium: Medium): string[] {
   return Object.entries(user).flatMap(([name, value]) =>
-    spellings(name, route).map(
-      (spelling) => `${ROUTES.some((each) => PREFIXES[each].test(name)) ? '?' : '!'}${spelling}=${value}`,
+    spellings(name, medium).map(
+      (spelling) => `${MEDIA.some((each) => PREFIXES[each].test(name)) ? '?' : '!'}${spelling}=${value}`,
     ),
   );
 }
@@ -91,7 +96,7 @@ function checkNames(user: Settings['ucx'], version: string): void {
       .matchAll(/(?:^|(?<=inherits:.*) )UCX_(\w+)/gm),
     ([, name]) => name,
   );
-  const known = new Set(names.flatMap((name) => ROUTES.flatMap((route) => spellings(name, route))));
+  const known = new Set(names.flatMap((name) => MEDIA.flatMap((medium) => spellings(name, medium))));
   const unknown = given.find((name) => !known.has(name));
   if (unknown === undefined) return;
   const problem = `option ucx: UCX ${version} has no setting ${unknown}; 'ucx_info -f' lists those that it has`;
@@ -114,8 +119,8 @@ export function isPolled(resource: string): boolean {
 }
 
 /** UcxFeature bits. */
-export function featuresFor(route: Route, { resources }: Ucx): number {
-  if (route !== 'rdma') return 0;
+export function featuresFor(medium: Medium, { resources }: Ucx): number {
+  if (medium !== 'rdma') return 0;
   return (resources.some(isReliable) ? UcxFeature.Rma : 0) | (resources.some(isPolled) ? UcxFeature.Polled : 0);
 }
 
@@ -149,39 +154,45 @@ export function loadUcx(user: Settings['ucx']): Ucx {
   }
 }
 
-/** The `transport/device` pairs that a route may use. */
-export function resourcesFor(route: Route, ucx: Ucx): string[] {
-  return ucx.resources.filter((resource) => TRANSPORTS[route].test(resource.split('/')[0]));
+/** The `transport/device` pairs that a medium may use. */
+export function resourcesFor(medium: Medium, ucx: Ucx): string[] {
+  return ucx.resources.filter((resource) => TRANSPORTS[medium].test(resource.split('/')[0]));
 }
 
-/** The UCX transports that a route may use. */
-export function transportsFor(route: Route, ucx: Ucx): string[] {
-  const usable = [...new Set(resourcesFor(route, ucx).map((resource) => resource.split('/')[0]))].sort();
-  return route === 'shm' ? usable.slice(0, 1) : usable;
+/** The UCX transports that a medium may use. */
+export function transportsFor(medium: Medium, ucx: Ucx): string[] {
+  const usable = [...new Set(resourcesFor(medium, ucx).map((resource) => resource.split('/')[0]))].sort();
+  return medium === 'shm' ? usable.slice(0, 1) : usable;
+}
+
+function deviceWith(ip: string): string | undefined {
+  if (ip.startsWith('127.')) return 'lo';
+  const devices = Object.entries(networkInterfaces());
+  return devices.find(([, addresses]) => addresses?.some(({ address }) => address === ip))?.[0];
 }
 
 /**
- * The settings of a route's workers, as the addon takes them. `device` is the one that the link's socket uses. A `trial`
+ * The settings of a medium's workers, as the addon takes them. `ip` is this end of the link's socket. A `trial`
  * worker carries nothing but the probe.
  */
 export function settingsFor(
-  route: Route,
+  medium: Medium,
   ucx: Ucx,
   user: Settings['ucx'],
-  device: string | undefined,
+  ip: string,
   trial: boolean = false,
 ): string {
   const variables = Object.keys(process.env).flatMap((name) => /^UCX_(.*)/.exec(name)?.[1] ?? []);
-  const chosen = new Set([...Object.keys(user), ...variables].flatMap((name) => spellings(name, route)));
+  const chosen = new Set([...Object.keys(user), ...variables].flatMap((name) => spellings(name, medium)));
   const ours = Object.entries({
     ...COMMON,
-    ...TUNING[route],
-    ...(route === 'tcp' && { NET_DEVICES: device }),
+    ...TUNING[medium],
+    ...(medium === 'tcp' && { NET_DEVICES: deviceWith(ip) }),
     ...(trial && TRIAL),
   })
-    .filter(([name]) => !spellings(name, route).some((spelling) => chosen.has(spelling)))
-    .flatMap(([name, value]) => spellings(name, route).map((spelling) => `?${spelling}=${value}`));
+    .filter(([name]) => !spellings(name, medium).some((spelling) => chosen.has(spelling)))
+    .flatMap(([name, value]) => spellings(name, medium).map((spelling) => `?${spelling}=${value}`));
   // The user's TLS has already narrowed `ucx.resources`. Narrowing it further keeps a shared-memory worker
   // off the network, and keeps the shared network worker free of a FIFO that one dead peer could block.
-  return [...ours, ...userLines(user, route), ...FIXED, `!TLS=${transportsFor(route, ucx).join(',')}`].join('\n');
+  return [...ours, ...userLines(user, medium), ...FIXED, `!TLS=${transportsFor(medium, ucx).join(',')}`].join('\n');
 }

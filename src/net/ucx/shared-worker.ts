@@ -1,5 +1,4 @@
-import type { Role } from '../handshake.js';
-import type { HandshakeSocket } from '../handshake-socket.js';
+import type { Conversation } from './wireup.js';
 
 /** A worker, and UCX inside it, remember every link that they have had. After this many have gone, it is replaced. */
 const MOST_DEPARTED = 256;
@@ -39,7 +38,12 @@ export class SharedWorker {
   constructor(private readonly engine: string) {}
 
   /** Both ends call this at the same step of their handshake. */
-  async inTurn<T>(remote: string, role: Role, handshake: HandshakeSocket, use: (turn: Turn) => Promise<T>): Promise<T> {
+  async inTurn<T>(
+    remote: string,
+    dialled: boolean,
+    handshake: Conversation,
+    use: (turn: Turn) => Promise<T>,
+  ): Promise<T> {
     // One end decides the order, or two links that were dialled in opposite directions could wait for each other.
     const heard = this.engine < remote ? undefined : await handshake.read();
     const earlier = this.queues.get(remote);
@@ -48,7 +52,7 @@ export class SharedWorker {
       const mine = this.present.histories.get(remote) ?? 'none';
       handshake.send({ history: mine });
       const { history: theirs } = heard ?? (await handshake.read());
-      if (role === 'dialler' && [mine, theirs].includes('unfinished')) this.replace();
+      if (dialled && [mine, theirs].includes('unfinished')) this.replace();
       return use(this.turnFor(remote, mine === 'paired' && theirs === 'paired'));
     })();
     const leave = (): void => void (this.queues.get(remote) === over && this.queues.delete(remote));

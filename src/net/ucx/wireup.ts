@@ -1,19 +1,25 @@
 import { Buffer } from 'node:buffer';
-import { addon, type NativeMapping } from '../../addon/addon.js';
+import { addon } from '../../addon/addon.js';
+import { watchAbort } from '../../base/abort.js';
 import { messageOf } from '../../base/errors.js';
 import type { Driver, Port } from '../../engine/driver.js';
 import type { RingReader } from '../../engine/ring-reader.js';
-import { Rings } from '../../link/rings.js';
 import { afterRunning } from '../../loop/timers.js';
-import { Mapping } from '../../memory/mapping.js';
 import { Command, Completion, UcxFeature } from '../../protocol/engine-layout.js';
-import { type HandshakeSocket, protocolError } from '../handshake-socket.js';
+import { protocolError } from '../../protocol/frames.js';
 import { isReliable } from './library.js';
 
 /** Holds a worker's address or an endpoint's description. */
 const REPLY_BYTES = 32 * 1024;
 
-type Message = Record<string, unknown>;
+type Fields = Record<string, unknown>;
+
+/** The handshake, as a wire-up uses it. */
+export interface Conversation {
+  readonly signal: AbortSignal;
+  send(message: object): void;
+  read(): Promise<Fields>;
+}
 
 export interface WireupPlan {
   readonly settings: string;
@@ -26,8 +32,6 @@ export interface WireupPlan {
    * send a wire-up request and one then gives up, its worker answers from a new endpoint, and the other's UCX aborts.
    */
   readonly passive: boolean;
-  /** Whether the link's frames will go through rings in shared memory. */
-  readonly rings: boolean;
   readonly pieceBytes: number;
   readonly inboundLimit: number;
   readonly probeTimeoutMs: number;
@@ -53,7 +57,6 @@ export class Wireup implements Port {
   oneSided = false;
   /** Whether they also do atomics there. */
   deviceAtomics = false;
-  rings: Rings | undefined;
   /** Why UCX failed at this end, or ''. If it is set before `run`, that only tells the peer. */
   problem = '';
   private readonly buffer = Buffer.allocUnsafeSlow(REPLY_BYTES);
@@ -65,7 +68,7 @@ export class Wireup implements Port {
 
   constructor(
     private readonly driver: Driver,
-    private readonly handshake: HandshakeSocket,
+    private readonly handshake: Conversation,
   ) {
     this.id = driver.newId();
     driver.ports.set(this.id, this);
@@ -78,8 +81,7 @@ export class Wireup implements Port {
     if (!this.problem)
       this.driver.command(Command.OpenUcx, this.id, { ...this.lend(Buffer.from(plan.settings)), ...plan });
     const mine = await this.answer();
-    const rings = plan.rings && this.attempt(() => this.openRings(plan));
-    const opened = await this.agree({ address: mine?.toString('base64'), link: this.id, ...rings });
+    const opened = await this.agree({ address: mine?.toString('base64'), link: this.id });
     if (typeof opened === 'string') return opened;
     const address = bytesOf(opened.address, 'UCX address');
     const link = Number(opened.link);
@@ -88,7 +90,6 @@ export class Wireup implements Port {
     const connecting = plan.passive ? this.handshake.read() : undefined;
     if (connecting) await this.awaitProbe(plan, connecting);
     if (this.probed || !plan.passive) await this.connect(address, link);
-    if (this.rings) await this.connectRings(this.rings, opened);
     const oneSided = (plan.features & UcxFeature.Rma) !== 0 && this.lanes.length > 0 && this.lanes.every(isReliable);
     const connected = await this.agree({ oneSided }, connecting);
     if (typeof connected === 'string') return connected;
@@ -103,8 +104,6 @@ export class Wireup implements Port {
   /** Drops the engine's link. */
   cancel(): void {
     this.driver.ports.delete(this.id);
-    this.rings?.closeOutbound();
-    this.rings?.closeInbound();
     this.driver.command(Command.Close, this.id, {});
     this.driver.commit(1);
   }
@@ -117,7 +116,7 @@ export class Wireup implements Port {
   onCompletion(record: RingReader): void {
     if (record.kind === Completion.Reply) this.reply = this.buffer.subarray(0, record.number(0));
     if (record.kind === Completion.Probed) this.probed = true;
-    if (record.kind === Completion.Ended) this.onStopped(record.bytes.toString('utf8', record.start + 8, record.end));
+    if (record.kind === Completion.Ended) this.onStopped(record.text(8));
     this.wake?.();
   }
 
@@ -138,30 +137,8 @@ export class Wireup implements Port {
     await this.answer();
   }
 
-  private openRings({ settings }: WireupPlan): object {
-    this.rings = new Rings(settings);
-    return this.rings.describe(this.driver.handoff.native.peerBell);
-  }
-
-  private async connectRings(rings: Rings, theirs: Message): Promise<void> {
-    this.driver.command(Command.Map, this.id, { ...this.lend(bytesOf(theirs.ring, 'ring')), segment: 0 });
-    await this.answer();
-    const { native } = this.driver.handoff;
-    this.attempt(() => rings.connect(new Mapping(native.takeMapping(this.id, 0) as NativeMapping), theirs.bell));
-  }
-
-  /** Runs a step unless there has been a problem. What it throws is one. */
-  private attempt<T>(step: () => T): T | undefined {
-    try {
-      return this.problem ? undefined : step();
-    } catch (error) {
-      this.onStopped(error);
-      return undefined;
-    }
-  }
-
   /** It stops waiting if the handshake is aborted, or if `reading` shows that the peer has given up. */
-  private async awaitProbe({ probeTimeoutMs }: WireupPlan, reading: Promise<Message>): Promise<void> {
+  private async awaitProbe({ probeTimeoutMs }: WireupPlan, reading: Promise<Fields>): Promise<void> {
     const cancelTimer = afterRunning(probeTimeoutMs, () => {
       this.driver.catchUp();
       if (!this.probed) this.onStopped(`the peer's probe did not arrive within ${probeTimeoutMs} ms`);
@@ -172,15 +149,15 @@ export class Wireup implements Port {
       this.wake?.();
     };
     reading.then(({ problem }) => problem && giveUp(), giveUp);
-    const { socket } = this.handshake;
-    socket.once('close', giveUp);
-    await this.until(() => this.probed || futile || socket.destroyed);
-    socket.off('close', giveUp);
+    const { signal } = this.handshake;
+    const unwatch = watchAbort(signal, giveUp);
+    await this.until(() => this.probed || futile || signal.aborted);
+    unwatch();
     cancelTimer();
   }
 
   /** Returns the peer's message, or the problems that the two ends have had. */
-  private async agree(message: object, reading: Promise<Message> = this.handshake.read()): Promise<Message | string> {
+  private async agree(message: object, reading: Promise<Fields> = this.handshake.read()): Promise<Fields | string> {
     const problem = this.problem && this.problem + this.advice;
     this.handshake.send({ ...message, problem });
     const theirs = await reading;

@@ -1,0 +1,51 @@
+// Segments, as JavaScript sees them: a handle for each, and ArrayBuffers that keep theirs mapped.
+#include "binding/binding.h"
+#include "memory/streaming_copy.h"
+
+namespace ringlane {
+namespace {
+
+Napi::Value CreateSegment(const Napi::CallbackInfo& call) {
+  const auto segment =
+      std::make_shared<Segment>(Size(call[0]), call[1].ToBoolean() ? &Quota::loans : &Quota::passing);
+  return DescribeSegment(call.Env(), segment->Seal(false) ? segment : nullptr);
+}
+
+Napi::Value View(const Napi::CallbackInfo& call) {
+  const auto segment = Share<Segment>(call[0]);
+  const size_t offset = Size(call[1]), length = Size(call[2]);
+  if (offset + length > segment->size()) throw std::out_of_range("a view must lie within its segment");
+  return ExternalBuffer(call.Env(), segment->data() + offset, length, segment, call[3].ToBoolean());
+}
+
+void CopyStreaming(const Napi::CallbackInfo& call) {
+  auto target = call[0].As<Napi::Uint8Array>(), source = call[2].As<Napi::Uint8Array>();
+  const size_t at = Uint32(call[1]), length = source.ElementLength();
+  if (at + length > target.ElementLength()) throw std::out_of_range("a copy must lie within its target");
+  StreamingCopy(target.Data() + at, source.Data(), length);
+}
+
+}  // namespace
+
+Napi::Value DescribeSegment(Napi::Env env, std::shared_ptr<Segment> segment) {
+  if (!segment) return env.Undefined();
+  Napi::Object object = Napi::Object::New(env);
+  object["size"] = double(segment->size());
+  object["fd"] = segment->file() ? segment->file()->get() : -1;
+  object["handle"] = Hold(env, std::move(segment));
+  return object;
+}
+
+void ExportSegment(Napi::Env, Napi::Object exports) {
+  using Call = const Napi::CallbackInfo&;
+  Define(exports, "createSegment", CreateSegment);
+  Define(exports, "streamingCopy", CopyStreaming);
+  Define(exports, "view", View);
+  Define(exports, "fileOf", [](Call call) { return Hold(call.Env(), Share<Segment>(call[0])->file()); });
+  Define(exports, "closeFile", [](Call call) { Share<Segment>(call[0])->CloseFile(); });
+  Define(exports, "discard",
+         [](Call call) { Share<Segment>(call[0])->Discard(Size(call[1]), Size(call[2])); });
+  Define(exports, "retire", [](Call call) { Share<Segment>(call[0])->Retire(); });
+}
+
+}  // namespace ringlane

@@ -1,0 +1,60 @@
+// The one kind of memory that processes share: a sealed memfd, mapped. Its addresses stay valid for as long
+// as the object exists, whatever the other process does.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "base/socket.h"
+
+namespace ringlane {
+
+// Keeps files of one kind to a share of the process's descriptors, so that the application never runs short
+// for their sake.
+class Quota {
+ public:
+  // For files that are closed as soon as they have been passed, for loans, and for `alloc()` memory.
+  static Quota passing, loans, allocations;
+
+  constexpr explicit Quota(unsigned divisor) : divisor_(divisor) {}
+  // Null if the share is used up.
+  std::shared_ptr<Fd> Keep(Fd file);
+
+ private:
+  const unsigned divisor_;
+  std::atomic<size_t> kept_{0};
+};
+
+class Segment {
+ public:
+  // Zeroed pages, which exist only once they are touched. Without a quota, or a descriptor to spare, they are
+  // private.
+  Segment(size_t size, Quota* quota);
+  // Maps all of a peer's file. Throws unless that is memory which cannot shrink. With a quota, it keeps the
+  // file.
+  Segment(ForeignFd file, bool writable, Quota* quota);
+  Segment(const Segment&) = delete;
+  ~Segment();
+
+  uint8_t* data() const { return data_; }
+  size_t size() const { return size_; }
+  // What lets another process map it, or null.
+  const std::shared_ptr<Fd>& file() const { return file_; }
+  // Whoever gets the file from now on can add no seal, and with `read_only`, can change no byte.
+  bool Seal(bool read_only);
+  void CloseFile() { file_.reset(); }
+  // Gives some pages back. They then read as zeros, in every process.
+  void Discard(size_t offset, size_t length);
+  // Lets go of the shared pages. Private zeros take their place, so that no pointer dangles.
+  void Retire();
+
+ private:
+  uint8_t* data_;
+  size_t size_;
+  std::shared_ptr<Fd> file_;
+  const bool foreign_;
+};
+
+size_t WholePages(size_t bytes);
+
+}  // namespace ringlane

@@ -1,0 +1,59 @@
+import { List } from '../base/list.js';
+import { Violation } from '../protocol/frames.js';
+
+type Sent = (sent: boolean) => void;
+
+/** What an entry takes beyond its copy. */
+const ENTRY_BYTES = 128;
+
+/**
+ * What a ring link has been given while its ring was full, in order. The ring holds all that credit allows, so only a message
+ * that is larger than the connection's window comes here, and whatever follows it.
+ */
+export class Overflow {
+  /** What to call for the borrowed bytes that have been written. A transport may not do that inside a write. */
+  finished: Sent[] = [];
+  private readonly entries = new List<{ write(): boolean; readonly cost: number; readonly done: Sent | undefined }>();
+  private cost = 0;
+
+  /** `limit` is more than an honest peer can make it hold. */
+  constructor(private readonly limit: number) {}
+
+  get empty(): boolean {
+    return this.entries.size === 0;
+  }
+
+  get idle(): boolean {
+    return this.entries.size === 0 && this.finished.length === 0;
+  }
+
+  /** `write` is called until it returns true. It keeps a copy of so many `bytes`. */
+  add(write: () => boolean, bytes: number, done: Sent | undefined): void {
+    this.entries.push({ write, cost: bytes + ENTRY_BYTES, done });
+    this.cost += bytes + ENTRY_BYTES;
+  }
+
+  drain(): void {
+    const { entries } = this;
+    for (let next = entries.first; next?.write(); next = entries.first) {
+      entries.shift();
+      this.cost -= next.cost;
+      if (next.done) this.finished.push(next.done);
+    }
+    if (this.cost > this.limit) throw new Violation('granted credit for data that it has not read');
+  }
+
+  /** Returns whether there was anything to report. */
+  report(): boolean {
+    const { finished } = this;
+    if (finished.length === 0) return false;
+    this.finished = [];
+    for (const done of finished) done(true);
+    return true;
+  }
+
+  close(): void {
+    this.report();
+    for (const { done } of this.entries.drain()) done?.(false);
+  }
+}
