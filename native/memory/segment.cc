@@ -19,6 +19,9 @@ constexpr int kSealFutureWrite = 0x10;
 constexpr size_t kMostForeign = 16384;
 constexpr size_t kLargestForeign = size_t(1) << 32;
 
+// Each file that is kept takes a mapping too, so the quotas share out no more than this.
+constexpr rlim_t kMostShared = 32768;
+
 std::atomic<size_t> foreign_segments = 0;
 
 uint8_t* MapPages(void* place, size_t size, int protection, int flags, int fd) {
@@ -55,7 +58,8 @@ Quota Quota::passing(2), Quota::loans(4), Quota::allocations(8);
 
 std::shared_ptr<Fd> Quota::Keep(Fd file) {
   rlimit limit;
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || kept_ >= limit.rlim_cur / divisor_) return nullptr;
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || kept_ >= std::min(limit.rlim_cur, kMostShared) / divisor_)
+    return nullptr;
   kept_++;
   return {new Fd(std::move(file)), [this](Fd* kept) {
             delete kept;
@@ -100,6 +104,7 @@ void Segment::Discard(size_t offset, size_t length) {
 }
 
 void Segment::Retire() {
+  if (foreign_.exchange(false)) foreign_segments--;
   mmap(data_, WholePages(size_), PROT_READ | PROT_WRITE,
        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
 }

@@ -52,7 +52,8 @@ class Segment {
   uint8_t* data_;
   size_t size_;
   std::shared_ptr<Fd> file_;
-  const bool foreign_;
+  // Whether it counts among the peers' mappings.
+  std::atomic<bool> foreign_;
 };
 
 size_t WholePages(size_t bytes);

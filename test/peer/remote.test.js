@@ -164,8 +164,8 @@ test('on one host an access needs nothing of the owner, and a loop of them starv
 });
 
 test("where its memory cannot be shared, the owner's engine serves a peer on its host", async (t) => {
-  const { runtime, peer } = await t.pair(own, { prefix: ['prlimit', `--fsize=${64 * MiB}`] });
-  const remote = await attachNext(peer, { size: MiB, writable: true });
+  const { runtime, peer } = await t.pair(own, { prefix: ['prlimit', `--fsize=${80 * MiB}`] });
+  const remote = await attachNext(peer, { size: 81 * MiB, writable: true });
   assert.doesNotMatch(readFileSync('/proc/self/maps', 'utf8'), /r--s.*memfd:ringlane/);
   await checkTransfers(runtime, remote, [8, 300 * KiB]);
   await checkAtomics(remote);
@@ -240,7 +240,7 @@ test('alloc() gives a whole SharedArrayBuffer, which lasts while any thread has 
 
   // More than the kernel has mappings for, and far more memory than is ever resident.
   const many = range(70_000).map(() => runtime.alloc(1));
-  assert.ok(mapped() < 2000, `${many.length} allocations took ${mapped()} mappings`);
+  assert.ok(mapped() < 5000, `${many.length} allocations took ${mapped()} mappings`);
   const before = process.memoryUsage.rss();
   for (const _ of range(100)) {
     runtime.alloc(16 * MiB).fill(1);
