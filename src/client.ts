@@ -98,10 +98,10 @@ export class Client implements AsyncDisposable {
     const backends = this.#backends;
     const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
     const limit = checkTimeout(timeout);
-    const deadline = now() + limit;
+    const expiry = now() + limit;
     const late = (): RinglaneError => backends.timedOut('the client', limit);
     checkSignal(signal);
-    while (backends.starved) await backends.change(true, Math.max(0, deadline - now()), late, signal);
+    while (backends.starved) await backends.change(true, { signals: [signal], timeout: expiry - now(), late });
   }
 
   /** Like {@link Peer.call}. A call that never ran moves to another server. An error says whether it `mayHaveRun`. */

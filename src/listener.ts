@@ -57,7 +57,7 @@ export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
     const peer = this.#ready.shift();
     if (peer) return peer;
     if (this.#error) throw this.#error;
-    return this.#accepts.wait(signal);
+    return this.#accepts.wait({ signals: [signal] });
   }
 
   /** Yields peers until the listener is closed. */

@@ -1,4 +1,3 @@
-import { watchAbort } from '../base/abort.js';
 import { EMPTY, resized } from '../base/bytes.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import { List, type Node } from '../base/list.js';
@@ -9,7 +8,8 @@ import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore, Memory } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
-import { defer, now } from '../loop/timers.js';
+import { deadline } from '../loop/deadline.js';
+import { type Cancel, defer, now } from '../loop/timers.js';
 import { Violation } from '../protocol/frames.js';
 import { type Answer, type Call, sizeOf, timedOut, timeLeft } from './call.js';
 import { LATE, methodLabel, Notice, Part, parseError, requestHead, Shape, SUCCEEDED } from './envelope.js';
@@ -54,8 +54,8 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   private readonly queue: StartQueue;
   private readonly queueKey: string;
   private readonly node: Node<StreamingCall>;
-  private readonly deadline: number;
-  private readonly cleanups: ((() => void) | undefined)[];
+  private readonly expiry: number;
+  private readonly endDeadline: Cancel = ignore;
   private onStarted: (() => void) | undefined = undefined;
   private holding = false;
   private whole: Buffer | undefined = undefined;
@@ -74,12 +74,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     this.channel = new Channel(Kind.StreamingCall, methodLabel(method));
     this.channel.consumer = this;
     this.reader = new ItemReader(connection, this.channel, this);
-    this.deadline = now() + timeout;
-    this.cleanups = [
-      signal && watchAbort(signal, (reason) => this.abort(reason)),
-      left && watchAbort(left, (reason) => this.leave(reason)),
-      timeout === Infinity ? undefined : connection.scheduler.after(timeout, () => this.expire()),
-    ];
+    this.expiry = now() + timeout;
     // By way of a promise, so that the input is read in the caller's async context, and not while frames are.
     if (input instanceof Source)
       void new Promise<void>((start) => (this.onStarted = start)).then(() => this.pipe(input));
@@ -90,6 +85,9 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     this.queue = startQueues.get(this.queueKey) ?? { sent: 0, waiting: new List(), advancing: false };
     startQueues.set(this.queueKey, this.queue);
     this.node = this.queue.waiting.push(this);
+    const limits = { signals: [signal, left], timeout, clock: connection.scheduler };
+    this.endDeadline = deadline(limits, (reason) => this.giveUp(reason));
+    if (this.state === State.Ended) this.endDeadline();
     this.advanceQueue();
   }
 
@@ -163,8 +161,8 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
       (left ? Shape.TakesStream : 0) +
       (this.nested ? Shape.Nested : 0);
     const head = (): string => {
-      if (this.deadline !== Infinity) connection.transport.stampTime?.();
-      return requestHead(this.deadline - now(), meta);
+      if (this.expiry !== Infinity) connection.transport.stampTime?.();
+      return requestHead(this.expiry - now(), meta);
     };
     this.state = State.Opened;
     this.queue.sent++;
@@ -193,21 +191,17 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     if (input instanceof Source) defer(() => input.close().catch(ignore));
   }
 
-  private expire(): void {
-    // The end may have come in time while this thread was busy.
-    this.owner.connection.scheduler.catchUp();
-    this.channel.reset(LATE);
-    this.fail(timedOut(this.call, this.state >= State.Sent, 'did not end'));
-  }
-
-  private abort(reason: unknown): void {
-    this.reader.abort(reason);
-    this.fail(reason);
-  }
-
-  private leave(reason: unknown): void {
-    this.reject(reason);
-    void this.reader.return();
+  private giveUp(reason: unknown): void {
+    if (reason === undefined) {
+      this.channel.reset(LATE);
+      this.fail(timedOut(this.call, this.state >= State.Sent, 'did not end'));
+    } else if (this.call.left?.aborted) {
+      this.reject(reason);
+      void this.reader.return();
+    } else {
+      this.reader.abort(reason);
+      this.fail(reason);
+    }
   }
 
   fail(error: unknown): void {
@@ -222,7 +216,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     if (state === State.Ended) return;
     if (state === State.Started) this.closeInput();
     this.leaveQueue(State.Ended);
-    for (const cleanup of this.cleanups) cleanup?.();
+    this.endDeadline();
     if (onEnded) defer(() => onEnded(error));
     this.setHolding(false);
     this.owner.count(-1);

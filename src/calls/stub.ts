@@ -1,4 +1,3 @@
-import { watchAbort } from '../base/abort.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import { Gather, type Payload } from '../base/gather.js';
 import { IdTable } from '../base/id-table.js';
@@ -8,7 +7,8 @@ import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import type { Send } from '../channel/send-queue.js';
 import { memoryFor } from '../channel/sender.js';
-import { now } from '../loop/timers.js';
+import { deadline } from '../loop/deadline.js';
+import { type Cancel, now } from '../loop/timers.js';
 import { type Call, timedOut, timeLeft } from './call.js';
 import { methodLabel, NESTED, parseError, requestHead } from './envelope.js';
 
@@ -23,8 +23,7 @@ interface Pending {
   readonly reject: (error: unknown) => void;
   readonly nested: boolean;
   send: Send | undefined;
-  cancelTimer: (() => void) | undefined;
-  unwatch: (() => void) | undefined;
+  endDeadline: Cancel | undefined;
 }
 
 /** One method's unary calls, on a channel of their own. A request's tag is its id, and so is its reply's. */
@@ -68,18 +67,17 @@ export class Stub implements Consumer {
     const sent =
       !(data instanceof Gather) && sender.sendNow(data, tag, meta ? requestHead(timeout, meta) : this.headFor(timeout));
     return new Promise<Buffer>((resolve, reject) => {
-      const pending: Pending = { resolve, reject, nested, send: undefined, cancelTimer: undefined, unwatch: undefined };
+      const pending: Pending = { resolve, reject, nested, send: undefined, endDeadline: undefined };
       this.pending.set(id, pending);
       if (!nested) this.plain++;
       scheduler.hold(1);
       this.owner.count(1);
-      if (signal) pending.unwatch = watchAbort(signal, (reason) => this.cancel(id, false, () => reason));
-      if (timeout !== Infinity) pending.cancelTimer = scheduler.after(timeout, () => this.expire(id, call));
+      if (signal || timeout !== Infinity) pending.endDeadline = this.watch(id, call, timeout);
       if (sent) return;
-      const deadline = now() + timeout;
+      const expiry = now() + timeout;
       const head = (): string => {
         if (timeout !== Infinity) transport.stampTime?.();
-        return requestHead(deadline - now(), meta);
+        return requestHead(expiry - now(), meta);
       };
       const onSent = (error: unknown): void => {
         if (!error) return;
@@ -128,25 +126,22 @@ export class Stub implements Consumer {
     return this.lastHead;
   }
 
-  private expire(id: number, call: Call): void {
-    // The answer may have come in time while this thread was busy.
-    this.owner.connection.scheduler.catchUp();
-    this.cancel(id, true, (sent) => timedOut(call, sent));
-  }
-
-  private cancel(id: number, late: boolean, reasonFor: (sent: boolean) => unknown): void {
-    const pending = this.pending.get(id);
-    if (!pending) return;
-    const sent = !pending.send || !this.channel.sender.withdraw(pending.send);
-    if (sent) this.channel.signal(id, Number(late));
-    this.take(id)?.reject(reasonFor(sent));
+  private watch(id: number, call: Call, timeout: number): Cancel {
+    const limits = { signals: call.signal && [call.signal], timeout, clock: this.owner.connection.scheduler };
+    return deadline(limits, (reason) => {
+      const pending = this.pending.get(id);
+      if (!pending) return;
+      const late = reason === undefined;
+      const sent = !pending.send || !this.channel.sender.withdraw(pending.send);
+      if (sent) this.channel.signal(id, Number(late));
+      this.take(id)?.reject(late ? timedOut(call, sent) : reason);
+    });
   }
 
   private take(id: number): Pending | undefined {
     const pending = this.pending.take(id);
     if (!pending) return undefined;
-    pending.cancelTimer?.();
-    pending.unwatch?.();
+    pending.endDeadline?.();
     if (!pending.nested) this.plain--;
     if (this.pending.size === 0) this.onIdle();
     this.owner.connection.scheduler.hold(-1);

@@ -58,7 +58,7 @@ export class Threads implements ThreadOwner {
 
   async run(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {
     signal.throwIfAborted();
-    const turn = this.calls.wait(signal);
+    const turn = this.calls.wait({ signals: [signal] });
     this.dispatch();
     const thread = await turn;
     if (!thread) return { error: this.failure };
@@ -116,7 +116,7 @@ export class Threads implements ThreadOwner {
   private async settled(signal: AbortSignal | undefined, timeout: number): Promise<void> {
     const late = (): RinglaneError =>
       new RinglaneError('ERR_TIMEOUT', `${this.settings.source.path} did not load within ${timeout} ms`);
-    if (this.loading.size > 0) await this.waiters.waitAtMost(timeout, late, signal);
+    if (this.loading.size > 0) await this.waiters.wait({ signals: [signal], timeout, late });
   }
 
   private dispatch(): void {

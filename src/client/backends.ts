@@ -1,6 +1,7 @@
 import { throwIfAborted } from '../base/abort.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Connection } from '../channel/connection.js';
+import type { Limits } from '../loop/deadline.js';
 import { defer } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
 import { type Addresses, type Resolved, Resolver, type ResolverOwner, type ResolverTimes } from './resolver.js';
@@ -33,7 +34,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   private readonly failed = new Set<Subchannel>();
   private readonly hopeless = new Set<Subchannel>();
   private readonly resolver: Resolver;
-  private readonly waiters: Waiters<void>;
+  private readonly waiters = new Waiters<void>();
   private readonly stopping = new AbortController();
   /** Set once the addresses have been looked up, with why some are missing. */
   private lookup: { problem: RinglaneError | undefined } | undefined = undefined;
@@ -43,7 +44,6 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     addresses: Addresses,
     private readonly settings: BackendsSettings,
   ) {
-    this.waiters = new Waiters(settings.hold);
     this.resolver = new Resolver(addresses, settings, this);
     void this.resolver.run(this.stopping.signal);
   }
@@ -73,16 +73,11 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   }
 
   /** Call when no server is ready. Resolves when that may have changed, and throws if waiting is of no use. */
-  change(
-    patient: boolean | undefined,
-    timeout: number,
-    late: () => unknown,
-    ...signals: (AbortSignal | undefined)[]
-  ): Promise<void> {
-    for (const signal of signals) throwIfAborted(signal);
+  change(patient: boolean | undefined, limits: Limits): Promise<void> {
+    limits.signals?.forEach(throwIfAborted);
     const verdict = this.verdict(patient ?? this.settings.waitForReady);
     if (verdict) throw verdict;
-    return this.waiters.waitAtMost(timeout, late, ...signals);
+    return this.waiters.wait({ ...limits, hold: this.settings.hold });
   }
 
   /** For the error of a wait that ran out of time. */

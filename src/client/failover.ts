@@ -72,7 +72,7 @@ export class Failover implements Carrier {
     const late = (): RinglaneError => backends.timedOut(`the call of '${call.method}'`, call.timeout);
     this.waiting++;
     try {
-      await backends.change(undefined, timeLeft(call), late, call.signal, call.left);
+      await backends.change(undefined, { signals: [call.signal, call.left], timeout: timeLeft(call), late });
     } catch (error) {
       throw isAborted(call) ? error : callError(error as RinglaneError, false);
     } finally {

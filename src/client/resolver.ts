@@ -1,8 +1,7 @@
-import { watchAbort } from '../base/abort.js';
 import { trace } from '../base/diagnostics.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
+import { pause, RUNNING_TIME, within } from '../loop/deadline.js';
 import { Backoff } from '../loop/retry.js';
-import { afterRunning, type Cancel, pause } from '../loop/timers.js';
 import { type Address, formatAddress, parseDialAddress } from '../net/address.js';
 import { addressesOf } from '../net/lookup.js';
 
@@ -61,18 +60,17 @@ export class Resolver {
 
   async run(signal: AbortSignal): Promise<void> {
     const backoff = new Backoff(false);
-    watchAbort(signal, () => this.hurry());
     while (!signal.aborted) {
       this.pause = new AbortController();
       const problem = await this.resolve();
       if (signal.aborted) return;
       this.owner.onResolved(this.current(), problem);
-      await pause(Math.min(LEAST_PAUSE_MS, this.times.interval), false);
+      await pause({ timeout: Math.min(LEAST_PAUSE_MS, this.times.interval), background: true });
       if (this.owner.starved) await backoff.wait(signal);
       else {
         backoff.reset();
         const rest = Math.max(0, this.times.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
-        await pause(rest, false, this.pause.signal);
+        await pause({ signals: [signal, this.pause.signal], timeout: rest, background: true });
       }
     }
   }
@@ -112,21 +110,10 @@ export class Resolver {
     return problem;
   }
 
-  private async inTime<T>(start: () => T | Promise<T>): Promise<T> {
-    const { patience } = this.times;
-    let cancelTimer: Cancel | undefined;
-    const late = new Promise<never>((_, reject) => {
-      cancelTimer = afterRunning(
-        patience,
-        () => reject(new Error(`no answer within ${patience} ms (connectTimeout)`)),
-        false,
-      );
-    });
-    try {
-      // Not while the client is being made, which the function may want to use.
-      return await Promise.race([Promise.resolve().then(start), late]);
-    } finally {
-      cancelTimer?.();
-    }
+  private inTime<T>(start: () => T | Promise<T>): Promise<T> {
+    const timeout = this.times.patience;
+    const late = (): Error => new Error(`no answer within ${timeout} ms (connectTimeout)`);
+    // Not while the client is being made, which the function may want to use.
+    return within({ timeout, late, clock: RUNNING_TIME, background: true }, Promise.resolve().then(start));
   }
 }

@@ -65,7 +65,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     try {
       // Only the first wait follows `waitForReady`. After that, a subscription outlasts any outage.
       for (; !backend; backend = backends.pick())
-        await backends.change(this.#wasReady || undefined, Infinity, ignore, this.#signal, leaving);
+        await backends.change(this.#wasReady || undefined, { signals: [this.#signal, leaving] });
     } catch (error) {
       if (leaving.aborted || (this.#wasReady && error === backends.closed && backends.closedCleanly)) return undefined;
       throw error;

@@ -1,6 +1,6 @@
 import { trace } from '../base/diagnostics.js';
 import { messageOf, type RinglaneError } from '../base/errors.js';
-import { pause } from './timers.js';
+import { pause } from './deadline.js';
 
 const FIRST_PAUSE_MS = 10;
 const LONGEST_PAUSE_MS = 1000;
@@ -14,9 +14,9 @@ export class Backoff {
 
   /** Resolves early if `signal` aborts. */
   async wait(signal: AbortSignal): Promise<void> {
-    const { next, ref } = this;
-    this.next = Math.min(1.5 * next, LONGEST_PAUSE_MS);
-    await pause(next * (0.5 + Math.random() / 2), ref, signal);
+    const timeout = this.next * (0.5 + Math.random() / 2);
+    this.next = Math.min(1.5 * this.next, LONGEST_PAUSE_MS);
+    await pause({ timeout, signals: [signal], background: !this.ref });
   }
 
   reset(): void {

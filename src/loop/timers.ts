@@ -2,7 +2,6 @@
 // ringlane loads, and because an administrator may set the date.
 
 import { addon, type NativeAlarm } from '../addon/addon.js';
-import { watchAbort } from '../base/abort.js';
 import { Heap, type Scheduled } from './heap.js';
 
 /** Calling it again, or after the action, does nothing. */
@@ -122,18 +121,4 @@ export function defer(action: () => unknown): void {
 /** Makes an uncaught exception of what user code threw, once the stack has unwound. */
 export function throwUncaught(error: unknown): void {
   defer(() => addon().throwUncaught(error));
-}
-
-/** Resolves early if `signal` aborts. */
-export function pause(milliseconds: number, keepsAlive: boolean, signal?: AbortSignal): Promise<void> {
-  if (signal?.aborted) return RESOLVED;
-  return new Promise((resolve) => {
-    const end = (): void => {
-      cancel();
-      unwatch?.();
-      resolve();
-    };
-    const cancel = after(milliseconds, end, keepsAlive);
-    const unwatch = signal && watchAbort(signal, end);
-  });
 }

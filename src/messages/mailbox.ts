@@ -1,9 +1,9 @@
-import { watchAbort } from '../base/abort.js';
 import { isShared } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import { Queues } from '../base/queues.js';
 import type { Scheduler } from '../link/transport.js';
+import { deadline } from '../loop/deadline.js';
 import { doneWith } from '../loop/pump.js';
 import type { PathCounts } from '../memory/paths.js';
 import { Backlog } from './backlog.js';
@@ -153,19 +153,13 @@ export class Mailbox {
   }
 
   private watch(receive: Receive, signal: AbortSignal | undefined, timeout: number): void {
-    const expire = (): void => {
-      // This thread may have been too busy to notice the message.
-      this.scheduler.catchUp();
+    const late = (): RinglaneError => {
       const from = senderOf(receive.key);
       const problem = `no message came${from === ANY ? '' : ` from rank ${from}`} within ${timeout} ms`;
-      this.cancel(receive, new RinglaneError('ERR_TIMEOUT', problem, from === ANY ? {} : { ranks: [from] }));
+      return new RinglaneError('ERR_TIMEOUT', problem, from === ANY ? {} : { ranks: [from] });
     };
-    const cancelTimer = timeout < Infinity ? this.scheduler.after(timeout, expire) : undefined;
-    const unwatch = signal && watchAbort(signal, (reason) => this.cancel(receive, reason));
-    receive.unwatch = (): void => {
-      cancelTimer?.();
-      unwatch?.();
-    };
+    const limits = { signals: signal && [signal], timeout, late, clock: this.scheduler };
+    receive.endDeadline = deadline(limits, (reason) => this.cancel(receive, reason));
   }
 
   private give(receive: Receive, data: Buffer, from: number, tag: number): boolean {
@@ -190,7 +184,7 @@ export class Mailbox {
   private remove(receive: Receive): void {
     this.receives.remove(receive.key, receive.node as Node<Receive>);
     receive.node = undefined;
-    receive.unwatch?.();
+    receive.endDeadline?.();
     this.waiting--;
     this.scheduler.hold(-1);
     if (this.pullers.size > 0) this.tellPullers(receive.key, this.pullers);

@@ -7,7 +7,7 @@ import { Kind } from '../channel/kinds.js';
 import { NO_CONSUMER } from '../channel/receiver.js';
 import { ignore, Memory, memoryFor, type Sender } from '../channel/sender.js';
 import type { Fill } from '../link/transport.js';
-import { operation } from '../loop/operation.js';
+import { wait } from '../loop/deadline.js';
 import { done, doneWith } from '../loop/pump.js';
 import { Waiters } from '../loop/waiters.js';
 import { Loan } from '../memory/loan.js';
@@ -25,7 +25,7 @@ export function sendLater(
   tag: number,
   signal: AbortSignal | undefined,
 ): Promise<void> {
-  return operation(hold, signal, (settle) => {
+  return wait({ hold, signals: signal && [signal] }, (settle) => {
     const send = sender.send(data, tag, '', memoryFor(data, signal !== undefined), settle);
     return () => sender.withdraw(send);
   }).then(done);
@@ -34,7 +34,7 @@ export function sendLater(
 /** The ways to send a message to a peer. But for `sendSmall`, their arguments have been checked. */
 export class Outbox implements Observer {
   private readonly sender: Sender;
-  private readonly drains: Waiters<void>;
+  private readonly drains = new Waiters<void>();
   /** 0 once the connection refuses messages. */
   private smallBytes: number;
   private readonly filler: Filler;
@@ -47,7 +47,6 @@ export class Outbox implements Observer {
     channel.consumer = { ...NO_CONSUMER, onSignal };
     this.sender = connection.open(channel).sender;
     this.smallBytes = connection.refusal ? 0 : connection.terms.maxMessageSize;
-    this.drains = new Waiters(connection.scheduler.hold);
     this.filler = new Filler(connection, this.sender, (data, tag) => this.sendCopy(data, tag));
     this.sender.onReady = (): void => this.drains.resolveAll();
     connection.observers.push(this);
@@ -105,7 +104,7 @@ export class Outbox implements Observer {
     if (this.sender.ready) return done();
     // This puts the sender in line, if it is the connection's window that is full.
     this.sender.advance();
-    return this.drains.wait(signal);
+    return this.drains.wait({ signals: [signal], hold: this.connection.scheduler.hold });
   }
 
   onRefusing(): void {

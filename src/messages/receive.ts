@@ -1,6 +1,7 @@
 import { copy, resized, slice } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
+import type { Cancel } from '../loop/timers.js';
 import type { PathCounts } from '../memory/paths.js';
 import { Claim, Fate } from '../memory/segment.js';
 import { INLINE_BYTES } from '../protocol/frames.js';
@@ -12,7 +13,7 @@ export type Shape<T> = (data: Buffer, tag: number, from: number) => T;
 export class Receive<T = unknown> {
   node: Node<Receive> | undefined = undefined;
   order = 0;
-  unwatch: (() => void) | undefined = undefined;
+  endDeadline: Cancel | undefined = undefined;
   /** Set while a large message is going straight into `into`. It moves that message elsewhere, and calls `done`. */
   evacuate: ((done: () => void) => void) | undefined = undefined;
   readonly capacity: number;

@@ -3,7 +3,7 @@ import { resized } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { DirectConnection } from '../channel/stats.js';
 import type { Accessor, Attachment } from '../link/accessor.js';
-import { operation } from '../loop/operation.js';
+import { wait } from '../loop/deadline.js';
 import { Outcome, RemoteLimit, Verb } from '../protocol/remote-layout.js';
 import { tokenOf } from './key.js';
 import { type MappedRegion, SLICE_BYTES } from './mapped.js';
@@ -16,14 +16,14 @@ export interface AccessOptions {
   timeout?: number;
 }
 
-export interface Limits {
+export interface AccessLimits {
   readonly signal: AbortSignal | undefined;
   readonly timeout: number;
 }
 
-export const NO_LIMITS: Limits = { signal: undefined, timeout: Infinity };
+export const NO_LIMITS: AccessLimits = { signal: undefined, timeout: Infinity };
 
-export function limitsIn(options: AccessOptions | undefined): Limits {
+export function limitsIn(options: AccessOptions | undefined): AccessLimits {
   if (options === undefined) return NO_LIMITS;
   const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
   checkSignal(signal);
@@ -42,7 +42,7 @@ export class Attacher {
     this.pipeline = new Pipeline(this.accessor);
   }
 
-  async attach(key: unknown, limits: Limits): Promise<Attachment> {
+  async attach(key: unknown, limits: AccessLimits): Promise<Attachment> {
     const { remoteAddress, remoteRuntime } = this.connection.terms;
     const token = tokenOf(key, remoteRuntime, remoteAddress);
     let attached: Attachment | undefined;
@@ -61,7 +61,7 @@ export class Attacher {
   /** What a mapping fails to do goes to the engine, which knows whether the region is closed or the peer is lost. */
   access(
     name: string,
-    limits: Limits,
+    limits: AccessLimits,
     access: Omit<Access, 'abortable' | 'done'>,
     mapped: MappedRegion | undefined,
   ): Promise<void> {
@@ -105,26 +105,22 @@ export class Attacher {
   }
 
   /** `start` returns the function that cancels what it has started. */
-  private async wait(name: string, { signal, timeout }: Limits, start: (done: Done) => () => void): Promise<void> {
+  private async wait(
+    name: string,
+    { signal, timeout }: AccessLimits,
+    start: (done: Done) => () => void,
+  ): Promise<void> {
     const { connection } = this;
     if (connection.refusal) throw connection.refusal;
-    let stopTimer: (() => void) | undefined;
+    const { scheduler, terms } = connection;
+    const late = (): RinglaneError =>
+      new RinglaneError('ERR_TIMEOUT', `${name} took over ${timeout} ms, with the peer at ${terms.remoteAddress}`);
     connection.countRunning(1);
     try {
-      await operation(connection.scheduler.hold, signal, (settle) => {
-        const cancel = start((problem) => settle(typeof problem === 'number' ? this.errorFor(problem) : problem));
-        const expire = (): void => {
-          // This thread may have been too busy to notice the answer.
-          connection.scheduler.catchUp();
-          cancel();
-          const problem = `${name} took over ${timeout} ms, with the peer at ${connection.terms.remoteAddress}`;
-          settle(new RinglaneError('ERR_TIMEOUT', problem));
-        };
-        if (timeout !== Infinity) stopTimer = connection.scheduler.after(timeout, expire);
-        return cancel;
-      });
+      await wait({ signals: signal && [signal], timeout, late, clock: scheduler, hold: scheduler.hold }, (settle) =>
+        start((problem) => settle(typeof problem === 'number' ? this.errorFor(problem) : problem)),
+      );
     } finally {
-      stopTimer?.();
       connection.countRunning(-1);
     }
   }

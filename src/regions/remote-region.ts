@@ -5,7 +5,7 @@ import { invalidArgument, RinglaneError } from '../base/errors.js';
 import type { Attachment } from '../link/accessor.js';
 import { done, doneWith } from '../loop/pump.js';
 import { Outcome, Verb } from '../protocol/remote-layout.js';
-import { type AccessOptions, type Attacher, type Limits, limitsIn } from './attacher.js';
+import { type AccessLimits, type AccessOptions, type Attacher, limitsIn } from './attacher.js';
 import { MappedRegion, SLICE_BYTES } from './mapped.js';
 
 const NAMES = { [Verb.Get]: 'get', [Verb.Put]: 'put', [Verb.FetchAdd]: 'fetchAdd', [Verb.CompareSwap]: 'compareSwap' };
@@ -97,7 +97,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
   }
 
   /** Returns undefined if it is done already. */
-  #move(verb: Verb.Get | Verb.Put, offset: number, local: Buffer, limits: Limits): Promise<void> | undefined {
+  #move(verb: Verb.Get | Verb.Put, offset: number, local: Buffer, limits: AccessLimits): Promise<void> | undefined {
     const { length } = local;
     const mapped = this.#mapped;
     if (!this.#allows(verb, offset, length)) throw this.#refusal(verb, offset, length);
@@ -105,7 +105,13 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
     return this.#ask(verb, offset, local, limits);
   }
 
-  #atomic(verb: Operation, offset: number, operand: bigint, replacement: bigint, limits: Limits): Promise<bigint> {
+  #atomic(
+    verb: Operation,
+    offset: number,
+    operand: bigint,
+    replacement: bigint,
+    limits: AccessLimits,
+  ): Promise<bigint> {
     if (!this.#allows(verb, offset, 8)) throw this.#refusal(verb, offset, 8);
     if (offset % 8 !== 0) throw invalidArgument('offset', offset, 'a multiple of 8');
     const old = this.#mapped?.atomic(verb, offset, operand, replacement);
@@ -114,7 +120,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
     return this.#ask(verb, offset, Buffer.from(words.buffer), limits).then(() => words[0]);
   }
 
-  #ask(verb: Operation, offset: number, local: Buffer, limits: Limits): Promise<void> {
+  #ask(verb: Operation, offset: number, local: Buffer, limits: AccessLimits): Promise<void> {
     const access = { verb, attachment: this.#attachment, offset, local };
     const promise = this.#attacher.access(NAMES[verb], limits, access, this.#mapped);
     this.#running.add(promise);

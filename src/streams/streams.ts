@@ -18,10 +18,9 @@ export class Streams implements Observer, StreamHost {
   readonly orphans = new Set<Channel>();
   /** Their state is all that unaccepted streams have, and the peer opens only so many. */
   private readonly ready = new List<StreamState>();
-  private readonly accepts: Waiters<Stream>;
+  private readonly accepts = new Waiters<Stream>();
 
   constructor(readonly connection: Connection) {
-    this.accepts = new Waiters(connection.scheduler.hold);
     connection.serve(Kind.Stream, (channel) => this.onChannel(channel));
     connection.observers.push(this);
   }
@@ -53,7 +52,7 @@ export class Streams implements Observer, StreamHost {
     const state = this.ready.shift();
     if (state) return Stream.handOut(this.handOver(state));
     if (this.connection.refusal) throw this.connection.refusal;
-    return this.accepts.wait(signal).then(Stream.handOut);
+    return this.accepts.wait({ signals: [signal], hold: this.connection.scheduler.hold }).then(Stream.handOut);
   }
 
   onRefusing(): void {

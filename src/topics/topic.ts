@@ -2,11 +2,9 @@ import { checkNoOptions, checkOptions, checkSignal, checkTimeout } from '../base
 import { toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { gather, type Parts } from '../base/gather.js';
-import { ignore } from '../channel/sender.js';
 import { tooLarge } from '../channel/terms.js';
-import { operation } from '../loop/operation.js';
+import { wait } from '../loop/deadline.js';
 import { done } from '../loop/pump.js';
-import { after } from '../loop/timers.js';
 import { Published } from './published.js';
 import type { Subscriber } from './subscriber.js';
 import { Ending } from './terms.js';
@@ -130,24 +128,22 @@ export class Topic implements Disposable {
 
   async #waitFor(behind: Subscriber[], timeout: number, signal: AbortSignal | undefined): Promise<void> {
     const cancels: (() => void)[] = [];
-    let left = behind.length;
-    let destroyed: unknown;
-    const late = (): RinglaneError =>
-      new RinglaneError('ERR_TIMEOUT', `after ${timeout} ms, '${this.name}' has subscribers that are behind: ${left}`);
-    try {
-      await operation(ignore, signal, (settle) => {
-        const onDone = (error: unknown): void => {
-          if ((error as RinglaneError | undefined)?.code === 'ERR_CLOSED') destroyed = error;
-          if (--left === 0) settle();
-        };
-        cancels.push(after(timeout, () => settle(late())));
-        for (const subscriber of behind) cancels.push(subscriber.afterOwed(onDone));
-        return ignore;
-      });
-    } finally {
+    const outcomes: (RinglaneError | undefined)[] = [];
+    const late = (): RinglaneError => {
+      const left = behind.length - outcomes.length;
+      return new RinglaneError(
+        'ERR_TIMEOUT',
+        `after ${timeout} ms, '${this.name}' has subscribers that are behind: ${left}`,
+      );
+    };
+    await wait({ signals: [signal], timeout, late }, (settle) => {
+      const onDone = (error: unknown): unknown => outcomes.push(error as RinglaneError) === behind.length && settle();
+      for (const subscriber of behind) cancels.push(subscriber.afterOwed(onDone));
+    }).finally(() => {
       for (const cancel of cancels) cancel();
-    }
+    });
     // One subscriber's end is no failure of an open topic, but the runtime's is.
+    const destroyed = outcomes.findLast((error) => error?.code === 'ERR_CLOSED');
     if (destroyed && this.#feed.topic !== this) throw destroyed;
   }
 }

@@ -1,4 +1,5 @@
 import { RinglaneError } from '../../base/errors.js';
+import { within } from '../../loop/deadline.js';
 import { afterRunning, type Cancel } from '../../loop/timers.js';
 import { Waiters } from '../../loop/waiters.js';
 import type { Network } from '../../net/network.js';
@@ -60,8 +61,9 @@ export class Membership {
       if (control.connection.refusal) throw this.lostRoot(control.connection.refusal);
       control.tell(['hello', rank, 0, { size, direct, treeWidth, entry: this.entry(address) } satisfies Application]);
     }
-    if (!this.joined) await this.waiters.wait(this.router.signal);
-    if (direct === 'early') await this.wireNeighbours();
+    const limits = { signals: [this.router.signal] };
+    if (!this.joined) await this.waiters.wait(limits);
+    if (direct === 'early') await within(limits, this.wireNeighbours());
     this.cancelTimer?.();
   }
 
@@ -107,8 +109,7 @@ export class Membership {
     const { rank, size, treeWidth } = this.plan;
     const { parent = rank, children } = branchOf(this.plan, treeWidth);
     const neighbours = [parent, ...children, (rank + 1) % size, (rank + size - 1) % size];
-    void this.router.wire(neighbours.filter((other) => other !== rank)).then(() => this.waiters.resolveAll());
-    return this.waiters.wait(this.router.signal);
+    return this.router.wire(neighbours.filter((other) => other !== rank));
   }
 
   private startClock(): void {

@@ -1,6 +1,7 @@
-import { reasonOf, watchAbort } from '../../base/abort.js';
+import { reasonOf } from '../../base/abort.js';
 import { checkSignal, checkTimeout } from '../../base/arguments.js';
 import { messageOf, RinglaneError } from '../../base/errors.js';
+import { deadline } from '../../loop/deadline.js';
 import { afterRunning } from '../../loop/timers.js';
 import { listRanks } from '../bootstrap/roster.js';
 import type { Call } from '../collective/sequencer.js';
@@ -23,37 +24,38 @@ export function checkDeadline({ signal, timeout }: CollectiveOptions): void {
 export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, options?: CollectiveOptions): Promise<T> {
   const signal = options?.signal;
   const timeout = options?.timeout ?? Infinity;
-  if (!signal && timeout === Infinity) return communicator.collective(call);
-  const { rank } = communicator;
+  return !signal && timeout === Infinity
+    ? communicator.collective(call)
+    : runBounded(communicator, call, signal, timeout);
+}
 
-  const abort = (reason: unknown): void => {
-    const problem = `rank ${rank} aborted ${call.signature}: ${messageOf(reason)}`;
-    communicator.fail(new RinglaneError('ERR_ABORTED', problem, { ranks: [rank] }));
+async function runBounded<T>(
+  communicator: Communicator,
+  call: Call<T>,
+  signal: AbortSignal | undefined,
+  timeout: number,
+): Promise<T> {
+  const { rank, sequencer, job } = communicator;
+  const number = sequencer.started;
+  const catchUp = (): void => {
+    for (const driver of job.network.drivers) driver.catchUp();
   };
-  if (signal?.aborted) {
-    abort(reasonOf(signal));
-    return Promise.reject(reasonOf(signal));
+  const end = deadline({ signals: [signal], timeout, clock: { after: afterRunning, catchUp } }, (reason) => {
+    if (reason !== undefined) {
+      const problem = `rank ${rank} aborted ${call.signature}: ${messageOf(reason)}`;
+      communicator.fail(new RinglaneError('ERR_ABORTED', problem, { ranks: [rank] }));
+    } else if (sequencer.finished <= number) {
+      const ranks = sequencer.missing();
+      const whom = ranks.length > 0 ? `, waiting for ${listRanks(ranks)}` : '';
+      const problem = `${call.signature} took over ${timeout} ms at rank ${rank}${whom}`;
+      communicator.fail(new RinglaneError('ERR_TIMEOUT', problem, { ranks }));
+    }
+  });
+  try {
+    return await communicator.collective(call);
+  } catch (error) {
+    throw signal?.aborted ? reasonOf(signal) : error;
+  } finally {
+    end();
   }
-  const promise = communicator.collective(call);
-  const number = communicator.sequencer.started;
-  const expire = (): void => {
-    // The collective may have ended while this thread was busy.
-    for (const driver of communicator.job.network.drivers) driver.catchUp();
-    if (communicator.sequencer.finished >= number) return;
-    const ranks = communicator.sequencer.missing();
-    const whom = ranks.length > 0 ? `, waiting for ${listRanks(ranks)}` : '';
-    communicator.fail(
-      new RinglaneError('ERR_TIMEOUT', `${call.signature} took over ${timeout} ms at rank ${rank}${whom}`, { ranks }),
-    );
-  };
-  const cancelTimer = afterRunning(timeout, expire);
-  const unwatch = signal && watchAbort(signal, abort);
-  return promise
-    .finally(() => {
-      cancelTimer();
-      unwatch?.();
-    })
-    .catch((error: unknown) => {
-      throw signal?.aborted ? reasonOf(signal) : error;
-    });
 }

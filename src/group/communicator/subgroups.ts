@@ -1,9 +1,8 @@
 // Making a group from another: by `split`, and by `shrink`.
 import { Buffer } from 'node:buffer';
-import { reasonOf, watchAbort } from '../../base/abort.js';
 import { RinglaneError } from '../../base/errors.js';
 import { ignore } from '../../channel/sender.js';
-import { afterRunning } from '../../loop/timers.js';
+import { deadline, RUNNING_TIME } from '../../loop/deadline.js';
 import { listRanks } from '../bootstrap/roster.js';
 import { barrierCall } from '../collective/calls.js';
 import { barrier } from '../collective/hierarchy.js';
@@ -81,15 +80,12 @@ function noQuorum(old: Communicator, absent: readonly number[]): RinglaneError {
 /** If it is aborted or times out, this rank leaves, and the others go on without it. */
 export async function shrink(old: Communicator, options: ShrinkOptions): Promise<Communicator> {
   const { job } = old;
-  const { signal, timeout = Infinity, quorum = true } = options;
+  const { signal, timeout, quorum = true } = options;
   const controller = new AbortController();
-  const abort = (reason: unknown): void => controller.abort(reason);
-  const late = (): void =>
-    abort(new RinglaneError('ERR_TIMEOUT', `shrink() took over ${timeout} ms at rank ${old.rank}`));
-  const cancelTimer = afterRunning(timeout, late);
-  const unwatch = [old.closed.signal, signal].map((each) =>
-    each?.aborted ? abort(reasonOf(each)) : each && watchAbort(each, abort),
-  );
+  const late = (): RinglaneError =>
+    new RinglaneError('ERR_TIMEOUT', `shrink() took over ${timeout} ms at rank ${old.rank}`);
+  const limits = { signals: [old.closed.signal, signal], timeout, late, clock: RUNNING_TIME };
+  const end = deadline(limits, (reason) => controller.abort(reason));
   let child: Communicator | undefined;
   try {
     // In a group that has not failed it takes a collective's place, so that a rank which calls something else finds out.
@@ -120,7 +116,6 @@ export async function shrink(old: Communicator, options: ShrinkOptions): Promise
     old.close().catch(ignore);
     throw error;
   } finally {
-    cancelTimer();
-    for (const stop of unwatch) stop?.();
+    end();
   }
 }

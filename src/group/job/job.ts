@@ -4,8 +4,8 @@ import { RinglaneError } from '../../base/errors.js';
 import type { Channel } from '../../channel/channel.js';
 import { Stops } from '../../engine/stops.js';
 import { Evidence } from '../../link/transport.js';
+import { within } from '../../loop/deadline.js';
 import { now } from '../../loop/timers.js';
-import { Waiters } from '../../loop/waiters.js';
 import type { Network } from '../../net/network.js';
 import { parseFields, Violation } from '../../protocol/frames.js';
 import { Membership } from '../bootstrap/membership.js';
@@ -36,8 +36,6 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
   readonly coordinator: Coordinator;
   /** The groups that this rank has not finished closing, by id. */
   readonly groups = new Map<string, Member>();
-  /** Operations that wait for an agreement. */
-  private readonly waiting = new Set<Waiters<unknown>>();
   /** Reports that wait for a sign of life from their sender. */
   private readonly held = new Map<Control, Report[]>();
   /** When this rank saw its hub die, by `now()`. Until then it was in touch with the rest of the job. */
@@ -65,15 +63,7 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
 
   /** Waits for an agreement, which keeps the process alive, until the job fails or `signal` aborts. */
   until<T>(agreement: Promise<T>, signal: AbortSignal): Promise<T> {
-    this.router.signal.throwIfAborted();
-    signal.throwIfAborted();
-    const waiters = new Waiters<unknown>(this.network.drivers[0].hold);
-    this.waiting.add(waiters);
-    agreement.then(
-      (value) => waiters.resolveAll(value),
-      (error) => waiters.rejectAll(error),
-    );
-    return (waiters.wait(signal) as Promise<T>).finally(() => this.waiting.delete(waiters));
+    return within({ signals: [this.router.signal, signal], hold: this.network.drivers[0].hold }, agreement);
   }
 
   /** Resolves once every rank has closed its last group, or is lost. Until then this one may have to relay. */
@@ -245,7 +235,6 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
     if (this.over) return;
     this.router.stop(error);
     this.membership.stop();
-    for (const waiters of this.waiting) waiters.rejectAll(error);
     this.onOver();
   }
 }
