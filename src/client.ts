@@ -11,7 +11,7 @@ import {
 } from './base/arguments.js';
 import { RinglaneError } from './base/errors.js';
 import type { CallInput } from './calls/call.js';
-import { Calls, type ClientCallOptions } from './calls/calls.js';
+import { CallMaker, type ClientCallOptions } from './calls/call-maker.js';
 import type { Interceptors } from './calls/interceptors.js';
 import type { Items } from './channel/item-reader.js';
 import { Backends, type BackendsSettings, type Balance } from './client/backends.js';
@@ -22,7 +22,7 @@ import { now } from './loop/timers.js';
 import type { Peer } from './peer.js';
 import { proxyOf, type ServiceProxy } from './services/proxy.js';
 import type { Service } from './services/service.js';
-import { abandonable, type Subscription } from './topics/subscriptions.js';
+import { abandonable, type Subscription } from './topics/outgoing-subscriptions.js';
 import { checkTerms, type SubscribeOptions } from './topics/terms.js';
 
 /** Options of {@link Runtime.client}. */
@@ -53,7 +53,7 @@ export interface ClientStats {
 }
 
 /** What a client has from its runtime. */
-interface Host extends Pick<BackendsSettings, 'dial' | 'hold' | 'patience'> {
+interface ClientHost extends Pick<BackendsSettings, 'dial' | 'hold' | 'patience'> {
   readonly interceptors: Interceptors;
   onClosed(): void;
 }
@@ -62,12 +62,12 @@ interface Host extends Pick<BackendsSettings, 'dial' | 'hold' | 'patience'> {
 export class Client implements AsyncDisposable {
   readonly #backends: Backends;
   readonly #failover: Failover;
-  readonly #calls: Calls;
+  readonly #callMaker: CallMaker;
   readonly #onClosed: () => void;
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(addresses: Addresses, options: ClientOptions | undefined, host: Host) {
+  constructor(addresses: Addresses, options: ClientOptions | undefined, host: ClientHost) {
     const {
       balance = 'least-busy',
       waitForReady = true,
@@ -80,7 +80,7 @@ export class Client implements AsyncDisposable {
       interval: checkInteger('lookupInterval', lookupInterval, 1, LONGEST_TIMEOUT),
     });
     this.#failover = new Failover(this.#backends);
-    this.#calls = new Calls(this.#failover, host.interceptors, undefined);
+    this.#callMaker = new CallMaker(this.#failover, host.interceptors, undefined);
     this.#onClosed = host.onClosed;
   }
 
@@ -106,18 +106,18 @@ export class Client implements AsyncDisposable {
 
   /** Like {@link Peer.call}. A call that never ran moves to another server. An error says whether it `mayHaveRun`. */
   call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer> {
-    return this.#calls.call(method, data, options);
+    return this.#callMaker.call(method, data, options);
   }
 
   /** Like {@link Peer.callStream}. Once an item has passed either way, the call stays with its server. */
   callStream(method: string, data?: CallInput, options?: ClientCallOptions): Items<Buffer> {
-    return this.#calls.callStream(method, data, options);
+    return this.#callMaker.callStream(method, data, options);
   }
 
   /** The methods of a service that the servers serve. */
   use<S>(service: Service<S>, ...none: []): ServiceProxy<S, ClientCallOptions> {
     checkNoOptions('use', none);
-    return proxyOf(this.#calls, service);
+    return proxyOf(this.#callMaker, service);
   }
 
   /** Subscribes at one server, and at another when that has gone. The next item then has `gap`. */

@@ -1,7 +1,7 @@
 // The types of what an application writes to answer calls, and to intercept them.
 
 import type { Context } from './calls/context.js';
-import type { Incoming, Intercepting, Outgoing, Result } from './calls/interceptors.js';
+import type { IncomingRequest, Intercepting, OutgoingRequest, Result } from './calls/interceptors.js';
 import type { Peer } from './peer.js';
 import type { Implementing } from './services/serve.js';
 
@@ -21,7 +21,7 @@ export type Implementation<S> = Implementing<S, CallContext>;
 export type Interceptor = Intercepting<Peer>;
 
 /** The request that an interceptor's `call` gets. */
-export type OutgoingCall = Outgoing<Peer>;
+export type OutgoingCall = OutgoingRequest<Peer>;
 
 /** The request that an interceptor's `handle` gets. */
-export type IncomingCall = Incoming<Peer>;
+export type IncomingCall = IncomingRequest<Peer>;

@@ -4,12 +4,12 @@ export type { Parts } from './base/gather.js';
 export type { RuntimeOptions } from './base/options.js';
 export type { TlsOptions } from './base/tls-options.js';
 export type { CallInput, CallOptions } from './calls/call.js';
-export type { ClientCallOptions } from './calls/calls.js';
+export type { ClientCallOptions } from './calls/call-maker.js';
 export type { Meta } from './calls/envelope.js';
+export type { ModuleHandler, PoolStats } from './calls/handler-pool.js';
 export type { HandleOptions, StreamHandleOptions } from './calls/handlers.js';
 export type { Result } from './calls/interceptors.js';
-export type { ModuleHandler, PoolStats } from './calls/pool.js';
-export type { Streamed } from './calls/source.js';
+export type { Streamed } from './calls/item-source.js';
 export type { Items } from './channel/item-reader.js';
 export type { LinkStats, Traffic } from './channel/stats.js';
 export type { PeerInfo } from './channel/terms.js';
@@ -21,7 +21,7 @@ export type { JoinOptions } from './group/bootstrap/plan.js';
 export type { Algorithm } from './group/collective/choice.js';
 export type { NumericArray } from './group/collective/elements.js';
 export type { Operation, Reducer } from './group/collective/operands.js';
-export type { CollectiveOptions } from './group/communicator/deadline.js';
+export type { CollectiveOptions } from './group/communicator/limits.js';
 export type { ShrinkOptions } from './group/communicator/subgroups.js';
 export type { Group, GroupMessage, GroupMessageInfo, SplitOptions } from './group/group.js';
 export type { GroupStats } from './group/stats.js';
@@ -37,6 +37,7 @@ export type {
 export type { Fill } from './link/transport.js';
 export type { Listener } from './listener.js';
 export type { BorrowedMessage, Loan } from './memory/loan.js';
+export type { MessageHandler } from './messages/handler.js';
 export type {
   Blocking,
   HandlerOptions,
@@ -47,7 +48,6 @@ export type {
   SendOptions,
 } from './messages/options.js';
 export type { Message } from './messages/reading.js';
-export type { MessageHandler } from './messages/subscription.js';
 export type { TransportName as Transport } from './net/offer.js';
 export type { TlsInfo } from './net/tls/session.js';
 export type { Peer, PeerStats } from './peer.js';
@@ -60,6 +60,6 @@ export type { ServiceProxy } from './services/proxy.js';
 export type { ServeOptions } from './services/serve.js';
 export { defineService, type Service, type ServiceOptions } from './services/service.js';
 export type { Stats, ThreadStats } from './stats.js';
-export type { Subscription, TopicItem } from './topics/subscriptions.js';
+export type { Subscription, TopicItem } from './topics/outgoing-subscriptions.js';
 export type { Overflow, SubscribeOptions } from './topics/terms.js';
 export type { DrainOptions, Key, PublishOptions, Topic, TopicStats } from './topics/topic.js';

@@ -15,10 +15,10 @@ import { channels } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { gather, type Parts } from './base/gather.js';
 import type { CallInput, CallOptions } from './calls/call.js';
-import { Callee } from './calls/callee.js';
-import { Caller } from './calls/caller.js';
-import { Calls } from './calls/calls.js';
+import { CallMaker } from './calls/call-maker.js';
 import type { Handlers } from './calls/handlers.js';
+import { IncomingCalls } from './calls/incoming-calls.js';
+import { OutgoingCalls } from './calls/outgoing-calls.js';
 import type { Items } from './channel/item-reader.js';
 import { type DirectConnection, type LinkStats, linkStats } from './channel/stats.js';
 import type { PeerInfo } from './channel/terms.js';
@@ -26,6 +26,7 @@ import type { Backend } from './client/subchannel.js';
 import type { Fill } from './link/transport.js';
 import { done, doneWith } from './loop/pump.js';
 import { type BorrowedMessage, Loan } from './memory/loan.js';
+import type { MessageHandler } from './messages/handler.js';
 import { Inbox } from './messages/inbox.js';
 import { ANY, keyOf } from './messages/keys.js';
 import type {
@@ -37,18 +38,17 @@ import type {
   RecvOptions,
   SendOptions,
 } from './messages/options.js';
-import { Outbox, type Outgoing } from './messages/outbox.js';
+import { Outbox, type Sendable } from './messages/outbox.js';
 import { asMessage, iterate, type Message, receiveSync } from './messages/reading.js';
 import type { Shape } from './messages/receive.js';
-import type { MessageHandler } from './messages/subscription.js';
 import type { TransportName } from './net/offer.js';
 import { type AccessOptions, Attacher, limitsIn } from './regions/attacher.js';
 import { RemoteRegion } from './regions/remote-region.js';
 import { proxyOf, type ServiceProxy } from './services/proxy.js';
 import type { Service } from './services/service.js';
 import { Streams } from './streams/streams.js';
-import { Subscribers } from './topics/subscribers.js';
-import { abandonable, type Subscription, Subscriptions } from './topics/subscriptions.js';
+import { IncomingSubscriptions } from './topics/incoming-subscriptions.js';
+import { abandonable, OutgoingSubscriptions, type Subscription } from './topics/outgoing-subscriptions.js';
 import { checkTerms, type SubscribeOptions } from './topics/terms.js';
 import type { Topics } from './topics/topics.js';
 
@@ -74,7 +74,7 @@ const RECV_KEYS = ['tag', 'into', 'borrow', 'signal', 'timeout'] as const;
 const SEND_SYNC_KEYS = ['tag', 'timeout'] as const;
 const RECV_SYNC_KEYS = ['tag', 'into', 'borrow', 'timeout'] as const;
 
-function outgoing(data: unknown): Outgoing {
+function outgoing(data: unknown): Sendable {
   return data instanceof Loan ? data : Array.isArray(data) ? gather(data) : toBytes(data);
 }
 
@@ -85,11 +85,11 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   readonly #connection: DirectConnection;
   readonly #inbox: Inbox;
   readonly #outbox: Outbox;
-  readonly #caller: Caller;
-  readonly #calls: Calls;
-  readonly #callee: Callee;
-  readonly #subscriptions: Subscriptions;
-  readonly #subscribers: Subscribers;
+  readonly #outgoingCalls: OutgoingCalls;
+  readonly #callMaker: CallMaker;
+  readonly #incomingCalls: IncomingCalls;
+  readonly #outgoingSubscriptions: OutgoingSubscriptions;
+  readonly #incomingSubscriptions: IncomingSubscriptions;
   readonly #streams: Streams;
   #attacher: Attacher | undefined = undefined;
 
@@ -98,11 +98,11 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     this.#connection = connection;
     this.#inbox = new Inbox(connection);
     this.#outbox = new Outbox(connection);
-    this.#caller = new Caller(connection, this, handlers);
-    this.#callee = new Callee(connection, this, handlers);
-    this.#calls = new Calls(this.#caller, handlers.interceptors, this);
-    this.#subscriptions = new Subscriptions(connection);
-    this.#subscribers = new Subscribers(connection, topics);
+    this.#outgoingCalls = new OutgoingCalls(connection, this, handlers);
+    this.#incomingCalls = new IncomingCalls(connection, this, handlers);
+    this.#callMaker = new CallMaker(this.#outgoingCalls, handlers.interceptors, this);
+    this.#outgoingSubscriptions = new OutgoingSubscriptions(connection);
+    this.#incomingSubscriptions = new IncomingSubscriptions(connection, topics);
     this.#streams = new Streams(connection);
     this.closed = new Promise((resolve) => {
       // As a task, so that handlers get their last messages first.
@@ -129,12 +129,12 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     const { loans } = this.#connection.multiplexer;
     return {
       ...linkStats(this.#connection),
-      callsPending: this.#caller.size,
-      callsRunning: this.#callee.running,
-      callsWaiting: this.#callee.waiting,
+      callsPending: this.#outgoingCalls.size,
+      callsRunning: this.#incomingCalls.running,
+      callsWaiting: this.#incomingCalls.waiting,
       streams: this.#streams.size,
-      subscriptions: this.#subscriptions.all.size,
-      subscribers: this.#subscribers.size,
+      subscriptions: this.#outgoingSubscriptions.all.size,
+      subscribers: this.#incomingSubscriptions.size,
       loanedBytes: loans.pool.lentBytes,
       messagesShared: loans.shared,
     };
@@ -263,23 +263,23 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
   call(method: string, data?: CallInput, options?: CallOptions): Promise<Buffer> {
-    return this.#calls.call(method, data, options);
+    return this.#callMaker.call(method, data, options);
   }
 
   /** Like {@link call}, for a handler that yields its answer item by item. Leaving the loop cancels the call. */
   callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer> {
-    return this.#calls.callStream(method, data, options);
+    return this.#callMaker.callStream(method, data, options);
   }
 
   /** The methods of a service that the peer serves. */
   use<S>(service: Service<S>, ...none: []): ServiceProxy<S, CallOptions> {
     checkNoOptions('use', none);
-    return proxyOf(this.#calls, service);
+    return proxyOf(this.#callMaker, service);
   }
 
   /** Yields what the peer publishes on `topic` from now on, until either closes. It throws if the peer is lost. */
   subscribe(topic: string, options?: SubscribeOptions): Subscription {
-    return abandonable(this.#subscriptions.open(checkTerms(topic, options), options?.signal).items);
+    return abandonable(this.#outgoingSubscriptions.open(checkTerms(topic, options), options?.signal).items);
   }
 
   /** Opens a stream, which the peer gets from {@link acceptStream}. One that is cut short emits `'error'`. */
@@ -334,7 +334,12 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** @internal */
   get backend(): Backend {
-    return { peer: this, connection: this.#connection, caller: this.#caller, subscriptions: this.#subscriptions };
+    return {
+      peer: this,
+      connection: this.#connection,
+      calls: this.#outgoingCalls,
+      subscriptions: this.#outgoingSubscriptions,
+    };
   }
 
   #shapeFor(borrow: unknown, into: unknown): Shape<Message> {

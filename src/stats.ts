@@ -1,4 +1,4 @@
-import type { PoolStats } from './calls/pool.js';
+import type { PoolStats } from './calls/handler-pool.js';
 import { addTraffic, linkStats, type Traffic } from './channel/stats.js';
 import type { ClientStats } from './client.js';
 import type { Driver } from './engine/driver.js';

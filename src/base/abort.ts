@@ -1,9 +1,9 @@
 import { addAbortListener } from 'node:events';
 
-type Listener = (reason: unknown) => void;
+type AbortListener = (reason: unknown) => void;
 
 interface Watch {
-  readonly listeners: Set<Listener>;
+  readonly listeners: Set<AbortListener>;
   readonly onAbort: () => void;
 }
 
@@ -25,7 +25,7 @@ export function throwIfAborted(signal: AbortSignal | undefined): void {
 }
 
 function watchOf(signal: AbortSignal): Watch {
-  const listeners = new Set<Listener>();
+  const listeners = new Set<AbortListener>();
   const onAbort = (): void => {
     for (const listener of listeners) listener(reasonOf(signal));
   };
@@ -35,7 +35,7 @@ function watchOf(signal: AbortSignal): Watch {
 }
 
 /** Calls `listener` when `signal` aborts, even if another listener stops the event. Returns the function that stops watching. */
-export function watchAbort(signal: AbortSignal, listener: Listener): () => void {
+export function watchAbort(signal: AbortSignal, listener: AbortListener): () => void {
   const { listeners, onAbort } = watches.get(signal) ?? watchOf(signal);
   if (listeners.size === 0) addAbortListener(signal, onAbort);
   listeners.add(listener);

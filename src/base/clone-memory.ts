@@ -10,7 +10,7 @@ interface Shown {
   readonly ranges: { readonly start: number; readonly end: number }[];
 }
 
-export interface Memory {
+export interface ClonedBuffer {
   readonly buffer: ArrayBuffer;
   /** How many bytes were cut from its start, and so from the offsets of its views. */
   readonly cut: number;
@@ -61,10 +61,10 @@ export class ShownMemory {
 }
 
 /** Reads the buffers at the end of `value`'s message, and leaves it only what is before them. */
-export function readMemory(value: CloneInput): Memory[] {
+export function readMemory(value: CloneInput): ClonedBuffer[] {
   const { bytes } = value;
   const input = new CloneInput(bytes, bytes.readUInt32LE(value.end - 4), value.end - 4);
-  const memory: Memory[] = [];
+  const memory: ClonedBuffer[] = [];
   value.end = Math.min(input.at, input.end);
   for (let padding = 0; input.at < input.end; ) {
     const [byteLength, most, cut, offset, length] = Array.from({ length: 5 }, () => input.count());

@@ -2,7 +2,7 @@
 import { clone } from './bytes.js';
 import { ERROR_KEYS, ERRORS, hasSignature, Tag, type TextBuffer, VIEWS } from './clone-format.js';
 import { CloneInput } from './clone-input.js';
-import { type Memory, readMemory } from './clone-memory.js';
+import { type ClonedBuffer, readMemory } from './clone-memory.js';
 
 type Properties = Record<string, unknown>;
 
@@ -42,7 +42,7 @@ export function withoutStack<E extends Error>(error: E): E {
 class CloneReader {
   private readonly objects: unknown[] = [];
   private readonly keyLists: KeyList[] = [];
-  private memories: Memory[] | undefined = undefined;
+  private memories: ClonedBuffer[] | undefined = undefined;
 
   constructor(private readonly input: CloneInput) {}
 
@@ -179,7 +179,7 @@ class CloneReader {
     return withoutStack(error);
   }
 
-  private memory(): Memory {
+  private memory(): ClonedBuffer {
     this.memories ??= readMemory(this.input);
     return entryOf(this.memories, this.input.count());
   }

@@ -5,7 +5,7 @@ import { gather, type Parts, type Payload } from '../base/gather.js';
 import type { Items } from '../channel/item-reader.js';
 import { now } from '../loop/timers.js';
 import type { Meta } from './envelope.js';
-import { isStreamed, Source, type Streamed } from './source.js';
+import { ItemSource, isStreamed, type Streamed } from './item-source.js';
 
 /** Options of {@link Peer.call} and {@link Peer.callStream}. */
 export interface CallOptions {
@@ -22,7 +22,7 @@ export type CallInput = Parts | Streamed<Data>;
 
 export interface Call {
   readonly method: string;
-  readonly input: Payload | Source;
+  readonly input: Payload | ItemSource;
   /** That of `input` when the call was made, or 0 for a stream. */
   readonly size: number;
   readonly timeout: number;
@@ -44,14 +44,14 @@ export interface Carrier {
   send(call: Call): Promise<Answer>;
 }
 
-export function inputOf(data: unknown): Payload | Source {
+export function inputOf(data: unknown): Payload | ItemSource {
   if (data === undefined) return EMPTY;
   if (Array.isArray(data)) return gather(data);
-  return isStreamed(data) ? new Source(data) : toBytes(data);
+  return isStreamed(data) ? new ItemSource(data) : toBytes(data);
 }
 
 export function sizeOf(input: Call['input']): number {
-  return input instanceof Source ? 0 : input.length;
+  return input instanceof ItemSource ? 0 : input.length;
 }
 
 export function timeLeft({ timeout, since }: Call): number {

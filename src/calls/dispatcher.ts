@@ -2,12 +2,12 @@ import { channels } from '../base/diagnostics.js';
 import type { Connection } from '../channel/connection.js';
 import { outOfBreath } from '../loop/pump.js';
 import { hold, isHeld, isThenable, letGo, type Task, whenFree } from '../loop/turnstile.js';
+import { CallQueue, type Entrant, MOST_RUNNING } from './call-queue.js';
 import { LazyContext } from './context.js';
-import { errorHead, type Request } from './envelope.js';
-import type { Handlers, Input, Method } from './handlers.js';
+import { errorHead, type RequestHead } from './envelope.js';
+import type { HandlerInput, Handlers, Method } from './handlers.js';
 import { interceptHandler } from './interceptors.js';
 import { nesting } from './nesting.js';
-import { type Entrant, MOST_RUNNING, Places } from './places.js';
 
 /** What the dispatchers of one connection share. */
 export interface Server {
@@ -28,7 +28,7 @@ export interface Invocation extends Entrant {
   /** It no longer waits for its turn. */
   onDequeued(): void;
   /** Called just before the handler. Returns undefined if the method cannot take what the caller sends. */
-  begin(method: Method): Input | undefined;
+  begin(method: Method): HandlerInput | undefined;
   /** It throws, having sent nothing, if `result` is no answer. */
   succeed(result: unknown): void;
   fail(head: string): void;
@@ -43,7 +43,7 @@ export class Dispatcher implements Task {
   /** How many channels the peer has open for this method's unary calls. */
   attached = 0;
   private cached: Method | undefined = undefined;
-  private readonly places = new Places<Invocation>();
+  private readonly places = new CallQueue<Invocation>();
   private started = 0;
   private deferred = false;
 
@@ -70,7 +70,7 @@ export class Dispatcher implements Task {
   }
 
   /** The time runs from when the caller sent the request, which may be long before this thread looked. */
-  contextFor({ timeout, meta }: Request): LazyContext {
+  contextFor({ timeout, meta }: RequestHead): LazyContext {
     const { peer, connection } = this.server;
     return new LazyContext(peer, meta, timeout === null ? Infinity : connection.transport.arrival + timeout);
   }
@@ -173,7 +173,7 @@ export class Dispatcher implements Task {
     );
   }
 
-  private readonly invoke = (call: Invocation, data: Input): void => {
+  private readonly invoke = (call: Invocation, data: HandlerInput): void => {
     const { context } = call;
     const { run } = this.cached as Method;
     const steps = this.server.handlers.interceptors.handle;
@@ -189,7 +189,7 @@ export class Dispatcher implements Task {
     nesting.inHandler = false;
   };
 
-  private intercept(call: Invocation, run: Method['run'], data: Input): Promise<unknown> {
+  private intercept(call: Invocation, run: Method['run'], data: HandlerInput): Promise<unknown> {
     const ended = new Promise((resolve) => (call.onEnded = resolve));
     return interceptHandler(
       this.server.handlers.interceptors.handle,

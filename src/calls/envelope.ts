@@ -8,7 +8,7 @@ import { parseFields } from '../protocol/frames.js';
 /** Strings that travel with a call, such as a trace id. */
 export type Meta = Readonly<Record<string, string>>;
 
-export interface Request {
+export interface RequestHead {
   /** Milliseconds from its arrival, or null. */
   readonly timeout: number | null;
   readonly meta: Meta;
@@ -17,7 +17,7 @@ export interface Request {
 type ReplyCode = (typeof REPLY_CODES)[number];
 
 /** The tag of a streaming call's first message, which is its request, is a sum of these. */
-export const enum Shape {
+export const enum RequestFlag {
   StreamedInput = 1,
   TakesStream = 2,
   /** A handler may be waiting for the call. */
@@ -35,7 +35,7 @@ export const enum Part {
 }
 
 /** The signals from the callee of a streaming call. */
-export const enum Notice {
+export const enum CallSignal {
   Started = 0,
   /** The handler has left its loop over the input. */
   Enough = 1,
@@ -79,7 +79,7 @@ export function requestHead(timeout: number, meta: Meta | undefined): string {
   return timeout === Infinity && !meta ? '' : JSON.stringify([timeout === Infinity ? null : timeout, meta ?? {}]);
 }
 
-export function parseRequest(head: string): Request {
+export function parseRequest(head: string): RequestHead {
   const [timeout, meta] = parseFields<[number | null, Meta]>(
     head || '[null,{}]',
     ([timeout, meta]) => (timeout === null || (typeof timeout === 'number' && timeout < 2 ** 31)) && isMeta(meta),

@@ -2,8 +2,8 @@ import { checkChoice, checkInteger, checkName, checkOptions } from '../base/argu
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { Scope } from '../base/scope.js';
 import type { Context } from './context.js';
+import { HandlerPool, type ModuleHandler } from './handler-pool.js';
 import { Interceptors } from './interceptors.js';
-import { type ModuleHandler, Pool } from './pool.js';
 
 /** Options of {@link Runtime.handle}. */
 export interface HandleOptions {
@@ -20,14 +20,14 @@ export interface StreamHandleOptions extends Omit<HandleOptions, 'input'> {
 /** For a unary call, if its method has none. */
 export const DEFAULT_CONCURRENCY = 64;
 
-export type Input = Buffer | AsyncIterable<Buffer>;
-export type Run = (input: Input, context: Context<object>) => unknown;
+export type HandlerInput = Buffer | AsyncIterable<Buffer>;
+export type RunHandler = (input: HandlerInput, context: Context<object>) => unknown;
 
 export interface Method {
   readonly concurrency: number | undefined;
   /** A typed service's method takes whichever its caller sends. */
   readonly input: 'message' | 'stream' | 'either';
-  readonly run: Run;
+  readonly run: RunHandler;
   /** The async context in which it was registered. */
   readonly scope: Scope;
   removed: boolean;
@@ -38,9 +38,9 @@ export class Handlers {
   /** How many calls are in a handler. */
   running = 0;
   readonly interceptors = new Interceptors();
-  readonly pools = new Map<string, Pool>();
+  readonly pools = new Map<string, HandlerPool>();
   /** Those of removed handlers too, until they have finished their calls. */
-  private readonly livePools = new Set<Pool>();
+  private readonly livePools = new Set<HandlerPool>();
   private readonly methods = new Map<string, Method>();
 
   /** `patience` is how long a pool that ends may wait for threads that are loading. */
@@ -61,14 +61,14 @@ export class Handlers {
   add(name: string, handler: unknown, options: HandleOptions | StreamHandleOptions | undefined): () => void {
     const { concurrency, input = 'message' } = checkOptions(options, ['concurrency', 'input']);
     checkChoice('input', input, ['message', 'stream']);
-    if (typeof handler === 'function') return this.register(name, input, concurrency, handler as Run);
+    if (typeof handler === 'function') return this.register(name, input, concurrency, handler as RunHandler);
     if (typeof handler !== 'object' || handler === null) {
       throw invalidArgument('handler', handler, 'a function, or { module, name, threads }');
     }
     if (input === 'stream') throw invalidArgument('input', input, "'message' for a handler in a pool");
-    const pool = new Pool(handler as ModuleHandler);
+    const pool = new HandlerPool(handler as ModuleHandler);
     // An interceptor may still use the payload, or have put its own in its place.
-    const run: Run = (data, context) => pool.run(data as Buffer, context, this.interceptors.handle.length === 0);
+    const run: RunHandler = (data, context) => pool.run(data as Buffer, context, this.interceptors.handle.length === 0);
     // A pool's handler makes no calls from this thread, so nothing need pass.
     const remove = this.register(name, input, concurrency === undefined ? DEFAULT_CONCURRENCY : concurrency, run);
     this.pools.set(name, pool);
@@ -81,7 +81,7 @@ export class Handlers {
     };
   }
 
-  register(name: string, input: Method['input'], concurrency: number | undefined, run: Run): () => void {
+  register(name: string, input: Method['input'], concurrency: number | undefined, run: RunHandler): () => void {
     checkName('method', name);
     if (concurrency !== undefined) checkInteger('concurrency', concurrency, 1, 1 << 20);
     if (this.methods.has(name)) throw new RinglaneError('ERR_INVALID_ARGUMENT', `'${name}' already has a handler`);

@@ -9,8 +9,8 @@ import { ownCopy } from '../memory/slab.js';
 import type { CallInput } from './call.js';
 import type { LazyContext } from './context.js';
 import { checkMeta } from './envelope.js';
+import { isStreamed, type Streamed } from './item-source.js';
 import { MappedItems } from './mapped-items.js';
-import { isStreamed, type Streamed } from './source.js';
 
 interface CommonRequest {
   readonly method: string;
@@ -21,7 +21,7 @@ interface CommonRequest {
 }
 
 /** A call that this runtime makes. */
-export interface Outgoing<P> extends CommonRequest {
+export interface OutgoingRequest<P> extends CommonRequest {
   /** Undefined for a client's call, which has no server yet. */
   readonly peer: P | undefined;
   data: CallInput | undefined;
@@ -31,7 +31,7 @@ export interface Outgoing<P> extends CommonRequest {
 }
 
 /** A call that this runtime answers. */
-export interface Incoming<P> extends CommonRequest {
+export interface IncomingRequest<P> extends CommonRequest {
   readonly peer: P;
   data: Buffer | AsyncIterable<Buffer>;
   readonly deadline: number | undefined;
@@ -47,16 +47,19 @@ export type Next<R, T> = (request?: R) => Promise<T>;
 
 /** Stands between the application and its calls. What `call` or `handle` gives or throws is the call's outcome. */
 export interface Intercepting<P> {
-  call?(request: Outgoing<P>, next: Next<Outgoing<P>, Buffer | AsyncIterable<Buffer>>): Result | Promise<Result>;
-  handle?(request: Incoming<P>, next: Next<Incoming<P>, Result>): Result | Promise<Result>;
+  call?(
+    request: OutgoingRequest<P>,
+    next: Next<OutgoingRequest<P>, Buffer | AsyncIterable<Buffer>>,
+  ): Result | Promise<Result>;
+  handle?(request: IncomingRequest<P>, next: Next<IncomingRequest<P>, Result>): Result | Promise<Result>;
 }
 
 type Step<R> = (request: R, next: Next<R, never>) => unknown;
 
 /** A runtime's interceptors. The first that was added is the outermost. A list is replaced and never changed. */
 export class Interceptors {
-  call: readonly Step<Outgoing<object>>[] = [];
-  handle: readonly Step<Incoming<object>>[] = [];
+  call: readonly Step<OutgoingRequest<object>>[] = [];
+  handle: readonly Step<IncomingRequest<object>>[] = [];
 
   /** Returns the function that removes it. */
   add(interceptor: Intercepting<object>): () => void {
@@ -101,9 +104,9 @@ export function toBuffer(data: unknown, name: string): Buffer {
 /** Runs a handler inside the interceptors. */
 export function interceptHandler(
   steps: Interceptors['handle'],
-  { method, data, ended }: Pick<Incoming<object>, 'method' | 'data' | 'ended'>,
+  { method, data, ended }: Pick<IncomingRequest<object>, 'method' | 'data' | 'ended'>,
   context: LazyContext,
-  run: (input: Incoming<object>['data'], context: LazyContext) => unknown,
+  run: (input: IncomingRequest<object>['data'], context: LazyContext) => unknown,
 ): Promise<unknown> {
   const { peer, deadline } = context;
   const request = {

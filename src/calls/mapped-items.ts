@@ -1,18 +1,18 @@
 import { BaseItems, FINISHED } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import { isThenable } from '../loop/turnstile.js';
-import { Source, type Streamed } from './source.js';
+import { ItemSource, type Streamed } from './item-source.js';
 
 /** Like an async generator that maps each item, but quicker, and its `return` does not wait behind a `next`. */
 export class MappedItems<A, B> extends BaseItems<B> {
-  readonly #source: Source<A>;
+  readonly #source: ItemSource<A>;
   readonly #map: (item: A) => B;
   readonly #onEnded: (error?: unknown) => void;
 
   /** `onEnded` may be called more than once. */
   constructor(items: Streamed<A>, map: (item: A) => B, onEnded: (error?: unknown) => void = ignore) {
     super();
-    this.#source = new Source(items);
+    this.#source = new ItemSource(items);
     this.#map = map;
     this.#onEnded = onEnded;
   }

@@ -8,8 +8,8 @@ import { Memory } from '../channel/sender.js';
 import { Violation } from '../protocol/frames.js';
 import { givenUp, type LazyContext } from './context.js';
 import type { Dispatcher, Invocation } from './dispatcher.js';
-import { NESTED, parseRequest, type Request } from './envelope.js';
-import { DEFAULT_CONCURRENCY, type Input, type Method } from './handlers.js';
+import { NESTED, parseRequest, type RequestHead } from './envelope.js';
+import { DEFAULT_CONCURRENCY, type HandlerInput, type Method } from './handlers.js';
 import { messageInput, resultBytes } from './results.js';
 
 /** One for all calls, and one for the nested calls that it would hold up. */
@@ -19,7 +19,7 @@ const MOST_CHANNELS = 2;
 export class Skeleton implements Consumer {
   readonly calls = new IdMap<UnaryInvocation>();
   private head = '';
-  private request: Request = parseRequest('');
+  private request: RequestHead = parseRequest('');
 
   constructor(
     readonly dispatcher: Dispatcher,
@@ -92,7 +92,7 @@ class UnaryInvocation implements Invocation {
     this.skeleton.channel.receiver.window.free(this.cost);
   }
 
-  begin(method: Method): Input {
+  begin(method: Method): HandlerInput {
     const { data } = this;
     this.data = EMPTY;
     return messageInput(data, method);

@@ -12,8 +12,8 @@ import { deadline } from '../loop/deadline.js';
 import { type Cancel, defer, now } from '../loop/timers.js';
 import { Violation } from '../protocol/frames.js';
 import { type Answer, type Call, sizeOf, timedOut, timeLeft } from './call.js';
-import { LATE, methodLabel, Notice, Part, parseError, requestHead, Shape, SUCCEEDED } from './envelope.js';
-import { Source } from './source.js';
+import { CallSignal, LATE, methodLabel, Part, parseError, RequestFlag, requestHead, SUCCEEDED } from './envelope.js';
+import { ItemSource } from './item-source.js';
 
 /** One method's streaming calls that have not started: how many the peer has, and those that wait to be sent. */
 export interface StartQueue {
@@ -31,7 +31,7 @@ export interface StreamingOwner {
 /** Such calls stay unaccepted at the peer. One method's must leave room for the others'. */
 const MOST_UNSTARTED = 32;
 
-const enum State {
+const enum CallState {
   Waiting = 0,
   /** Its channel is open, or about to be. */
   Opened = 1,
@@ -48,7 +48,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   readonly widestWindow: number;
   private resolve!: (answer: Answer) => void;
   private reject!: (error: unknown) => void;
-  private state = State.Waiting;
+  private state = CallState.Waiting;
   private readonly channel: Channel;
   private readonly reader: ItemReader<Buffer>;
   private readonly queue: StartQueue;
@@ -76,7 +76,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     this.reader = new ItemReader(connection, this.channel, this);
     this.expiry = now() + timeout;
     // By way of a promise, so that the input is read in the caller's async context, and not while frames are.
-    if (input instanceof Source)
+    if (input instanceof ItemSource)
       void new Promise<void>((start) => (this.onStarted = start)).then(() => this.pipe(input));
     owner.count(1);
     this.setHolding(true);
@@ -87,7 +87,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     this.node = this.queue.waiting.push(this);
     const limits = { signals: [signal, left], timeout, clock: connection.scheduler };
     this.endDeadline = deadline(limits, (reason) => this.giveUp(reason));
-    if (this.state === State.Ended) this.endDeadline();
+    if (this.state === CallState.Ended) this.endDeadline();
     this.advanceQueue();
   }
 
@@ -99,10 +99,10 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     this.end(undefined);
   }
 
-  onSignal(notice: Notice): void {
-    if (notice === Notice.Enough) this.closeInput();
-    if (notice !== Notice.Started || this.state !== State.Sent) return;
-    this.leaveQueue(State.Started);
+  onSignal(notice: CallSignal): void {
+    if (notice === CallSignal.Enough) this.closeInput();
+    if (notice !== CallSignal.Started || this.state !== CallState.Sent) return;
+    this.leaveQueue(CallState.Started);
     this.onStarted?.();
   }
 
@@ -125,7 +125,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   }
 
   onCut(error: RinglaneError, reason: string | undefined): void {
-    const started = this.state === State.Started;
+    const started = this.state === CallState.Started;
     if (reason === SUCCEEDED) {
       if (this.whole) this.resolve(this.whole);
       else this.beginItems();
@@ -135,17 +135,17 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
       this.fail(parseError(reason, started));
     } else {
       this.fail(
-        callError(error, started || (this.state === State.Sent && this.owner.connection.failure !== undefined)),
+        callError(error, started || (this.state === CallState.Sent && this.owner.connection.failure !== undefined)),
       );
     }
   }
 
   private beginItems(): void {
-    if (!this.call.left || this.state !== State.Started)
+    if (!this.call.left || this.state !== CallState.Started)
       throw new Violation('sent a stream that no call was waiting for');
     this.resolve(this.reader);
     // From here on only a loop that waits keeps the process alive, so that an iterator which is dropped does not.
-    if (this.holding && !(this.call.input instanceof Source)) this.setHolding(false);
+    if (this.holding && !(this.call.input instanceof ItemSource)) this.setHolding(false);
   }
 
   private setHolding(holding: boolean): void {
@@ -157,27 +157,27 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     const { connection } = this.owner;
     const { input, meta, left } = this.call;
     const shape =
-      (input instanceof Source ? Shape.StreamedInput : 0) +
-      (left ? Shape.TakesStream : 0) +
-      (this.nested ? Shape.Nested : 0);
+      (input instanceof ItemSource ? RequestFlag.StreamedInput : 0) +
+      (left ? RequestFlag.TakesStream : 0) +
+      (this.nested ? RequestFlag.Nested : 0);
     const head = (): string => {
       if (this.expiry !== Infinity) connection.transport.stampTime?.();
       return requestHead(this.expiry - now(), meta);
     };
-    this.state = State.Opened;
+    this.state = CallState.Opened;
     this.queue.sent++;
     if (sizeOf(input) !== this.call.size) {
       this.fail(resized('data'));
       return;
     }
     connection.open(this.channel);
-    this.channel.sender.send(input instanceof Source ? EMPTY : input, shape, head, Memory.Read, (error) => {
+    this.channel.sender.send(input instanceof ItemSource ? EMPTY : input, shape, head, Memory.Read, (error) => {
       if (error) this.fail(callError(error as RinglaneError, false));
-      else if (this.state === State.Opened) this.state = State.Sent;
+      else if (this.state === CallState.Opened) this.state = CallState.Sent;
     });
   }
 
-  private async pipe(input: Source): Promise<void> {
+  private async pipe(input: ItemSource): Promise<void> {
     try {
       await input.pipe(this.owner.connection, this.channel);
       this.channel.end();
@@ -188,13 +188,13 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
 
   private closeInput(): void {
     const { input } = this.call;
-    if (input instanceof Source) defer(() => input.close().catch(ignore));
+    if (input instanceof ItemSource) defer(() => input.close().catch(ignore));
   }
 
   private giveUp(reason: unknown): void {
     if (reason === undefined) {
       this.channel.reset(LATE);
-      this.fail(timedOut(this.call, this.state >= State.Sent, 'did not end'));
+      this.fail(timedOut(this.call, this.state >= CallState.Sent, 'did not end'));
     } else if (this.call.left?.aborted) {
       this.reject(reason);
       void this.reader.return();
@@ -205,7 +205,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
   }
 
   fail(error: unknown): void {
-    if (this.state === State.Ended) return;
+    if (this.state === CallState.Ended) return;
     this.reject(error);
     this.reader.fail(error);
     this.end(error);
@@ -213,21 +213,21 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
 
   private end(error: unknown): void {
     const { state, onEnded } = this;
-    if (state === State.Ended) return;
-    if (state === State.Started) this.closeInput();
-    this.leaveQueue(State.Ended);
+    if (state === CallState.Ended) return;
+    if (state === CallState.Started) this.closeInput();
+    this.leaveQueue(CallState.Ended);
     this.endDeadline();
     if (onEnded) defer(() => onEnded(error));
     this.setHolding(false);
     this.owner.count(-1);
   }
 
-  private leaveQueue(next: State): void {
+  private leaveQueue(next: CallState): void {
     const { state, queue } = this;
     this.state = next;
-    if (next === State.Ended) this.channel.reset();
-    if (state === State.Started) return;
-    if (state === State.Waiting) queue.waiting.remove(this.node);
+    if (next === CallState.Ended) this.channel.reset();
+    if (state === CallState.Started) return;
+    if (state === CallState.Waiting) queue.waiting.remove(this.node);
     else queue.sent--;
     this.advanceQueue();
   }

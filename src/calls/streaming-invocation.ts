@@ -9,10 +9,10 @@ import type { Run } from '../link/run.js';
 import { Violation } from '../protocol/frames.js';
 import { expired, givenUp, type LazyContext } from './context.js';
 import type { Dispatcher, Invocation } from './dispatcher.js';
-import { errorHead, LATE, Notice, Part, parseRequest, Shape, SUCCEEDED } from './envelope.js';
-import type { Input, Method } from './handlers.js';
+import { CallSignal, errorHead, LATE, Part, parseRequest, RequestFlag, SUCCEEDED } from './envelope.js';
+import type { HandlerInput, Method } from './handlers.js';
+import { ItemSource, isStreamed } from './item-source.js';
 import { messageInput, resultBytes } from './results.js';
-import { isStreamed, Source } from './source.js';
 
 /** For a typed service's calls, while it is not known whether they give streams. */
 const CONCURRENCY = 1024;
@@ -57,7 +57,7 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
   wanted = true;
   onEnded: Invocation['onEnded'] = undefined;
   private input: ItemReader<Buffer> | undefined = undefined;
-  private output: Source | undefined = undefined;
+  private output: ItemSource | undefined = undefined;
   private cancelTimer: (() => void) | undefined = undefined;
   private handled = false;
 
@@ -70,8 +70,8 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     private readonly cost: number,
   ) {
     this.widestWindow = dispatcher.server.connection.terms.window;
-    this.nested = (shapes & Shape.Nested) !== 0;
-    this.stream = (shapes & Shape.StreamedInput) !== 0 || dispatcher.method?.input !== 'either';
+    this.nested = (shapes & RequestFlag.Nested) !== 0;
+    this.stream = (shapes & RequestFlag.StreamedInput) !== 0 || dispatcher.method?.input !== 'either';
   }
 
   onDequeued(): void {
@@ -79,25 +79,25 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     this.channel.receiver.window.free(this.cost);
   }
 
-  begin(method: Method): Input | undefined {
+  begin(method: Method): HandlerInput | undefined {
     const { connection } = this.dispatcher.server;
     const { data, channel, context } = this;
-    const streamed = (this.shapes & Shape.StreamedInput) !== 0;
+    const streamed = (this.shapes & RequestFlag.StreamedInput) !== 0;
     if (streamed && method.input === 'message') return undefined;
     this.data = EMPTY;
     // The caller's thread may be too busy to say that the time is up.
     if (context.deadline !== undefined)
       this.cancelTimer = connection.scheduler.after(context.timeLeft + 1, () => this.expire());
     if (streamed) this.input = new ItemReader(connection, channel, this);
-    channel.signal(Notice.Started);
+    channel.signal(CallSignal.Started);
     return this.input ?? messageInput(data, method);
   }
 
   succeed(result: unknown): void {
     const { dispatcher, channel } = this;
     const { connection } = dispatcher.server;
-    if (this.shapes & Shape.TakesStream && isStreamed(result)) {
-      this.output = new Source(result);
+    if (this.shapes & RequestFlag.TakesStream && isStreamed(result)) {
+      this.output = new ItemSource(result);
       dispatcher.onStream(this);
       if (channel.over) this.closeOutput();
       else void this.pipe(this.output);
@@ -118,7 +118,7 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
   }
 
   onLeft(): void {
-    this.channel.signal(Notice.Enough);
+    this.channel.signal(CallSignal.Enough);
   }
 
   onMessage(data: Buffer, _tag: number, _head: string, cost: number): void {
@@ -142,7 +142,7 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     return this.input;
   }
 
-  private async pipe(output: Source): Promise<void> {
+  private async pipe(output: ItemSource): Promise<void> {
     try {
       await output.pipe(this.dispatcher.server.connection, this.channel);
       await output.close();

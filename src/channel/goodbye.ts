@@ -3,7 +3,7 @@ import type { Scheduler } from '../link/transport.js';
 /** How long to wait for the goodbye of a peer that has not said that it is closing. Its JavaScript may be busy. */
 const GRACE_MS = 250;
 
-type State =
+type GoodbyeState =
   | 'open'
   /** Letting calls, streams and queued sends finish. */
   | 'draining'
@@ -24,7 +24,7 @@ export interface GoodbyeActions {
 export class Goodbye {
   peerIsClosing = false;
   private heard = false;
-  private state: State = 'open';
+  private state: GoodbyeState = 'open';
   private cancelGrace: (() => void) | undefined;
 
   constructor(

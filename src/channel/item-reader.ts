@@ -79,7 +79,7 @@ export interface ReaderOwner<T> {
 }
 
 /** A run of messages, or else one item and its cost. */
-interface Arrival<T> {
+interface UnreadItems<T> {
   readonly run: Run | undefined;
   readonly item: T | undefined;
   readonly cost: number;
@@ -87,7 +87,7 @@ interface Arrival<T> {
   readonly pinned: number;
 }
 
-interface Waiter<T> {
+interface PendingNext<T> {
   resolve(result: IteratorResult<T, undefined>): void;
   reject(error: unknown): void;
 }
@@ -101,8 +101,8 @@ export class ItemReader<T> extends BaseItems<T> {
   readonly #channel: Channel;
   readonly #hold: (change: number) => void;
   readonly #owner: ReaderOwner<T>;
-  readonly #arrivals = new List<Arrival<T>>();
-  readonly #waiters = new List<Waiter<T>>();
+  readonly #arrivals = new List<UnreadItems<T>>();
+  readonly #waiters = new List<PendingNext<T>>();
   #memory: ArrayBufferLike | undefined = undefined;
   #pinned = 0;
   /** The cost of what has been read since the window last grew. */
@@ -186,7 +186,7 @@ export class ItemReader<T> extends BaseItems<T> {
   }
 
   #take(): T {
-    const { run, item, cost, pinned } = this.#arrivals.first as Arrival<T>;
+    const { run, item, cost, pinned } = this.#arrivals.first as UnreadItems<T>;
     if (!run || run.count === 1) {
       this.#arrivals.shift();
       this.#pinned -= pinned;
@@ -224,7 +224,7 @@ export class ItemReader<T> extends BaseItems<T> {
 
   #wake(): void {
     while (this.#waiters.size > 0 && (this.#arrivals.size > 0 || this.#ending)) {
-      const { resolve, reject } = this.#waiters.shift() as Waiter<T>;
+      const { resolve, reject } = this.#waiters.shift() as PendingNext<T>;
       const ending = this.#ending;
       this.#hold(-1);
       if (this.#arrivals.size > 0) resolve({ value: this.#take(), done: false });

@@ -9,27 +9,27 @@ export const enum Need {
   Credit = 3,
 }
 
-interface Waiter {
+interface WaitingSender {
   advance(): void;
 }
 
 /** A line of senders for each need, so that what comes free wakes only as many as can use it. */
 export class WaitingSenders {
-  private readonly lines = Array.from({ length: Need.Credit + 1 }, () => new List<Waiter>());
-  private readonly places = new Map<Waiter, { readonly need: Need; readonly node: Node<Waiter> }>();
+  private readonly lines = Array.from({ length: Need.Credit + 1 }, () => new List<WaitingSender>());
+  private readonly places = new Map<WaitingSender, { readonly need: Need; readonly node: Node<WaitingSender> }>();
 
   get size(): number {
     return this.places.size;
   }
 
   /** One that is in that line already keeps its place. */
-  add(sender: Waiter, need: Need): void {
+  add(sender: WaitingSender, need: Need): void {
     if (this.places.get(sender)?.need === need) return;
     this.delete(sender);
     this.places.set(sender, { need, node: this.lines[need].push(sender) });
   }
 
-  delete(sender: Waiter): void {
+  delete(sender: WaitingSender): void {
     const place = this.places.get(sender);
     if (!place) return;
     this.places.delete(sender);

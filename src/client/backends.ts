@@ -147,9 +147,9 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     for (let i = 0; i < usable.length; i++) {
       const at = (start + i) % usable.length;
       const backend = usable[at].backend as Backend;
-      if (except?.has(backend) || least <= backend.caller.size) continue;
+      if (except?.has(backend) || least <= backend.calls.size) continue;
       best = usable[at];
-      least = backend.caller.size;
+      least = backend.calls.size;
       this.turn = at + 1;
       if (least === 0 || this.settings.balance === 'round-robin') break;
     }

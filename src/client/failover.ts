@@ -1,7 +1,7 @@
 import { throwIfAborted } from '../base/abort.js';
 import { callError, RinglaneError } from '../base/errors.js';
 import { type Answer, type Call, type Carrier, timedOut, timeLeft } from '../calls/call.js';
-import { Source } from '../calls/source.js';
+import { ItemSource } from '../calls/item-source.js';
 import { now } from '../loop/timers.js';
 import type { Backends } from './backends.js';
 import type { Backend } from './subchannel.js';
@@ -28,7 +28,7 @@ export class Failover implements Carrier {
       : this.persist(call, undefined);
   }
 
-  private async persist(call: Call, first: Failure | undefined): Promise<Answer> {
+  private async persist(call: Call, first: FailedAttempt | undefined): Promise<Answer> {
     const { backends } = this;
     const tried = new Set<Backend>();
     const pick = (): Backend | undefined => backends.pick(tried) ?? backends.pick();
@@ -57,11 +57,11 @@ export class Failover implements Carrier {
     }
   }
 
-  private mayGoOn(call: Call, { backend, error }: Failure, tried: Set<Backend>, runs: number): boolean {
+  private mayGoOn(call: Call, { backend, error }: FailedAttempt, tried: Set<Backend>, runs: number): boolean {
     const { input } = call;
     if (!(error instanceof RinglaneError) || error.mayHaveRun === undefined || error.code === 'ERR_TIMEOUT')
       return false;
-    if (isAborted(call) || (input instanceof Source && input.touched) || this.backends.closed) return false;
+    if (isAborted(call) || (input instanceof ItemSource && input.touched) || this.backends.closed) return false;
     if (error.mayHaveRun) return call.idempotent && error.code !== 'ERR_REMOTE' && runs + 1 < MOST_RUNS;
     // A server that is still there lacks the handler. Others may have it, but none is waited for.
     return backend.connection.workRefusal !== undefined || this.backends.ready.some((other) => !tried.has(other));
@@ -81,7 +81,7 @@ export class Failover implements Carrier {
   }
 }
 
-interface Failure {
+interface FailedAttempt {
   readonly backend: Backend;
   readonly error: unknown;
 }
@@ -90,9 +90,9 @@ function isAborted({ signal, left }: Call): boolean {
   return signal?.aborted === true || left?.aborted === true;
 }
 
-function attempt({ caller }: Backend, call: Call): Promise<Answer> {
+function attempt({ calls }: Backend, call: Call): Promise<Answer> {
   try {
-    return caller.send(call);
+    return calls.send(call);
   } catch (error) {
     return Promise.reject(error);
   }

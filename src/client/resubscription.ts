@@ -2,8 +2,8 @@ import { RinglaneError } from '../base/errors.js';
 import { BaseItems, FINISHED } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import { doneWith } from '../loop/pump.js';
-import type { Subscribed, Subscription, TopicItem } from '../topics/subscriptions.js';
-import type { Terms } from '../topics/terms.js';
+import type { Subscription, SubscriptionReader, TopicItem } from '../topics/outgoing-subscriptions.js';
+import type { SubscriptionTerms } from '../topics/terms.js';
 import type { Backends } from './backends.js';
 
 type Iteration = IteratorResult<TopicItem, undefined>;
@@ -12,18 +12,18 @@ type Iteration = IteratorResult<TopicItem, undefined>;
 export class Resubscription extends BaseItems<TopicItem> implements Subscription {
   readonly ready: Promise<void>;
   readonly #backends: Backends;
-  readonly #terms: Terms;
+  readonly #terms: SubscriptionTerms;
   readonly #signal: AbortSignal | undefined;
   readonly #leaving = new AbortController();
   /** The latest subscription at a server, or the wait for it. Undefined stands for the end. */
-  #opening: Promise<Subscribed | undefined>;
-  #current: Subscribed | undefined = undefined;
+  #opening: Promise<SubscriptionReader | undefined>;
+  #current: SubscriptionReader | undefined = undefined;
   /** Whether the publisher has ever known of it. Before that, there is nothing to miss. */
   #wasReady = false;
   /** How many items were missed since the last one, with 1 for each run of outages. */
   #missed = 0;
 
-  constructor(backends: Backends, terms: Terms, signal: AbortSignal | undefined) {
+  constructor(backends: Backends, terms: SubscriptionTerms, signal: AbortSignal | undefined) {
     super();
     this.#backends = backends;
     this.#terms = terms;
@@ -58,7 +58,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     return FINISHED;
   }
 
-  async #open(): Promise<Subscribed | undefined> {
+  async #open(): Promise<SubscriptionReader | undefined> {
     const backends = this.#backends;
     const leaving = this.#leaving.signal;
     let backend = backends.pick();
@@ -105,13 +105,13 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     return Promise.reject(new RinglaneError('ERR_OVERFLOW', problem, { dropped }));
   }
 
-  #onEnd(ended: Subscribed, otherwise: () => Iteration | Promise<never>): Iteration | Promise<Iteration> {
+  #onEnd(ended: SubscriptionReader, otherwise: () => Iteration | Promise<never>): Iteration | Promise<Iteration> {
     if (!ended.interrupted) return otherwise();
     this.#replace(ended);
     return this.next();
   }
 
-  #replace(ended: Subscribed): void {
+  #replace(ended: SubscriptionReader): void {
     if (this.#current !== ended) return;
     this.#current = undefined;
     if (this.#wasReady) this.#missed = Math.max(this.#missed, 1) + ended.missed;

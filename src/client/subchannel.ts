@@ -1,21 +1,21 @@
 import { watchAbort } from '../base/abort.js';
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import type { Caller } from '../calls/caller.js';
+import type { OutgoingCalls } from '../calls/outgoing-calls.js';
 import type { Connection } from '../channel/connection.js';
 import { ignore } from '../channel/sender.js';
 import { Backoff } from '../loop/retry.js';
 import { defer, now } from '../loop/timers.js';
 import { formatAddress } from '../net/address.js';
-import type { Subscriptions } from '../topics/subscriptions.js';
+import type { OutgoingSubscriptions } from '../topics/outgoing-subscriptions.js';
 import type { Resolved } from './resolver.js';
 
 /** A connection to one of a client's servers, with the parts of its peer that the client uses. */
 export interface Backend {
   readonly peer: object;
   readonly connection: Connection;
-  readonly caller: Caller;
-  readonly subscriptions: Subscriptions;
+  readonly calls: OutgoingCalls;
+  readonly subscriptions: OutgoingSubscriptions;
 }
 
 export interface SubchannelOwner {
@@ -86,7 +86,7 @@ export class Subchannel {
 
   /** Resolves when the connection takes no more calls. */
   private async use(backend: Backend, signal: AbortSignal): Promise<void> {
-    const { connection, caller } = backend;
+    const { connection, calls } = backend;
     const close = (): void => void connection.close().catch(ignore);
     this.confirmedAt = now();
     // A server that closes in mid-handshake drops the connection without a goodbye, and a call on it would seem to have
@@ -113,8 +113,8 @@ export class Subchannel {
       };
       const unwatch = watchAbort(signal, () => {
         leave();
-        caller.onIdle = (): void => defer(close);
-        if (caller.size === 0) close();
+        calls.onIdle = (): void => defer(close);
+        if (calls.size === 0) close();
       });
       connection.observers.push({ onRefusing: leave, onPeerClosing: leave });
       this.offer(backend);

@@ -15,13 +15,13 @@ import { checkAlgorithm, checkColor, checkCounts, checkKey, checkParts } from '.
 import { abridge, barrierCall, movementCall, reductionCall } from './collective/calls.js';
 import type { Algorithm } from './collective/choice.js';
 import type { NumericArray } from './collective/elements.js';
-import { allgather, alltoall, broadcast, gather, scatter } from './collective/moving.js';
+import { allgather, alltoall, broadcast, gather, scatter } from './collective/move.js';
 import { Contribution, type Operation, type Reducer } from './collective/operands.js';
 import type { Site } from './collective/program.js';
 import { Scalar } from './collective/scalar.js';
-import type { Call } from './collective/sequencer.js';
+import type { CollectiveCall } from './collective/sequencer.js';
 import type { Communicator } from './communicator/communicator.js';
-import { type CollectiveOptions, checkDeadline, runWithDeadline } from './communicator/deadline.js';
+import { type CollectiveOptions, checkDeadline, runWithDeadline } from './communicator/limits.js';
 import { leftGroup } from './communicator/point-to-point.js';
 import { type ShrinkOptions, shrink, split } from './communicator/subgroups.js';
 import { type GroupStats, groupStats } from './stats.js';
@@ -367,7 +367,7 @@ export class Group implements AsyncDisposable {
   #run<O extends CollectiveOptions, T>(
     options: O | undefined,
     known: readonly (keyof O)[],
-    read: (given: Partial<O>) => Call<T>,
+    read: (given: Partial<O>) => CollectiveCall<T>,
   ): Promise<T> {
     try {
       return runWithDeadline(this.#communicator, this.#check(options, known, read), options);

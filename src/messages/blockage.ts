@@ -1,7 +1,7 @@
 import { warn } from '../base/diagnostics.js';
 import type { Connection } from '../channel/connection.js';
 import { after } from '../loop/timers.js';
-import type { Source } from './source.js';
+import type { MessageSource } from './message-source.js';
 
 const PATIENCE_MS = 1000;
 
@@ -14,7 +14,7 @@ export class Blockage {
 
   constructor(
     private readonly connection: Connection,
-    private readonly source: Source,
+    private readonly source: MessageSource,
   ) {}
 
   watch(): void {

@@ -14,19 +14,19 @@ import { Violation } from '../protocol/frames.js';
 import type { Unread } from './backlog.js';
 import { type Arrival, Batch } from './batch.js';
 import { Blockage } from './blockage.js';
+import { afterSettled, callHandler, deliver, type MessageHandler, type RegisteredHandler } from './handler.js';
 import { ANY, keyOf } from './keys.js';
 import { Mailbox } from './mailbox.js';
+import { MessageSource } from './message-source.js';
 import type { Shape } from './receive.js';
-import { Source } from './source.js';
-import { afterSettled, callHandler, deliver, type MessageHandler, type Subscription } from './subscription.js';
 
 const MESSAGES_PER_CLOCK_CHECK = 64;
 
 /** Gives each of a peer's messages to one reader: a receive, else its tag's handler, else the untagged handler. */
-export class Inbox extends Source implements Observer, Task {
+export class Inbox extends MessageSource implements Observer, Task {
   private readonly blockage: Blockage;
-  private readonly handlers = new Map<number, Subscription>();
-  private untagged: Subscription | undefined = undefined;
+  private readonly handlers = new Map<number, RegisteredHandler>();
+  private untagged: RegisteredHandler | undefined = undefined;
   private channel: Channel | undefined = undefined;
   /** Whether a handler borrows now, and whether anything ever has. */
   borrows = false;
@@ -199,14 +199,14 @@ export class Inbox extends Source implements Observer, Task {
     const { early } = this.mailbox;
     while (this.unpulled.size > 0) {
       const tag = this.unpulled.shift() as number;
-      const subscription = this.handlers.get(tag);
-      if (!subscription) continue;
+      const registered = this.handlers.get(tag);
+      if (!registered) continue;
       const message = early.oldest(keyOf(ANY, tag));
       if (message) {
         early.remove(message);
         this.unpulled.push(tag);
         this.defer();
-        deliver(subscription, message.data, tag);
+        deliver(registered, message.data, tag);
         return;
       }
       if (this.pulling) this.pull(tag, true);
@@ -227,14 +227,13 @@ export class Inbox extends Source implements Observer, Task {
   private route(first: Arrival): void {
     const { tag } = first;
     const { mailbox } = this;
-    const subscription = this.handlerFor(tag);
-    if (subscription && (mailbox.waiting === 0 || !mailbox.wants(ANY, tag))) {
-      const data = subscription.borrow ? this.batch.take(first) : this.takeToKeep(first);
+    const registered = this.handlerFor(tag);
+    if (registered && (mailbox.waiting === 0 || !mailbox.wants(ANY, tag))) {
+      const data = registered.borrow ? this.batch.take(first) : this.takeToKeep(first);
       this.markRead(data);
       // A run's message is never a Claim, and is spared the test.
-      const result =
-        first.memory === undefined ? deliver(subscription, data, tag) : callHandler(subscription, data, tag);
-      if (result !== undefined && first.lent && subscription.borrow && isThenable(result)) this.lendUntil(result);
+      const result = first.memory === undefined ? deliver(registered, data, tag) : callHandler(registered, data, tag);
+      if (result !== undefined && first.lent && registered.borrow && isThenable(result)) this.lendUntil(result);
     } else {
       this.routeToKeep(this.takeToKeep(first), tag);
     }
@@ -254,10 +253,10 @@ export class Inbox extends Source implements Observer, Task {
       return;
     }
     this.cursor = message.next;
-    const subscription = this.handlerFor(message.tag);
-    if (!subscription) return;
+    const registered = this.handlerFor(message.tag);
+    if (!registered) return;
     backlog.remove(message);
-    deliver(subscription, message.data, message.tag);
+    deliver(registered, message.data, message.tag);
   }
 
   private offer(data: Buffer, tag: number): boolean {
@@ -295,11 +294,11 @@ export class Inbox extends Source implements Observer, Task {
     if (this.mailbox.waiting > 0) this.checkBlockage();
   }
 
-  private handlerFor(tag: number): Subscription | undefined {
+  private handlerFor(tag: number): RegisteredHandler | undefined {
     return this.untagged && this.handlers.size === 1 ? this.untagged : (this.handlers.get(tag) ?? this.untagged);
   }
 
-  private setHandler(tag: number, handler: Subscription | undefined): void {
+  private setHandler(tag: number, handler: RegisteredHandler | undefined): void {
     if (handler?.borrow || this.handlers.get(tag)?.borrow) this.borrowers += handler ? 1 : -1;
     this.borrows = this.borrowers > 0;
     if (handler) this.handlers.set(tag, handler);

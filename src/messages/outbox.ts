@@ -15,7 +15,7 @@ import { INLINE_BYTES } from '../protocol/frames.js';
 import { Filler } from './filler.js';
 
 /** Whatever a user can send, once it has been checked. */
-export type Outgoing = Payload | Loan;
+export type Sendable = Payload | Loan;
 
 /** For a message that cannot leave at once. Resolves when `data` may be reused, and `hold`s the process meanwhile. */
 export function sendLater(
@@ -59,7 +59,7 @@ export class Outbox implements Observer {
     return size > 0 && size <= this.smallBytes && this.sender.sendNow(data, tag, '', size);
   }
 
-  send(data: Outgoing, tag: number, signal: AbortSignal | undefined): Promise<void> {
+  send(data: Sendable, tag: number, signal: AbortSignal | undefined): Promise<void> {
     if (data instanceof Loan) return this.sendLoan(data, tag, signal);
     // The segment that has just come back is the one that is still in the cache.
     if (this.sender.peerBorrows && data.length > INLINE_BYTES && this.sender.ready) this.connection.scheduler.catchUp();
@@ -68,7 +68,7 @@ export class Outbox implements Observer {
     return sendLater(this.sender, this.connection.scheduler.hold, data, tag, signal);
   }
 
-  trySend(data: Outgoing, tag: number): boolean {
+  trySend(data: Sendable, tag: number): boolean {
     if (data instanceof Loan) return this.trySendLoan(data, tag);
     this.connection.checkSize(data.length);
     return !this.connection.refusal && (this.sendNow(data, tag) || (this.becomesReady() && this.sendCopy(data, tag)));
@@ -81,7 +81,7 @@ export class Outbox implements Observer {
     return this.filler.send(size, fill, tag);
   }
 
-  sendSync(data: Outgoing, tag: number, timeout: number): void {
+  sendSync(data: Sendable, tag: number, timeout: number): void {
     if (data instanceof Loan) {
       this.sendLoanSync(data, tag, timeout);
       return;

@@ -17,11 +17,11 @@ export interface Access {
   readonly done: (problem?: Outcome | Error) => void;
 }
 
-interface Job {
+interface AccessProgress {
   readonly access: Access;
   readonly size: number;
   /** Its place in the queue, while some of it has not been started. */
-  node: Node<Job> | undefined;
+  node: Node<AccessProgress> | undefined;
   started: number;
   running: number;
   problem: Outcome | Error | undefined;
@@ -33,7 +33,7 @@ const IN_PLACE_BYTES = 1 << 20;
 
 /** Cuts one peer's accesses into pieces, and keeps a bounded number of those with the engine, oldest first. */
 export class Pipeline {
-  private readonly queue = new List<Job>();
+  private readonly queue = new List<AccessProgress>();
   private running = 0;
 
   constructor(private readonly accessor: Accessor) {}
@@ -41,7 +41,15 @@ export class Pipeline {
   /** Returns the function that cancels it, after which `local` is not touched and `done` is not called. */
   add(access: Access): () => void {
     const size = access.local.length;
-    const job: Job = { access, size, node: undefined, started: 0, running: 0, problem: undefined, cancelled: false };
+    const job: AccessProgress = {
+      access,
+      size,
+      node: undefined,
+      started: 0,
+      running: 0,
+      problem: undefined,
+      cancelled: false,
+    };
     job.node = this.queue.push(job);
     this.advance();
     return (): void => {
@@ -57,7 +65,7 @@ export class Pipeline {
     }
   }
 
-  private startPiece(job: Job): void {
+  private startPiece(job: AccessProgress): void {
     const { verb, attachment, offset, local, abortable } = job.access;
     const block = !abortable && isShared(local) ? undefined : takeBlock();
     const oneSided = attachment.path === Path.OneSided;
@@ -71,7 +79,7 @@ export class Pipeline {
     this.running++;
     if (job.started === job.size) this.dequeue(job);
     this.accessor.access(verb, attachment.number, offset + from, block ?? part, length, (outcome) => {
-      let problem: Job['problem'] = outcome === Outcome.Done ? undefined : outcome;
+      let problem: AccessProgress['problem'] = outcome === Outcome.Done ? undefined : outcome;
       if (block && verb !== Verb.Put && problem === undefined && !job.cancelled) {
         if (local.length === job.size) copy(local, from, slice(block, 0, length));
         else problem = resized('into');
@@ -85,13 +93,13 @@ export class Pipeline {
     });
   }
 
-  private onPiece(job: Job, problem: Job['problem']): void {
+  private onPiece(job: AccessProgress, problem: AccessProgress['problem']): void {
     job.problem ??= problem;
     if (problem !== undefined) this.dequeue(job);
     if (!job.node && job.running === 0 && !job.cancelled) job.access.done(job.problem);
   }
 
-  private dequeue(job: Job): void {
+  private dequeue(job: AccessProgress): void {
     if (job.node) this.queue.remove(job.node);
     job.node = undefined;
   }

@@ -9,7 +9,7 @@ import { type AccessLimits, type AccessOptions, type Attacher, limitsIn } from '
 import { MappedRegion, SLICE_BYTES } from './mapped.js';
 
 const NAMES = { [Verb.Get]: 'get', [Verb.Put]: 'put', [Verb.FetchAdd]: 'fetchAdd', [Verb.CompareSwap]: 'compareSwap' };
-type Operation = keyof typeof NAMES;
+type AccessVerb = keyof typeof NAMES;
 
 function checkWord(name: string, value: unknown): bigint {
   if (typeof value === 'bigint' && (BigInt.asIntN(64, value) === value || BigInt.asUintN(64, value) === value))
@@ -106,7 +106,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
   }
 
   #atomic(
-    verb: Operation,
+    verb: AccessVerb,
     offset: number,
     operand: bigint,
     replacement: bigint,
@@ -120,7 +120,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
     return this.#ask(verb, offset, Buffer.from(words.buffer), limits).then(() => words[0]);
   }
 
-  #ask(verb: Operation, offset: number, local: Buffer, limits: AccessLimits): Promise<void> {
+  #ask(verb: AccessVerb, offset: number, local: Buffer, limits: AccessLimits): Promise<void> {
     const access = { verb, attachment: this.#attachment, offset, local };
     const promise = this.#attacher.access(NAMES[verb], limits, access, this.#mapped);
     this.#running.add(promise);
@@ -133,7 +133,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
     return inside && (verb === Verb.Get || writable) && !this.#closing && !this.#attacher.connection.refusal;
   }
 
-  #refusal(verb: Operation, offset: number, length: number): RinglaneError {
+  #refusal(verb: AccessVerb, offset: number, length: number): RinglaneError {
     checkInteger('offset', offset, 0, Number.MAX_SAFE_INTEGER);
     const { size, writable } = this.#attachment;
     if (this.#closing) return new RinglaneError('ERR_CLOSED', 'the remote region was closed here');

@@ -1,9 +1,9 @@
 import { Buffer } from 'node:buffer';
 import { AnswerItems } from '../calls/answer-items.js';
 import type { CallInput } from '../calls/call.js';
-import type { Calls, ClientCallOptions } from '../calls/calls.js';
+import type { CallMaker, ClientCallOptions } from '../calls/call-maker.js';
+import { isStreamed, type Streamed } from '../calls/item-source.js';
 import { MappedItems } from '../calls/mapped-items.js';
-import { isStreamed, type Streamed } from '../calls/source.js';
 import type { Items } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import type { Coder } from './codec.js';
@@ -25,7 +25,7 @@ export type ServiceProxy<S, O> = {
 
 type RemoteMethod = (argument?: unknown, options?: ClientCallOptions) => unknown;
 
-function remoteMethod(calls: Calls, coder: Coder, method: string): RemoteMethod {
+function remoteMethod(calls: CallMaker, coder: Coder, method: string): RemoteMethod {
   const decodeResult = (data: Buffer): unknown => coder.decode(data, 'the result', method, true);
   const decodeItem = (data: Buffer): unknown => coder.decode(data, 'an item', method, true);
   const encode = (argument: unknown): CallInput =>
@@ -37,7 +37,7 @@ function remoteMethod(calls: Calls, coder: Coder, method: string): RemoteMethod 
    * The types are gone, so only the server knows whether a method gives a stream. Until it has answered with none, a call
    * goes as a streaming call, and what it returns can be both awaited and iterated.
    */
-  const either = ({ answer, items }: ReturnType<Calls['open']>): unknown => {
+  const either = ({ answer, items }: ReturnType<CallMaker['open']>): unknown => {
     const decoded = new MappedItems(items, decodeItem);
     const result = answer.then((given) => {
       if (!(given instanceof Buffer)) return decoded;
@@ -66,7 +66,7 @@ function remoteMethod(calls: Calls, coder: Coder, method: string): RemoteMethod 
   };
 }
 
-export function proxyOf<S, O>(calls: Calls, service: Service<S>): ServiceProxy<S, O> {
+export function proxyOf<S, O>(calls: CallMaker, service: Service<S>): ServiceProxy<S, O> {
   const { name, coder } = checkService(service);
   const made = new Map<string | symbol, RemoteMethod | undefined>([
     ['then', undefined],

@@ -1,9 +1,9 @@
 import { Buffer } from 'node:buffer';
 import { checkOptions } from '../base/arguments.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
-import type { HandleOptions, Handlers, Run } from '../calls/handlers.js';
+import type { HandleOptions, Handlers, RunHandler } from '../calls/handlers.js';
+import { isStreamed, type Streamed } from '../calls/item-source.js';
 import { MappedItems } from '../calls/mapped-items.js';
-import { isStreamed, type Streamed } from '../calls/source.js';
 import type { Coder } from './codec.js';
 import { checkService, type Service } from './service.js';
 
@@ -19,7 +19,7 @@ export type Implementing<S, C> = {
     : never;
 };
 
-type Method = (argument: unknown, context: unknown) => unknown;
+type ServedMethod = (argument: unknown, context: unknown) => unknown;
 
 /** Not by `Object.prototype`, since each realm has its own. */
 function isRoot(prototype: object | null): boolean {
@@ -42,7 +42,7 @@ function ownFunctions(service: string, implementation: object): string[] {
   );
 }
 
-function methodOf(implementation: object, name: string): Method {
+function methodOf(implementation: object, name: string): ServedMethod {
   const method: unknown = Reflect.get(implementation, name);
   // Every object inherits functions such as `toString`.
   if (typeof method !== 'function' || method === Reflect.get(Object.prototype, name))
@@ -50,7 +50,7 @@ function methodOf(implementation: object, name: string): Method {
   return method.bind(implementation);
 }
 
-function handlerOf(coder: Coder, name: string, method: Method): Run {
+function handlerOf(coder: Coder, name: string, method: ServedMethod): RunHandler {
   const encode = (result: unknown): unknown =>
     isStreamed(result)
       ? new MappedItems(result, (item) => coder.encode(item, 'an item', name))

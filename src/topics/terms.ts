@@ -15,10 +15,10 @@ export interface SubscribeOptions {
   signal?: AbortSignal;
 }
 
-export type Terms = readonly [topic: string, overflow: Overflow, limit: number];
+export type SubscriptionTerms = readonly [topic: string, overflow: Overflow, limit: number];
 
 /** The reasons with which a publisher resets a subscription. */
-export const enum Ending {
+export const enum SubscriptionEnd {
   TopicClosed = 'closed',
   PeerClosing = 'closing',
   Overflow = 'overflow',
@@ -42,7 +42,7 @@ export const NO_LIMIT = 1 << 29;
 /** How many subscriptions one end may have at the other. */
 export const MOST_SUBSCRIPTIONS = 65_536;
 
-export function checkTerms(topic: string, options: SubscribeOptions | undefined): Terms {
+export function checkTerms(topic: string, options: SubscribeOptions | undefined): SubscriptionTerms {
   const { overflow = 'error', limit, signal } = checkOptions(options, ['overflow', 'limit', 'signal']);
   if (signal?.aborted !== true) checkSignal(signal);
   const usual = overflow === 'error' ? NO_LIMIT : DROPPING_LIMIT;
@@ -53,8 +53,8 @@ export function checkTerms(topic: string, options: SubscribeOptions | undefined)
   ];
 }
 
-export function parseTerms(label: string): Terms {
-  return parseFields<Terms>(
+export function parseTerms(label: string): SubscriptionTerms {
+  return parseFields<SubscriptionTerms>(
     label,
     ([topic, overflow, limit]) =>
       isName(topic) && OVERFLOWS.includes(overflow as Overflow) && Number.isInteger(limit) && (limit as number) >= 1,

@@ -6,8 +6,8 @@ import { tooLarge } from '../channel/terms.js';
 import { wait } from '../loop/deadline.js';
 import { done } from '../loop/pump.js';
 import { Published } from './published.js';
-import type { Subscriber } from './subscriber.js';
-import { Ending } from './terms.js';
+import type { SubscriptionWriter } from './subscription-writer.js';
+import { SubscriptionEnd } from './terms.js';
 
 /** What tells items apart for `overflow: 'latest'`. It reaches every subscriber with its item. */
 export type Key = string | number;
@@ -36,7 +36,7 @@ export interface TopicStats {
 
 /** All that has one name: the subscribers, who may come first, and the topic. */
 export interface Feed {
-  readonly subscribers: Set<Subscriber>;
+  readonly subscribers: Set<SubscriptionWriter>;
   topic: Topic | undefined;
   dropped: number;
 }
@@ -56,7 +56,7 @@ export class Topic implements Disposable {
   readonly #onClosed: () => void;
   readonly #item = new Published();
   /** Those that were owed items when it closed. */
-  #leaving: Subscriber[] = [];
+  #leaving: SubscriptionWriter[] = [];
   #published = 0;
 
   /** @internal */
@@ -117,7 +117,7 @@ export class Topic implements Disposable {
     if (this.#feed.topic !== this) return;
     this.#feed.topic = undefined;
     this.#leaving = [...this.#feed.subscribers].filter(({ isOwed }) => isOwed);
-    for (const subscriber of this.#feed.subscribers) subscriber.end(Ending.TopicClosed);
+    for (const subscriber of this.#feed.subscribers) subscriber.end(SubscriptionEnd.TopicClosed);
     this.#onClosed();
   }
 
@@ -126,7 +126,7 @@ export class Topic implements Disposable {
     this.close();
   }
 
-  async #waitFor(behind: Subscriber[], timeout: number, signal: AbortSignal | undefined): Promise<void> {
+  async #waitFor(behind: SubscriptionWriter[], timeout: number, signal: AbortSignal | undefined): Promise<void> {
     const cancels: (() => void)[] = [];
     const outcomes: (RinglaneError | undefined)[] = [];
     const late = (): RinglaneError => {

@@ -36,7 +36,7 @@ export interface Plan extends Required<Pick<JoinOptions, 'rank' | 'size' | 'dire
   readonly oneHost: boolean | undefined;
 }
 
-type Position = Pick<JoinOptions, 'rank' | 'size'>;
+type RankAndSize = Pick<JoinOptions, 'rank' | 'size'>;
 
 const MOST_RANKS = 16_384;
 
@@ -89,7 +89,7 @@ function rendezvousFile(directory: string | undefined, job: string | undefined, 
  * What sets the file of a group that is smaller than its job apart. Nothing can tell two such groups of one size from each
  * other, so where the job has room for two, only the one whose ranks keep their numbers may do without a name.
  */
-function partOf(rank: number, size: number, whole: Position): string {
+function partOf(rank: number, size: number, whole: RankAndSize): string {
   if (whole.size === undefined || size >= whole.size) return '';
   if (2 * size > whole.size || rank === whole.rank) return `.of-${size}`;
   throw invalid(
@@ -99,8 +99,8 @@ function partOf(rank: number, size: number, whole: Position): string {
 }
 
 /** The launcher's word. RINGLANE_RANK and RINGLANE_SIZE are one more launcher's, and either alone overrides it. */
-function positionOf(launch: Launch | undefined, options: JoinOptions): Position {
-  const read = (name: keyof Position): number | undefined => {
+function positionOf(launch: Launch | undefined, options: JoinOptions): RankAndSize {
+  const read = (name: keyof RankAndSize): number | undefined => {
     const variable = `RINGLANE_${name.toUpperCase()}`;
     const [source, written] =
       launch && (launch.outranksOurs || !process.env[variable]?.trim())

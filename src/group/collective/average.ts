@@ -5,7 +5,7 @@ import { viewBytes } from '../../base/bytes.js';
 import { ElementType, Operator } from '../../protocol/board-layout.js';
 import { viewAs } from './elements.js';
 import type { Program, Site } from './program.js';
-import { type Goal, type Operands, reduce, termsOf } from './reducing.js';
+import { type Goal, type Operands, reduce, termsOf } from './reduce.js';
 
 /** Doubles hold any sum of 32-bit values exactly, so a 64-bit integer is summed as its two halves. */
 function widen(name: string, input: Uint8Array): Float64Array {

@@ -6,16 +6,16 @@ import { RinglaneError } from '../../base/errors.js';
 import { slab } from '../../memory/slab.js';
 import type { NumericArray } from './elements.js';
 import { barrier } from './hierarchy.js';
-import type { Moved } from './moving.js';
+import type { Moved } from './move.js';
 import type { Contribution } from './operands.js';
 import { type Program, SENT, type Site, SLAB_PART_BYTES } from './program.js';
-import { type Goal, isOneSchedule, reduce } from './reducing.js';
-import type { Call } from './sequencer.js';
+import { type Goal, isOneSchedule, reduce } from './reduce.js';
+import type { CollectiveCall } from './sequencer.js';
 
 /** The signature of a call whose arguments were refused. It takes that call's place, so that later ones pair up rightly. */
 export const REFUSED = 'a collective with a bad argument';
 
-export function barrierCall(site: Site, signature: string): Call<void> {
+export function barrierCall(site: Site, signature: string): CollectiveCall<void> {
   return { signature, program: barrier(site), eager: site.hosts.single };
 }
 
@@ -30,7 +30,7 @@ export interface Movement {
   readonly make: (inputs: readonly Uint8Array[], into: Buffer | undefined) => Moved;
 }
 
-export function movementCall(site: Site, movement: Movement): Call<unknown> {
+export function movementCall(site: Site, movement: Movement): CollectiveCall<unknown> {
   const { into } = movement;
   const target = into === undefined ? into : asBuffer('into', into);
   const plain = !movement.inputs.some(isResizable) && !(target && isResizable(target));
@@ -92,7 +92,7 @@ export function reductionCall<A extends NumericArray, T>(
   goal: Goal,
   detail: string,
   result: () => T,
-): Call<T> {
+): CollectiveCall<T> {
   const plain = contribution.isPlain(goal);
   const outLength = goal.out?.length;
   return {

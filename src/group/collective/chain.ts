@@ -2,9 +2,9 @@
 import { Buffer } from 'node:buffer';
 import { copy, slice } from '../../base/bytes.js';
 import { barrier } from './hierarchy.js';
-import { broadcast } from './moving.js';
+import { broadcast } from './move.js';
 import { type Program, receiveAll, type Site, sendAll, TURN } from './program.js';
-import type { Goal } from './reducing.js';
+import type { Goal } from './reduce.js';
 
 /** The accumulator goes from each rank to the next. `apply` folds its second argument into its first, and may change both. */
 export function* reduceInOrder(

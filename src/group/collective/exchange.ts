@@ -66,7 +66,7 @@ function layOut(schedule: Schedule, lengths: readonly number[], into: Buffer | u
   });
 }
 
-class Transfer {
+class ExchangeRounds {
   /** Where the received parts go. */
   destinations: Destination[] = [];
   private readonly start: number;
@@ -144,7 +144,7 @@ class Transfer {
 export function* exchange(site: Site, terms: Exchange): Program<Buffer[] | undefined> {
   const { seat, seats } = site.hosts;
   const { senders, dealt, parts, receives, guess, into } = terms;
-  const transfer = new Transfer(seat, terms, dealt ? seats : 1);
+  const transfer = new ExchangeRounds(seat, terms, dealt ? seats : 1);
   const lengthAt = 8 + 8 * transfer.column;
 
   let schedule = new Schedule();

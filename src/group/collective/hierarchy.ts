@@ -2,7 +2,7 @@
 import type { Buffer } from 'node:buffer';
 import { EMPTY } from '../../base/bytes.js';
 import { exchange } from './exchange.js';
-import * as byMessages from './movement.js';
+import * as byMessages from './move-by-messages.js';
 import type { Place, Program, Site } from './program.js';
 import { Schedule } from './schedule.js';
 

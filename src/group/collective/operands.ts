@@ -11,7 +11,7 @@ import { reduceInOrder } from './chain.js';
 import type { Algorithm } from './choice.js';
 import { ELEMENT_TYPES, identityOf, type NumericArray, typeOf, viewAs } from './elements.js';
 import type { Program, Site } from './program.js';
-import { type Goal, type Operands, reduce } from './reducing.js';
+import { type Goal, type Operands, reduce } from './reduce.js';
 import { Scalar } from './scalar.js';
 
 const OPERATORS = {

@@ -5,10 +5,10 @@ import type { Fold } from './fold.js';
 import { type Combine, type Place, type Program, receiveAll, segments, sendAll } from './program.js';
 import type { Schedule } from './schedule.js';
 
-type Position = Pick<Place, 'rank' | 'size'>;
+type RingPosition = Pick<Place, 'rank' | 'size'>;
 
 /** The rank `steps` places before this one. */
-function behind({ rank, size }: Position, steps: number): number {
+function behind({ rank, size }: RingPosition, steps: number): number {
   return (((rank - steps) % size) + size) % size;
 }
 
@@ -16,7 +16,7 @@ function block(all: Uint8Array, offsets: readonly number[], rank: number): Buffe
   return slice(all, offsets[rank], offsets[rank + 1]);
 }
 
-function blockOffsets({ size }: Position, length: number, elementBytes: number): number[] {
+function blockOffsets({ size }: RingPosition, length: number, elementBytes: number): number[] {
   const count = length / elementBytes;
   return Array.from({ length: size + 1 }, (_, rank) => Math.floor((count * rank) / size) * elementBytes);
 }
@@ -59,7 +59,7 @@ export function* ringAllreduce(
 
 /** The same as steps for a leader's engine, and with the same bits. Only a burst of each block is on the ring at a time. */
 export function scheduleRingAllreduce(
-  position: Position,
+  position: RingPosition,
   schedule: Schedule,
   fold: Fold,
   result: Uint8Array,

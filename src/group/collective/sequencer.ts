@@ -27,7 +27,7 @@ export interface Messenger {
   joinRing(previous: number, next: number): Runner | undefined;
 }
 
-export interface Call<T> {
+export interface CollectiveCall<T> {
   /** What was called, in words. It must be the same on every rank. */
   readonly signature: string;
   /** If it returns an error, the call rejects and the group goes on. */
@@ -40,11 +40,11 @@ export interface Call<T> {
 
 interface Collective {
   readonly number: number;
-  readonly call: Call<unknown>;
+  readonly call: CollectiveCall<unknown>;
   readonly settle: (error: unknown, result?: never) => void;
 }
 
-type State =
+type SequencerState =
   | { readonly is: 'idle' | 'scheduled' | 'deferred' | 'flushing' }
   | { readonly is: 'resuming'; readonly value: Buffer }
   | { readonly is: 'receiving'; readonly want: Want }
@@ -54,11 +54,11 @@ type State =
 /** Between hosts, a schedule is started at most this far ahead, so that the numbers in tags stay apart: see arrivals.ts. */
 const MOST_AHEAD = 256;
 
-const IDLE: State = { is: 'idle' };
-const SCHEDULED: State = { is: 'scheduled' };
-const RAN: State = { is: 'resuming', value: EMPTY };
+const IDLE: SequencerState = { is: 'idle' };
+const SCHEDULED: SequencerState = { is: 'scheduled' };
+const RAN: SequencerState = { is: 'resuming', value: EMPTY };
 
-function checkArrays({ intact }: Call<unknown>): void {
+function checkArrays({ intact }: CollectiveCall<unknown>): void {
   if (intact?.() === false) throw resized('an array');
 }
 
@@ -79,7 +79,7 @@ export class Sequencer implements Site {
   private board: Runner | undefined = undefined;
   /** What the previous leader has called, if that goes round the ring of the hosts. */
   private greeting: { readonly number: number; readonly signature: string } | undefined = undefined;
-  private state: State = IDLE;
+  private state: SequencerState = IDLE;
   private readonly queue = new List<Collective>();
   /** The oldest collective whose program has not begun. */
   private fresh: Node<Collective> | undefined = undefined;
@@ -111,7 +111,7 @@ export class Sequencer implements Site {
   }
 
   /** `settle` must not run user code, and may be called before this returns. */
-  run<T>(call: Call<T>, settle: (error: unknown, result?: T) => void): void {
+  run<T>(call: CollectiveCall<T>, settle: (error: unknown, result?: T) => void): void {
     if (this.state.is === 'stopped') {
       settle(this.state.error);
       return;

@@ -9,7 +9,7 @@ import { doneWith } from '../../loop/pump.js';
 import { Violation } from '../../protocol/frames.js';
 import { barrierCall, REFUSED } from '../collective/calls.js';
 import { groupRanks } from '../collective/hosts.js';
-import { type Call, type Messenger, Sequencer } from '../collective/sequencer.js';
+import { type CollectiveCall, type Messenger, Sequencer } from '../collective/sequencer.js';
 import { type Job, lossOf, type Member } from '../job/job.js';
 import type { Loss, Notice } from '../job/reports.js';
 import { errorOf, failureOf } from '../router/failure.js';
@@ -91,7 +91,7 @@ export class Communicator implements Member, Messenger, BoardOwner {
   }
 
   /** The collective that must come first, if the group needs it. */
-  seating(): Call<void> | undefined {
+  seating(): CollectiveCall<void> | undefined {
     const { table } = this.job.router;
     const lists = groupRanks(this.members.map((member) => (table[member].sharesMemory ? table[member].host : member)));
     if (lists.length === this.size || this.over) return undefined;
@@ -100,7 +100,7 @@ export class Communicator implements Member, Messenger, BoardOwner {
     return { signature: 'the forming of the group', program: seat(this.sequencer, lists, this.board) };
   }
 
-  collective<T>(call: Call<T>): Promise<T> {
+  collective<T>(call: CollectiveCall<T>): Promise<T> {
     if (this.refusal) throw this.refusal;
     let settled: Promise<T> | undefined;
     let settle: ((error: unknown, result: T) => void) | undefined;

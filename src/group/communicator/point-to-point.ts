@@ -7,14 +7,14 @@ import { done } from '../../loop/pump.js';
 import { NO_CREDITOR } from '../../messages/backlog.js';
 import { ANY, senderOf, tagOf } from '../../messages/keys.js';
 import { Mailbox } from '../../messages/mailbox.js';
+import { MessageSource } from '../../messages/message-source.js';
 import { sendLater } from '../../messages/outbox.js';
-import { Source } from '../../messages/source.js';
 import { listRanks } from '../bootstrap/roster.js';
 import type { Job } from '../job/job.js';
 import type { Channels } from './channels.js';
 
 /** The messages from one rank. */
-class RankSource extends Source {
+class RankSource extends MessageSource {
   /** Tags that a rank which is closing has no more of, though other messages of its still wait for room here. */
   readonly spent = new Set<number>();
 

@@ -6,11 +6,11 @@ import { deadline, RUNNING_TIME } from '../../loop/deadline.js';
 import { listRanks } from '../bootstrap/roster.js';
 import { barrierCall } from '../collective/calls.js';
 import { barrier } from '../collective/hierarchy.js';
-import { allgather } from '../collective/moving.js';
+import { allgather } from '../collective/move.js';
 import type { Program } from '../collective/program.js';
 import { agreeOnSurvivors } from '../job/survivors.js';
 import type { Communicator } from './communicator.js';
-import { type CollectiveOptions, runWithDeadline } from './deadline.js';
+import { type CollectiveOptions, runWithDeadline } from './limits.js';
 
 /** Options of `group.shrink`. */
 export interface ShrinkOptions extends CollectiveOptions {

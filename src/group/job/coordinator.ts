@@ -3,14 +3,14 @@
 //
 // The hub is the lowest rank that is not lost. Every rank has a link to it, so it sees every death, passes notices on, and
 // decides agreements. When it is lost, the ranks turn to the next, and repeat whatever it may not have passed on.
-import type { Decision, Loss, Notice, Report } from './reports.js';
+import type { Decision, JobReport, Loss, Notice } from './reports.js';
 
 export interface Links {
   /** The ranks to which this one has a link of its own now. */
   linked(): Iterable<number>;
   isLinked(rank: number): boolean;
   /** Reports to one rank keep their order, and wait for a link. */
-  report(to: number, report: Report): void;
+  report(to: number, report: JobReport): void;
   /** Opens a link of this rank's own, or else calls `lose`. */
   reach(rank: number): void;
 }
@@ -128,7 +128,7 @@ export class Coordinator {
     for (const [key, ballot] of this.ballots) if (!ballot.decision && key !== RELEASE) this.vote(key, ballot);
   }
 
-  onReport(from: number, report: Report): void {
+  onReport(from: number, report: JobReport): void {
     // In particular, a hub that is lost decides nothing more.
     if (this.lost.has(from)) return;
     if (report[0] === 'lost') {
@@ -224,7 +224,7 @@ export class Coordinator {
     for (const to of told) this.send(to, ['decision', key, tally.decision]);
   }
 
-  private send(to: number, report: Report): void {
+  private send(to: number, report: JobReport): void {
     if (to === this.rank) this.onReport(to, report);
     else if (!this.lost.has(to)) this.links.report(to, report);
   }

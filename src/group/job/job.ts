@@ -14,7 +14,7 @@ import type { Control, Envelope } from '../router/control.js';
 import { discard } from '../router/discard.js';
 import { Router, type RouterOwner } from '../router/router.js';
 import { Coordinator, type CoordinatorOwner, type Links, RELEASE } from './coordinator.js';
-import { isReport, isSuspicion, type Loss, type Notice, type Report } from './reports.js';
+import { isReport, isSuspicion, type JobReport, type Loss, type Notice } from './reports.js';
 
 /** One group of the job, as the job sees it. Ranks are the job's. */
 export interface Member {
@@ -37,7 +37,7 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
   /** The groups that this rank has not finished closing, by id. */
   readonly groups = new Map<string, Member>();
   /** Reports that wait for a sign of life from their sender. */
-  private readonly held = new Map<Control, Report[]>();
+  private readonly held = new Map<Control, JobReport[]>();
   /** When this rank saw its hub die, by `now()`. Until then it was in touch with the rest of the job. */
   private hubDiedAt = -Infinity;
   /** Whether it has lost a rank that may still live. */
@@ -103,7 +103,7 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
     return this.router.linked.has(rank);
   }
 
-  report(to: number, report: Report): void {
+  report(to: number, report: JobReport): void {
     this.router.tell(to, ['report', this.plan.rank, to, null], Buffer.from(JSON.stringify(report)));
   }
 
@@ -132,7 +132,7 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
     if (this.over) return;
     if (control.rank !== undefined && from !== control.rank) throw new Violation(`spoke for rank ${from}`);
     if (control.rank !== undefined && verb === 'report') {
-      const report = parseFields<Report>(data.toString(), (fields) => isReport(fields, size));
+      const report = parseFields<JobReport>(data.toString(), (fields) => isReport(fields, size));
       this.onReport(control, report);
     } else if (control.rank !== undefined || rank === 0) this.membership.onMessage(control, envelope, data);
     else if (to !== rank || from === rank || from < 1 || from >= size) throw new Violation('is not in this group');
@@ -208,7 +208,7 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
    * A rank that gives up several stopped ones tells the later ones of the earlier. So after a stop, word that some rank is silent
    * counts only once its sender has shown that it still takes this one for part of the job.
    */
-  private onReport(control: Control, report: Report): void {
+  private onReport(control: Control, report: JobReport): void {
     if (!this.held.has(control) && isSuspicion(report) && this.wasStopped()) {
       this.held.set(control, []);
       control.connection.acknowledgements.mark(false, (error) => error || this.releaseHeld(control, true));

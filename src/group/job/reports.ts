@@ -29,14 +29,14 @@ export interface Notice {
 }
 
 /** As `voters`, null stands for the whole job. */
-export type Report =
+export type JobReport =
   | readonly ['lost', rank: number, loss: Loss]
   | readonly ['notice', notice: Notice, onward: readonly number[]]
   | readonly ['vote', key: string, voters: readonly number[] | null, decision: Decision | null]
   | readonly ['decision', key: string, decision: Decision];
 
 /** Whether it tells of a loss that is no death. */
-export function isSuspicion(report: Report): boolean {
+export function isSuspicion(report: JobReport): boolean {
   return report[0] === 'lost' && !report[2].dead;
 }
 
@@ -44,7 +44,7 @@ export function isReport(fields: unknown[], size: number): boolean {
   const isRank = (value: unknown): boolean => Number.isInteger(value) && Number(value) >= 0 && Number(value) < size;
   const areRanks = (value: unknown): boolean => Array.isArray(value) && value.every(isRank);
   const isDecision = (value: Decision | undefined): boolean => areRanks(value?.present) && areRanks(value?.absent);
-  const report = fields as unknown as Report;
+  const report = fields as unknown as JobReport;
   if (report[0] === 'lost') return isRank(report[1]) && typeof report[2]?.why === 'string';
   if (report[0] === 'vote') {
     const [, key, voters, decision] = report;

@@ -1,4 +1,4 @@
-type State<C> =
+type RouteState<C> =
   | { readonly is: 'new' }
   /** Our dial is under way, or was refused in favour of the other rank's. */
   | { readonly is: 'dialling' }
@@ -12,7 +12,7 @@ export interface RouteActions<C> {
 
 /** How this rank reaches one other. The path is chosen once, so order holds. */
 export class Route<C> {
-  state: State<C> = { is: 'new' };
+  state: RouteState<C> = { is: 'new' };
   private readonly waiting: ((connection: C) => void)[] = [];
 
   /** When both dial at once, the lower rank's connection survives. */

@@ -9,7 +9,7 @@ import type { Receive } from './receive.js';
  * Feeds a mailbox from one sender's channel. Once unread messages fill the window, nothing more would come, so it pulls
  * the tags that receives wait for. A pulled message that finds its receive gone is held apart until its turn.
  */
-export class Source implements Consumer, Creditor, Puller {
+export class MessageSource implements Consumer, Creditor, Puller {
   /** How many messages it has pulled. */
   pulled = 0;
   protected receiver: Receiver | undefined = undefined;

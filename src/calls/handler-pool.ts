@@ -72,7 +72,7 @@ function settingsOf(handler: ModuleHandler): PoolSettings {
 }
 
 /** A module handler. Its threads are started by its first call, or by `ready`. */
-export class Pool {
+export class HandlerPool {
   private readonly settings: PoolSettings;
   private threads: Threads | undefined;
   private readonly calls = new Set<Promise<unknown>>();

@@ -9,9 +9,9 @@ import { ownCopy } from '../memory/slab.js';
 import { AnswerItems } from './answer-items.js';
 import { type Answer, type Call, type CallInput, type CallOptions, type Carrier, inputOf, sizeOf } from './call.js';
 import { checkMeta } from './envelope.js';
-import { chain, type Interceptors, type Outgoing, toBuffer } from './interceptors.js';
+import { chain, type Interceptors, type OutgoingRequest, toBuffer } from './interceptors.js';
+import { ItemSource, isStreamed } from './item-source.js';
 import { MappedItems } from './mapped-items.js';
-import { isStreamed, Source } from './source.js';
 
 /** Options of {@link Client.call} and {@link Client.callStream}. */
 export interface ClientCallOptions extends CallOptions {
@@ -23,7 +23,7 @@ const PEER_KEYS = ['signal', 'timeout', 'meta'] as const;
 const CLIENT_KEYS = [...PEER_KEYS, 'idempotent'] as const;
 
 /** What a peer and a client share: the way from the application's arguments, through the interceptors, to a carrier. */
-export class Calls {
+export class CallMaker {
   /** The methods of typed services that are known to give no stream. */
   readonly unary = new Set<string>();
   private readonly keys: readonly (keyof ClientCallOptions)[];
@@ -83,7 +83,7 @@ export class Calls {
 
   private send(call: Call, data: CallInput | undefined): Promise<Answer> {
     const { input } = call;
-    if (!(input instanceof Source)) {
+    if (!(input instanceof ItemSource)) {
       if (!isRevocable(input)) return this.dispatch(call, data);
       // Borrowed data may be gone by the time an interceptor, a server or a repeat is ready for it.
       const kept = input instanceof Gather ? input.join() : ownCopy(input);
@@ -113,14 +113,14 @@ export class Calls {
     const { method, signal, left, idempotent } = call;
     const since = now();
     let onEnded: (error?: unknown) => void = ignore;
-    const request: Outgoing<object> = {
+    const request: OutgoingRequest<object> = {
       ...{ method, data, signal },
       peer: this.peer,
       meta: { ...call.meta },
       timeout: call.timeout === Infinity ? undefined : call.timeout,
       ended: new Promise((resolve) => (onEnded = resolve)),
     };
-    const last = (changed: Outgoing<object>): Promise<Answer> => {
+    const last = (changed: OutgoingRequest<object>): Promise<Answer> => {
       const meta = checkMeta(changed.meta);
       checkSignal(changed.signal);
       left?.throwIfAborted();

@@ -4,11 +4,11 @@ import type { Channel, Queue } from '../channel/channel.js';
 import type { Connection } from '../channel/connection.js';
 import { type Consumer, NO_CONSUMER } from '../channel/receiver.js';
 import { type Done, ignore, Memory, type Sender } from '../channel/sender.js';
-import type { Backlog } from './backlog.js';
-import { DroppingBacklog } from './dropping-backlog.js';
-import { LosslessBacklog } from './lossless-backlog.js';
+import { DroppingQueue } from './dropping-queue.js';
+import type { ItemQueue } from './item-queue.js';
+import { LosslessQueue } from './lossless-queue.js';
 import type { Published } from './published.js';
-import { Ending, News, type Terms } from './terms.js';
+import { News, SubscriptionEnd, type SubscriptionTerms } from './terms.js';
 
 export interface SubscriberOwner {
   onDropped(count: number): void;
@@ -18,7 +18,7 @@ export interface SubscriberOwner {
   onEnded(): void;
 }
 
-/** Waits until every item before `order` has left the backlog. */
+/** Waits until every item before `order` has left the queue. */
 interface Mark {
   readonly order: number;
   readonly done: Done;
@@ -28,17 +28,17 @@ interface Mark {
 const ITEMS_PER_LOOK = 64;
 
 /** One subscription, at the publisher. An item's tag counts those that were dropped before it, and its head is its key. */
-export class Subscriber implements Consumer, Queue {
+export class SubscriptionWriter implements Consumer, Queue {
   readonly onMessage = NO_CONSUMER.onMessage;
   private readonly lossless: boolean;
   private readonly sender: Sender;
-  private readonly backlog: Backlog;
+  private readonly queue: ItemQueue;
   private readonly flushes = new List<Mark>();
   private readonly drains = new List<Mark>();
-  private ending: Ending | undefined = undefined;
-  /** Of the latest item from the backlog, which is the only one that may wait in the sender. */
+  private ending: SubscriptionEnd | undefined = undefined;
+  /** Of the latest item from the queue, which is the only one that may wait in the sender. */
   private lastTag = 0;
-  /** The backlog's `oldest` when `isCatchingUp` last looked. */
+  /** The queue's `oldest` when `isCatchingUp` last looked. */
   private seen = 0;
   private advancing = false;
   private over = false;
@@ -46,52 +46,55 @@ export class Subscriber implements Consumer, Queue {
   constructor(
     private readonly connection: Connection,
     private readonly channel: Channel,
-    [, overflow, limit]: Terms,
+    [, overflow, limit]: SubscriptionTerms,
     private readonly owner: SubscriberOwner,
   ) {
     this.lossless = overflow === 'error';
     this.sender = channel.sender;
-    this.backlog = this.lossless
-      ? new LosslessBacklog(limit, owner.onDropped)
-      : new DroppingBacklog(overflow, limit, owner.onDropped);
+    this.queue = this.lossless
+      ? new LosslessQueue(limit, owner.onDropped)
+      : new DroppingQueue(overflow, limit, owner.onDropped);
     this.sender.onReady = (): void => this.advance();
     channel.consumer = this;
     channel.upstream = this;
   }
 
   get queued(): number {
-    return this.backlog.size;
+    return this.queue.size;
   }
 
   /** Whether items wait that it has been promised. */
   get isOwed(): boolean {
-    return this.lossless && this.backlog.size > 0 && this.ending !== Ending.Overflow && this.ending !== Ending.TooLarge;
+    return (
+      this.lossless &&
+      this.queue.size > 0 &&
+      this.ending !== SubscriptionEnd.Overflow &&
+      this.ending !== SubscriptionEnd.TooLarge
+    );
   }
 
   /** Whether it is owed items, and has taken some since this was last called. */
   isCatchingUp(): boolean {
     const { seen } = this;
-    this.seen = this.backlog.oldest;
+    this.seen = this.queue.oldest;
     return this.isOwed && this.seen > seen;
   }
 
   /** The fast path. Returns false, having done nothing, unless the item can leave at once. */
   sendNow(data: Uint8Array, head: string): boolean {
     return (
-      this.backlog.size === 0 &&
-      data.length <= this.connection.terms.maxMessageSize &&
-      this.sender.sendNow(data, 0, head)
+      this.queue.size === 0 && data.length <= this.connection.terms.maxMessageSize && this.sender.sendNow(data, 0, head)
     );
   }
 
   enqueue(item: Published): void {
-    const { backlog, connection } = this;
-    if (backlog.added % ITEMS_PER_LOOK === 0) connection.scheduler.catchUp();
+    const { queue, connection } = this;
+    if (queue.added % ITEMS_PER_LOOK === 0) connection.scheduler.catchUp();
     if (this.ending || this.over) return;
-    if (item.data.length > connection.terms.maxMessageSize) this.end(Ending.TooLarge);
-    else if (!backlog.add(item)) this.end(Ending.Overflow);
+    if (item.data.length > connection.terms.maxMessageSize) this.end(SubscriptionEnd.TooLarge);
+    else if (!queue.add(item)) this.end(SubscriptionEnd.Overflow);
     // This puts the sender in line, if it is the connection's window that is full.
-    else if (backlog.size === 1) this.sender.advance();
+    else if (queue.size === 1) this.sender.advance();
     this.review();
   }
 
@@ -111,7 +114,7 @@ export class Subscriber implements Consumer, Queue {
   }
 
   /** Tells the subscriber why, after the items that it is still owed. */
-  end(ending: Ending): void {
+  end(ending: SubscriptionEnd): void {
     if (this.ending || this.over) return;
     this.ending = ending;
     this.owner.onEnding();
@@ -121,8 +124,8 @@ export class Subscriber implements Consumer, Queue {
 
   /** Call after `end`, to end it now. One that may drop gets the newest item, whose tag counts the rest. */
   cutShort(): void {
-    const { backlog, sender } = this;
-    if (backlog.size > 0 && sender.queued === 0 && backlog.skipToNewest()) {
+    const { queue, sender } = this;
+    if (queue.size > 0 && sender.queued === 0 && queue.skipToNewest()) {
       this.channel.signal(News.LastItem);
       sender.grant(Math.max(0, 1 - sender.credit));
     }
@@ -135,23 +138,23 @@ export class Subscriber implements Consumer, Queue {
   }
 
   private advance(): void {
-    const { backlog, sender } = this;
+    const { queue, sender } = this;
     if (this.advancing || this.over) return;
     this.advancing = true;
-    while (backlog.size > 0 && sender.ready) {
-      const { data, head, dropped } = backlog.take();
+    while (queue.size > 0 && sender.ready) {
+      const { data, head, dropped } = queue.take();
       const tag = Math.min(dropped, 0xffffffff);
       this.lastTag = tag;
       if (!sender.sendNow(data, tag, head)) sender.send(data, tag, head, Memory.Lend, ignore);
     }
-    if (backlog.size > 0) sender.advance();
+    if (queue.size > 0) sender.advance();
     this.advancing = false;
     this.review();
-    if (this.ending && backlog.size === 0) sender.afterQueued(() => this.reset(0));
+    if (this.ending && queue.size === 0) sender.afterQueued(() => this.reset(0));
   }
 
   private mark(marks: List<Mark>, done: Done): () => void {
-    const node = marks.push({ order: this.backlog.added, done });
+    const node = marks.push({ order: this.queue.added, done });
     this.review();
     return (): void => marks.remove(node);
   }
@@ -160,15 +163,15 @@ export class Subscriber implements Consumer, Queue {
   private review(error?: unknown): void {
     const { flushes, drains } = this;
     if (flushes.size + drains.size === 0) return;
-    const { oldest } = this.backlog;
+    const { oldest } = this.queue;
     while (flushes.first && flushes.first.order <= oldest) flushes.shift()?.done(error);
     while (drains.first && (drains.first.order <= oldest || !this.isOwed)) drains.shift()?.done(error);
   }
 
-  /** `unsent` counts the items that are given up beside those of the backlog. */
+  /** `unsent` counts the items that are given up beside those of the queue. */
   private reset(unsent: number): void {
     if (this.channel.over) return;
-    const missed = this.backlog.clear() + unsent;
+    const missed = this.queue.clear() + unsent;
     if (missed > 0) this.channel.signal(News.Missed, missed);
     this.channel.reset(this.ending);
     this.finish(undefined);
@@ -177,7 +180,7 @@ export class Subscriber implements Consumer, Queue {
   private finish(error: unknown): void {
     if (this.over) return;
     this.over = true;
-    this.backlog.clear();
+    this.queue.clear();
     this.review(error);
     if (!this.ending) this.owner.onEnding();
     this.owner.onEnded();

@@ -1,10 +1,10 @@
 import { List, type Node } from '../base/list.js';
 import { MESSAGE_OVERHEAD } from '../channel/kinds.js';
-import { type Backlog, MOST_BYTES, type Owed } from './backlog.js';
+import { type ItemQueue, MOST_BYTES, type Owed } from './item-queue.js';
 import type { Published } from './published.js';
 import type { Overflow } from './terms.js';
 
-interface Entry extends Owed {
+interface QueuedItem extends Owed {
   data: Uint8Array;
   /** Its place among all that were added. */
   readonly order: number;
@@ -13,16 +13,16 @@ interface Entry extends Owed {
   dropped: number;
 }
 
-function costOf({ data, head }: Entry): number {
+function costOf({ data, head }: QueuedItem): number {
   return data.length + head.length + MESSAGE_OVERHEAD;
 }
 
 /** Makes room by dropping the oldest item, and under `'latest'` also an older one with the same key. */
-export class DroppingBacklog implements Backlog {
+export class DroppingQueue implements ItemQueue {
   added = 0;
-  private readonly entries = new List<Entry>();
+  private readonly entries = new List<QueuedItem>();
   /** Only for `'latest'`. */
-  private readonly byKey: Map<string, Node<Entry>> | undefined;
+  private readonly byKey: Map<string, Node<QueuedItem>> | undefined;
   private bytes = 0;
   private taken = 0;
 
@@ -46,7 +46,7 @@ export class DroppingBacklog implements Backlog {
     const { head } = item;
     const data = item.copy();
     const older = this.byKey?.get(head);
-    const entry: Entry = { data, head, order: this.added++, since: older?.value.since ?? this.taken, dropped: 0 };
+    const entry: QueuedItem = { data, head, order: this.added++, since: older?.value.since ?? this.taken, dropped: 0 };
     // A key that is published often would go to the back again and again, so after a while it keeps its place.
     if (older && this.taken - entry.since >= this.size) this.replace(older.value, data);
     else {
@@ -56,19 +56,19 @@ export class DroppingBacklog implements Backlog {
       this.byKey?.set(head, node);
     }
     while (this.size > 1 && (this.size > this.limit || this.bytes > MOST_BYTES))
-      this.drop(this.entries.head as Node<Entry>);
+      this.drop(this.entries.head as Node<QueuedItem>);
     return true;
   }
 
-  take(): Entry {
-    const node = this.entries.head as Node<Entry>;
+  take(): QueuedItem {
+    const node = this.entries.head as Node<QueuedItem>;
     this.remove(node);
     this.taken++;
     return node.value;
   }
 
   skipToNewest(): boolean {
-    while (this.size > 1) this.drop(this.entries.head as Node<Entry>);
+    while (this.size > 1) this.drop(this.entries.head as Node<QueuedItem>);
     return true;
   }
 
@@ -79,7 +79,7 @@ export class DroppingBacklog implements Backlog {
     return missed;
   }
 
-  private replace(entry: Entry, data: Uint8Array): void {
+  private replace(entry: QueuedItem, data: Uint8Array): void {
     this.bytes += data.length - entry.data.length;
     entry.data = data;
     entry.dropped++;
@@ -87,13 +87,13 @@ export class DroppingBacklog implements Backlog {
   }
 
   /** The newest item is never dropped, so there is always a next one to tell. */
-  private drop(node: Node<Entry>): void {
-    (node.next as Node<Entry>).value.dropped += node.value.dropped + 1;
+  private drop(node: Node<QueuedItem>): void {
+    (node.next as Node<QueuedItem>).value.dropped += node.value.dropped + 1;
     this.remove(node);
     this.onDropped(1);
   }
 
-  private remove(node: Node<Entry>): void {
+  private remove(node: Node<QueuedItem>): void {
     this.entries.remove(node);
     this.byKey?.delete(node.value.head);
     this.bytes -= costOf(node.value);

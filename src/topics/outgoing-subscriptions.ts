@@ -9,7 +9,7 @@ import type { Consumer } from '../channel/receiver.js';
 import { ignore } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
 import { INLINE_BYTES, parseFields } from '../protocol/frames.js';
-import { Ending, MOST_SUBSCRIPTIONS, News, NO_LIMIT, type Terms } from './terms.js';
+import { MOST_SUBSCRIPTIONS, News, NO_LIMIT, SubscriptionEnd, type SubscriptionTerms } from './terms.js';
 import { isKey, type Key } from './topic.js';
 
 /** What a subscriber gets. It owns `data` for good. */
@@ -38,15 +38,15 @@ export function abandonable(items: BaseItems<TopicItem> & Subscription): Subscri
 const WINDOW_PER_ITEM = 4096;
 
 /** The subscriptions that this end of one connection has at the other. */
-export class Subscriptions implements Observer {
-  readonly all = new Set<Subscribed>();
+export class OutgoingSubscriptions implements Observer {
+  readonly all = new Set<SubscriptionReader>();
 
   constructor(readonly connection: Connection) {
     connection.observers.push(this);
   }
 
-  open(terms: Terms, signal: AbortSignal | undefined): Subscribed {
-    return new Subscribed(this, terms, signal);
+  open(terms: SubscriptionTerms, signal: AbortSignal | undefined): SubscriptionReader {
+    return new SubscriptionReader(this, terms, signal);
   }
 
   onRefusing(): void {
@@ -55,7 +55,7 @@ export class Subscriptions implements Observer {
 }
 
 /** One subscription, at the subscriber. */
-export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
+export class SubscriptionReader implements Consumer, ReaderOwner<TopicItem> {
   readonly items: ItemReader<TopicItem> & Subscription;
   /** Whether it has ended because its connection is ending. */
   interrupted = false;
@@ -69,8 +69,8 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
   private key: Key | undefined = undefined;
 
   constructor(
-    private readonly owner: Subscriptions,
-    private readonly terms: Terms,
+    private readonly owner: OutgoingSubscriptions,
+    private readonly terms: SubscriptionTerms,
     signal: AbortSignal | undefined,
   ) {
     const { connection, all } = owner;
@@ -137,14 +137,17 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     const [topic, overflow, limit] = this.terms;
     const { failure, terms } = this.owner.connection;
     const cutOff = this.missed > 0 ? cutShort(topic, this.missed) : undefined;
-    if (reason === Ending.TopicClosed || (reason === Ending.PeerClosing && cutOff && overflow === 'error'))
+    if (
+      reason === SubscriptionEnd.TopicClosed ||
+      (reason === SubscriptionEnd.PeerClosing && cutOff && overflow === 'error')
+    )
       this.end(cutOff);
-    else if (reason === undefined || reason === Ending.PeerClosing) this.interrupt(failure ?? cutOff);
-    else if (reason === Ending.Overflow) {
+    else if (reason === undefined || reason === SubscriptionEnd.PeerClosing) this.interrupt(failure ?? cutOff);
+    else if (reason === SubscriptionEnd.Overflow) {
       const most = limit === NO_LIMIT ? '64 MiB' : `${limit} items (limit) or 64 MiB`;
       const fix = "the publisher can await topic.drain(), or the subscriber choose an 'overflow' that drops";
       this.end(new RinglaneError('ERR_OVERFLOW', `this subscriber fell too far behind '${topic}', by ${most}; ${fix}`));
-    } else if (reason === Ending.TooLarge) {
+    } else if (reason === SubscriptionEnd.TooLarge) {
       const problem = `an item of '${topic}' is larger than maxMessageSize at this end, ${terms.maxMessageSize}`;
       this.end(new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem));
     } else this.end(error);

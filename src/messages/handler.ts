@@ -6,7 +6,7 @@ import { Claim, Fate, owned } from '../memory/segment.js';
 /** Takes one message. A throw is an uncaught exception, and a rejection an unhandled one. */
 export type MessageHandler = (data: Buffer, tag: number) => unknown;
 
-export interface Subscription {
+export interface RegisteredHandler {
   readonly handler: MessageHandler;
   readonly scope: Scope;
   /** Whether the handler needs its data only until it has returned, and any promise that it gave has settled. */
@@ -14,13 +14,13 @@ export interface Subscription {
 }
 
 /** For data that is no Claim. Returns what the handler did. */
-export function callHandler({ handler, scope }: Subscription, data: Buffer, tag: number): unknown {
+export function callHandler({ handler, scope }: RegisteredHandler, data: Buffer, tag: number): unknown {
   return inEveryScope() ? handler(data, tag) : scope.run(handler, data, tag);
 }
 
-export function deliver(subscription: Subscription, data: Buffer, tag: number): void {
-  if (data instanceof Claim && subscription.borrow) lendClaim(subscription, data, tag);
-  else callHandler(subscription, owned(data), tag);
+export function deliver(registered: RegisteredHandler, data: Buffer, tag: number): void {
+  if (data instanceof Claim && registered.borrow) lendClaim(registered, data, tag);
+  else callHandler(registered, owned(data), tag);
 }
 
 /** Calls `action` once a handler's promise has settled. A rejection stays unhandled. */
@@ -28,7 +28,7 @@ export function afterSettled(result: PromiseLike<unknown>, action: () => void): 
   void Promise.resolve(result).finally(action);
 }
 
-function lendClaim(subscription: Subscription, claim: Claim, tag: number): void {
+function lendClaim(registered: RegisteredHandler, claim: Claim, tag: number): void {
   const data = lendBuffer(claim);
   const end = (): void => {
     revoke(data.buffer);
@@ -36,7 +36,7 @@ function lendClaim(subscription: Subscription, claim: Claim, tag: number): void 
   };
   let result: unknown;
   try {
-    result = callHandler(subscription, data, tag);
+    result = callHandler(registered, data, tag);
   } finally {
     if (isThenable(result)) afterSettled(result, end);
     else end();

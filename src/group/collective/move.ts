@@ -6,7 +6,7 @@ import { clone } from '../../base/bytes.js';
 import type { Algorithm } from './choice.js';
 import { exchange } from './exchange.js';
 import { amongLeaders, barrier, meet, share, unled } from './hierarchy.js';
-import * as byMessages from './movement.js';
+import * as byMessages from './move-by-messages.js';
 import { encodeLength, type Program, type Site } from './program.js';
 
 export type Moved = Program<Buffer[] | undefined>;

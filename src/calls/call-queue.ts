@@ -4,7 +4,7 @@ import { nesting } from './nesting.js';
 /** Without `concurrency`, streams and nested calls do not wait. Past this many running calls they are refused. */
 export const MOST_RUNNING = 16_384;
 
-/** What `Places` knows of a call. */
+/** What `CallQueue` knows of a call. */
 export interface Entrant {
   /** How many calls may run when it starts, if its method has no `concurrency`. */
   readonly defaultConcurrency: number;
@@ -12,14 +12,14 @@ export interface Entrant {
   readonly nested: boolean;
   /** Whether it is known to take or give a stream, and so may last for ever. */
   stream: boolean;
-  /** These three are kept by `Places`. */
+  /** These three are kept by `CallQueue`. */
   node: Node<this> | undefined;
   order: number;
   running: boolean;
 }
 
 /** One peer's calls of one method: how many run, and whose turn it is. `concurrency` is the method's, if it has one. */
-export class Places<T extends Entrant> {
+export class CallQueue<T extends Entrant> {
   running = 0;
   waiting = 0;
   private runningStreams = 0;

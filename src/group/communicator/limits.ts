@@ -4,7 +4,7 @@ import { messageOf, RinglaneError } from '../../base/errors.js';
 import { deadline } from '../../loop/deadline.js';
 import { afterRunning } from '../../loop/timers.js';
 import { listRanks } from '../bootstrap/roster.js';
-import type { Call } from '../collective/sequencer.js';
+import type { CollectiveCall } from '../collective/sequencer.js';
 import type { Communicator } from './communicator.js';
 
 /** What every collective takes. One that is aborted or times out fails the group. */
@@ -21,7 +21,11 @@ export function checkDeadline({ signal, timeout }: CollectiveOptions): void {
 }
 
 /** Runs a collective under its signal and timeout, which have been checked. */
-export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, options?: CollectiveOptions): Promise<T> {
+export function runWithDeadline<T>(
+  communicator: Communicator,
+  call: CollectiveCall<T>,
+  options?: CollectiveOptions,
+): Promise<T> {
   const signal = options?.signal;
   const timeout = options?.timeout ?? Infinity;
   return !signal && timeout === Infinity
@@ -31,7 +35,7 @@ export function runWithDeadline<T>(communicator: Communicator, call: Call<T>, op
 
 async function runBounded<T>(
   communicator: Communicator,
-  call: Call<T>,
+  call: CollectiveCall<T>,
   signal: AbortSignal | undefined,
   timeout: number,
 ): Promise<T> {

@@ -2,7 +2,7 @@
 import { Buffer } from 'node:buffer';
 import { copy, EMPTY } from '../../base/bytes.js';
 import { type Algorithm, INLINE_BYTES, usesRing } from './choice.js';
-import { barrier } from './movement.js';
+import { barrier } from './move-by-messages.js';
 import { type Combine, type Place, type Program, segments } from './program.js';
 import { ringAllreduce } from './ring.js';
 import { branchOf, fence, treeBroadcast, treeReduce } from './tree.js';

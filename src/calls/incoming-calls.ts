@@ -8,7 +8,7 @@ import { Skeleton } from './skeleton.js';
 import { awaitRequest } from './streaming-invocation.js';
 
 /** The calls that the other end makes on one connection. */
-export class Callee implements Server {
+export class IncomingCalls implements Server {
   running = 0;
   waiting = 0;
   readonly dispatchers = new Map<string, Dispatcher>();

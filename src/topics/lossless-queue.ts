@@ -1,5 +1,5 @@
 import { List } from '../base/list.js';
-import { type Backlog, MOST_BYTES, type Owed } from './backlog.js';
+import { type ItemQueue, MOST_BYTES, type Owed } from './item-queue.js';
 import { type BatchCursor, type Item, MOST_PACKED_BYTES, type Published } from './published.js';
 
 /** Items in a row: `count` small ones from `cursor` on, or else one large one. */
@@ -15,7 +15,7 @@ function costOf({ data, head }: Item): number {
 }
 
 /** Keeps every item, or refuses one. While it holds any, it must be given each that is published. */
-export class LosslessBacklog implements Backlog {
+export class LosslessQueue implements ItemQueue {
   size = 0;
   added = 0;
   private spans = new List<Span>();

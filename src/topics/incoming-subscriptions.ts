@@ -2,16 +2,16 @@ import type { Channel } from '../channel/channel.js';
 import type { Connection, Observer } from '../channel/connection.js';
 import { Kind } from '../channel/kinds.js';
 import { Violation } from '../protocol/frames.js';
-import { Subscriber } from './subscriber.js';
-import { Ending, MOST_SUBSCRIPTIONS, News, parseTerms } from './terms.js';
+import { SubscriptionWriter } from './subscription-writer.js';
+import { MOST_SUBSCRIPTIONS, News, parseTerms, SubscriptionEnd } from './terms.js';
 import type { Topics } from './topics.js';
 
 /** How long a close waits for subscribers that are behind. One that is owed items and is reading gets as long again. */
 const GRACE_MS = 1000;
 
 /** The subscriptions that the other end of one connection has here. */
-export class Subscribers implements Observer {
-  private readonly all = new Set<Subscriber>();
+export class IncomingSubscriptions implements Observer {
+  private readonly all = new Set<SubscriptionWriter>();
   private cancelGrace: (() => void) | undefined = undefined;
 
   constructor(
@@ -29,7 +29,7 @@ export class Subscribers implements Observer {
   onRefusing(): void {
     const { terms, ended } = this.connection;
     if (ended) return;
-    for (const subscriber of this.all) subscriber.end(Ending.PeerClosing);
+    for (const subscriber of this.all) subscriber.end(SubscriptionEnd.PeerClosing);
     for (const subscriber of this.all) subscriber.isCatchingUp();
     this.allowGrace(terms.closeTimeout / 2);
   }
@@ -52,11 +52,11 @@ export class Subscribers implements Observer {
     if (all.size === MOST_SUBSCRIPTIONS) throw new Violation('subscribed without end');
     channel.accept();
     if (connection.refusal) {
-      channel.reset(Ending.PeerClosing);
+      channel.reset(SubscriptionEnd.PeerClosing);
       return;
     }
     const feed = topics.feed(name);
-    const subscriber: Subscriber = new Subscriber(connection, channel, terms, {
+    const subscriber: SubscriptionWriter = new SubscriptionWriter(connection, channel, terms, {
       onDropped: (count) => (feed.dropped += count),
       onEnding: () => feed.subscribers.delete(subscriber) && topics.review(name),
       onEnded: () => all.delete(subscriber) && all.size === 0 && this.cancelGrace?.(),

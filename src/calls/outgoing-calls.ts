@@ -5,8 +5,8 @@ import { callError, type RinglaneError } from '../base/errors.js';
 import type { Connection, Observer } from '../channel/connection.js';
 import type { Answer, Call, Carrier } from './call.js';
 import type { Handlers } from './handlers.js';
+import { ItemSource } from './item-source.js';
 import { nesting } from './nesting.js';
-import { Source } from './source.js';
 import { type StartQueue, StreamingCall, type StreamingOwner } from './streaming-call.js';
 import { Stub, type StubOwner } from './stub.js';
 
@@ -14,7 +14,7 @@ import { Stub, type StubOwner } from './stub.js';
 const MOST_STUBS = 1024;
 
 /** The calls that this end makes on one connection. */
-export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
+export class OutgoingCalls implements Carrier, StubOwner, StreamingOwner, Observer {
   /** How many have not ended. */
   size = 0;
   /** Called each time that the last one has. It must not run user code. */
@@ -37,11 +37,11 @@ export class Caller implements Carrier, StubOwner, StreamingOwner, Observer {
   send(call: Call): Promise<Answer> {
     const { connection } = this;
     const { method, input } = call;
-    const streams = input instanceof Source || call.left !== undefined;
+    const streams = input instanceof ItemSource || call.left !== undefined;
     const refusal = connection.workRefusal;
     if (refusal) throw callError(refusal, false);
     const nested = nesting.inHandler || this.handlers.running > 0;
-    if (!(input instanceof Source)) {
+    if (!(input instanceof ItemSource)) {
       if (input.length !== call.size) throw resized('data');
       connection.checkSize(call.size);
     }

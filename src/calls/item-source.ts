@@ -47,7 +47,7 @@ export function isStreamed(value: unknown): value is Streamed<unknown> {
 }
 
 /** The application's items, which are pulled one at a time, and can be given up at any moment. */
-export class Source<T = unknown> {
+export class ItemSource<T = unknown> {
   /** Whether making an item, here or for another call, may overwrite the last. A stream's chunks are its reader's. */
   readonly mayReuse: boolean;
   /** The async context in which it was given, and is closed. */

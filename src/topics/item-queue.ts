@@ -9,7 +9,7 @@ export interface Owed extends Item {
 }
 
 /** The items that a publisher keeps for one subscriber whose window is full. */
-export interface Backlog {
+export interface ItemQueue {
   readonly size: number;
   readonly added: number;
   /** The place of the oldest item among all that were added, or of the next one if there is none. */

@@ -5,7 +5,7 @@ import { divide } from './elements.js';
 import { type Fold, foldAll, foldBlocks, foldPrefix } from './fold.js';
 import { amongLeaders, barrier, meet, share, unled } from './hierarchy.js';
 import { type Program, SENT, type Site } from './program.js';
-import * as byMessages from './reduction.js';
+import * as byMessages from './reduce-by-messages.js';
 import { goesRoundHosts, reduceRoundHosts } from './round-hosts.js';
 
 export interface Operands extends Fold, byMessages.Reduction {
