@@ -7,7 +7,7 @@ import type { MessagePort } from 'node:worker_threads';
 import { move, transferableSymbol, valueSymbol } from 'piscina';
 import { clone, toBytes } from '../src/base/bytes.js';
 import { unlessItThrows } from '../src/base/errors.js';
-import { describeThrown, type Thrown } from '../src/base/thrown.js';
+import { describeFailure, describeThrown, type Thrown } from '../src/base/thrown.js';
 
 export interface HandlerSource {
   url: string;
@@ -78,8 +78,7 @@ async function loadHandler(source: HandlerSource): Promise<Thrown | undefined> {
     handler = exported as Handler;
     return undefined;
   } catch (cause) {
-    const thrown = describeThrown(cause);
-    return { ...thrown, message: `cannot load ${path}: ${thrown.message}` };
+    return describeFailure(`cannot load ${path}`, cause);
   }
 }
 

@@ -155,6 +155,12 @@ export function describeThrown(thrown: unknown): Thrown {
   return walk.withCauses(thrown, own);
 }
 
+/** It keeps the code, the details and the causes of `cause`. */
+export function describeFailure(problem: string, cause: unknown): Thrown {
+  const thrown = describeThrown(cause);
+  return { ...thrown, message: `${problem}: ${thrown.message}` };
+}
+
 /** Checks what a peer says is one. */
 export function isThrown(value: unknown, depth: number = 0): value is Thrown {
   const { message, name = '', code = '', details = '', cause = '', errors = [] } = Object(value);

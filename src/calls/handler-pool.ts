@@ -1,32 +1,15 @@
-import { existsSync } from 'node:fs';
-import { createRequire } from 'node:module';
-import { availableParallelism } from 'node:os';
-import { resolve } from 'node:path';
-import { fileURLToPath, pathToFileURL } from 'node:url';
-import type { HandlerTask } from '../../workers/handler.js';
-import { checkChoice, checkInteger, checkOptions } from '../base/arguments.js';
+import type { HandlerOutcome, HandlerTask } from '../../workers/handler.js';
+import { watchAbort } from '../base/abort.js';
 import { clone } from '../base/bytes.js';
-import { invalidArgument, RinglaneError, unlessItThrows } from '../base/errors.js';
-import { errorOf } from '../base/thrown.js';
+import { trace, warn } from '../base/diagnostics.js';
+import { messageOf, RinglaneError } from '../base/errors.js';
+import { errorOf, type Thrown } from '../base/thrown.js';
+import { after, type Cancel } from '../loop/timers.js';
+import { Waiters } from '../loop/waiters.js';
 import { INLINE_BYTES } from '../protocol/frames.js';
 import type { Context } from './context.js';
-import { type PoolSettings, Threads } from './threads.js';
-
-/** A handler that runs in a pool of worker threads. Its export gets `(data, { meta, deadline })`. */
-export interface ModuleHandler {
-  /** A `file:` URL, or a path or a package's name, which are taken from the working directory. */
-  module: string | URL;
-  /** The export to call. The default export by default. */
-  name?: string;
-  /** Worker threads. One for each CPU by default. */
-  threads?: number;
-  /** What becomes of a running call that is aborted or expires. By default its thread is ended, and replaced. */
-  onAbort?: 'finish' | 'terminate';
-  /** Node's flags for the threads, in place of this process's. */
-  execArgv?: readonly string[];
-  /** Each thread gets a copy, as the `workerData` of `node:worker_threads` and of piscina. */
-  workerData?: unknown;
-}
+import type { PoolSettings } from './pool-settings.js';
+import { PoolThread } from './pool-thread.js';
 
 /** One module handler's counters. */
 export interface PoolStats {
@@ -37,86 +20,191 @@ export interface PoolStats {
   completed: number;
 }
 
-/** A name that is no file's may be a package's. */
-function urlOf(name: string): string {
-  const found = unlessItThrows(() => !existsSync(name) && createRequire(resolve('package.json')).resolve(name));
-  return pathToFileURL(found || name).href;
-}
+const FIRST_PAUSE_MS = 100;
+const LONGEST_PAUSE_MS = 10_000;
 
-function settingsOf(handler: ModuleHandler): PoolSettings {
-  const {
-    module,
-    name = 'default',
-    threads = availableParallelism(),
-    onAbort = 'terminate',
-    execArgv,
-    workerData,
-  } = checkOptions(handler, ['module', 'name', 'threads', 'onAbort', 'execArgv', 'workerData']);
-  // As in Node, a URL is whatever has its shape.
-  const location: unknown = typeof module === 'string' ? module : module?.href;
-  if (typeof location !== 'string' || location === '') throw invalidArgument('module', module, 'a path or a file: URL');
-  if (typeof name !== 'string') throw invalidArgument('name', name, "the name of one of the module's exports");
-  if (execArgv !== undefined && !(Array.isArray(execArgv) && execArgv.every((flag) => typeof flag === 'string'))) {
-    throw invalidArgument('execArgv', execArgv, 'an array of strings');
-  }
-  const copied = unlessItThrows(() => structuredClone({ workerData }));
-  if (!copied) throw invalidArgument('workerData', workerData, 'what structuredClone can copy');
-  const url = location !== module || location.startsWith('file:') ? location : urlOf(location);
-  return {
-    source: { url, path: unlessItThrows(() => fileURLToPath(url)) ?? url, name },
-    threads: checkInteger('threads', threads, 1, 1024),
-    terminates: checkChoice('onAbort', onAbort, ['finish', 'terminate']) === 'terminate',
-    execArgv: execArgv && [...execArgv],
-    workerData: copied.workerData,
-  };
-}
-
-/** A module handler. Its threads are started by its first call, or by `ready`. */
+/**
+ * A module handler's threads, which its first call starts, or `ready`.
+ *
+ * Loading the module is no part of any call: a call goes only to a thread that has loaded it, so no abort ends a thread
+ * in mid-load. That would never let a slow module finish, and can abort the process.
+ *
+ * A thread that fails to load is ended. After a pause one new thread, the probe, tries for all that are missing.
+ */
 export class HandlerPool {
-  private readonly settings: PoolSettings;
-  private threads: Threads | undefined;
-  private readonly calls = new Set<Promise<unknown>>();
+  private readonly threads = new Set<PoolThread>();
+  private readonly loading = new Set<PoolThread>();
+  private readonly idle = new Set<PoolThread>();
+  /** The calls that wait for a thread. They get undefined if there will be none. */
+  private readonly calls = new Waiters<PoolThread | undefined>();
+  /** Those who wait until no thread is loading. */
+  private readonly waiters = new Waiters<void>();
+  /** Why the latest load that failed did, until the pool is whole again. */
+  private failure: Thrown | undefined;
+  private probe: PoolThread | undefined;
+  private pause = FIRST_PAUSE_MS;
+  private cancelPause: Cancel | undefined;
+  private completed = 0;
+  private readonly unfinished = new Set<Promise<unknown>>();
+  private takesCalls = true;
   private ended = false;
 
-  constructor(handler: ModuleHandler) {
-    this.settings = settingsOf(handler);
-  }
+  constructor(private readonly settings: PoolSettings) {}
 
   stats(): PoolStats {
-    return this.threads?.stats() ?? { threads: 0, queued: 0, completed: 0 };
+    return { threads: this.threads.size, queued: this.calls.size, completed: this.completed };
   }
 
+  /** It cuts a pause short, so that it tells how things are now. */
   async ready(signal: AbortSignal | undefined, timeout: number): Promise<void> {
-    await this.start().ready(signal, timeout);
+    if (!this.takesCalls) throw this.closed();
+    this.probe?.keepAlive(true);
+    this.fill();
+    await this.settled(signal, timeout);
+    if (this.failure) throw new RinglaneError('ERR_NO_HANDLER', this.failure.message, { cause: errorOf(this.failure) });
   }
 
   async run(received: Buffer, { meta, deadline, signal }: Context<object>, owned: boolean): Promise<unknown> {
+    if (!this.takesCalls) throw this.closed();
     // A large message has a buffer to itself, which moves. A small one shares a slab, which must stay.
     const moves = owned && received.length > INLINE_BYTES && received.length === received.buffer.byteLength;
-    const data = moves ? received : clone(received);
-    const task: HandlerTask = { data, meta, deadline };
-    const call = this.start().run(task, signal);
-    this.calls.add(call);
-    const outcome = await call.finally(() => this.calls.delete(call));
+    const call = this.runInThread({ data: moves ? received : clone(received), meta, deadline }, signal);
+    this.unfinished.add(call);
+    const outcome = await call.finally(() => this.unfinished.delete(call));
     if (outcome.error) throw errorOf(outcome.error);
     return outcome.data;
   }
 
+  private async runInThread(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {
+    const turn = this.calls.wait({ signals: [signal] });
+    this.dispatch();
+    const thread = await turn;
+    if (!thread) return { error: this.failure };
+    const unwatch = this.settings.terminates ? watchAbort(signal, () => this.replace(thread)) : undefined;
+    try {
+      signal.throwIfAborted();
+      return await thread.call(task).finally(() => this.completed++);
+    } catch (error) {
+      throw signal.aborted ? signal.reason : error;
+    } finally {
+      unwatch?.();
+      if (thread.state === 'busy') this.release(thread);
+    }
+  }
+
   /** Takes no more calls, and resolves when those that it has are done. */
   async drain(): Promise<void> {
-    this.ended = true;
-    await Promise.allSettled(this.calls);
+    this.takesCalls = false;
+    await Promise.allSettled(this.unfinished);
   }
 
   /** Threads that are loading get `patience` milliseconds to finish that. */
   async destroy(patience: number): Promise<void> {
+    this.takesCalls = false;
     this.ended = true;
-    await this.threads?.destroy(patience);
+    this.cancelPause?.();
+    this.calls.rejectAll(this.closed());
+    await this.settled(undefined, patience).catch(() => {});
+    for (const thread of this.threads) this.remove(thread);
+    this.waiters.resolveAll();
   }
 
-  private start(): Threads {
-    if (this.ended) throw new RinglaneError('ERR_CLOSED', `the pool of ${this.settings.source.path} has ended`);
-    this.threads ??= new Threads(this.settings);
-    return this.threads;
+  /** With `failure`, the module did not load, and the thread has ended. */
+  onLoaded(thread: PoolThread, failure: Thrown | undefined): void {
+    const probed = thread === this.probe;
+    if (probed) this.probe = undefined;
+    this.loading.delete(thread);
+    if (failure) {
+      if (!this.failure) warn('RINGLANE_POOL_THREAD', `${failure.message}; the pool will try again`);
+      this.failure = failure;
+      this.remove(thread);
+      this.probeLater();
+      this.dispatch();
+    } else {
+      if (probed) this.fill();
+      if (this.threads.size === this.settings.threads && this.loading.size === 0) this.failure = undefined;
+      this.release(thread);
+    }
+    if (this.loading.size === 0) this.waiters.resolveAll();
+  }
+
+  /** For a thread that had loaded. `crash` is undefined if it called `process.exit`. */
+  onDied(thread: PoolThread, crash: unknown): void {
+    if (thread.state === 'idle' && crash !== undefined)
+      warn('RINGLANE_POOL_THREAD', `a thread of ${this.settings.source.url} died between calls: ${messageOf(crash)}`);
+    if (thread.used || thread.state === 'busy') {
+      this.replace(thread);
+    } else {
+      // A module that always dies soon after it has loaded would otherwise be loaded without rest.
+      this.remove(thread);
+      this.probeLater();
+    }
+  }
+
+  private closed(): RinglaneError {
+    return new RinglaneError('ERR_CLOSED', `the pool of ${this.settings.source.path} has ended`);
+  }
+
+  private async settled(signal: AbortSignal | undefined, timeout: number): Promise<void> {
+    const late = (): RinglaneError =>
+      new RinglaneError('ERR_TIMEOUT', `${this.settings.source.path} did not load within ${timeout} ms`);
+    if (this.loading.size > 0) await this.waiters.wait({ signals: [signal], timeout, late });
+  }
+
+  private dispatch(): void {
+    for (const thread of this.idle) {
+      if (!this.calls.resolveOne(thread)) return;
+      this.idle.delete(thread);
+      thread.state = 'busy';
+    }
+    if (this.calls.size === 0) return;
+    if (!this.failure) this.fill();
+    // No call waits for a probe, which may take as long to fail as the last one did.
+    else if (this.threads.size === (this.probe ? 1 : 0)) this.calls.resolveAll(undefined);
+  }
+
+  private release(thread: PoolThread): void {
+    if (thread.used && !this.failure) this.pause = FIRST_PAUSE_MS;
+    thread.state = 'idle';
+    this.idle.add(thread);
+    this.dispatch();
+  }
+
+  private get short(): boolean {
+    return !this.ended && this.threads.size < this.settings.threads;
+  }
+
+  private add(): PoolThread {
+    const thread = new PoolThread(this.settings, this);
+    this.threads.add(thread);
+    this.loading.add(thread);
+    return thread;
+  }
+
+  private remove(thread: PoolThread): void {
+    for (const set of [this.threads, this.loading, this.idle]) set.delete(thread);
+    thread.destroy();
+  }
+
+  private replace(thread: PoolThread): void {
+    this.remove(thread);
+    if (this.short) this.add();
+  }
+
+  private fill(): void {
+    if (this.threads.size === 0) trace('starting %d threads for %s', this.settings.threads, this.settings.source.url);
+    while (this.short) this.add();
+  }
+
+  private probeLater(): void {
+    if (this.ended || this.cancelPause) return;
+    const tryAgain = (): void => {
+      this.cancelPause = undefined;
+      if (!this.short || this.probe) return;
+      this.probe = this.add();
+      this.probe.keepAlive(false);
+    };
+    this.cancelPause = after(this.pause, tryAgain, false);
+    this.pause = Math.min(2 * this.pause, LONGEST_PAUSE_MS);
   }
 }

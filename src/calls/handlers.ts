@@ -2,8 +2,9 @@ import { checkChoice, checkInteger, checkName, checkOptions } from '../base/argu
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { Scope } from '../base/scope.js';
 import type { Context } from './context.js';
-import { HandlerPool, type ModuleHandler } from './handler-pool.js';
+import { HandlerPool } from './handler-pool.js';
 import { Interceptors } from './interceptors.js';
+import { type ModuleHandler, settingsOf } from './pool-settings.js';
 
 /** Options of {@link Runtime.handle}. */
 export interface HandleOptions {
@@ -66,7 +67,7 @@ export class Handlers {
       throw invalidArgument('handler', handler, 'a function, or { module, name, threads }');
     }
     if (input === 'stream') throw invalidArgument('input', input, "'message' for a handler in a pool");
-    const pool = new HandlerPool(handler as ModuleHandler);
+    const pool = new HandlerPool(settingsOf(handler as ModuleHandler));
     // An interceptor may still use the payload, or have put its own in its place.
     const run: RunHandler = (data, context) => pool.run(data as Buffer, context, this.interceptors.handle.length === 0);
     // A pool's handler makes no calls from this thread, so nothing need pass.

@@ -2,27 +2,9 @@ import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import type * as Library from 'piscina';
 import type { HandlerOutcome, HandlerSource, HandlerTask, LoadTask } from '../../workers/handler.js';
 import { entryPath, requireFromPackage } from '../base/package.js';
-import { describeThrown, type Thrown } from '../base/thrown.js';
-
-export interface ThreadSettings {
-  readonly source: HandlerSource;
-  readonly execArgv: string[] | undefined;
-  readonly workerData: unknown;
-}
-
-/** Neither is called after `destroy`, nor from the constructor. */
-export interface ThreadOwner {
-  /** With `failure`, the module did not load, and the thread has ended. */
-  onLoaded(thread: PoolThread, failure: Thrown | undefined): void;
-  /** For a thread that had loaded. `crash` is undefined if it called `process.exit`. */
-  onDied(thread: PoolThread, crash: unknown): void;
-}
-
-/** It keeps the code, the details and the causes of `cause`. */
-function failureOf(problem: string, cause: unknown): Thrown {
-  const thrown = describeThrown(cause);
-  return { ...thrown, message: `${problem}: ${thrown.message}` };
-}
+import { describeFailure, type Thrown } from '../base/thrown.js';
+import type { HandlerPool } from './handler-pool.js';
+import type { PoolSettings } from './pool-settings.js';
 
 /**
  * One thread of a pool, from its start to its end. It is piscina's, so that a module finds `Piscina.workerData` and the
@@ -36,13 +18,13 @@ export class PoolThread {
   private piscina: Library.Piscina | undefined;
 
   constructor(
-    { source, execArgv, workerData }: ThreadSettings,
-    private readonly owner: ThreadOwner,
+    { source, execArgv, workerData }: PoolSettings,
+    private readonly pool: HandlerPool,
   ) {
     const { port1, port2 } = new MessageChannel();
     this.report = port1.once('message', (failure) => this.onLoaded(failure));
     this.start(source, { execArgv, workerData }, port2).catch((cause: unknown) =>
-      this.onLoaded(failureOf(`cannot start threads for ${source.path}`, cause)),
+      this.onLoaded(describeFailure(`cannot start threads for ${source.path}`, cause)),
     );
   }
 
@@ -59,6 +41,7 @@ export class PoolThread {
     return (this.piscina as Library.Piscina).run(task, { name: 'call', transferList });
   }
 
+  /** Its pool hears no more of it. */
   destroy(): void {
     this.state = 'ended';
     this.report.close();
@@ -92,14 +75,14 @@ export class PoolThread {
     if (failure) this.destroy();
     else this.state = 'idle';
     this.report.close();
-    this.owner.onLoaded(this, failure);
+    this.pool.onLoaded(this, failure);
   }
 
   private onEnd({ path }: HandlerSource, crash: unknown): void {
     if (this.state === 'loading') {
-      this.onLoaded(failureOf(`cannot load ${path}: its thread ended`, crash ?? 'process.exit was called'));
+      this.onLoaded(describeFailure(`cannot load ${path}: its thread ended`, crash ?? 'process.exit was called'));
     } else if (this.state !== 'ended') {
-      this.owner.onDied(this, crash);
+      this.pool.onDied(this, crash);
     }
   }
 }
