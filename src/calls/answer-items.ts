@@ -1,10 +1,8 @@
 import { Buffer } from 'node:buffer';
 import { reasonOf } from '../base/abort.js';
-import { BaseItems, FINISHED } from '../channel/item-reader.js';
+import { BaseItems, FINISHED, type Iteration } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import type { Answer } from './call.js';
-
-type Iteration = IteratorResult<Buffer, undefined>;
 
 /** What `callStream` returns, before anyone knows which server will answer, or whether with a stream. */
 export class AnswerItems extends BaseItems<Buffer> {
@@ -30,13 +28,13 @@ export class AnswerItems extends BaseItems<Buffer> {
     return this.#over || this.#signal?.aborted ? undefined : this.#items?.takeNow();
   }
 
-  next(): Promise<Iteration> {
+  next(): Promise<Iteration<Buffer>> {
     if (this.#over) return Promise.resolve(FINISHED);
     if (this.#signal?.aborted) return this.throw(reasonOf(this.#signal));
     return this.#items ? this.#items.next() : this.#answer.then(this.#onAnswer, this.#onFailure);
   }
 
-  async return(): Promise<Iteration> {
+  async return(): Promise<Iteration<Buffer>> {
     if (this.#over) return FINISHED;
     this.#over = true;
     this.#leaving.abort(LEFT);
@@ -47,14 +45,15 @@ export class AnswerItems extends BaseItems<Buffer> {
   }
 
   /** A handler that gave no stream has given one item, or none. */
-  readonly #onAnswer = (answer: Answer): Iteration | Promise<Iteration> => {
+  readonly #onAnswer = (answer: Answer): Iteration<Buffer> | Promise<Iteration<Buffer>> => {
     if (this.#over) return FINISHED;
     if (!(answer instanceof Buffer)) return (answer as BaseItems<Buffer>).next();
     void this.return();
     return answer.length > 0 ? { value: answer, done: false } : FINISHED;
   };
 
-  readonly #onFailure = (error: unknown): Iteration | Promise<never> => (this.#over ? FINISHED : this.throw(error));
+  readonly #onFailure = (error: unknown): Iteration<Buffer> | Promise<never> =>
+    this.#over ? FINISHED : this.throw(error);
 }
 
 /** Only interceptors and diagnostics see it. One error serves, because making one costs as much as a call. */

@@ -1,4 +1,4 @@
-import { BaseItems, FINISHED } from '../channel/item-reader.js';
+import { BaseItems, FINISHED, type Iteration } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import { isThenable } from '../loop/turnstile.js';
 import { ItemSource, type Streamed } from './item-source.js';
@@ -22,7 +22,7 @@ export class MappedItems<A, B> extends BaseItems<B> {
     return this.#source.mayReuse;
   }
 
-  next(): Promise<IteratorResult<B, undefined>> {
+  next(): Promise<Iteration<B>> {
     try {
       const next = this.#source.next();
       if (isThenable(next)) return Promise.resolve(next).then(this.#onResult, this.#onFailure);
@@ -33,7 +33,7 @@ export class MappedItems<A, B> extends BaseItems<B> {
     }
   }
 
-  async return(): Promise<IteratorResult<B, undefined>> {
+  async return(): Promise<Iteration<B>> {
     this.#onEnded();
     await this.#source.close();
     return FINISHED;
@@ -45,7 +45,7 @@ export class MappedItems<A, B> extends BaseItems<B> {
     throw error;
   }
 
-  readonly #onResult = ({ value, done }: IteratorResult<A>): IteratorResult<B, undefined> | Promise<never> => {
+  readonly #onResult = ({ value, done }: IteratorResult<A>): Iteration<B> | Promise<never> => {
     if (done) {
       this.#source.onDone();
       this.#onEnded();

@@ -3,7 +3,7 @@ import { callError, type RinglaneError } from '../base/errors.js';
 import { List, type Node } from '../base/list.js';
 import { Channel } from '../channel/channel.js';
 import type { Connection } from '../channel/connection.js';
-import { ItemReader, type ReaderOwner } from '../channel/item-reader.js';
+import { asBytes, ItemReader } from '../channel/item-reader.js';
 import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore, Memory } from '../channel/sender.js';
@@ -43,9 +43,8 @@ const enum CallState {
 }
 
 /** The calling end of a call with a stream in either direction. It has a channel to itself. */
-export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
+export class StreamingCall implements Consumer {
   readonly answer: Promise<Answer>;
-  readonly widestWindow: number;
   private resolve!: (answer: Answer) => void;
   private reject!: (error: unknown) => void;
   private state = CallState.Waiting;
@@ -70,10 +69,9 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     const { method, input, signal, left } = call;
     const timeout = timeLeft(call);
     this.answer = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }));
-    this.widestWindow = connection.terms.window;
     this.channel = new Channel(Kind.StreamingCall, methodLabel(method));
     this.channel.consumer = this;
-    this.reader = new ItemReader(connection, this.channel, this);
+    this.reader = new ItemReader(connection, this.channel, asBytes, () => this.end(undefined), connection.terms.window);
     this.expiry = now() + timeout;
     // By way of a promise, so that the input is read in the caller's async context, and not while frames are.
     if (input instanceof ItemSource)
@@ -91,14 +89,6 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
     this.advanceQueue();
   }
 
-  shape(data: Buffer): Buffer {
-    return data;
-  }
-
-  onLeft(): void {
-    this.end(undefined);
-  }
-
   onSignal(notice: CallSignal): void {
     if (notice === CallSignal.Enough) this.closeInput();
     if (notice !== CallSignal.Started || this.state !== CallState.Sent) return;
@@ -111,7 +101,7 @@ export class StreamingCall implements Consumer, ReaderOwner<Buffer> {
       this.whole = data;
     } else {
       this.beginItems();
-      this.reader.add(data, cost, this.shape);
+      this.reader.add(data, part, cost);
     }
   }
 

@@ -2,7 +2,7 @@ import { compact, EMPTY } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import type { Channel } from '../channel/channel.js';
-import { ItemReader, type ReaderOwner } from '../channel/item-reader.js';
+import { asBytes, ItemReader } from '../channel/item-reader.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore, Memory } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
@@ -46,9 +46,8 @@ export function awaitRequest(channel: Channel, dispatcherOf: () => Dispatcher): 
 }
 
 /** The answering end of a call with a stream in either direction. It ends the channel, with the call's outcome. */
-class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
+class StreamingInvocation implements Invocation, Consumer {
   readonly defaultConcurrency = CONCURRENCY;
-  readonly widestWindow: number;
   readonly nested: boolean;
   stream: boolean;
   node: Node<this> | undefined = undefined;
@@ -69,7 +68,6 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     private data: Buffer,
     private readonly cost: number,
   ) {
-    this.widestWindow = dispatcher.server.connection.terms.window;
     this.nested = (shapes & RequestFlag.Nested) !== 0;
     this.stream = (shapes & RequestFlag.StreamedInput) !== 0 || dispatcher.method?.input !== 'either';
   }
@@ -88,7 +86,8 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     // The caller's thread may be too busy to say that the time is up.
     if (context.deadline !== undefined)
       this.cancelTimer = connection.scheduler.after(context.timeLeft + 1, () => this.expire());
-    if (streamed) this.input = new ItemReader(connection, channel, this);
+    const onLeft = (): void => channel.signal(CallSignal.Enough);
+    if (streamed) this.input = new ItemReader(connection, channel, asBytes, onLeft, connection.terms.window);
     channel.signal(CallSignal.Started);
     return this.input ?? messageInput(data, method);
   }
@@ -113,16 +112,8 @@ class StreamingInvocation implements Invocation, Consumer, ReaderOwner<Buffer> {
     this.finish(head);
   }
 
-  shape(data: Buffer): Buffer {
-    return data;
-  }
-
-  onLeft(): void {
-    this.channel.signal(CallSignal.Enough);
-  }
-
-  onMessage(data: Buffer, _tag: number, _head: string, cost: number): void {
-    this.reader.add(data, cost, this.shape);
+  onMessage(data: Buffer, tag: number, _head: string, cost: number): void {
+    this.reader.add(data, tag, cost);
   }
 
   onMessages(run: Run): void {

@@ -1,4 +1,4 @@
-import { BaseItems } from './item-reader.js';
+import { BaseItems, type Iteration } from './item-reader.js';
 
 /** What outlives the application's object. */
 interface Reading<T> {
@@ -26,13 +26,13 @@ export class Abandonable<T> extends BaseItems<T> {
     return this.#reading.items.takeNow();
   }
 
-  next(): Promise<IteratorResult<T, undefined>> {
+  next(): Promise<Iteration<T>> {
     const next = this.#reading.items.next();
     this.#reading.awaited = next;
     return next;
   }
 
-  return(): Promise<IteratorResult<T, undefined>> {
+  return(): Promise<Iteration<T>> {
     return this.#reading.items.return();
   }
 }

@@ -18,11 +18,13 @@ export interface Items<T> extends AsyncIterableIterator<T>, AsyncDisposable {
   forEach(visit: (item: T) => unknown): Promise<void>;
 }
 
-export const FINISHED: IteratorResult<never, undefined> = Object.freeze({ value: undefined, done: true });
+export type Iteration<T> = IteratorResult<T, undefined>;
+
+export const FINISHED: Iteration<never> = Object.freeze({ value: undefined, done: true });
 
 export abstract class BaseItems<T> implements Items<T> {
-  abstract next(): Promise<IteratorResult<T, undefined>>;
-  abstract return(): Promise<IteratorResult<T, undefined>>;
+  abstract next(): Promise<Iteration<T>>;
+  abstract return(): Promise<Iteration<T>>;
 
   /** @internal Whether making one item may overwrite another. */
   get mayReuse(): boolean {
@@ -69,13 +71,9 @@ export abstract class BaseItems<T> implements Items<T> {
   }
 }
 
-export interface ReaderOwner<T> {
-  /** Makes an item of a message that has no head. */
-  shape(data: Buffer, tag: number): T;
-  /** The application has left its loop. */
-  onLeft(): void;
-  /** How far the window may grow for an application that keeps up. By default it stays as it is. */
-  readonly widestWindow?: number;
+/** The shape of items that are their messages' bytes. */
+export function asBytes(data: Buffer): Buffer {
+  return data;
 }
 
 /** A run of messages, or else one item and its cost. */
@@ -88,7 +86,7 @@ interface UnreadItems<T> {
 }
 
 interface PendingNext<T> {
-  resolve(result: IteratorResult<T, undefined>): void;
+  resolve(result: Iteration<T>): void;
   reject(error: unknown): void;
 }
 
@@ -100,7 +98,9 @@ const WINDOW_GROWTH = 4;
 export class ItemReader<T> extends BaseItems<T> {
   readonly #channel: Channel;
   readonly #hold: (change: number) => void;
-  readonly #owner: ReaderOwner<T>;
+  readonly #shape: (data: Buffer, tag: number) => T;
+  readonly #onLeft: () => void;
+  readonly #widestWindow: number;
   readonly #arrivals = new List<UnreadItems<T>>();
   readonly #waiters = new List<PendingNext<T>>();
   #memory: ArrayBufferLike | undefined = undefined;
@@ -109,11 +109,23 @@ export class ItemReader<T> extends BaseItems<T> {
   #read = 0;
   #ending: { error: unknown } | 'whole' | undefined = undefined;
 
-  constructor(connection: Connection, channel: Channel, owner: ReaderOwner<T>) {
+  /**
+   * `shape` makes an item of a message, and `onLeft` hears that the application has left its loop. The window may grow
+   * to `widestWindow` for an application that keeps up.
+   */
+  constructor(
+    connection: Connection,
+    channel: Channel,
+    shape: (data: Buffer, tag: number) => T,
+    onLeft: () => void,
+    widestWindow: number = 0,
+  ) {
     super();
     this.#channel = channel;
     this.#hold = connection.scheduler.hold;
-    this.#owner = owner;
+    this.#shape = shape;
+    this.#onLeft = onLeft;
+    this.#widestWindow = widestWindow;
   }
 
   /** @internal */
@@ -121,7 +133,7 @@ export class ItemReader<T> extends BaseItems<T> {
     return this.#arrivals.size > 0 ? this.#take() : undefined;
   }
 
-  next(): Promise<IteratorResult<T, undefined>> {
+  next(): Promise<Iteration<T>> {
     if (this.#arrivals.size > 0) return doneWith({ value: this.#take(), done: false });
     return new Promise((resolve, reject) => {
       this.#waiters.push({ resolve, reject });
@@ -131,10 +143,10 @@ export class ItemReader<T> extends BaseItems<T> {
     });
   }
 
-  async return(): Promise<IteratorResult<T, undefined>> {
+  async return(): Promise<Iteration<T>> {
     const open = !this.#ending;
     this.#discard('whole');
-    if (open) this.#owner.onLeft();
+    if (open) this.#onLeft();
     return FINISHED;
   }
 
@@ -145,15 +157,15 @@ export class ItemReader<T> extends BaseItems<T> {
       while (run.count > 0) {
         const { tag } = run;
         const data = run.take();
-        this.add(data, data.length + MESSAGE_OVERHEAD, (kept) => this.#owner.shape(kept, tag));
+        this.add(data, tag, data.length + MESSAGE_OVERHEAD);
       }
     }
   }
 
-  add(data: Buffer, cost: number, shape: (data: Buffer) => T): void {
+  add(data: Buffer, tag: number, cost: number, shape: (data: Buffer, tag: number) => T = this.#shape): void {
     const kept = this.#crowded ? compact(data) : data;
     if (this.#ending) this.#free(cost);
-    else this.#push(undefined, shape(kept), cost, kept.buffer);
+    else this.#push(undefined, shape(kept, tag), cost, kept.buffer);
   }
 
   /** The loop ends after what has arrived. */
@@ -199,7 +211,7 @@ export class ItemReader<T> extends BaseItems<T> {
     const { tag } = run;
     const data = run.take();
     this.#free(data.length + MESSAGE_OVERHEAD);
-    return this.#owner.shape(data, tag);
+    return this.#shape(data, tag);
   }
 
   #free(cost: number): void {
@@ -213,7 +225,7 @@ export class ItemReader<T> extends BaseItems<T> {
     const { window } = this.#channel.receiver;
     if (this.#read < window.size) return;
     this.#read = 0;
-    window.widen(Math.min(WINDOW_GROWTH * window.size, this.#owner.widestWindow ?? 0));
+    window.widen(Math.min(WINDOW_GROWTH * window.size, this.#widestWindow));
   }
 
   #discard(ending: { error: unknown } | 'whole'): void {

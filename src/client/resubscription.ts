@@ -1,12 +1,10 @@
 import { RinglaneError } from '../base/errors.js';
-import { BaseItems, FINISHED } from '../channel/item-reader.js';
+import { BaseItems, FINISHED, type Iteration } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import { doneWith } from '../loop/pump.js';
 import type { Subscription, SubscriptionReader, TopicItem } from '../topics/outgoing-subscriptions.js';
 import type { SubscriptionTerms } from '../topics/terms.js';
 import type { Backends } from './backends.js';
-
-type Iteration = IteratorResult<TopicItem, undefined>;
 
 /** A client's subscription: one at a time at one of its servers, and another when that connection has ended. */
 export class Resubscription extends BaseItems<TopicItem> implements Subscription {
@@ -38,7 +36,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     return this.#missed > 0 ? undefined : this.#current?.items.takeNow();
   }
 
-  next(): Promise<Iteration> {
+  next(): Promise<Iteration<TopicItem>> {
     const current = this.#current;
     if (!current) return this.#opening.then((opened) => (opened ? this.next() : FINISHED), this.#onHopeless);
     const value = this.takeNow();
@@ -49,7 +47,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     );
   }
 
-  async return(): Promise<Iteration> {
+  async return(): Promise<Iteration<TopicItem>> {
     const current = this.#current;
     this.#leaving.abort();
     this.#current = undefined;
@@ -90,14 +88,14 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     }
   }
 
-  #marked(item: TopicItem): Iteration {
+  #marked(item: TopicItem): Iteration<TopicItem> {
     const value: TopicItem = this.#missed > 0 ? { ...item, dropped: item.dropped + this.#missed, gap: true } : item;
     this.#missed = 0;
     return { value, done: false };
   }
 
   /** A gap that no item follows has nothing else to tell of it. */
-  #finish(): Iteration | Promise<never> {
+  #finish(): Iteration<TopicItem> | Promise<never> {
     const dropped = this.#missed;
     this.#missed = 0;
     if (dropped === 0 || this.#leaving.signal.aborted) return FINISHED;
@@ -105,7 +103,10 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     return Promise.reject(new RinglaneError('ERR_OVERFLOW', problem, { dropped }));
   }
 
-  #onEnd(ended: SubscriptionReader, otherwise: () => Iteration | Promise<never>): Iteration | Promise<Iteration> {
+  #onEnd(
+    ended: SubscriptionReader,
+    otherwise: () => Iteration<TopicItem> | Promise<never>,
+  ): Iteration<TopicItem> | Promise<Iteration<TopicItem>> {
     if (!ended.interrupted) return otherwise();
     this.#replace(ended);
     return this.next();

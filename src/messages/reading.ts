@@ -1,6 +1,7 @@
 // The ways to read a peer's messages that are built on its mailbox.
 import { RinglaneError } from '../base/errors.js';
 import type { Connection } from '../channel/connection.js';
+import { FINISHED, type Iteration } from '../channel/item-reader.js';
 import { doneWith } from '../loop/pump.js';
 import { owned } from '../memory/segment.js';
 import type { Inbox } from './inbox.js';
@@ -12,15 +13,11 @@ export interface Message {
   tag: number;
 }
 
-type Iteration = IteratorResult<Message, undefined>;
-
-const FINISHED: Iteration = Object.freeze({ value: undefined, done: true });
-
 export function asMessage(data: Buffer, tag: number): Message {
   return { data: owned(data), tag };
 }
 
-function asIteration(data: Buffer, tag: number): Iteration {
+function asIteration(data: Buffer, tag: number): Iteration<Message> {
   return { value: { data: owned(data), tag }, done: false };
 }
 
@@ -77,7 +74,7 @@ export function iterate(connection: Connection, inbox: Inbox): AsyncIterableIter
   const { mailbox } = inbox;
   let receives: Receive[] = [];
   return {
-    next(): Promise<Iteration> {
+    next(): Promise<Iteration<Message>> {
       const unrouted = inbox.takeUnrouted(asIteration);
       if (unrouted) return doneWith(unrouted);
       const message = mailbox.backlog.oldest(0);
@@ -93,7 +90,7 @@ export function iterate(connection: Connection, inbox: Inbox): AsyncIterableIter
       });
     },
     // Readable.from leaves while a `next` is waiting, which must not swallow a message.
-    async return(): Promise<Iteration> {
+    async return(): Promise<Iteration<Message>> {
       for (const receive of receives) mailbox.cancel(receive, undefined);
       return FINISHED;
     },

@@ -3,7 +3,7 @@ import { RinglaneError } from '../base/errors.js';
 import { Abandonable } from '../channel/abandonable.js';
 import { Channel } from '../channel/channel.js';
 import type { Connection, Observer } from '../channel/connection.js';
-import { type BaseItems, ItemReader, type Items, type ReaderOwner } from '../channel/item-reader.js';
+import { type BaseItems, ItemReader, type Items } from '../channel/item-reader.js';
 import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore } from '../channel/sender.js';
@@ -55,7 +55,7 @@ export class OutgoingSubscriptions implements Observer {
 }
 
 /** One subscription, at the subscriber. */
-export class SubscriptionReader implements Consumer, ReaderOwner<TopicItem> {
+export class SubscriptionReader implements Consumer {
   readonly items: ItemReader<TopicItem> & Subscription;
   /** Whether it has ended because its connection is ending. */
   interrupted = false;
@@ -82,7 +82,9 @@ export class SubscriptionReader implements Consumer, ReaderOwner<TopicItem> {
     connection.scheduler.hold(1);
     this.channel = new Channel(Kind.Subscription, JSON.stringify(terms));
     this.channel.consumer = this;
-    this.items = Object.assign(new ItemReader(connection, this.channel, this), { ready });
+    this.items = Object.assign(new ItemReader(connection, this.channel, asKeyless, () => this.end(undefined)), {
+      ready,
+    });
     this.unwatch = signal && watchAbort(signal, (reason) => this.abort(reason));
     const refusal = all.size === MOST_SUBSCRIPTIONS ? tooMany() : undefined;
     if (signal?.aborted) this.abort(reasonOf(signal));
@@ -104,14 +106,6 @@ export class SubscriptionReader implements Consumer, ReaderOwner<TopicItem> {
     this.interrupt(failure ?? (abandoned ? new RinglaneError('ERR_PEER_CLOSED', problem) : undefined));
   }
 
-  shape(data: Buffer, dropped: number): TopicItem {
-    return { data, key: undefined, dropped };
-  }
-
-  onLeft(): void {
-    this.end(undefined);
-  }
-
   onSignal(news: News, value: number): void {
     if (news === News.Subscribed) this.settle(undefined);
     else if (news === News.Missed) this.missed = value;
@@ -126,7 +120,7 @@ export class SubscriptionReader implements Consumer, ReaderOwner<TopicItem> {
   onMessage(data: Buffer, dropped: number, head: string, cost: number): void {
     if (head !== this.head) this.key = head === '' ? undefined : parseFields<[Key]>(head, ([key]) => isKey(key))[0];
     this.head = head;
-    this.items.add(data, cost, (kept) => ({ data: kept, key: this.key, dropped }));
+    this.items.add(data, dropped, cost, (kept) => ({ data: kept, key: this.key, dropped }));
   }
 
   onMessages(run: Run): void {
@@ -179,6 +173,10 @@ export class SubscriptionReader implements Consumer, ReaderOwner<TopicItem> {
     all.delete(this);
     this.channel.reset();
   }
+}
+
+function asKeyless(data: Buffer, dropped: number): TopicItem {
+  return { data, key: undefined, dropped };
 }
 
 function cutShort(topic: string, dropped: number): RinglaneError {
