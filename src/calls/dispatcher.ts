@@ -1,27 +1,28 @@
 import { channels } from '../base/diagnostics.js';
-import type { Connection } from '../channel/connection.js';
+import type { Node } from '../base/list.js';
 import { outOfBreath } from '../loop/pump.js';
 import { hold, isHeld, isThenable, letGo, type Task, whenFree } from '../loop/turnstile.js';
-import { CallQueue, type Entrant, MOST_RUNNING } from './call-queue.js';
+import { CallQueue, MOST_RUNNING } from './call-queue.js';
 import { LazyContext } from './context.js';
 import { errorHead, type RequestHead } from './envelope.js';
-import type { HandlerInput, Handlers, Method } from './handlers.js';
+import type { HandlerInput, Method } from './handlers.js';
+import type { IncomingCalls } from './incoming-calls.js';
 import { interceptHandler } from './interceptors.js';
 import { nesting } from './nesting.js';
 
-/** What the dispatchers of one connection share. */
-export interface Server {
-  readonly connection: Connection;
-  readonly peer: object;
-  readonly handlers: Handlers;
-  readonly dispatchers: Map<string, Dispatcher>;
-  running: number;
-  waiting: number;
-}
-
 /** A call as the answering end sees it. Once it has been answered, it calls the dispatcher's `release`. */
-export interface Invocation extends Entrant {
+export interface Invocation {
   readonly context: LazyContext;
+  /** How many calls may run when it starts, if its method has no `concurrency`. */
+  readonly defaultConcurrency: number;
+  /** Whether a handler may be waiting for it. */
+  readonly nested: boolean;
+  /** Whether it is known to take or give a stream, and so may last for ever. */
+  stream: boolean;
+  /** These three are kept by the `CallQueue`. */
+  node: Node<Invocation> | undefined;
+  order: number;
+  running: boolean;
   /** Whether the caller still wants the answer. */
   wanted: boolean;
   onEnded: ((error: unknown) => void) | undefined;
@@ -43,12 +44,12 @@ export class Dispatcher implements Task {
   /** How many channels the peer has open for this method's unary calls. */
   attached = 0;
   private cached: Method | undefined = undefined;
-  private readonly places = new CallQueue<Invocation>();
+  private readonly queue = new CallQueue();
   private started = 0;
   private deferred = false;
 
   constructor(
-    readonly server: Server,
+    readonly server: IncomingCalls,
     readonly name: string,
   ) {}
 
@@ -66,7 +67,7 @@ export class Dispatcher implements Task {
 
   /** Whether a unary call that arrives now would have to wait for others. */
   isBusy(defaultConcurrency: number): boolean {
-    return this.places.running + this.places.waiting >= (this.cached?.concurrency ?? defaultConcurrency);
+    return this.queue.running + this.queue.waiting >= (this.cached?.concurrency ?? defaultConcurrency);
   }
 
   /** The time runs from when the caller sent the request, which may be long before this thread looked. */
@@ -76,7 +77,7 @@ export class Dispatcher implements Task {
   }
 
   admit(call: Invocation): void {
-    this.places.enqueue(call);
+    this.queue.enqueue(call);
     this.server.waiting++;
     this.count(1);
     if (this.next()) this.defer();
@@ -85,7 +86,7 @@ export class Dispatcher implements Task {
   /** The caller has given up, or is gone. A stream frees its place now, since its source may never notice. */
   drop(call: Invocation, reason: unknown): void {
     if (call.node) {
-      this.places.dequeue(call);
+      this.queue.dequeue(call);
       this.server.waiting--;
       call.onDequeued();
     } else {
@@ -97,7 +98,7 @@ export class Dispatcher implements Task {
 
   /** The handler has given a stream. */
   onStream(call: Invocation): void {
-    this.places.onStream(call);
+    this.queue.onStream(call);
     if (call.wanted) this.review();
     else this.release(call);
   }
@@ -117,9 +118,9 @@ export class Dispatcher implements Task {
 
   /** One that has running calls stays, because those still count against the method's concurrency. */
   review(): void {
-    if (this.places.waiting > 0) {
+    if (this.queue.waiting > 0) {
       this.defer();
-    } else if (this.attached === 0 && this.places.running === 0) {
+    } else if (this.attached === 0 && this.queue.running === 0) {
       const { dispatchers } = this.server;
       if (dispatchers.get(this.name) === this) dispatchers.delete(this.name);
       nesting.sleepers.delete(this);
@@ -143,16 +144,16 @@ export class Dispatcher implements Task {
   }
 
   private next(): Invocation | undefined {
-    const { places } = this;
-    if (places.waiting === 0) return undefined;
-    const call = places.next(this.method?.concurrency);
-    if (!call && places.nestedWaiting && !nesting.calling) nesting.sleepers.add(this);
+    const { queue } = this;
+    if (queue.waiting === 0) return undefined;
+    const call = queue.next(this.method?.concurrency);
+    if (!call && queue.nestedWaiting && !nesting.calling) nesting.sleepers.add(this);
     return call;
   }
 
   private start(call: Invocation): void {
     const { method, server } = this;
-    this.places.enter(call);
+    this.queue.enter(call);
     server.waiting--;
     server.running++;
     server.handlers.running++;
@@ -166,7 +167,7 @@ export class Dispatcher implements Task {
   private refusalOf({ context }: Invocation, { concurrency }: Method): string | undefined {
     if (context.timeLeft < -LEEWAY_MS)
       return errorHead('ERR_TIMEOUT', `the call of '${this.name}' expired before its turn`);
-    if (concurrency !== undefined || this.places.running <= MOST_RUNNING) return undefined;
+    if (concurrency !== undefined || this.queue.running <= MOST_RUNNING) return undefined;
     return errorHead(
       'ERR_OVERLOADED',
       `${MOST_RUNNING} calls of '${this.name}' are running for this caller; give the handler a concurrency, to have more run or wait`,
@@ -180,7 +181,7 @@ export class Dispatcher implements Task {
     if (channels.handlerStart.hasSubscribers) channels.handlerStart.publish({ method: this.name, context });
     nesting.inHandler = true;
     try {
-      const result = steps.length === 0 ? run(data, context) : this.intercept(call, run, data);
+      const result = steps.length === 0 ? run(data, context) : interceptHandler(steps, this.name, call, data, run);
       if (isThenable(result)) this.await(call, result);
       else call.succeed(result);
     } catch (error) {
@@ -188,16 +189,6 @@ export class Dispatcher implements Task {
     }
     nesting.inHandler = false;
   };
-
-  private intercept(call: Invocation, run: Method['run'], data: HandlerInput): Promise<unknown> {
-    const ended = new Promise((resolve) => (call.onEnded = resolve));
-    return interceptHandler(
-      this.server.handlers.interceptors.handle,
-      { method: this.name, data, ended },
-      call.context,
-      run,
-    );
-  }
 
   private await(call: Invocation, result: PromiseLike<unknown>): void {
     const ticket = hold();
@@ -217,7 +208,7 @@ export class Dispatcher implements Task {
   }
 
   private leave(call: Invocation): void {
-    this.places.leave(call);
+    this.queue.leave(call);
     this.server.running--;
     this.server.handlers.running--;
   }

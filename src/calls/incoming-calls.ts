@@ -1,14 +1,14 @@
 import type { Channel } from '../channel/channel.js';
 import type { Connection } from '../channel/connection.js';
 import { Kind } from '../channel/kinds.js';
-import { Dispatcher, type Server } from './dispatcher.js';
+import { Dispatcher } from './dispatcher.js';
 import { parseMethod } from './envelope.js';
 import type { Handlers } from './handlers.js';
 import { Skeleton } from './skeleton.js';
 import { awaitRequest } from './streaming-invocation.js';
 
 /** The calls that the other end makes on one connection. */
-export class IncomingCalls implements Server {
+export class IncomingCalls {
   running = 0;
   waiting = 0;
   readonly dispatchers = new Map<string, Dispatcher>();

@@ -8,7 +8,9 @@ import { handOver } from '../loop/turnstile.js';
 import { ownCopy } from '../memory/slab.js';
 import type { CallInput } from './call.js';
 import type { LazyContext } from './context.js';
+import type { Invocation } from './dispatcher.js';
 import { checkMeta } from './envelope.js';
+import type { HandlerInput, RunHandler } from './handlers.js';
 import { isStreamed, type Streamed } from './item-source.js';
 import { MappedItems } from './mapped-items.js';
 
@@ -104,10 +106,13 @@ export function toBuffer(data: unknown, name: string): Buffer {
 /** Runs a handler inside the interceptors. */
 export function interceptHandler(
   steps: Interceptors['handle'],
-  { method, data, ended }: Pick<IncomingRequest<object>, 'method' | 'data' | 'ended'>,
-  context: LazyContext,
-  run: (input: IncomingRequest<object>['data'], context: LazyContext) => unknown,
+  method: string,
+  call: Invocation,
+  data: HandlerInput,
+  run: RunHandler,
 ): Promise<unknown> {
+  const { context } = call;
+  const ended = new Promise((resolve) => (call.onEnded = resolve));
   const { peer, deadline } = context;
   const request = {
     ...{ method, data, ended, peer, deadline },

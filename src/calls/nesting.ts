@@ -4,13 +4,11 @@
 // its own handlers may have made it, and a server lets such a call pass while one of its handlers may be waiting for a
 // call. Neither knows which handler that is, since following one across its `await`s would slow every promise.
 
-interface Sleeper {
-  review(): void;
-}
+import type { Dispatcher } from './dispatcher.js';
 
 /** This thread's calls that have not ended. A handler may call by way of any of its runtimes. */
 let outgoing = 0;
-const sleepers = new Set<Sleeper>();
+const sleepers = new Set<Dispatcher>();
 
 export const nesting = {
   /** Whether a handler is on this thread's stack. */

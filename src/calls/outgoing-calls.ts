@@ -7,14 +7,14 @@ import type { Answer, Call, Carrier } from './call.js';
 import type { Handlers } from './handlers.js';
 import { ItemSource } from './item-source.js';
 import { nesting } from './nesting.js';
-import { type StartQueue, StreamingCall, type StreamingOwner } from './streaming-call.js';
-import { Stub, type StubOwner } from './stub.js';
+import { type StartQueue, StreamingCall } from './streaming-call.js';
+import { Stub } from './stub.js';
 
 /** Past this many methods, new ones take the places of idle ones. */
 const MOST_STUBS = 1024;
 
 /** The calls that this end makes on one connection. */
-export class OutgoingCalls implements Carrier, StubOwner, StreamingOwner, Observer {
+export class OutgoingCalls implements Carrier, Observer {
   /** How many have not ended. */
   size = 0;
   /** Called each time that the last one has. It must not run user code. */
@@ -52,6 +52,7 @@ export class OutgoingCalls implements Carrier, StubOwner, StreamingOwner, Observ
     return answer;
   }
 
+  /** Counts the calls that have not ended. */
   count(change: number): void {
     this.size += change;
     nesting.countOutgoing(change);

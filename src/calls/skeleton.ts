@@ -68,7 +68,7 @@ export class Skeleton implements Consumer {
 }
 
 class UnaryInvocation implements Invocation {
-  node: Node<this> | undefined = undefined;
+  node: Node<Invocation> | undefined = undefined;
   order = 0;
   running = false;
   stream = false;

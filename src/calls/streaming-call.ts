@@ -2,7 +2,6 @@ import { EMPTY, resized } from '../base/bytes.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import { List, type Node } from '../base/list.js';
 import { Channel } from '../channel/channel.js';
-import type { Connection } from '../channel/connection.js';
 import { asBytes, ItemReader } from '../channel/item-reader.js';
 import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
@@ -14,18 +13,13 @@ import { Violation } from '../protocol/frames.js';
 import { type Answer, type Call, sizeOf, timedOut, timeLeft } from './call.js';
 import { CallSignal, LATE, methodLabel, Part, parseError, RequestFlag, requestHead, SUCCEEDED } from './envelope.js';
 import { ItemSource } from './item-source.js';
+import type { OutgoingCalls } from './outgoing-calls.js';
 
 /** One method's streaming calls that have not started: how many the peer has, and those that wait to be sent. */
 export interface StartQueue {
   sent: number;
   readonly waiting: List<StreamingCall>;
   advancing: boolean;
-}
-
-export interface StreamingOwner {
-  readonly connection: Connection;
-  readonly startQueues: Map<string, StartQueue>;
-  count(change: number): void;
 }
 
 /** Such calls stay unaccepted at the peer. One method's must leave room for the others'. */
@@ -60,7 +54,7 @@ export class StreamingCall implements Consumer {
   private whole: Buffer | undefined = undefined;
 
   constructor(
-    private readonly owner: StreamingOwner,
+    private readonly owner: OutgoingCalls,
     private readonly call: Call,
     private readonly nested: boolean,
     private readonly onEnded: ((error: unknown) => void) | undefined,

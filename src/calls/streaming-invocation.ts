@@ -50,7 +50,7 @@ class StreamingInvocation implements Invocation, Consumer {
   readonly defaultConcurrency = CONCURRENCY;
   readonly nested: boolean;
   stream: boolean;
-  node: Node<this> | undefined = undefined;
+  node: Node<Invocation> | undefined = undefined;
   order = 0;
   running = false;
   wanted = true;

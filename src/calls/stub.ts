@@ -2,7 +2,6 @@ import { callError, type RinglaneError } from '../base/errors.js';
 import { Gather, type Payload } from '../base/gather.js';
 import { IdTable } from '../base/id-table.js';
 import { Channel } from '../channel/channel.js';
-import type { Connection } from '../channel/connection.js';
 import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import type { Send } from '../channel/send-queue.js';
@@ -11,12 +10,7 @@ import { deadline } from '../loop/deadline.js';
 import { type Cancel, now } from '../loop/timers.js';
 import { type Call, timedOut, timeLeft } from './call.js';
 import { methodLabel, NESTED, parseError, requestHead } from './envelope.js';
-
-export interface StubOwner {
-  readonly connection: Connection;
-  /** Counts the calls that have not ended. */
-  count(change: number): void;
-}
+import type { OutgoingCalls } from './outgoing-calls.js';
 
 interface Pending {
   readonly resolve: (answer: Buffer) => void;
@@ -37,7 +31,7 @@ export class Stub implements Consumer {
   private plain = 0;
 
   constructor(
-    private readonly owner: StubOwner,
+    private readonly owner: OutgoingCalls,
     private readonly method: string,
     private readonly stubs: Map<string, Stub>,
     /** Whether it ends with its last call. */

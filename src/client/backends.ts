@@ -4,21 +4,24 @@ import type { Connection } from '../channel/connection.js';
 import type { Limits } from '../loop/deadline.js';
 import { defer } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
-import { type Addresses, type Resolved, Resolver, type ResolverOwner, type ResolverTimes } from './resolver.js';
-import { type Backend, Subchannel, type SubchannelOwner } from './subchannel.js';
+import { type Addresses, type Resolved, Resolver } from './resolver.js';
+import { type Backend, Subchannel } from './subchannel.js';
 
 /** How a client chooses among the servers that are ready. */
 export type Balance = 'least-busy' | 'round-robin';
 
-export interface BackendsSettings extends ResolverTimes {
+export interface BackendsSettings {
   readonly balance: Balance;
   readonly waitForReady: boolean;
-  readonly dial: SubchannelOwner['dial'];
+  /** Milliseconds between lookups, and how long one may take. */
+  readonly interval: number;
+  readonly patience: number;
+  readonly dial: (address: Resolved, signal: AbortSignal) => Promise<Backend>;
   readonly hold: (change: number) => void;
 }
 
 /** A client's servers: it finds them, keeps them connected, and picks one. */
-export class Backends implements ResolverOwner, SubchannelOwner {
+export class Backends {
   /** Why no call is taken any more. */
   closed: RinglaneError | undefined = undefined;
   closedCleanly = false;
@@ -42,9 +45,9 @@ export class Backends implements ResolverOwner, SubchannelOwner {
 
   constructor(
     addresses: Addresses,
-    private readonly settings: BackendsSettings,
+    readonly settings: BackendsSettings,
   ) {
-    this.resolver = new Resolver(addresses, settings, this);
+    this.resolver = new Resolver(addresses, this);
     void this.resolver.run(this.stopping.signal);
   }
 
@@ -99,6 +102,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     this.refuse(reason);
   }
 
+  /** `problem` says why some addresses may be missing. */
   onResolved(addresses: ReadonlyMap<string, Resolved>, problem: RinglaneError | undefined): void {
     const { subchannels } = this;
     this.lookup = { problem };
@@ -123,6 +127,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     return backend;
   }
 
+  /** Its `backend` or `failure` has changed. This runs no user code. */
   onChange(subchannel: Subchannel): void {
     const { backend, failure } = subchannel;
     if (backend) this.open.add(subchannel);

@@ -4,6 +4,7 @@ import { pause, RUNNING_TIME, within } from '../loop/deadline.js';
 import { Backoff } from '../loop/retry.js';
 import { type Address, formatAddress, parseDialAddress } from '../net/address.js';
 import { addressesOf } from '../net/lookup.js';
+import type { Backends } from './backends.js';
 
 /** Where a client's servers are: an address, a list of them, or a function that gives either. */
 export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);
@@ -12,19 +13,6 @@ type AddressList = string | readonly string[];
 /** One server's address, and the host that led to it. */
 export interface Resolved extends Address {
   readonly name: string;
-}
-
-export interface ResolverOwner {
-  /** Whether the addresses should be looked up again soon, because none of them leads to a server. */
-  readonly starved: boolean;
-  /** `problem` says why some may be missing. */
-  onResolved(addresses: ReadonlyMap<string, Resolved>, problem: RinglaneError | undefined): void;
-}
-
-export interface ResolverTimes {
-  readonly interval: number;
-  /** How long the function, or a name's lookup, may take. */
-  readonly patience: number;
 }
 
 /** However often connections fail, there is this long between two lookups. */
@@ -46,8 +34,7 @@ export class Resolver {
 
   constructor(
     private readonly addresses: Addresses,
-    private readonly times: ResolverTimes,
-    private readonly owner: ResolverOwner,
+    private readonly owner: Backends,
   ) {
     if (typeof addresses === 'function') return;
     this.names = parseList(addresses);
@@ -65,11 +52,11 @@ export class Resolver {
       const problem = await this.resolve();
       if (signal.aborted) return;
       this.owner.onResolved(this.current(), problem);
-      await pause({ timeout: Math.min(LEAST_PAUSE_MS, this.times.interval), background: true });
+      await pause({ timeout: Math.min(LEAST_PAUSE_MS, this.owner.settings.interval), background: true });
       if (this.owner.starved) await backoff.wait(signal);
       else {
         backoff.reset();
-        const rest = Math.max(0, this.times.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
+        const rest = Math.max(0, this.owner.settings.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
         await pause({ signals: [signal, this.pause.signal], timeout: rest, background: true });
       }
     }
@@ -111,7 +98,7 @@ export class Resolver {
   }
 
   private inTime<T>(start: () => T | Promise<T>): Promise<T> {
-    const timeout = this.times.patience;
+    const timeout = this.owner.settings.patience;
     const late = (): Error => new Error(`no answer within ${timeout} ms (connectTimeout)`);
     // Not while the client is being made, which the function may want to use.
     return within({ timeout, late, clock: RUNNING_TIME, background: true }, Promise.resolve().then(start));

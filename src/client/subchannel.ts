@@ -8,6 +8,7 @@ import { Backoff } from '../loop/retry.js';
 import { defer, now } from '../loop/timers.js';
 import { formatAddress } from '../net/address.js';
 import type { OutgoingSubscriptions } from '../topics/outgoing-subscriptions.js';
+import type { Backends } from './backends.js';
 import type { Resolved } from './resolver.js';
 
 /** A connection to one of a client's servers, with the parts of its peer that the client uses. */
@@ -16,12 +17,6 @@ export interface Backend {
   readonly connection: Connection;
   readonly calls: OutgoingCalls;
   readonly subscriptions: OutgoingSubscriptions;
-}
-
-export interface SubchannelOwner {
-  dial(address: Resolved, signal: AbortSignal): Promise<Backend>;
-  /** `backend` or `failure` has changed. It must not run user code. */
-  onChange(subchannel: Subchannel): void;
 }
 
 /** A server that drops connections sooner than this is not dialled again any sooner than before. */
@@ -41,7 +36,7 @@ export class Subchannel {
 
   constructor(
     private readonly address: Resolved,
-    private readonly owner: SubchannelOwner,
+    private readonly owner: Backends,
   ) {
     void this.run(this.stopping.signal);
   }

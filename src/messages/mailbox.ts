@@ -8,20 +8,16 @@ import { doneWith } from '../loop/pump.js';
 import type { PathCounts } from '../memory/paths.js';
 import { Backlog } from './backlog.js';
 import { ANY, keyOf, keysOf, senderOf, taggedKeys, tagOf } from './keys.js';
+import type { MessageSource } from './message-source.js';
 import { Probe, Receive, type Shape } from './receive.js';
-
-/** A sender whose window is full, and which must therefore be told what receives wait for. */
-export interface Puller {
-  readonly from: number;
-  pull(tag: number, wanted: boolean): void;
-}
 
 /** Matches messages with receives, by sender and tag: the oldest of each goes first. It runs no user code. */
 export class Mailbox {
   readonly backlog: Backlog;
   /** Pulled messages that have passed others which are still to come. Only a receive for their tag may have them. */
   readonly early = new Backlog(0);
-  readonly pullers = new Set<Puller>();
+  /** The senders whose window is full, and which must therefore be told what receives wait for. */
+  readonly pullers = new Set<MessageSource>();
   waiting = 0;
   /** Why no further message can match a key, if none can. Call `review` when that changes. */
   obstacleTo: ((key: number) => RinglaneError | undefined) | undefined = undefined;
@@ -116,7 +112,7 @@ export class Mailbox {
     }
   }
 
-  addPuller(puller: Puller): void {
+  addPuller(puller: MessageSource): void {
     this.pullers.add(puller);
     for (const { key } of this.receives.firsts()) this.tellPullers(key, [puller]);
   }
@@ -190,7 +186,7 @@ export class Mailbox {
     if (this.pullers.size > 0) this.tellPullers(receive.key, this.pullers);
   }
 
-  private tellPullers(key: number, pullers: Iterable<Puller>): void {
+  private tellPullers(key: number, pullers: Iterable<MessageSource>): void {
     const tag = tagOf(key);
     if (tag === ANY) return;
     for (const puller of pullers) puller.pull(tag, this.oldestOf(taggedKeys(puller.from, tag)) !== undefined);

@@ -2,14 +2,14 @@ import type { Channel } from '../channel/channel.js';
 import type { Consumer, Receiver } from '../channel/receiver.js';
 import { Violation } from '../protocol/frames.js';
 import { type Creditor, NO_CREDITOR, type Unread } from './backlog.js';
-import type { Mailbox, Puller } from './mailbox.js';
+import type { Mailbox } from './mailbox.js';
 import type { Receive } from './receive.js';
 
 /**
  * Feeds a mailbox from one sender's channel. Once unread messages fill the window, nothing more would come, so it pulls
  * the tags that receives wait for. A pulled message that finds its receive gone is held apart until its turn.
  */
-export class MessageSource implements Consumer, Creditor, Puller {
+export class MessageSource implements Consumer, Creditor {
   /** How many messages it has pulled. */
   pulled = 0;
   protected receiver: Receiver | undefined = undefined;

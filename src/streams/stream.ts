@@ -4,20 +4,12 @@ import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import { Scope } from '../base/scope.js';
 import type { Channel } from '../channel/channel.js';
-import type { Connection } from '../channel/connection.js';
 import { STREAM_WINDOW } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import type { Task } from '../loop/tasks.js';
 import { isLent } from '../memory/lent.js';
-import { type Callback, Writer, type WriterOwner } from './writer.js';
-
-export interface StreamHost {
-  readonly connection: Connection;
-  readonly running: number[];
-  readonly idle: Map<StreamState, Duplex>;
-  /** The channels of streams that the application has let go of, and the peer has not ended. */
-  readonly orphans: Set<Channel>;
-}
+import type { Streams } from './streams.js';
+import { type Callback, Writer } from './writer.js';
 
 const MOST_IDLE = 1024;
 const MOST_ORPHANS = 16_384;
@@ -78,7 +70,7 @@ export class Stream extends Duplex {
  * once one direction is done and neither end has touched the other, it stops running: it counts against no limit, no
  * close waits for it, and it is held only weakly. Using the other direction makes it run again.
  */
-export class StreamState implements Consumer, Task, WriterOwner {
+export class StreamState implements Consumer, Task {
   readonly writer: Writer;
   scope: Scope | undefined = undefined;
   private stream: WeakRef<Duplex> | undefined = undefined;
@@ -97,7 +89,7 @@ export class StreamState implements Consumer, Task, WriterOwner {
   private cut: RinglaneError | undefined = undefined;
 
   constructor(
-    private readonly host: StreamHost,
+    private readonly host: Streams,
     readonly channel: Channel,
     private readonly openedHere: boolean,
   ) {
@@ -184,6 +176,7 @@ export class StreamState implements Consumer, Task, WriterOwner {
     if (stream) this.runInScope(() => this.deliver(stream));
   }
 
+  /** For an action that runs user code. */
   runInScope(action: () => void): void {
     if (this.scope) this.scope.run(action, undefined, undefined);
     else action();

@@ -5,16 +5,17 @@ import { Channel } from '../channel/channel.js';
 import type { Connection, Observer } from '../channel/connection.js';
 import { Kind, STREAM_WINDOW } from '../channel/kinds.js';
 import { Waiters } from '../loop/waiters.js';
-import { Stream, type StreamHost, StreamState } from './stream.js';
+import { Stream, StreamState } from './stream.js';
 
 /** How many of the streams that this end has opened may be running. */
 const MOST_STREAMS = 1024;
 
 /** The streams of one connection. */
-export class Streams implements Observer, StreamHost {
+export class Streams implements Observer {
   /** How many are running that the other end opened, and that this end did. */
   readonly running = [0, 0];
   readonly idle = new Map<StreamState, Duplex>();
+  /** The channels of streams that the application has let go of, and the peer has not ended. */
   readonly orphans = new Set<Channel>();
   /** Their state is all that unaccepted streams have, and the peer opens only so many. */
   private readonly ready = new List<StreamState>();

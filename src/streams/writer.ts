@@ -6,15 +6,9 @@ import { PIECE_BYTES, STREAM_WINDOW } from '../channel/kinds.js';
 import { type Done, ignore, Memory } from '../channel/sender.js';
 import { done } from '../loop/pump.js';
 import { defer } from '../loop/timers.js';
+import type { StreamState } from './stream.js';
 
 export type Callback = (error?: Error | null) => void;
-
-export interface WriterOwner {
-  /** `queued` may have changed. */
-  review(): void;
-  /** For an action that runs user code. */
-  runInScope(action: () => void): void;
-}
 
 /** The writing half of a stream. To a flush, it stands for all that is in the Duplex's buffer. */
 export class Writer implements Queue {
@@ -28,7 +22,7 @@ export class Writer implements Queue {
 
   constructor(
     private readonly channel: Channel,
-    private readonly owner: WriterOwner,
+    private readonly owner: StreamState,
   ) {
     channel.upstream = this;
   }

@@ -13,10 +13,6 @@ import { Bootstrap } from './bootstrap.js';
 import type { Plan } from './plan.js';
 import { type Application, listRanks, Roster } from './roster.js';
 
-export interface MembershipOwner {
-  fail(error: RinglaneError): void;
-}
-
 /** How long a rank that is out of time waits for rank 0 to say who is missing. */
 const VERDICT_MS = 1000;
 
@@ -34,7 +30,7 @@ export class Membership {
     private readonly network: Network,
     private readonly plan: Plan,
     private readonly router: Router,
-    private readonly owner: MembershipOwner,
+    private readonly fail: (error: RinglaneError) => void,
   ) {
     this.bootstrap = new Bootstrap(network, plan, router);
     if (plan.rank === 0) this.roster = new Roster(plan, router, this.entry(''));
@@ -90,7 +86,7 @@ export class Membership {
     const refusal = roster.admit(control, rank, application);
     // A group that has formed is not brought down by a latecomer.
     if (refusal && roster.complete) control.fail(refusal);
-    else if (refusal) this.owner.fail(refusal);
+    else if (refusal) this.fail(refusal);
     else if (roster.full) {
       // First, so that a rank which joins another group at once does not find this one's file.
       this.bootstrap.withdraw();
@@ -125,7 +121,7 @@ export class Membership {
     const ranks = this.roster?.missing() ?? [0];
     const why = this.bootstrap.obstacle && ` (${this.bootstrap.obstacle})`;
     const problem = `${listRanks(ranks)} did not join the group within ${this.plan.timeout} ms${why}`;
-    this.owner.fail(new RinglaneError('ERR_TIMEOUT', problem, { ranks }));
+    this.fail(new RinglaneError('ERR_TIMEOUT', problem, { ranks }));
   }
 
   private lostRoot(cause: RinglaneError): RinglaneError {

@@ -49,7 +49,7 @@ export class Job implements RouterOwner, CoordinatorOwner, Links {
     private readonly onOver: () => void,
   ) {
     this.router = new Router(network, plan, this);
-    this.membership = new Membership(network, plan, this.router, this);
+    this.membership = new Membership(network, plan, this.router, (error) => this.fail(error));
     this.coordinator = new Coordinator(plan.rank, plan.size, this, this);
   }
 
