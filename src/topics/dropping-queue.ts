@@ -29,7 +29,7 @@ export class DroppingQueue implements ItemQueue {
   constructor(
     overflow: Overflow,
     private readonly limit: number,
-    private readonly onDropped: (count: number) => void,
+    private readonly counts: { dropped: number },
   ) {
     this.byKey = overflow === 'latest' ? new Map() : undefined;
   }
@@ -74,7 +74,7 @@ export class DroppingQueue implements ItemQueue {
 
   clear(): number {
     let missed = 0;
-    this.onDropped(this.size);
+    this.counts.dropped += this.size;
     while (this.size > 0) missed += this.take().dropped + 1;
     return missed;
   }
@@ -83,14 +83,14 @@ export class DroppingQueue implements ItemQueue {
     this.bytes += data.length - entry.data.length;
     entry.data = data;
     entry.dropped++;
-    this.onDropped(1);
+    this.counts.dropped++;
   }
 
   /** The newest item is never dropped, so there is always a next one to tell. */
   private drop(node: Node<QueuedItem>): void {
     (node.next as Node<QueuedItem>).value.dropped += node.value.dropped + 1;
     this.remove(node);
-    this.onDropped(1);
+    this.counts.dropped++;
   }
 
   private remove(node: Node<QueuedItem>): void {

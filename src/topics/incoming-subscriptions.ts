@@ -48,21 +48,15 @@ export class IncomingSubscriptions implements Observer {
   private onChannel(channel: Channel): void {
     const { connection, topics, all } = this;
     const terms = parseTerms(channel.label);
-    const [name] = terms;
     if (all.size === MOST_SUBSCRIPTIONS) throw new Violation('subscribed without end');
     channel.accept();
     if (connection.refusal) {
       channel.reset(SubscriptionEnd.PeerClosing);
       return;
     }
-    const feed = topics.feed(name);
-    const subscriber: SubscriptionWriter = new SubscriptionWriter(connection, channel, terms, {
-      onDropped: (count) => (feed.dropped += count),
-      onEnding: () => feed.subscribers.delete(subscriber) && topics.review(name),
-      onEnded: () => all.delete(subscriber) && all.size === 0 && this.cancelGrace?.(),
-    });
-    all.add(subscriber);
-    feed.subscribers.add(subscriber);
+    const onEnded = (): unknown => all.delete(writer) && all.size === 0 && this.cancelGrace?.();
+    const writer = new SubscriptionWriter(connection, channel, terms, topics.feed(terms[0]), onEnded);
+    all.add(writer);
     channel.signal(News.Subscribed);
   }
 }

@@ -24,7 +24,7 @@ export class LosslessQueue implements ItemQueue {
 
   constructor(
     private readonly limit: number,
-    private readonly onDropped: (count: number) => void,
+    private readonly counts: { dropped: number },
   ) {}
 
   get oldest(): number {
@@ -61,7 +61,7 @@ export class LosslessQueue implements ItemQueue {
     this.spans = new List();
     this.last = undefined;
     this.size = this.bytes = 0;
-    this.onDropped(size);
+    this.counts.dropped += size;
     return size;
   }
 

@@ -8,6 +8,7 @@ import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
+import { type Settle, wait } from '../loop/deadline.js';
 import { INLINE_BYTES, parseFields } from '../protocol/frames.js';
 import { MOST_SUBSCRIPTIONS, News, NO_LIMIT, SubscriptionEnd, type SubscriptionTerms } from './terms.js';
 import { isKey, type Key } from './topic.js';
@@ -63,7 +64,8 @@ export class SubscriptionReader implements Consumer {
   missed = 0;
   private readonly channel: Channel;
   private readonly unwatch: (() => void) | undefined;
-  private settleReady: ((error?: unknown) => void) | undefined;
+  /** Set until `ready` has settled. */
+  private settleReady: Settle<void> | undefined;
   private widened = false;
   private head = '';
   private key: Key | undefined = undefined;
@@ -75,11 +77,10 @@ export class SubscriptionReader implements Consumer {
   ) {
     const { connection, all } = owner;
     const [, overflow, limit] = terms;
-    const ready = new Promise<void>((resolve, reject) => {
-      this.settleReady = (error): void => (error === undefined ? resolve() : reject(error));
+    const ready = wait({ hold: connection.scheduler.hold }, (settle) => {
+      this.settleReady = settle;
     });
     ready.catch(ignore);
-    connection.scheduler.hold(1);
     this.channel = new Channel(Kind.Subscription, JSON.stringify(terms));
     this.channel.consumer = this;
     this.items = Object.assign(new ItemReader(connection, this.channel, asKeyless, () => this.end(undefined)), {
@@ -153,7 +154,6 @@ export class SubscriptionReader implements Consumer {
   }
 
   private settle(error: unknown): void {
-    if (this.settleReady) this.owner.connection.scheduler.hold(-1);
     this.settleReady?.(error);
     this.settleReady = undefined;
   }

@@ -9,14 +9,7 @@ import type { ItemQueue } from './item-queue.js';
 import { LosslessQueue } from './lossless-queue.js';
 import type { Published } from './published.js';
 import { News, SubscriptionEnd, type SubscriptionTerms } from './terms.js';
-
-export interface SubscriberOwner {
-  onDropped(count: number): void;
-  /** It takes no more items. */
-  onEnding(): void;
-  /** Its channel is over. */
-  onEnded(): void;
-}
+import type { Feed } from './topic.js';
 
 /** Waits until every item before `order` has left the queue. */
 interface Mark {
@@ -47,16 +40,16 @@ export class SubscriptionWriter implements Consumer, Queue {
     private readonly connection: Connection,
     private readonly channel: Channel,
     [, overflow, limit]: SubscriptionTerms,
-    private readonly owner: SubscriberOwner,
+    private readonly feed: Feed,
+    private readonly onEnded: () => void,
   ) {
     this.lossless = overflow === 'error';
     this.sender = channel.sender;
-    this.queue = this.lossless
-      ? new LosslessQueue(limit, owner.onDropped)
-      : new DroppingQueue(overflow, limit, owner.onDropped);
+    this.queue = this.lossless ? new LosslessQueue(limit, feed) : new DroppingQueue(overflow, limit, feed);
     this.sender.onReady = (): void => this.advance();
     channel.consumer = this;
     channel.upstream = this;
+    feed.subscribers.add(this);
   }
 
   get queued(): number {
@@ -117,7 +110,7 @@ export class SubscriptionWriter implements Consumer, Queue {
   end(ending: SubscriptionEnd): void {
     if (this.ending || this.over) return;
     this.ending = ending;
-    this.owner.onEnding();
+    this.leaveFeed();
     this.connection.countRunning(1);
     this.advance();
   }
@@ -153,6 +146,11 @@ export class SubscriptionWriter implements Consumer, Queue {
     if (this.ending && queue.size === 0) sender.afterQueued(() => this.reset(0));
   }
 
+  private leaveFeed(): void {
+    this.feed.subscribers.delete(this);
+    this.feed.review();
+  }
+
   private mark(marks: List<Mark>, done: Done): () => void {
     const node = marks.push({ order: this.queue.added, done });
     this.review();
@@ -182,8 +180,8 @@ export class SubscriptionWriter implements Consumer, Queue {
     this.over = true;
     this.queue.clear();
     this.review(error);
-    if (!this.ending) this.owner.onEnding();
-    this.owner.onEnded();
+    if (!this.ending) this.leaveFeed();
+    this.onEnded();
     if (this.ending) this.connection.countRunning(-1);
   }
 }

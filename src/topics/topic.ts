@@ -39,6 +39,8 @@ export interface Feed {
   readonly subscribers: Set<SubscriptionWriter>;
   topic: Topic | undefined;
   dropped: number;
+  /** Call once it may be of no more use. */
+  review(): void;
 }
 
 const PUBLISH_KEYS = ['key'] as const;
@@ -53,18 +55,16 @@ export class Topic implements Disposable {
   readonly name: string;
   readonly #feed: Feed;
   readonly #maxMessageSize: number;
-  readonly #onClosed: () => void;
   readonly #item = new Published();
   /** Those that were owed items when it closed. */
   #leaving: SubscriptionWriter[] = [];
   #published = 0;
 
   /** @internal */
-  constructor(name: string, feed: Feed, maxMessageSize: number, onClosed: () => void) {
+  constructor(name: string, feed: Feed, maxMessageSize: number) {
     this.name = name;
     this.#feed = feed;
     this.#maxMessageSize = maxMessageSize;
-    this.#onClosed = onClosed;
   }
 
   /** How many subscriptions get what is published now. */
@@ -118,7 +118,7 @@ export class Topic implements Disposable {
     this.#feed.topic = undefined;
     this.#leaving = [...this.#feed.subscribers].filter(({ isOwed }) => isOwed);
     for (const subscriber of this.#feed.subscribers) subscriber.end(SubscriptionEnd.TopicClosed);
-    this.#onClosed();
+    this.#feed.review();
   }
 
   /** The same as {@link close}. */

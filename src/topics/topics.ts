@@ -9,20 +9,16 @@ export class Topics {
 
   open(name: string): Topic {
     const feed = this.feed(checkName('name', name));
-    feed.topic ??= new Topic(name, feed, this.maxMessageSize, () => this.review(name));
+    feed.topic ??= new Topic(name, feed, this.maxMessageSize);
     return feed.topic;
   }
 
-  /** Call `review` once the feed may be of no more use. */
   feed(name: string): Feed {
-    const feed = this.feeds.get(name) ?? { subscribers: new Set(), topic: undefined, dropped: 0 };
+    const review = (): unknown =>
+      !feed.topic && feed.subscribers.size === 0 && this.feeds.get(name) === feed && this.feeds.delete(name);
+    const feed: Feed = this.feeds.get(name) ?? { subscribers: new Set(), topic: undefined, dropped: 0, review };
     this.feeds.set(name, feed);
     return feed;
-  }
-
-  review(name: string): void {
-    const feed = this.feeds.get(name);
-    if (!feed?.topic && feed?.subscribers.size === 0) this.feeds.delete(name);
   }
 
   stats(): Record<string, TopicStats> {
