@@ -4,9 +4,8 @@ import {
   checkInteger,
   checkNoOptions,
   checkOptions,
-  checkSignal,
-  checkTimeout,
   LONGEST_TIMEOUT,
+  limitsIn,
   withoutOptions,
 } from './base/arguments.js';
 import { RinglaneError } from './base/errors.js';
@@ -96,11 +95,9 @@ export class Client implements AsyncDisposable {
   /** Resolves once a server is ready, whatever `waitForReady` is. */
   async ready(options?: { signal?: AbortSignal; timeout?: number }): Promise<void> {
     const backends = this.#backends;
-    const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
-    const limit = checkTimeout(timeout);
-    const expiry = now() + limit;
-    const late = (): RinglaneError => backends.timedOut('the client', limit);
-    checkSignal(signal);
+    const { signal, timeout } = limitsIn(options);
+    const expiry = now() + timeout;
+    const late = (): RinglaneError => backends.timedOut('the client', timeout);
     while (backends.starved) await backends.change(true, { signals: [signal], timeout: expiry - now(), late });
   }
 

@@ -1,4 +1,4 @@
-import { checkNoOptions, checkOptions, checkSignal } from './base/arguments.js';
+import { checkNoOptions, signalIn } from './base/arguments.js';
 import { warn } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { List, type Node } from './base/list.js';
@@ -49,8 +49,7 @@ export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
 
   /** Resolves to the oldest peer that has not been accepted. Rejects with `ERR_CLOSED` once there will be none. */
   async accept(options?: { signal?: AbortSignal }): Promise<Peer> {
-    const { signal } = checkOptions(options, ['signal']);
-    checkSignal(signal);
+    const signal = signalIn(options);
     if (!this.#everAccepted) for (const [node, unread] of this.#departed) if (unread > 0) this.#departed.delete(node);
     this.#everAccepted = true;
     if (this.#ready.head) this.#departed.delete(this.#ready.head);

@@ -8,6 +8,8 @@ import {
   checkSignal,
   checkTag,
   checkTimeout,
+  limitsIn,
+  signalIn,
   withoutOptions,
 } from './base/arguments.js';
 import { toBytes, viewBytes } from './base/bytes.js';
@@ -28,7 +30,7 @@ import { done, doneWith } from './loop/pump.js';
 import { type BorrowedMessage, Loan } from './memory/loan.js';
 import type { MessageHandler } from './messages/handler.js';
 import { Inbox } from './messages/inbox.js';
-import { ANY, keyOf } from './messages/keys.js';
+import { ANY, wantedKey } from './messages/keys.js';
 import type {
   Blocking,
   HandlerOptions,
@@ -39,10 +41,10 @@ import type {
   SendOptions,
 } from './messages/options.js';
 import { Outbox, type Sendable } from './messages/outbox.js';
-import { asMessage, iterate, type Message, receiveSync } from './messages/reading.js';
+import { asInfo, asMessage, iterate, type Message, receiveSync } from './messages/reading.js';
 import type { Shape } from './messages/receive.js';
 import type { TransportName } from './net/offer.js';
-import { type AccessOptions, Attacher, limitsIn } from './regions/attacher.js';
+import { type AccessOptions, Attacher } from './regions/attacher.js';
 import { RemoteRegion } from './regions/remote-region.js';
 import { proxyOf, type ServiceProxy } from './services/proxy.js';
 import type { Service } from './services/service.js';
@@ -172,9 +174,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   /** Memory to fill and then {@link send}. It may hold earlier loans' bytes. Waits while `maxLoanBytes` are on loan. */
   loan(size: number, options?: LoanOptions): Promise<Loan> {
     try {
-      const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
-      checkSignal(signal);
-      return this.#outbox.loan(checkInteger('size', size, 0, 2 ** 32), signal, checkTimeout(timeout));
+      const { signal, timeout } = limitsIn(options);
+      return this.#outbox.loan(checkInteger('size', size, 0, 2 ** 32), signal, timeout);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -188,9 +189,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Resolves when one more message would be accepted. Rejects once the peer is closed. */
   async drain(options?: { signal?: AbortSignal }): Promise<void> {
-    const { signal } = checkOptions(options, ['signal']);
-    checkSignal(signal);
-    return this.#outbox.drain(signal);
+    return this.#outbox.drain(signalIn(options));
   }
 
   /** Resolves to the oldest message that matches. */
@@ -206,14 +205,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
       if (unrouted) return doneWith(unrouted);
       this.#inbox.beforeReceive();
       const target = into === undefined ? undefined : viewBytes('into', into);
-      const promise = this.#inbox.mailbox.receive(
-        ANY,
-        tag === undefined ? ANY : checkTag(tag),
-        target,
-        signal,
-        limit,
-        shape,
-      );
+      const promise = this.#inbox.mailbox.receive(wantedKey(ANY, tag), target, signal, limit, shape);
       if (tag !== undefined) this.#inbox.checkBlockage();
       return promise;
     } catch (error) {
@@ -225,12 +217,9 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   async probe(options?: ProbeOptions): Promise<MessageInfo> {
     const { tag, signal, timeout } = checkOptions(options, ['tag', 'signal', 'timeout']);
     checkSignal(signal);
-    const wanted = tag === undefined ? ANY : checkTag(tag);
+    const key = wantedKey(ANY, tag);
     this.#inbox.beforeReceive();
-    const promise = this.#inbox.mailbox.probe(ANY, wanted, signal, checkTimeout(timeout), (data, tag) => ({
-      tag,
-      size: data.length,
-    }));
+    const promise = this.#inbox.mailbox.probe(key, signal, checkTimeout(timeout), asInfo);
     if (tag !== undefined) this.#inbox.checkBlockage();
     return promise;
   }
@@ -240,10 +229,10 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   recvSync(options?: Blocking<RecvOptions>): Message;
   recvSync(options?: Blocking<RecvOptions>): Message {
     const { tag, into, borrow, timeout } = checkOptions(options, RECV_SYNC_KEYS);
-    const key = keyOf(ANY, tag === undefined ? ANY : checkTag(tag));
+    const key = wantedKey(ANY, tag);
     const target = into === undefined ? undefined : viewBytes('into', into);
     const shape = borrow === undefined ? asMessage : this.#shapeFor(borrow, into);
-    return receiveSync(this.#connection, this.#inbox, key, target, checkTimeout(timeout), shape);
+    return receiveSync(this.#inbox, key, target, checkTimeout(timeout), shape);
   }
 
   /**
@@ -258,7 +247,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Yields messages until a clean close, and throws if the peer is lost. Leaving the loop closes nothing. */
   [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
-    return iterate(this.#connection, this.#inbox);
+    return iterate(this.#inbox);
   }
 
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
@@ -290,9 +279,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Resolves to the oldest stream that the peer has opened and this end has not accepted. */
   async acceptStream(options?: { signal?: AbortSignal }): Promise<Duplex> {
-    const { signal } = checkOptions(options, ['signal']);
-    checkSignal(signal);
-    return this.#streams.accept(signal);
+    return this.#streams.accept(signalIn(options));
   }
 
   /** Gives access to the memory that the peer has exposed under this key. */
@@ -303,9 +290,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Resolves once every message, call and stream's byte written so far has reached the other process. */
   async flush(options?: { signal?: AbortSignal }): Promise<void> {
-    const { signal } = checkOptions(options, ['signal']);
-    checkSignal(signal);
-    await this.#connection.flush(signal);
+    await this.#connection.flush(signalIn(options));
   }
 
   /**

@@ -67,6 +67,29 @@ export function checkSignal(signal: AbortSignal | undefined): void {
   throwIfAborted(signal);
 }
 
+/** What bounds one wait. No timeout is `Infinity`. */
+export interface WaitOptions {
+  readonly signal: AbortSignal | undefined;
+  readonly timeout: number;
+}
+
+const UNBOUNDED: WaitOptions = { signal: undefined, timeout: Infinity };
+
+/** For a method whose only options are these. */
+export function limitsIn(options: Partial<WaitOptions> | undefined): WaitOptions {
+  if (options === undefined) return UNBOUNDED;
+  const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
+  checkSignal(signal);
+  return { signal, timeout: checkTimeout(timeout) };
+}
+
+/** For a method whose only option is `signal`. */
+export function signalIn(options: { signal?: AbortSignal } | undefined): AbortSignal | undefined {
+  const { signal } = checkOptions(options, ['signal']);
+  checkSignal(signal);
+  return signal;
+}
+
 export function checkFunction(name: string, value: unknown): void {
   if (typeof value !== 'function') throw invalidArgument(name, value, 'a function');
 }

@@ -10,7 +10,7 @@ import {
 } from '../base/arguments.js';
 import { type Data, toBytes, viewBytes } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
-import { ANY } from '../messages/keys.js';
+import { ANY, wantedKey } from '../messages/keys.js';
 import { checkAlgorithm, checkColor, checkCounts, checkKey, checkParts } from './arguments.js';
 import { abridge, barrierCall, movementCall, reductionCall } from './collective/calls.js';
 import type { Algorithm } from './collective/choice.js';
@@ -122,14 +122,9 @@ export class Group implements AsyncDisposable {
   async recv(options?: Matching & { into?: ArrayBufferView }): Promise<GroupMessage> {
     const { from, tag, into, signal, timeout } = checkOptions(options, ['from', 'tag', 'into', ...COMMON]);
     checkSignal(signal);
-    return await this.#communicator.messages.mailbox.receive(
-      from === undefined ? ANY : this.#checkRank('from', from),
-      tag === undefined ? ANY : checkTag(tag),
-      into === undefined ? undefined : viewBytes('into', into),
-      signal,
-      checkTimeout(timeout),
-      asMessage,
-    );
+    const key = this.#wantedKey(from, tag);
+    const target = into === undefined ? undefined : viewBytes('into', into);
+    return await this.#communicator.messages.mailbox.receive(key, target, signal, checkTimeout(timeout), asMessage);
   }
 
   /** Waits as {@link recv} does, and tells of the message, which stays. */
@@ -137,8 +132,7 @@ export class Group implements AsyncDisposable {
     const { from, tag, signal, timeout } = checkOptions(options, ['from', 'tag', ...COMMON]);
     checkSignal(signal);
     return await this.#communicator.messages.mailbox.probe(
-      from === undefined ? ANY : this.#checkRank('from', from),
-      tag === undefined ? ANY : checkTag(tag),
+      this.#wantedKey(from, tag),
       signal,
       checkTimeout(timeout),
       asInfo,
@@ -346,6 +340,10 @@ export class Group implements AsyncDisposable {
 
   #checkRank(name: string, rank: unknown): number {
     return checkInteger(name, rank, 0, this.size - 1);
+  }
+
+  #wantedKey(from: unknown, tag: unknown): number {
+    return wantedKey(from === undefined ? ANY : this.#checkRank('from', from), tag);
   }
 
   /** `read` checks a collective's other arguments. A call that is refused still takes its place in the sequence. */

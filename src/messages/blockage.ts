@@ -1,7 +1,6 @@
 import { warn } from '../base/diagnostics.js';
-import type { Connection } from '../channel/connection.js';
 import { after } from '../loop/timers.js';
-import type { MessageSource } from './message-source.js';
+import type { Inbox } from './inbox.js';
 
 const PATIENCE_MS = 1000;
 
@@ -12,24 +11,21 @@ const PATIENCE_MS = 1000;
 export class Blockage {
   private watching = false;
 
-  constructor(
-    private readonly connection: Connection,
-    private readonly source: MessageSource,
-  ) {}
+  constructor(private readonly inbox: Inbox) {}
 
   watch(): void {
     if (this.watching) return;
     this.watching = true;
-    const { source, connection } = this;
-    const arrivals = (): number => source.pulled + source.mailbox.backlog.size;
+    const { inbox } = this;
+    const arrivals = (): number => inbox.pulled + inbox.mailbox.backlog.size;
     const before = arrivals();
     const check = (): void => {
-      const blocked = source.full && source.mailbox.waiting > 0;
+      const blocked = inbox.full && inbox.mailbox.waiting > 0;
       if (blocked && arrivals() === before) {
         warn(
           'RINGLANE_WINDOW_FULL',
-          `a recv from ${connection.terms.remoteAddress} may never finish: the window is full of ` +
-            `${source.mailbox.backlog.size} unread messages with other tags. Read them, or raise the window option.`,
+          `a recv from ${inbox.connection.terms.remoteAddress} may never finish: the window is full of ` +
+            `${inbox.mailbox.backlog.size} unread messages with other tags. Read them, or raise the window option.`,
         );
         return;
       }

@@ -24,7 +24,7 @@ const MESSAGES_PER_CLOCK_CHECK = 64;
 
 /** Gives each of a peer's messages to one reader: a receive, else its tag's handler, else the untagged handler. */
 export class Inbox extends MessageSource implements Observer, Task {
-  private readonly blockage: Blockage;
+  private readonly blockage = new Blockage(this);
   private readonly handlers = new Map<number, RegisteredHandler>();
   private untagged: RegisteredHandler | undefined = undefined;
   private channel: Channel | undefined = undefined;
@@ -45,10 +45,9 @@ export class Inbox extends MessageSource implements Observer, Task {
   private readonly unpulled = new List<number>();
   private deferred = false;
 
-  constructor(private readonly connection: Connection) {
+  constructor(readonly connection: Connection) {
     super(new Mailbox(connection.terms.window, connection.scheduler, connection.multiplexer.output.paths), ANY);
     this.mostSlabs = connection.terms.window / SLAB_BYTES + 8;
-    this.blockage = new Blockage(connection, this);
     connection.serve(Kind.Messages, (channel) => this.attach(channel));
     connection.observers.push(this);
   }

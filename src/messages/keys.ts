@@ -1,4 +1,5 @@
 // A receive asks for a sender and a tag, either of which may be ANY. One number stands for the pair.
+import { checkTag } from '../base/arguments.js';
 
 export const ANY = -1;
 
@@ -7,6 +8,11 @@ const TAGS = 2 ** 33;
 /** It is 0 when both are ANY. */
 export function keyOf(from: number, tag: number): number {
   return (from + 1) * TAGS + (tag + 1);
+}
+
+/** The same for a `tag` option, which may be left out. */
+export function wantedKey(from: number, tag: unknown): number {
+  return keyOf(from, tag === undefined ? ANY : checkTag(tag));
 }
 
 export function senderOf(key: number): number {

@@ -35,14 +35,12 @@ export class Mailbox {
   }
 
   receive<T>(
-    from: number,
-    tag: number,
+    key: number,
     into: Buffer | undefined,
     signal: AbortSignal | undefined,
     timeout: number,
     shape: Shape<T>,
   ): Promise<T> {
-    const key = keyOf(from, tag);
     const message = into ? undefined : this.backlog.oldest(key);
     if (!message) return this.wait(Receive<T>, key, into, signal, timeout, shape);
     this.backlog.remove(message);
@@ -50,8 +48,8 @@ export class Mailbox {
   }
 
   /** Waits as `receive` does, but the message stays. */
-  probe<T>(from: number, tag: number, signal: AbortSignal | undefined, timeout: number, shape: Shape<T>): Promise<T> {
-    return this.wait(Probe<T>, keyOf(from, tag), undefined, signal, timeout, shape);
+  probe<T>(key: number, signal: AbortSignal | undefined, timeout: number, shape: Shape<T>): Promise<T> {
+    return this.wait(Probe<T>, key, undefined, signal, timeout, shape);
   }
 
   /** Settles a receive now if it can, and else returns true and keeps it waiting. */

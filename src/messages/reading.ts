@@ -1,10 +1,10 @@
 // The ways to read a peer's messages that are built on its mailbox.
 import { RinglaneError } from '../base/errors.js';
-import type { Connection } from '../channel/connection.js';
 import { FINISHED, type Iteration } from '../channel/item-reader.js';
 import { doneWith } from '../loop/pump.js';
 import { owned } from '../memory/segment.js';
 import type { Inbox } from './inbox.js';
+import type { MessageInfo } from './options.js';
 import { Receive, type Shape } from './receive.js';
 
 /** A received message. The receiver owns `data` for good. */
@@ -17,26 +17,28 @@ export function asMessage(data: Buffer, tag: number): Message {
   return { data: owned(data), tag };
 }
 
+export function asInfo(data: Buffer, tag: number): MessageInfo {
+  return { tag, size: data.length };
+}
+
 function asIteration(data: Buffer, tag: number): Iteration<Message> {
   return { value: { data: owned(data), tag }, done: false };
 }
 
 export function receiveSync(
-  connection: Connection,
   inbox: Inbox,
   key: number,
   into: Buffer | undefined,
   timeout: number,
   shape: Shape<Message>,
 ): Message {
-  if (key !== 0 || into || !inbox.unclaimed) return postAndBlock(connection, inbox, key, into, timeout, shape);
+  if (key !== 0 || into || !inbox.unclaimed) return postAndBlock(inbox, key, into, timeout, shape);
   // No user code runs meanwhile, so nobody else can come to want the next message.
-  const came = connection.scheduler.block(inbox.hasNews, timeout);
-  return inbox.takeUnrouted(shape) ?? postAndBlock(connection, inbox, key, into, timeout, shape, came ? timeout : 0);
+  const came = inbox.connection.scheduler.block(inbox.hasNews, timeout);
+  return inbox.takeUnrouted(shape) ?? postAndBlock(inbox, key, into, timeout, shape, came ? timeout : 0);
 }
 
 function postAndBlock(
-  connection: Connection,
   inbox: Inbox,
   key: number,
   into: Buffer | undefined,
@@ -44,6 +46,7 @@ function postAndBlock(
   shape: Shape<Message>,
   timeLeft: number = timeout,
 ): Message {
+  const { mailbox, connection } = inbox;
   let message: Message | undefined;
   let failure: unknown;
   const receive = new Receive(
@@ -57,12 +60,9 @@ function postAndBlock(
     inbox.settle();
     return receive.node === undefined;
   };
-  if (inbox.mailbox.post(receive) && !connection.scheduler.block(isDone, timeLeft)) {
+  if (mailbox.post(receive) && !connection.scheduler.block(isDone, timeLeft)) {
     const why = inbox.full ? '; the window is full of unread messages with other tags' : '';
-    inbox.mailbox.cancel(
-      receive,
-      new RinglaneError('ERR_TIMEOUT', `recvSync got no message within ${timeout} ms${why}`),
-    );
+    mailbox.cancel(receive, new RinglaneError('ERR_TIMEOUT', `recvSync got no message within ${timeout} ms${why}`));
     // A device may still be writing to `into`.
     connection.scheduler.block(() => failure !== undefined, Infinity);
   }
@@ -70,8 +70,8 @@ function postAndBlock(
   throw failure;
 }
 
-export function iterate(connection: Connection, inbox: Inbox): AsyncIterableIterator<Message> {
-  const { mailbox } = inbox;
+export function iterate(inbox: Inbox): AsyncIterableIterator<Message> {
+  const { mailbox, connection } = inbox;
   let receives: Receive[] = [];
   return {
     next(): Promise<Iteration<Message>> {

@@ -1,4 +1,4 @@
-import { checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
+import type { WaitOptions } from '../base/arguments.js';
 import { resized } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { DirectConnection } from '../channel/stats.js';
@@ -16,22 +16,6 @@ export interface AccessOptions {
   timeout?: number;
 }
 
-export interface AccessLimits {
-  readonly signal: AbortSignal | undefined;
-  readonly timeout: number;
-}
-
-export const NO_LIMITS: AccessLimits = { signal: undefined, timeout: Infinity };
-
-export function limitsIn(options: AccessOptions | undefined): AccessLimits {
-  if (options === undefined) return NO_LIMITS;
-  const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
-  checkSignal(signal);
-  return { signal, timeout: checkTimeout(timeout) };
-}
-
-type Done = (problem?: Outcome | Error) => void;
-
 /** Whatever one connection asks of its engine about the peer's regions, as promises. A close waits for them. */
 export class Attacher {
   private readonly accessor: Accessor;
@@ -42,7 +26,7 @@ export class Attacher {
     this.pipeline = new Pipeline(this.accessor);
   }
 
-  async attach(key: unknown, limits: AccessLimits): Promise<Attachment> {
+  async attach(key: unknown, limits: WaitOptions): Promise<Attachment> {
     const { remoteAddress, remoteRuntime } = this.connection.terms;
     const token = tokenOf(key, remoteRuntime, remoteAddress);
     let attached: Attachment | undefined;
@@ -61,7 +45,7 @@ export class Attacher {
   /** What a mapping fails to do goes to the engine, which knows whether the region is closed or the peer is lost. */
   access(
     name: string,
-    limits: AccessLimits,
+    limits: WaitOptions,
     access: Omit<Access, 'abortable' | 'done'>,
     mapped: MappedRegion | undefined,
   ): Promise<void> {
@@ -107,8 +91,8 @@ export class Attacher {
   /** `start` returns the function that cancels what it has started. */
   private async wait(
     name: string,
-    { signal, timeout }: AccessLimits,
-    start: (done: Done) => () => void,
+    { signal, timeout }: WaitOptions,
+    start: (done: Access['done']) => () => void,
   ): Promise<void> {
     const { connection } = this;
     if (connection.refusal) throw connection.refusal;

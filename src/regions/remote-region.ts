@@ -1,11 +1,11 @@
 import { Buffer } from 'node:buffer';
-import { checkInteger, withoutOptions } from '../base/arguments.js';
+import { checkInteger, limitsIn, type WaitOptions, withoutOptions } from '../base/arguments.js';
 import { asBuffer, type Data, toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import type { Attachment } from '../link/accessor.js';
 import { done, doneWith } from '../loop/pump.js';
 import { Outcome, Verb } from '../protocol/remote-layout.js';
-import { type AccessLimits, type AccessOptions, type Attacher, limitsIn } from './attacher.js';
+import type { AccessOptions, Attacher } from './attacher.js';
 import { MappedRegion, SLICE_BYTES } from './mapped.js';
 
 const NAMES = { [Verb.Get]: 'get', [Verb.Put]: 'put', [Verb.FetchAdd]: 'fetchAdd', [Verb.CompareSwap]: 'compareSwap' };
@@ -97,7 +97,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
   }
 
   /** Returns undefined if it is done already. */
-  #move(verb: Verb.Get | Verb.Put, offset: number, local: Buffer, limits: AccessLimits): Promise<void> | undefined {
+  #move(verb: Verb.Get | Verb.Put, offset: number, local: Buffer, limits: WaitOptions): Promise<void> | undefined {
     const { length } = local;
     const mapped = this.#mapped;
     if (!this.#allows(verb, offset, length)) throw this.#refusal(verb, offset, length);
@@ -110,7 +110,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
     offset: number,
     operand: bigint,
     replacement: bigint,
-    limits: AccessLimits,
+    limits: WaitOptions,
   ): Promise<bigint> {
     if (!this.#allows(verb, offset, 8)) throw this.#refusal(verb, offset, 8);
     if (offset % 8 !== 0) throw invalidArgument('offset', offset, 'a multiple of 8');
@@ -120,7 +120,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
     return this.#ask(verb, offset, Buffer.from(words.buffer), limits).then(() => words[0]);
   }
 
-  #ask(verb: AccessVerb, offset: number, local: Buffer, limits: AccessLimits): Promise<void> {
+  #ask(verb: AccessVerb, offset: number, local: Buffer, limits: WaitOptions): Promise<void> {
     const access = { verb, attachment: this.#attachment, offset, local };
     const promise = this.#attacher.access(NAMES[verb], limits, access, this.#mapped);
     this.#running.add(promise);

@@ -1,4 +1,4 @@
-import { checkNoOptions, checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
+import { checkNoOptions, checkOptions, limitsIn } from '../base/arguments.js';
 import { toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { gather, type Parts } from '../base/gather.js';
@@ -95,12 +95,10 @@ export class Topic implements Disposable {
 
   /** Resolves once all that was published so far is on its way. It waits for no subscriber that has chosen to drop. */
   async drain(options?: DrainOptions): Promise<void> {
-    const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
-    const limit = checkTimeout(timeout);
-    checkSignal(signal);
+    const { signal, timeout } = limitsIn(options);
     const subscribers = this.#feed.topic === this ? [...this.#feed.subscribers] : this.#leaving;
     const behind = subscribers.filter(({ isOwed }) => isOwed);
-    return behind.length === 0 ? done() : this.#waitFor(behind, limit, signal);
+    return behind.length === 0 ? done() : this.#waitFor(behind, timeout, signal);
   }
 
   /** This topic's entry in {@link Runtime.stats}. */
