@@ -12,7 +12,7 @@ import { type Data, toBytes, viewBytes } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import { ANY, wantedKey } from '../messages/keys.js';
 import { checkAlgorithm, checkColor, checkCounts, checkKey, checkParts } from './arguments.js';
-import { abridge, barrierCall, movementCall, reductionCall } from './collective/calls.js';
+import { abridge, barrierCall, moveCall, reductionCall } from './collective/calls.js';
 import type { Algorithm } from './collective/choice.js';
 import type { NumericArray } from './collective/elements.js';
 import { allgather, alltoall, broadcast, gather, scatter } from './collective/move.js';
@@ -150,14 +150,8 @@ export class Group implements AsyncDisposable {
   allgather(data: Data, options?: Chosen & MaybeInto<ArrayBufferView>): Promise<unknown> {
     return this.#run(options, CHOSEN, ({ into, algorithm: given }) => {
       const algorithm = checkAlgorithm(given);
-      return movementCall(this.#site, {
-        signature: `allgather(${algorithm})`,
-        auto: algorithm === 'auto',
-        inputs: [toBytes(data)],
-        into,
-        lone: false,
-        make: (inputs, target) => allgather(this.#site, inputs[0], algorithm, target),
-      });
+      const move = { parts: [toBytes(data)], root: 0, algorithm, into };
+      return moveCall(this.#site, `allgather(${algorithm})`, allgather, move);
     });
   }
 
@@ -168,14 +162,8 @@ export class Group implements AsyncDisposable {
     return this.#run(options, ROOTED_CHOSEN, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
       const algorithm = checkAlgorithm(given.algorithm);
-      return movementCall(this.#site, {
-        signature: `broadcast(root ${root}, ${algorithm})`,
-        auto: algorithm === 'auto',
-        inputs: root === this.rank ? [toBytes(data)] : [],
-        into: given.into,
-        lone: true,
-        make: (inputs, target) => broadcast(this.#site, inputs.at(0), root, algorithm, target),
-      });
+      const move = { parts: root === this.rank ? [toBytes(data)] : [], root, algorithm, into: given.into };
+      return moveCall(this.#site, `broadcast(root ${root}, ${algorithm})`, broadcast, move);
     });
   }
 
@@ -185,14 +173,9 @@ export class Group implements AsyncDisposable {
   gather(data: Data, options?: Rooted & MaybeInto<ArrayBufferView>): Promise<unknown> {
     return this.#run(options, ROOTED, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
-      return movementCall(this.#site, {
-        signature: `gather(root ${root})`,
-        auto: true,
-        inputs: [toBytes(data)],
-        into: root === this.rank ? given.into : undefined,
-        lone: false,
-        make: (inputs, target) => gather(this.#site, inputs[0], root, target),
-      });
+      const into = root === this.rank ? given.into : undefined;
+      const move = { parts: [toBytes(data)], root, algorithm: 'auto', into } as const;
+      return moveCall(this.#site, `gather(root ${root})`, gather, move);
     });
   }
 
@@ -202,14 +185,9 @@ export class Group implements AsyncDisposable {
   scatter(parts: readonly Data[] | undefined, options?: Rooted & MaybeInto<ArrayBufferView>): Promise<unknown> {
     return this.#run(options, ROOTED, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
-      return movementCall(this.#site, {
-        signature: `scatter(root ${root})`,
-        auto: true,
-        inputs: root === this.rank ? checkParts(parts, this.size) : [],
-        into: given.into,
-        lone: true,
-        make: (inputs, target) => scatter(this.#site, root === this.rank ? inputs : undefined, root, target),
-      });
+      const own = root === this.rank ? checkParts(parts, this.size) : [];
+      const move = { parts: own, root, algorithm: 'auto', into: given.into } as const;
+      return moveCall(this.#site, `scatter(root ${root})`, scatter, move);
     });
   }
 
@@ -217,16 +195,10 @@ export class Group implements AsyncDisposable {
   alltoall<T extends ArrayBufferView>(parts: readonly Data[], options: Into<T>): Promise<T>;
   alltoall(parts: readonly Data[], options?: CollectiveOptions): Promise<Buffer[]>;
   alltoall(parts: readonly Data[], options?: MaybeInto<ArrayBufferView>): Promise<unknown> {
-    return this.#run(options, INTO, ({ into }) =>
-      movementCall(this.#site, {
-        signature: 'alltoall()',
-        auto: true,
-        inputs: checkParts(parts, this.size),
-        into,
-        lone: false,
-        make: (inputs, target) => alltoall(this.#site, inputs, target),
-      }),
-    );
+    return this.#run(options, INTO, ({ into }) => {
+      const move = { parts: checkParts(parts, this.size), root: 0, algorithm: 'auto', into } as const;
+      return moveCall(this.#site, 'alltoall()', alltoall, move);
+    });
   }
 
   /** Combines all ranks' arrays, element by element. Every rank gets the same bits. `into` may be the input. */

@@ -6,7 +6,7 @@ import { RinglaneError } from '../../base/errors.js';
 import { slab } from '../../memory/slab.js';
 import type { NumericArray } from './elements.js';
 import { barrier } from './hierarchy.js';
-import type { Moved } from './move.js';
+import { broadcast, type Move, type Mover, scatter } from './move.js';
 import type { Contribution } from './operands.js';
 import { type Program, SENT, type Site, SLAB_PART_BYTES } from './program.js';
 import { type Goal, isOneSchedule, reduce } from './reduce.js';
@@ -19,24 +19,18 @@ export function barrierCall(site: Site, signature: string): CollectiveCall<void>
   return { signature, program: barrier(site), eager: site.hosts.single };
 }
 
-export interface Movement {
-  readonly signature: string;
-  readonly auto: boolean;
-  readonly inputs: readonly Uint8Array[];
-  /** Ignored by a rank that receives nothing. */
-  readonly into: ArrayBufferView | undefined;
-  /** Whether a result without `into` is one Buffer, rather than a list. */
-  readonly lone: boolean;
-  readonly make: (inputs: readonly Uint8Array[], into: Buffer | undefined) => Moved;
-}
-
-export function movementCall(site: Site, movement: Movement): CollectiveCall<unknown> {
-  const { into } = movement;
+export function moveCall(
+  site: Site,
+  signature: string,
+  mover: Mover,
+  move: Move<ArrayBufferView>,
+): CollectiveCall<unknown> {
+  const { parts, into } = move;
   const target = into === undefined ? into : asBuffer('into', into);
-  const plain = !movement.inputs.some(isResizable) && !(target && isResizable(target));
-  const eager = plain && movement.auto && site.hosts.single;
-  const intact = watch(target ? [...movement.inputs, target] : movement.inputs);
-  return { signature: movement.signature, program: move(site, movement, target, plain), eager, intact };
+  const plain = !parts.some(isResizable) && !(target && isResizable(target));
+  const eager = plain && move.algorithm === 'auto' && site.hosts.single;
+  const intact = watch(target ? [...parts, target] : parts);
+  return { signature, program: moveAndPlace(site, signature, mover, move, target, plain), eager, intact };
 }
 
 /** An array that is transferred or shrunk can only get shorter. */
@@ -60,16 +54,18 @@ function keep(own: Uint8Array, into: Buffer | undefined): Buffer[] | undefined {
   return undefined;
 }
 
-function* move(
-  { size }: Site,
-  { signature, inputs, into, lone, make }: Movement,
+function* moveAndPlace(
+  site: Site,
+  signature: string,
+  mover: Mover,
+  { parts: own, root, algorithm, into }: Move<ArrayBufferView>,
   target: Buffer | undefined,
   plain: boolean,
 ): Program<unknown> {
-  const parts =
-    size === 1 ? keep(inputs[0], target) : yield* plain ? make(inputs, target) : make(inputs.map(clone), undefined);
+  const move = { parts: plain ? own : own.map(clone), root, algorithm, into: plain ? target : undefined };
+  const parts = site.size === 1 ? keep(own[0], target) : yield* mover(site, move);
   if (!parts) return into;
-  if (!target) return lone ? separate(parts[0]) : parts.map(separate);
+  if (!target) return mover === broadcast || mover === scatter ? separate(parts[0]) : parts.map(separate);
   const total = parts.reduce((sum, { length }) => sum + length, 0);
   if (total > target.length) {
     const problem = `${signature} gave ${total} bytes, but into holds ${target.length}; the other ranks have their results`;

@@ -30,7 +30,8 @@ export function* reduceInOrder(
     if (!goal.identity) copy(goal.out, 0, accumulator);
     return;
   }
-  const [all] = (yield* broadcast(site, rank + 1 === size ? accumulator : undefined, size - 1, 'auto')) as Buffer[];
+  const parts = rank + 1 === size ? [accumulator] : [];
+  const [all] = (yield* broadcast(site, { parts, root: size - 1, algorithm: 'auto', into: undefined })) as Buffer[];
   if (goal.out)
     copy(goal.out, 0, goal.is === 'reduceScatter' ? slice(all, goal.offsets[rank], goal.offsets[rank + 1]) : all);
 }

@@ -6,7 +6,7 @@
 import { Buffer } from 'node:buffer';
 import { overlap, slice } from '../../base/bytes.js';
 import { slab } from '../../memory/slab.js';
-import { type Program, type Site, SLAB_PART_BYTES, UNEXPECTED } from './program.js';
+import { type Program, type Site, SLAB_PART_BYTES, spaced, UNEXPECTED } from './program.js';
 import { ALIGNED, BANK_BYTES, Schedule } from './schedule.js';
 
 export interface Exchange {
@@ -32,11 +32,6 @@ function total(lengths: readonly number[]): number {
   let sum = 0;
   for (const length of lengths) sum += length;
   return sum;
-}
-
-/** Parts start at multiples of 8, so that any typed array can view them. */
-function spaced(length: number): number {
-  return 8 * Math.ceil(length / 8);
 }
 
 /** Where a received part goes. */

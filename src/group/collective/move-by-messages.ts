@@ -1,9 +1,8 @@
 // The collectives that move bytes without looking at them, by messages.
 import { Buffer } from 'node:buffer';
 import { clone, copy, EMPTY } from '../../base/bytes.js';
-import { padded } from '../../protocol/engine-layout.js';
 import { type Algorithm, INLINE_BYTES, usesRing } from './choice.js';
-import { encodeLength, type Place, type Program, receiveSized, sendSized } from './program.js';
+import { encodeLength, type Place, type Program, receiveSized, sendSized, spaced } from './program.js';
 import { ringAllgather } from './ring.js';
 import { branchOf, fence, treeAllgather, treeBroadcast } from './tree.js';
 
@@ -13,7 +12,7 @@ const FENCE_BYTES = 256 * 1024;
 /** Zero-filled, because padding goes to other ranks. */
 export function concatenate(parts: Uint8Array[]): Buffer {
   let length = 0;
-  for (const part of parts) length += padded(part.length);
+  for (const part of parts) length += spaced(part.length);
   if (length === 0) return EMPTY;
   const all = Buffer.allocUnsafe(length);
   let at = 0;
@@ -58,8 +57,8 @@ export function* allgather(place: Place, data: Uint8Array, algorithm: Algorithm)
     const length = described.readDoubleLE(at);
     const inline = length <= inlineLimit;
     parts.push(inline ? described.subarray(at + 8, at + 8 + length) : length);
-    offsets.push(offsets[rank] + (inline ? 0 : 8 * Math.ceil(length / 8)));
-    at += 8 + (inline ? padded(length) : 0);
+    offsets.push(offsets[rank] + (inline ? 0 : spaced(length)));
+    at += 8 + (inline ? spaced(length) : 0);
   }
   const total = offsets[place.size];
   if (total === 0) return parts as Buffer[];
@@ -100,8 +99,8 @@ export function* gather(place: Place, data: Uint8Array, root: number): Program<B
 }
 
 /** `parts` is given at the root only. */
-export function* scatter(place: Place, parts: readonly Uint8Array[] | undefined, root: number): Program<Buffer> {
-  if (!parts) return yield* receiveSized(place, root);
+export function* scatter(place: Place, parts: readonly Uint8Array[], root: number): Program<Buffer> {
+  if (place.rank !== root) return yield* receiveSized(place, root);
   distribute(place, parts);
   return clone(parts[root]);
 }

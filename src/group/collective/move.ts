@@ -7,9 +7,21 @@ import type { Algorithm } from './choice.js';
 import { exchange } from './exchange.js';
 import { amongLeaders, barrier, meet, share, unled } from './hierarchy.js';
 import * as byMessages from './move-by-messages.js';
-import { encodeLength, type Program, type Site } from './program.js';
+import { encodeLength, type Program, type Site, spaced } from './program.js';
 
 export type Moved = Program<Buffer[] | undefined>;
+
+/** The checked arguments of any of them. */
+export interface Move<T extends ArrayBufferView = Buffer> {
+  /** What this rank gives: nothing, one part, or one for each rank. */
+  readonly parts: readonly Uint8Array[];
+  readonly root: number;
+  readonly algorithm: Algorithm;
+  /** Undefined at a rank that receives nothing. */
+  readonly into: T | undefined;
+}
+
+export type Mover = (site: Site, move: Move) => Moved;
 
 /** Each part behind its length, and padded to 8 bytes. */
 function pack(parts: readonly Uint8Array[]): Buffer {
@@ -21,21 +33,13 @@ function unpack(packed: Buffer): Buffer[] {
   for (let at = 0; at < packed.length; ) {
     const length = packed.readDoubleLE(at);
     parts.push(packed.subarray(at + 8, at + 8 + length));
-    at += 8 + 8 * Math.ceil(length / 8);
+    at += 8 + spaced(length);
   }
   return parts;
 }
 
-/** `data` is given at the root only. */
-export function broadcast(
-  site: Site,
-  data: Uint8Array | undefined,
-  root: number,
-  algorithm: Algorithm,
-  into?: Buffer,
-): Moved {
-  if (!site.hosts.single || algorithm !== 'auto') return broadcastAcross(site, data, root, algorithm);
-  const parts = data ? [data] : [];
+export function broadcast(site: Site, { parts, root, algorithm, into }: Move): Moved {
+  if (!site.hosts.single || algorithm !== 'auto') return broadcastAcross(site, parts.at(0), root, algorithm);
   return exchange(site, { senders: [root], dealt: false, parts, receives: true, guess: into?.length, into });
 }
 
@@ -55,11 +59,11 @@ function* broadcastAcross(site: Site, data: Uint8Array | undefined, root: number
   return [bytes as Buffer];
 }
 
-export function allgather(site: Site, data: Uint8Array, algorithm: Algorithm, into?: Buffer): Moved {
+export function allgather(site: Site, { parts, algorithm, into }: Move): Moved {
   const { hosts } = site;
-  if (hosts.flat || algorithm !== 'auto') return unled(site, byMessages.allgather(site, data, algorithm));
-  if (!hosts.single) return allgatherAcross(site, data);
-  return exchange(site, { senders: hosts.everySeat, dealt: false, parts: [data], receives: true, into });
+  if (hosts.flat || algorithm !== 'auto') return unled(site, byMessages.allgather(site, parts[0], algorithm));
+  if (!hosts.single) return allgatherAcross(site, parts[0]);
+  return exchange(site, { senders: hosts.everySeat, dealt: false, parts, receives: true, into });
 }
 
 function* allgatherAcross(site: Site, data: Uint8Array): Moved {
@@ -76,36 +80,22 @@ function* allgatherAcross(site: Site, data: Uint8Array): Moved {
 
 // In the rest, each part crosses the network once, so a leader could save nothing.
 
-export function* gather(site: Site, data: Uint8Array, root: number, into?: Buffer): Moved {
+export function* gather(site: Site, { parts, root, into }: Move): Moved {
   const { single, everySeat } = site.hosts;
-  if (single)
-    return yield* exchange(site, {
-      senders: everySeat,
-      dealt: false,
-      parts: [data],
-      receives: site.rank === root,
-      into,
-    });
+  const receives = site.rank === root;
+  if (single) return yield* exchange(site, { senders: everySeat, dealt: false, parts, receives, into });
   yield* barrier(site);
-  return yield* byMessages.gather(site, data, root);
+  return yield* byMessages.gather(site, parts[0], root);
 }
 
-/** `parts` is given at the root only. */
-export function* scatter(site: Site, parts: readonly Uint8Array[] | undefined, root: number, into?: Buffer): Moved {
+export function* scatter(site: Site, { parts, root, into }: Move): Moved {
   if (site.hosts.single)
-    return yield* exchange(site, {
-      senders: [root],
-      dealt: true,
-      parts: parts ?? [],
-      receives: true,
-      guess: into?.length,
-      into,
-    });
+    return yield* exchange(site, { senders: [root], dealt: true, parts, receives: true, guess: into?.length, into });
   yield* barrier(site);
   return [yield* byMessages.scatter(site, parts, root)];
 }
 
-export function* alltoall(site: Site, parts: readonly Uint8Array[], into?: Buffer): Moved {
+export function* alltoall(site: Site, { parts, into }: Move): Moved {
   const { single, everySeat } = site.hosts;
   if (single) return yield* exchange(site, { senders: everySeat, dealt: true, parts, receives: true, into });
   yield* barrier(site);

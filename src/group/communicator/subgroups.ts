@@ -44,8 +44,9 @@ export async function split(
   const own = color === 'host' ? parent.hostNames[parent.rank] : color;
   let child: Communicator | undefined;
   function* program(): Program<void> {
-    const parts = (yield* allgather(sequencer, Buffer.from(JSON.stringify([own, key])), 'auto')) as Buffer[];
-    const chosen = parts
+    const parts = [Buffer.from(JSON.stringify([own, key]))];
+    const all = (yield* allgather(sequencer, { parts, root: 0, algorithm: 'auto', into: undefined })) as Buffer[];
+    const chosen = all
       .map((part, rank): [unknown, number, number] => [...(JSON.parse(String(part)) as [unknown, number]), rank])
       .filter(([theirs]) => theirs === own)
       .sort(([, a], [, b]) => a - b);
