@@ -108,7 +108,7 @@ export class Client implements AsyncDisposable {
 
   /** Like {@link Peer.callStream}. Once an item has passed either way, the call stays with its server. */
   callStream(method: string, data?: CallInput, options?: ClientCallOptions): Items<Buffer> {
-    return this.#callMaker.callStream(method, data, options);
+    return this.#callMaker.open(method, data, options).items;
   }
 
   /** The methods of a service that the servers serve. */

@@ -257,7 +257,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Like {@link call}, for a handler that yields its answer item by item. Leaving the loop cancels the call. */
   callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer> {
-    return this.#callMaker.callStream(method, data, options);
+    return this.#callMaker.open(method, data, options).items;
   }
 
   /** The methods of a service that the peer serves. */

@@ -46,12 +46,7 @@ export class CallMaker {
     }
   }
 
-  /** It throws for a bad argument. All else comes from the loop. */
-  callStream(method: string, data: CallInput | undefined, options: ClientCallOptions | undefined): Items<Buffer> {
-    return this.open(method, data, options).items;
-  }
-
-  /** A streaming call, and what its handler turns out to give. */
+  /** A streaming call, and what its handler turns out to give. It throws for a bad argument, and the loop all else. */
   open(
     method: string,
     data: CallInput | undefined,

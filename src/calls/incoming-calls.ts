@@ -1,4 +1,3 @@
-import type { Channel } from '../channel/channel.js';
 import type { Connection } from '../channel/connection.js';
 import { Kind } from '../channel/kinds.js';
 import { Dispatcher } from './dispatcher.js';
@@ -18,17 +17,13 @@ export class IncomingCalls {
     readonly peer: object,
     readonly handlers: Handlers,
   ) {
-    connection.serve(Kind.Calls, (channel) => this.onUnary(channel));
-    connection.serve(Kind.StreamingCall, (channel) => this.onStreaming(channel));
-  }
-
-  private onUnary(channel: Channel): void {
-    channel.consumer = new Skeleton(this.dispatcherOf(parseMethod(channel.label)), channel);
-  }
-
-  private onStreaming(channel: Channel): void {
-    const name = parseMethod(channel.label);
-    awaitRequest(channel, () => this.dispatcherOf(name));
+    connection.serve(Kind.Calls, (channel) => {
+      channel.consumer = new Skeleton(this.dispatcherOf(parseMethod(channel.label)), channel);
+    });
+    connection.serve(Kind.StreamingCall, (channel) => {
+      const name = parseMethod(channel.label);
+      awaitRequest(channel, () => this.dispatcherOf(name));
+    });
   }
 
   private dispatcherOf(name: string): Dispatcher {

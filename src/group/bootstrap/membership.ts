@@ -72,8 +72,10 @@ export class Membership {
     const { roster } = this;
     const isTable = (entries: unknown[]): boolean => entries.length === this.plan.size && entries.every(isEntry);
     if (roster && verb === 'hello') this.onHello(roster, control, from, detail);
-    else if (roster?.has(control) && verb === 'late') this.onLate(roster.complete);
-    else if (control !== this.root) throw new Violation(`sent '${verb}' out of turn`);
+    else if (roster?.has(control) && verb === 'late') {
+      // A rank's question may cross the table that answers it.
+      if (!roster.complete) this.onLate();
+    } else if (control !== this.root) throw new Violation(`sent '${verb}' out of turn`);
     else if (verb === 'table' && !this.joined) this.onTable(parseFields(data.toString(), isTable));
     else throw new Violation(`sent '${verb}' out of turn`);
   }
@@ -115,9 +117,7 @@ export class Membership {
     });
   }
 
-  /** A rank's question may cross the table that answers it. */
-  private onLate(answered: boolean = false): void {
-    if (answered) return;
+  private onLate(): void {
     const ranks = this.roster?.missing() ?? [0];
     const why = this.bootstrap.obstacle && ` (${this.bootstrap.obstacle})`;
     const problem = `${listRanks(ranks)} did not join the group within ${this.plan.timeout} ms${why}`;

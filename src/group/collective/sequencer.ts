@@ -162,6 +162,10 @@ export class Sequencer implements Site {
       this.messenger.fail(this.mismatch(this.hosts.lists[this.hosts.own][seat], signature));
   }
 
+  onBoardFailed({ code, message }: RinglaneError): void {
+    this.messenger.fail(new RinglaneError(code, `at rank ${this.rank}, ${message}`, { ranks: [this.rank] }));
+  }
+
   /** The ranks for which the running collective waits. */
   missing(): number[] {
     const { state, hosts, arrivals } = this;

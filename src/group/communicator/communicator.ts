@@ -13,7 +13,7 @@ import { type CollectiveCall, type Messenger, Sequencer } from '../collective/se
 import { type Job, lossOf, type Member } from '../job/job.js';
 import type { Loss, Notice } from '../job/reports.js';
 import { errorOf, failureOf } from '../router/failure.js';
-import { Board, type BoardOwner } from './board.js';
+import { Board } from './board.js';
 import { Channels } from './channels.js';
 import { leftGroup, PointToPoint } from './point-to-point.js';
 import { seat, sitAlone } from './seating.js';
@@ -27,7 +27,7 @@ function givenUp(rank: number, by: number): RinglaneError {
  * One rank's share of a group: it hands each channel and notice to its part, and ends them all together. The job's ranks
  * appear only in `members` and in what the job calls. Everything else, errors too, has the group's.
  */
-export class Communicator implements Member, Messenger, BoardOwner {
+export class Communicator implements Member, Messenger {
   readonly rank: number;
   readonly size: number;
   readonly messages: PointToPoint;
@@ -96,7 +96,7 @@ export class Communicator implements Member, Messenger, BoardOwner {
     const lists = groupRanks(this.members.map((member) => (table[member].sharesMemory ? table[member].host : member)));
     if (lists.length === this.size || this.over) return undefined;
     const local = lists.find((list) => list.includes(this.rank)) as number[];
-    if (local.length > 1) this.board = new Board(this.driver, local.indexOf(this.rank), local.length, this);
+    if (local.length > 1) this.board = new Board(this.driver, local.indexOf(this.rank), local.length, this.sequencer);
     return { signature: 'the forming of the group', program: seat(this.sequencer, lists, this.board) };
   }
 
@@ -177,25 +177,9 @@ export class Communicator implements Member, Messenger, BoardOwner {
   joinRing(...neighbours: [previous: number, next: number]): Board | undefined {
     const [previous, next] = neighbours.map((rank) => this.job.router.routes.get(this.members[rank])?.connection);
     if (!Board.reaches(this.driver, previous) || !Board.reaches(this.driver, next)) return undefined;
-    if (this.sequencer.hosts.seats === 1) this.board = sitAlone(new Board(this.driver, 0, 1, this));
+    if (this.sequencer.hosts.seats === 1) this.board = sitAlone(new Board(this.driver, 0, 1, this.sequencer));
     this.board?.joinRing(this.id, previous, next);
     return this.board;
-  }
-
-  onGreeted(number: number, signature: string): void {
-    this.sequencer.onGreeted(number, signature);
-  }
-
-  onRan(whole: boolean): void {
-    this.sequencer.onRan(whole);
-  }
-
-  onMismatch(seat: number, signature: string): void {
-    this.sequencer.onMismatch(seat, signature);
-  }
-
-  onBoardFailed({ code, message }: RinglaneError): void {
-    this.fail(new RinglaneError(code, `at rank ${this.rank}, ${message}`, { ranks: [this.rank] }));
   }
 
   onChannel(member: number, channel: Channel): void {
