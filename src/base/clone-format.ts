@@ -57,6 +57,8 @@ export const VIEWS = [
 /** How many bytes of a message's ArrayBuffers may be zeros that it does not hold. */
 export const MOST_PADDING = 1 << 20;
 
+export type Properties = Record<string, unknown>;
+
 /** What Node has had since version 20, and the compiler's library lacks. */
 export interface Resizable extends ArrayBuffer {
   readonly resizable?: boolean;
@@ -70,8 +72,4 @@ export interface TextBuffer extends Buffer {
   ucs2Write(text: string, at: number, length: number): number;
   latin1Slice(start: number, end: number): string;
   ucs2Slice(start: number, end: number): string;
-}
-
-export function hasSignature(data: Buffer): boolean {
-  return data.length >= 4 && (data[0] | (data[1] << 8) | (data[2] << 16) | (data[3] << 24)) === SIGNATURE;
 }

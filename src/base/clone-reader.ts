@@ -1,10 +1,8 @@
 // Decodes what clone-writer.ts encodes. The bytes are a peer's, so they may be anything.
 import { clone } from './bytes.js';
-import { ERROR_KEYS, ERRORS, hasSignature, Tag, type TextBuffer, VIEWS } from './clone-format.js';
+import { ERROR_KEYS, ERRORS, type Properties, SIGNATURE, Tag, type TextBuffer, VIEWS } from './clone-format.js';
 import { CloneInput } from './clone-input.js';
 import { type ClonedBuffer, readMemory } from './clone-memory.js';
-
-type Properties = Record<string, unknown>;
 
 interface KeyList {
   readonly keys: readonly string[];
@@ -17,7 +15,8 @@ const MOST_FIELDS = 127;
 
 /** The value shares no memory with `data`. It throws if that is no structured clone. */
 export function decodeClone(data: Buffer): unknown {
-  if (!hasSignature(data)) throw new TypeError('it is no structured clone; do both ends use the same codec?');
+  const first = data.length < 4 ? 0 : data[0] | (data[1] << 8) | (data[2] << 16) | (data[3] << 24);
+  if (first !== SIGNATURE) throw new TypeError('it is no structured clone; do both ends use the same codec?');
   const input = new CloneInput(data as TextBuffer, 4, data.length);
   const value = new CloneReader(input).value();
   if (input.at !== input.end) throw new RangeError('bytes follow the value');

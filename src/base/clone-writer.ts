@@ -2,12 +2,10 @@
 import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
 import { copy, viewBytes } from './bytes.js';
-import { ERROR_KEYS, ERRORS, SIGNATURE, Tag, VIEWS } from './clone-format.js';
+import { ERROR_KEYS, ERRORS, type Properties, SIGNATURE, Tag, VIEWS } from './clone-format.js';
 import { ShownMemory, tracksLength } from './clone-memory.js';
 import { CloneOutput } from './clone-output.js';
 import { show, unlessItThrows } from './errors.js';
-
-type Properties = Record<string, unknown>;
 
 /** Up to this many objects, a search is quicker than a hash. */
 const MOST_SEARCHED = 16;

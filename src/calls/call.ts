@@ -3,8 +3,9 @@ import { type Data, EMPTY, toBytes } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { gather, type Parts, type Payload } from '../base/gather.js';
 import type { Items } from '../channel/item-reader.js';
+import type { Transport } from '../link/transport.js';
 import { now } from '../loop/timers.js';
-import type { Meta } from './envelope.js';
+import { type Meta, requestHead } from './envelope.js';
 import { ItemSource, isStreamed, type Streamed } from './item-source.js';
 
 /** Options of {@link Peer.call} and {@link Peer.callStream}. */
@@ -56,6 +57,15 @@ export function sizeOf(input: Call['input']): number {
 
 export function timeLeft({ timeout, since }: Call): number {
   return since === 0 ? timeout : Math.ceil(timeout + since - now());
+}
+
+/** For a request that may wait to leave. Its head has the time that is left by then. */
+export function headWhenSent(transport: Transport, timeout: number, meta: Meta | undefined): () => string {
+  const expiry = now() + timeout;
+  return (): string => {
+    if (timeout !== Infinity) transport.stampTime?.();
+    return requestHead(expiry - now(), meta);
+  };
 }
 
 export function timedOut(

@@ -8,10 +8,10 @@ import type { Consumer } from '../channel/receiver.js';
 import { ignore, Memory } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
 import { deadline } from '../loop/deadline.js';
-import { type Cancel, defer, now } from '../loop/timers.js';
+import { type Cancel, defer } from '../loop/timers.js';
 import { Violation } from '../protocol/frames.js';
-import { type Answer, type Call, sizeOf, timedOut, timeLeft } from './call.js';
-import { CallSignal, LATE, methodLabel, Part, parseError, RequestFlag, requestHead, SUCCEEDED } from './envelope.js';
+import { type Answer, type Call, headWhenSent, sizeOf, timedOut, timeLeft } from './call.js';
+import { CallSignal, LATE, methodLabel, Part, parseError, RequestFlag, SUCCEEDED } from './envelope.js';
 import { ItemSource } from './item-source.js';
 import type { OutgoingCalls } from './outgoing-calls.js';
 
@@ -47,7 +47,7 @@ export class StreamingCall implements Consumer {
   private readonly queue: StartQueue;
   private readonly queueKey: string;
   private readonly node: Node<StreamingCall>;
-  private readonly expiry: number;
+  private readonly head: () => string;
   private readonly endDeadline: Cancel = ignore;
   private onStarted: (() => void) | undefined = undefined;
   private holding = false;
@@ -66,7 +66,7 @@ export class StreamingCall implements Consumer {
     this.channel = new Channel(Kind.StreamingCall, methodLabel(method));
     this.channel.consumer = this;
     this.reader = new ItemReader(connection, this.channel, asBytes, () => this.end(undefined), connection.terms.window);
-    this.expiry = now() + timeout;
+    this.head = headWhenSent(connection.transport, timeout, call.meta);
     // By way of a promise, so that the input is read in the caller's async context, and not while frames are.
     if (input instanceof ItemSource)
       void new Promise<void>((start) => (this.onStarted = start)).then(() => this.pipe(input));
@@ -139,15 +139,11 @@ export class StreamingCall implements Consumer {
 
   private open(): void {
     const { connection } = this.owner;
-    const { input, meta, left } = this.call;
+    const { input, left } = this.call;
     const shape =
       (input instanceof ItemSource ? RequestFlag.StreamedInput : 0) +
       (left ? RequestFlag.TakesStream : 0) +
       (this.nested ? RequestFlag.Nested : 0);
-    const head = (): string => {
-      if (this.expiry !== Infinity) connection.transport.stampTime?.();
-      return requestHead(this.expiry - now(), meta);
-    };
     this.state = CallState.Opened;
     this.queue.sent++;
     if (sizeOf(input) !== this.call.size) {
@@ -155,7 +151,7 @@ export class StreamingCall implements Consumer {
       return;
     }
     connection.open(this.channel);
-    this.channel.sender.send(input instanceof ItemSource ? EMPTY : input, shape, head, Memory.Read, (error) => {
+    this.channel.sender.send(input instanceof ItemSource ? EMPTY : input, shape, this.head, Memory.Read, (error) => {
       if (error) this.fail(callError(error as RinglaneError, false));
       else if (this.state === CallState.Opened) this.state = CallState.Sent;
     });

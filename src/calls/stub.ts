@@ -7,8 +7,8 @@ import type { Consumer } from '../channel/receiver.js';
 import type { Send } from '../channel/send-queue.js';
 import { memoryFor } from '../channel/sender.js';
 import { deadline } from '../loop/deadline.js';
-import { type Cancel, now } from '../loop/timers.js';
-import { type Call, timedOut, timeLeft } from './call.js';
+import type { Cancel } from '../loop/timers.js';
+import { type Call, headWhenSent, timedOut, timeLeft } from './call.js';
 import { methodLabel, NESTED, parseError, requestHead } from './envelope.js';
 import type { OutgoingCalls } from './outgoing-calls.js';
 
@@ -68,24 +68,14 @@ export class Stub implements Consumer {
       this.owner.count(1);
       if (signal || timeout !== Infinity) pending.endDeadline = this.watch(id, call, timeout);
       if (sent) return;
-      const expiry = now() + timeout;
-      const head = (): string => {
-        if (timeout !== Infinity) transport.stampTime?.();
-        return requestHead(expiry - now(), meta);
-      };
       const onSent = (error: unknown): void => {
         if (!error) return;
         // Of the requests that fail to leave, only one whose memory the engine was given may be whole at the peer.
         const lent = pending.send?.lend === true && pending.send.slot >= 0;
         this.take(id)?.reject(callError(error as RinglaneError, lent && this.failed));
       };
-      pending.send = sender.send(
-        data,
-        tag,
-        head,
-        memoryFor(data, signal !== undefined || timeout !== Infinity),
-        onSent,
-      );
+      const memory = memoryFor(data, signal !== undefined || timeout !== Infinity);
+      pending.send = sender.send(data, tag, headWhenSent(transport, timeout, meta), memory, onSent);
     });
   }
 

@@ -137,15 +137,7 @@ export class Inbox extends MessageSource implements Observer, Task {
 
   /** Routes what has arrived without calling handlers. Their messages wait in the backlog. */
   override settle(): void {
-    let handled = false;
-    for (let { first } = this.batch; first; first = this.batch.first) {
-      const { tag } = first;
-      const data = this.takeToKeep(first);
-      if (this.offer(data, tag)) continue;
-      this.keep(data, tag);
-      handled ||= this.handlerFor(tag) !== undefined;
-    }
-    if (handled) this.onKept();
+    while (this.batch.first) this.routeToKeep(this.batch.first);
   }
 
   run(): void {
@@ -234,15 +226,16 @@ export class Inbox extends MessageSource implements Observer, Task {
       const result = first.memory === undefined ? deliver(registered, data, tag) : callHandler(registered, data, tag);
       if (result !== undefined && first.lent && registered.borrow && isThenable(result)) this.lendUntil(result);
     } else {
-      this.routeToKeep(this.takeToKeep(first), tag);
+      this.routeToKeep(first);
     }
   }
 
-  private routeToKeep(data: Buffer, tag: number): void {
-    if (this.offer(data, tag)) return;
-    this.keep(data, tag);
-    // A receive wanted it, but had too little room.
-    if (this.handlerFor(tag)) this.onKept();
+  private routeToKeep(first: Arrival): void {
+    const { tag } = first;
+    const { mailbox } = this;
+    const data = this.takeToKeep(first);
+    if (mailbox.waiting > 0 && mailbox.offer(data, ANY, tag)) this.markRead(data);
+    else this.keep(data, tag);
   }
 
   private sweep(message: Unread): void {
@@ -256,12 +249,6 @@ export class Inbox extends MessageSource implements Observer, Task {
     if (!registered) return;
     backlog.remove(message);
     deliver(registered, message.data, message.tag);
-  }
-
-  private offer(data: Buffer, tag: number): boolean {
-    const taken = this.mailbox.waiting > 0 && this.mailbox.offer(data, ANY, tag);
-    if (taken) this.markRead(data);
-    return taken;
   }
 
   private takeToKeep(first: Arrival): Buffer {
@@ -291,6 +278,7 @@ export class Inbox extends MessageSource implements Observer, Task {
   private keep(data: Buffer, tag: number): void {
     this.store(data, tag, data.length + MESSAGE_OVERHEAD);
     if (this.mailbox.waiting > 0) this.checkBlockage();
+    if (this.handlerFor(tag)) this.onKept();
   }
 
   private handlerFor(tag: number): RegisteredHandler | undefined {

@@ -4,6 +4,7 @@ import { invalidArgument, RinglaneError } from '../base/errors.js';
 import type { HandleOptions, Handlers, RunHandler } from '../calls/handlers.js';
 import { isStreamed, type Streamed } from '../calls/item-source.js';
 import { MappedItems } from '../calls/mapped-items.js';
+import { isThenable } from '../loop/turnstile.js';
 import type { Coder } from './codec.js';
 import { checkService, type Service } from './service.js';
 
@@ -60,8 +61,8 @@ function handlerOf(coder: Coder, name: string, method: ServedMethod): RunHandler
       input instanceof Buffer
         ? coder.decode(input, 'the argument', name)
         : new MappedItems(input as AsyncIterable<Buffer>, (item) => coder.decode(item, 'an item', name));
-    const result = method(argument, context) as Promise<unknown> | undefined;
-    return typeof result?.then === 'function' ? Promise.resolve(result).then(encode) : encode(result);
+    const result = method(argument, context);
+    return isThenable(result) ? Promise.resolve(result).then(encode) : encode(result);
   };
 }
 
