@@ -1,14 +1,8 @@
 // Reductions among the ranks of one board. Every element is combined in the order of the seats, whoever does it.
 import type { Buffer } from 'node:buffer';
 import type { Hosts } from './hosts.js';
-import { ALIGNED, type Arithmetic, BANK_BYTES, Schedule } from './schedule.js';
-
-export interface Fold extends Arithmetic {
-  readonly input: Uint8Array;
-  /** The input's length when the collective was called. */
-  readonly length: number;
-  readonly elementBytes: number;
-}
+import type { Operands } from './reduce.js';
+import { ALIGNED, BANK_BYTES, Schedule } from './schedule.js';
 
 /** A round's input takes the first half of a bank, and the results of the round before take the second. */
 const ROUND_BYTES = BANK_BYTES / 2;
@@ -29,18 +23,18 @@ export function evenOffsets(length: number, elementBytes: number, count: number)
 /** Each rank that has an `out` gets the first `count` seats' inputs combined there, and divided by `divisor`. */
 export function foldPrefix(
   { seat }: Hosts,
-  fold: Fold,
+  operands: Operands,
   out: Buffer | undefined,
   count: number,
   divisor: number,
 ): Schedule {
-  const schedule = new Schedule(fold);
-  const input = schedule.use(fold.input);
-  const result = out === fold.input || !out ? input : schedule.use(out);
-  const start = fold.length <= ALIGNED ? 0 : ALIGNED;
+  const schedule = new Schedule(operands);
+  const input = schedule.use(operands.input);
+  const result = out === operands.input || !out ? input : schedule.use(out);
+  const start = operands.length <= ALIGNED ? 0 : ALIGNED;
   let at = 0;
   do {
-    const length = Math.min(ROUND_BYTES, fold.length - at);
+    const length = Math.min(ROUND_BYTES, operands.length - at);
     schedule.copy(~seat, start, input, at, length);
     schedule.meet();
     if (out && count === 1) schedule.copy(result, at, ~0, start, length);
@@ -48,7 +42,7 @@ export function foldPrefix(
     for (let next = 2; out && next < count; next++) schedule.accumulate(result, at, ~next, start, length);
     if (out && divisor > 1) schedule.divide(result, at, divisor, length);
     at += length;
-  } while (at < fold.length);
+  } while (at < operands.length);
   return schedule;
 }
 
@@ -58,14 +52,14 @@ export function foldPrefix(
  */
 export function foldBlocks(
   { seat, seats }: Hosts,
-  fold: Fold,
+  operands: Operands,
   offsets: readonly number[],
   out: Buffer | undefined,
   shared: boolean,
   divisor: number,
 ): Schedule {
-  const schedule = new Schedule(fold);
-  const input = schedule.use(fold.input);
+  const schedule = new Schedule(operands);
+  const input = schedule.use(operands.input);
   const result = out ? schedule.use(out) : 0;
   const slot = Math.max(8, (ROUND_BYTES / seats) & ~63);
   const piece = (owner: number, at: number): number => Math.min(slot, offsets[owner + 1] - offsets[owner] - at);
@@ -96,8 +90,8 @@ export function foldBlocks(
 }
 
 /** Each rank that has an `out` gets all the inputs combined there. It may be the input. */
-export function foldAll(hosts: Hosts, fold: Fold, out: Buffer | undefined, divisor: number): Schedule {
+export function foldAll(hosts: Hosts, operands: Operands, out: Buffer | undefined, divisor: number): Schedule {
   const { seats } = hosts;
-  if (seats === 2 || fold.length * seats <= SMALL_BYTES) return foldPrefix(hosts, fold, out, seats, divisor);
-  return foldBlocks(hosts, fold, evenOffsets(fold.length, fold.elementBytes, seats), out, true, divisor);
+  if (seats === 2 || operands.length * seats <= SMALL_BYTES) return foldPrefix(hosts, operands, out, seats, divisor);
+  return foldBlocks(hosts, operands, evenOffsets(operands.length, operands.elementBytes, seats), out, true, divisor);
 }

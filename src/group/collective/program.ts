@@ -53,9 +53,6 @@ export interface Site extends Place {
   peek(seat: number, offset: number): number;
 }
 
-/** Sets `out` to `left` combined with `right`, element by element. `out` may be `left`. */
-export type Combine = (out: Uint8Array, left: Uint8Array, right: Uint8Array) => void;
-
 /** Parts start at multiples of 8, so that any typed array can view them. */
 export function spaced(length: number): number {
   return 8 * Math.ceil(length / 8);

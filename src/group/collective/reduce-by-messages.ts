@@ -1,24 +1,18 @@
 // Reductions by messages.
 import { Buffer } from 'node:buffer';
 import { copy, EMPTY } from '../../base/bytes.js';
-import { type Algorithm, INLINE_BYTES, usesRing } from './choice.js';
+import { INLINE_BYTES, usesRing } from './choice.js';
 import { barrier } from './move-by-messages.js';
-import { type Combine, type Place, type Program, segments } from './program.js';
+import { type Place, type Program, segments } from './program.js';
+import type { Operands } from './reduce.js';
 import { ringAllreduce } from './ring.js';
 import { branchOf, fence, treeBroadcast, treeReduce } from './tree.js';
 
-export interface Reduction {
-  readonly input: Uint8Array;
-  readonly elementBytes: number;
-  readonly combine: Combine;
-  readonly algorithm: Algorithm;
-}
-
-function fitsInFence({ input, algorithm }: Reduction): boolean {
+function fitsInFence({ input, algorithm }: Operands): boolean {
   return algorithm !== 'ring' && input.length <= INLINE_BYTES;
 }
 
-function reduceInFence(place: Place, { input, combine }: Reduction): Program<Buffer> {
+function reduceInFence(place: Place, { input, combine }: Operands): Program<Buffer> {
   return fence(place, input, ([own, ...others]) => {
     const partial = Buffer.from(own);
     for (const other of others) combine(partial, partial, other);
@@ -27,32 +21,32 @@ function reduceInFence(place: Place, { input, combine }: Reduction): Program<Buf
 }
 
 /** `out` is the input's own memory, or apart from it. */
-export function* allreduce(place: Place, reduction: Reduction, out: Buffer): Program<void> {
-  const { input, elementBytes, combine, algorithm } = reduction;
-  if (fitsInFence(reduction)) return copy(out, 0, yield* reduceInFence(place, reduction));
+export function* allreduce(place: Place, operands: Operands, out: Buffer): Program<void> {
+  const { input, algorithm } = operands;
+  if (fitsInFence(operands)) return copy(out, 0, yield* reduceInFence(place, operands));
   yield* barrier(place);
-  if (usesRing(place, algorithm, input.length)) return yield* ringAllreduce(place, input, out, elementBytes, combine);
+  if (usesRing(place, algorithm, input.length)) return yield* ringAllreduce(place, operands, out);
   const branch = branchOf(place, place.width);
-  yield* treeReduce(place, branch, input, out, combine);
+  yield* treeReduce(place, branch, operands, out);
   yield* treeBroadcast(place, branch, out);
 }
 
 /** `out` is given at the root only. */
-export function* reduce(place: Place, reduction: Reduction, out: Buffer | undefined, root: number): Program<void> {
-  const { input, combine, algorithm } = reduction;
-  if (fitsInFence(reduction)) {
-    const result = yield* reduceInFence(place, reduction);
+export function* reduce(place: Place, operands: Operands, out: Buffer | undefined, root: number): Program<void> {
+  const { input, algorithm } = operands;
+  if (fitsInFence(operands)) {
+    const result = yield* reduceInFence(place, operands);
     if (out) copy(out, 0, result);
     return;
   }
   yield* barrier(place);
   const branch = branchOf(place, usesRing(place, algorithm, input.length) ? 1 : place.width, root);
   const partials = out ?? (branch.children.length > 0 ? Buffer.allocUnsafeSlow(input.length) : EMPTY);
-  yield* treeReduce(place, branch, input, partials, combine);
+  yield* treeReduce(place, branch, operands, partials);
 }
 
 /** Along a chain, in rank order. `out` is the input's own memory, or apart from it. If `exclusive`, rank 0's is not set. */
-export function* scan(place: Place, { input, combine }: Reduction, out: Buffer, exclusive: boolean): Program<void> {
+export function* scan(place: Place, { input, combine }: Operands, out: Buffer, exclusive: boolean): Program<void> {
   const { rank, size } = place;
   const outs = segments(out);
   for (const [index, own] of segments(input).entries()) {

@@ -1,16 +1,26 @@
 // The collectives that combine arrays with one of the addon's kernels, each by the route that suits the group's hosts.
 import { Buffer } from 'node:buffer';
 import { copy, overlap, slice } from '../../base/bytes.js';
+import type { Algorithm } from './choice.js';
 import { divide } from './elements.js';
-import { type Fold, foldAll, foldBlocks, foldPrefix } from './fold.js';
+import { foldAll, foldBlocks, foldPrefix } from './fold.js';
 import { amongLeaders, barrier, meet, share, unled } from './hierarchy.js';
 import { type Program, SENT, type Site } from './program.js';
 import * as byMessages from './reduce-by-messages.js';
 import { goesRoundHosts, reduceRoundHosts } from './round-hosts.js';
+import type { Arithmetic } from './schedule.js';
 
-export interface Operands extends Fold, byMessages.Reduction {
+/** One rank's array in a reduction, and how it is combined. */
+export interface Operands extends Arithmetic {
+  readonly input: Uint8Array;
+  /** The input's length when the collective was called. */
+  readonly length: number;
+  readonly elementBytes: number;
+  readonly algorithm: Algorithm;
   /** Whether a sum is divided by the number of its terms. The elements are then Float32 or Float64. */
   readonly averages: boolean;
+  /** Sets `out` to `left` combined with `right`, element by element. `out` may be `left`. */
+  readonly combine: (out: Uint8Array, left: Uint8Array, right: Uint8Array) => void;
 }
 
 /** What one rank wants of a reduction. `out` is the input's own memory, or apart from it. */

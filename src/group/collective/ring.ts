@@ -1,8 +1,8 @@
 // Collectives on a ring, where every rank sends only to the next. No rank moves more than twice the data.
 import { slice } from '../../base/bytes.js';
 import { PieceLimit } from '../../protocol/board-layout.js';
-import type { Fold } from './fold.js';
-import { type Combine, type Place, type Program, receiveAll, segments, sendAll } from './program.js';
+import { type Place, type Program, receiveAll, segments, sendAll } from './program.js';
+import type { Operands } from './reduce.js';
 import type { Schedule } from './schedule.js';
 
 type RingPosition = Pick<Place, 'rank' | 'size'>;
@@ -37,10 +37,8 @@ export function* ringAllgather(place: Place, all: Uint8Array, offsets: readonly 
  */
 export function* ringAllreduce(
   place: Place,
-  input: Uint8Array,
+  { input, elementBytes, combine }: Operands,
   out: Uint8Array,
-  elementBytes: number,
-  combine: Combine,
 ): Program<void> {
   const { size } = place;
   const offsets = blockOffsets(place, input.length, elementBytes);
@@ -61,13 +59,13 @@ export function* ringAllreduce(
 export function scheduleRingAllreduce(
   position: RingPosition,
   schedule: Schedule,
-  fold: Fold,
+  operands: Operands,
   result: Uint8Array,
   divisor: number,
 ): void {
   const { size } = position;
-  const offsets = blockOffsets(position, fold.length, fold.elementBytes);
-  const [input, out] = [schedule.use(fold.input), schedule.use(result)];
+  const offsets = blockOffsets(position, operands.length, operands.elementBytes);
+  const [input, out] = [schedule.use(operands.input), schedule.use(result)];
   const burstBytes = PieceLimit.Burst * PieceLimit.Bytes;
   schedule.greet();
   for (let burst = 0; burst < offsets[size] - offsets[size - 1]; burst += burstBytes) {

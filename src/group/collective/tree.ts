@@ -1,7 +1,8 @@
 // Collectives on a tree: collect from the children, forward up, forward down.
 import { Buffer } from 'node:buffer';
 import { copy, slice } from '../../base/bytes.js';
-import { type Combine, type Place, type Program, receiveAll, segments, sendAll } from './program.js';
+import { type Place, type Program, receiveAll, segments, sendAll } from './program.js';
+import type { Operands } from './reduce.js';
 
 export interface Branch {
   /** Undefined at the root. */
@@ -57,9 +58,8 @@ export function* treeBroadcast(place: Place, { parent, children }: Branch, bytes
 export function* treeReduce(
   place: Place,
   branch: Branch,
-  input: Uint8Array,
+  { input, combine }: Operands,
   out: Uint8Array,
-  combine: Combine,
 ): Program<void> {
   const outs = segments(out);
   for (const [index, own] of segments(input).entries()) {
