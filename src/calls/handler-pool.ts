@@ -75,23 +75,6 @@ export class HandlerPool {
     return outcome.data;
   }
 
-  private async runInThread(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {
-    const turn = this.calls.wait({ signals: [signal] });
-    this.dispatch();
-    const thread = await turn;
-    if (!thread) return { error: this.failure };
-    const unwatch = this.settings.terminates ? watchAbort(signal, () => this.replace(thread)) : undefined;
-    try {
-      signal.throwIfAborted();
-      return await thread.call(task).finally(() => this.completed++);
-    } catch (error) {
-      throw signal.aborted ? signal.reason : error;
-    } finally {
-      unwatch?.();
-      if (thread.state === 'busy') this.release(thread);
-    }
-  }
-
   /** Takes no more calls, and resolves when those that it has are done. */
   async drain(): Promise<void> {
     this.takesCalls = false;
@@ -138,6 +121,23 @@ export class HandlerPool {
       // A module that always dies soon after it has loaded would otherwise be loaded without rest.
       this.remove(thread);
       this.probeLater();
+    }
+  }
+
+  private async runInThread(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {
+    const turn = this.calls.wait({ signals: [signal] });
+    this.dispatch();
+    const thread = await turn;
+    if (!thread) return { error: this.failure };
+    const unwatch = this.settings.terminates ? watchAbort(signal, () => this.replace(thread)) : undefined;
+    try {
+      signal.throwIfAborted();
+      return await thread.call(task).finally(() => this.completed++);
+    } catch (error) {
+      throw signal.aborted ? signal.reason : error;
+    } finally {
+      unwatch?.();
+      if (thread.state === 'busy') this.release(thread);
     }
   }
 
