@@ -8,6 +8,8 @@ import {
   checkSignal,
   checkTag,
   checkTimeout,
+  limitsIn,
+  signalIn,
   withoutOptions,
 } from './base/arguments.js';
 import { toBytes, viewBytes } from './base/bytes.js';
@@ -15,10 +17,10 @@ import { channels } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { gather, type Parts } from './base/gather.js';
 import type { CallInput, CallOptions } from './calls/call.js';
-import { Callee } from './calls/callee.js';
-import { Caller } from './calls/caller.js';
-import { Calls } from './calls/calls.js';
+import { CallMaker } from './calls/call-maker.js';
 import type { Handlers } from './calls/handlers.js';
+import { IncomingCalls } from './calls/incoming-calls.js';
+import { OutgoingCalls } from './calls/outgoing-calls.js';
 import type { Items } from './channel/item-reader.js';
 import { type DirectConnection, type LinkStats, linkStats } from './channel/stats.js';
 import type { PeerInfo, TransportName } from './channel/terms.js';
@@ -26,8 +28,9 @@ import type { Backend } from './client/subchannel.js';
 import type { Fill } from './link/transport.js';
 import { done, doneWith } from './loop/pump.js';
 import { type BorrowedMessage, Loan } from './memory/loan.js';
+import type { MessageHandler } from './messages/handler.js';
 import { Inbox } from './messages/inbox.js';
-import { ANY, keyOf } from './messages/keys.js';
+import { ANY, wantedKey } from './messages/keys.js';
 import type {
   Blocking,
   HandlerOptions,
@@ -37,17 +40,16 @@ import type {
   RecvOptions,
   SendOptions,
 } from './messages/options.js';
-import { Outbox, type Outgoing } from './messages/outbox.js';
-import { asMessage, iterate, type Message, receiveSync } from './messages/reading.js';
+import { Outbox, type Sendable } from './messages/outbox.js';
+import { asInfo, asMessage, iterate, type Message, receiveSync } from './messages/reading.js';
 import type { Shape } from './messages/receive.js';
-import type { MessageHandler } from './messages/subscription.js';
-import { type AccessOptions, Attacher, limitsIn } from './regions/attacher.js';
+import { type AccessOptions, Attacher } from './regions/attacher.js';
 import { RemoteRegion } from './regions/remote-region.js';
 import { proxyOf, type ServiceProxy } from './services/proxy.js';
 import type { Service } from './services/service.js';
 import { Streams } from './streams/streams.js';
-import { Subscribers } from './topics/subscribers.js';
-import { abandonable, type Subscription, Subscriptions } from './topics/subscriptions.js';
+import { IncomingSubscriptions } from './topics/incoming-subscriptions.js';
+import { abandonable, OutgoingSubscriptions, type Subscription } from './topics/outgoing-subscriptions.js';
 import { checkTerms, type SubscribeOptions } from './topics/terms.js';
 import type { Topics } from './topics/topics.js';
 
@@ -73,7 +75,7 @@ const RECV_KEYS = ['tag', 'into', 'borrow', 'signal', 'timeout'] as const;
 const SEND_SYNC_KEYS = ['tag', 'timeout'] as const;
 const RECV_SYNC_KEYS = ['tag', 'into', 'borrow', 'timeout'] as const;
 
-function outgoing(data: unknown): Outgoing {
+function outgoing(data: unknown): Sendable {
   return data instanceof Loan ? data : Array.isArray(data) ? gather(data) : toBytes(data);
 }
 
@@ -84,11 +86,11 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   readonly #connection: DirectConnection;
   readonly #inbox: Inbox;
   readonly #outbox: Outbox;
-  readonly #caller: Caller;
-  readonly #calls: Calls;
-  readonly #callee: Callee;
-  readonly #subscriptions: Subscriptions;
-  readonly #subscribers: Subscribers;
+  readonly #outgoingCalls: OutgoingCalls;
+  readonly #callMaker: CallMaker;
+  readonly #incomingCalls: IncomingCalls;
+  readonly #outgoingSubscriptions: OutgoingSubscriptions;
+  readonly #incomingSubscriptions: IncomingSubscriptions;
   readonly #streams: Streams;
   #attacher: Attacher | undefined = undefined;
 
@@ -97,11 +99,11 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     this.#connection = connection;
     this.#inbox = new Inbox(connection);
     this.#outbox = new Outbox(connection);
-    this.#caller = new Caller(connection, this, handlers);
-    this.#callee = new Callee(connection, this, handlers);
-    this.#calls = new Calls(this.#caller, handlers.interceptors, this);
-    this.#subscriptions = new Subscriptions(connection);
-    this.#subscribers = new Subscribers(connection, topics);
+    this.#outgoingCalls = new OutgoingCalls(connection, this, handlers);
+    this.#incomingCalls = new IncomingCalls(connection, this, handlers);
+    this.#callMaker = new CallMaker(this.#outgoingCalls, handlers.interceptors, this);
+    this.#outgoingSubscriptions = new OutgoingSubscriptions(connection);
+    this.#incomingSubscriptions = new IncomingSubscriptions(connection, topics);
     this.#streams = new Streams(connection);
     this.closed = new Promise((resolve) => {
       // As a task, so that handlers get their last messages first.
@@ -128,12 +130,12 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     const { loans } = this.#connection.multiplexer;
     return {
       ...linkStats(this.#connection),
-      callsPending: this.#caller.size,
-      callsRunning: this.#callee.running,
-      callsWaiting: this.#callee.waiting,
+      callsPending: this.#outgoingCalls.size,
+      callsRunning: this.#incomingCalls.running,
+      callsWaiting: this.#incomingCalls.waiting,
       streams: this.#streams.size,
-      subscriptions: this.#subscriptions.all.size,
-      subscribers: this.#subscribers.size,
+      subscriptions: this.#outgoingSubscriptions.all.size,
+      subscribers: this.#incomingSubscriptions.size,
       loanedBytes: loans.pool.lentBytes,
       messagesShared: loans.shared,
     };
@@ -171,9 +173,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   /** Memory to fill and then {@link send}. It may hold earlier loans' bytes. Waits while `maxLoanBytes` are on loan. */
   loan(size: number, options?: LoanOptions): Promise<Loan> {
     try {
-      const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
-      checkSignal(signal);
-      return this.#outbox.loan(checkInteger('size', size, 0, 2 ** 32), signal, checkTimeout(timeout));
+      const { signal, timeout } = limitsIn(options);
+      return this.#outbox.loan(checkInteger('size', size, 0, 2 ** 32), signal, timeout);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -187,9 +188,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Resolves when one more message would be accepted. Rejects once the peer is closed. */
   async drain(options?: { signal?: AbortSignal }): Promise<void> {
-    const { signal } = checkOptions(options, ['signal']);
-    checkSignal(signal);
-    return this.#outbox.drain(signal);
+    return this.#outbox.drain(signalIn(options));
   }
 
   /** Resolves to the oldest message that matches. */
@@ -205,14 +204,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
       if (unrouted) return doneWith(unrouted);
       this.#inbox.beforeReceive();
       const target = into === undefined ? undefined : viewBytes('into', into);
-      const promise = this.#inbox.mailbox.receive(
-        ANY,
-        tag === undefined ? ANY : checkTag(tag),
-        target,
-        signal,
-        limit,
-        shape,
-      );
+      const promise = this.#inbox.mailbox.receive(wantedKey(ANY, tag), target, signal, limit, shape);
       if (tag !== undefined) this.#inbox.checkBlockage();
       return promise;
     } catch (error) {
@@ -224,12 +216,9 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   async probe(options?: ProbeOptions): Promise<MessageInfo> {
     const { tag, signal, timeout } = checkOptions(options, ['tag', 'signal', 'timeout']);
     checkSignal(signal);
-    const wanted = tag === undefined ? ANY : checkTag(tag);
+    const key = wantedKey(ANY, tag);
     this.#inbox.beforeReceive();
-    const promise = this.#inbox.mailbox.probe(ANY, wanted, signal, checkTimeout(timeout), (data, tag) => ({
-      tag,
-      size: data.length,
-    }));
+    const promise = this.#inbox.mailbox.probe(key, signal, checkTimeout(timeout), asInfo);
     if (tag !== undefined) this.#inbox.checkBlockage();
     return promise;
   }
@@ -239,10 +228,10 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   recvSync(options?: Blocking<RecvOptions>): Message;
   recvSync(options?: Blocking<RecvOptions>): Message {
     const { tag, into, borrow, timeout } = checkOptions(options, RECV_SYNC_KEYS);
-    const key = keyOf(ANY, tag === undefined ? ANY : checkTag(tag));
+    const key = wantedKey(ANY, tag);
     const target = into === undefined ? undefined : viewBytes('into', into);
     const shape = borrow === undefined ? asMessage : this.#shapeFor(borrow, into);
-    return receiveSync(this.#connection, this.#inbox, key, target, checkTimeout(timeout), shape);
+    return receiveSync(this.#inbox, key, target, checkTimeout(timeout), shape);
   }
 
   /**
@@ -257,28 +246,28 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Yields messages until a clean close, and throws if the peer is lost. Leaving the loop closes nothing. */
   [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
-    return iterate(this.#connection, this.#inbox);
+    return iterate(this.#inbox);
   }
 
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
   call(method: string, data?: CallInput, options?: CallOptions): Promise<Buffer> {
-    return this.#calls.call(method, data, options);
+    return this.#callMaker.call(method, data, options);
   }
 
   /** Like {@link call}, for a handler that yields its answer item by item. Leaving the loop cancels the call. */
   callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer> {
-    return this.#calls.callStream(method, data, options);
+    return this.#callMaker.open(method, data, options).items;
   }
 
   /** The methods of a service that the peer serves. */
   use<S>(service: Service<S>, ...none: []): ServiceProxy<S, CallOptions> {
     checkNoOptions('use', none);
-    return proxyOf(this.#calls, service);
+    return proxyOf(this.#callMaker, service);
   }
 
   /** Yields what the peer publishes on `topic` from now on, until either closes. It throws if the peer is lost. */
   subscribe(topic: string, options?: SubscribeOptions): Subscription {
-    return abandonable(this.#subscriptions.open(checkTerms(topic, options), options?.signal).items);
+    return abandonable(this.#outgoingSubscriptions.open(checkTerms(topic, options), options?.signal).items);
   }
 
   /** Opens a stream, which the peer gets from {@link acceptStream}. One that is cut short emits `'error'`. */
@@ -289,9 +278,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Resolves to the oldest stream that the peer has opened and this end has not accepted. */
   async acceptStream(options?: { signal?: AbortSignal }): Promise<Duplex> {
-    const { signal } = checkOptions(options, ['signal']);
-    checkSignal(signal);
-    return this.#streams.accept(signal);
+    return this.#streams.accept(signalIn(options));
   }
 
   /** Gives access to the memory that the peer has exposed under this key. */
@@ -302,9 +289,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** Resolves once every message, call and stream's byte written so far has reached the other process. */
   async flush(options?: { signal?: AbortSignal }): Promise<void> {
-    const { signal } = checkOptions(options, ['signal']);
-    checkSignal(signal);
-    await this.#connection.flush(signal);
+    await this.#connection.flush(signalIn(options));
   }
 
   /**
@@ -333,7 +318,12 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /** @internal */
   get backend(): Backend {
-    return { peer: this, connection: this.#connection, caller: this.#caller, subscriptions: this.#subscriptions };
+    return {
+      peer: this,
+      connection: this.#connection,
+      calls: this.#outgoingCalls,
+      subscriptions: this.#outgoingSubscriptions,
+    };
   }
 
   #shapeFor(borrow: unknown, into: unknown): Shape<Message> {

@@ -13,7 +13,7 @@ import { RinglaneError } from './base/errors.js';
 import { type RuntimeOptions, resolveOptions } from './base/options.js';
 import { invalidTls, readTlsOptions, type TlsOptions } from './base/tls-options.js';
 import { type HandleOptions, Handlers, type StreamHandleOptions } from './calls/handlers.js';
-import type { ModuleHandler } from './calls/pool.js';
+import type { ModuleHandler } from './calls/pool-settings.js';
 import { addTraffic, type DirectConnection } from './channel/stats.js';
 import type { Addresses, Resolved } from './client/resolver.js';
 import type { Backend } from './client/subchannel.js';

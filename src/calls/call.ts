@@ -3,9 +3,10 @@ import { type Data, EMPTY, toBytes } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { gather, type Parts, type Payload } from '../base/gather.js';
 import type { Items } from '../channel/item-reader.js';
+import type { Transport } from '../link/transport.js';
 import { now } from '../loop/timers.js';
-import type { Meta } from './envelope.js';
-import { isStreamed, Source, type Streamed } from './source.js';
+import { type Meta, requestHead } from './envelope.js';
+import { ItemSource, isStreamed, type Streamed } from './item-source.js';
 
 /** Options of {@link Peer.call} and {@link Peer.callStream}. */
 export interface CallOptions {
@@ -22,7 +23,7 @@ export type CallInput = Parts | Streamed<Data>;
 
 export interface Call {
   readonly method: string;
-  readonly input: Payload | Source;
+  readonly input: Payload | ItemSource;
   /** That of `input` when the call was made, or 0 for a stream. */
   readonly size: number;
   readonly timeout: number;
@@ -44,18 +45,27 @@ export interface Carrier {
   send(call: Call): Promise<Answer>;
 }
 
-export function inputOf(data: unknown): Payload | Source {
+export function inputOf(data: unknown): Payload | ItemSource {
   if (data === undefined) return EMPTY;
   if (Array.isArray(data)) return gather(data);
-  return isStreamed(data) ? new Source(data) : toBytes(data);
+  return isStreamed(data) ? new ItemSource(data) : toBytes(data);
 }
 
 export function sizeOf(input: Call['input']): number {
-  return input instanceof Source ? 0 : input.length;
+  return input instanceof ItemSource ? 0 : input.length;
 }
 
 export function timeLeft({ timeout, since }: Call): number {
   return since === 0 ? timeout : Math.ceil(timeout + since - now());
+}
+
+/** For a request that may wait to leave. Its head has the time that is left by then. */
+export function headWhenSent(transport: Transport, timeout: number, meta: Meta | undefined): () => string {
+  const expiry = now() + timeout;
+  return (): string => {
+    if (timeout !== Infinity) transport.stampTime?.();
+    return requestHead(expiry - now(), meta);
+  };
 }
 
 export function timedOut(

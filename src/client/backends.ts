@@ -1,23 +1,27 @@
 import { throwIfAborted } from '../base/abort.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Connection } from '../channel/connection.js';
+import type { Limits } from '../loop/deadline.js';
 import { defer } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
-import { type Addresses, type Resolved, Resolver, type ResolverOwner, type ResolverTimes } from './resolver.js';
-import { type Backend, Subchannel, type SubchannelOwner } from './subchannel.js';
+import { type Addresses, type Resolved, Resolver } from './resolver.js';
+import { type Backend, Subchannel } from './subchannel.js';
 
 /** How a client chooses among the servers that are ready. */
 export type Balance = 'least-busy' | 'round-robin';
 
-export interface BackendsSettings extends ResolverTimes {
+export interface BackendsSettings {
   readonly balance: Balance;
   readonly waitForReady: boolean;
-  readonly dial: SubchannelOwner['dial'];
+  /** Milliseconds between lookups, and how long one may take. */
+  readonly interval: number;
+  readonly patience: number;
+  readonly dial: (address: Resolved, signal: AbortSignal) => Promise<Backend>;
   readonly hold: (change: number) => void;
 }
 
 /** A client's servers: it finds them, keeps them connected, and picks one. */
-export class Backends implements ResolverOwner, SubchannelOwner {
+export class Backends {
   /** Why no call is taken any more. */
   closed: RinglaneError | undefined = undefined;
   closedCleanly = false;
@@ -33,7 +37,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   private readonly failed = new Set<Subchannel>();
   private readonly hopeless = new Set<Subchannel>();
   private readonly resolver: Resolver;
-  private readonly waiters: Waiters<void>;
+  private readonly waiters = new Waiters<void>();
   private readonly stopping = new AbortController();
   /** Set once the addresses have been looked up, with why some are missing. */
   private lookup: { problem: RinglaneError | undefined } | undefined = undefined;
@@ -41,10 +45,9 @@ export class Backends implements ResolverOwner, SubchannelOwner {
 
   constructor(
     addresses: Addresses,
-    private readonly settings: BackendsSettings,
+    readonly settings: BackendsSettings,
   ) {
-    this.waiters = new Waiters(settings.hold);
-    this.resolver = new Resolver(addresses, settings, this);
+    this.resolver = new Resolver(addresses, this);
     void this.resolver.run(this.stopping.signal);
   }
 
@@ -73,16 +76,11 @@ export class Backends implements ResolverOwner, SubchannelOwner {
   }
 
   /** Call when no server is ready. Resolves when that may have changed, and throws if waiting is of no use. */
-  change(
-    patient: boolean | undefined,
-    timeout: number,
-    late: () => unknown,
-    ...signals: (AbortSignal | undefined)[]
-  ): Promise<void> {
-    for (const signal of signals) throwIfAborted(signal);
+  change(patient: boolean | undefined, limits: Limits): Promise<void> {
+    limits.signals?.forEach(throwIfAborted);
     const verdict = this.verdict(patient ?? this.settings.waitForReady);
     if (verdict) throw verdict;
-    return this.waiters.waitAtMost(timeout, late, ...signals);
+    return this.waiters.wait({ ...limits, hold: this.settings.hold });
   }
 
   /** For the error of a wait that ran out of time. */
@@ -104,6 +102,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     this.refuse(reason);
   }
 
+  /** `problem` says why some addresses may be missing. */
   onResolved(addresses: ReadonlyMap<string, Resolved>, problem: RinglaneError | undefined): void {
     const { subchannels } = this;
     this.lookup = { problem };
@@ -128,6 +127,7 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     return backend;
   }
 
+  /** Its `backend` or `failure` has changed. This runs no user code. */
   onChange(subchannel: Subchannel): void {
     const { backend, failure } = subchannel;
     if (backend) this.open.add(subchannel);
@@ -152,9 +152,9 @@ export class Backends implements ResolverOwner, SubchannelOwner {
     for (let i = 0; i < usable.length; i++) {
       const at = (start + i) % usable.length;
       const backend = usable[at].backend as Backend;
-      if (except?.has(backend) || least <= backend.caller.size) continue;
+      if (except?.has(backend) || least <= backend.calls.size) continue;
       best = usable[at];
-      least = backend.caller.size;
+      least = backend.calls.size;
       this.turn = at + 1;
       if (least === 0 || this.settings.balance === 'round-robin') break;
     }

@@ -1,10 +1,10 @@
-import { watchAbort } from '../base/abort.js';
 import { trace } from '../base/diagnostics.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
+import { pause, RUNNING_TIME, within } from '../loop/deadline.js';
 import { Backoff } from '../loop/retry.js';
-import { afterRunning, type Cancel, pause } from '../loop/timers.js';
 import { type Address, formatAddress, parseDialAddress } from '../net/address.js';
 import { addressesOf } from '../net/lookup.js';
+import type { Backends } from './backends.js';
 
 /** Where a client's servers are: an address, a list of them, or a function that gives either. */
 export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);
@@ -12,19 +12,6 @@ type AddressList = string | readonly string[];
 
 /** One server's address, and the host that led to it. */
 export type Resolved = Address & { readonly name: string };
-
-export interface ResolverOwner {
-  /** Whether the addresses should be looked up again soon, because none of them leads to a server. */
-  readonly starved: boolean;
-  /** `problem` says why some may be missing. */
-  onResolved(addresses: ReadonlyMap<string, Resolved>, problem: RinglaneError | undefined): void;
-}
-
-export interface ResolverTimes {
-  readonly interval: number;
-  /** How long the function, or a name's lookup, may take. */
-  readonly patience: number;
-}
 
 /** However often connections fail, there is this long between two lookups. */
 const LEAST_PAUSE_MS = 100;
@@ -45,8 +32,7 @@ export class Resolver {
 
   constructor(
     private readonly addresses: Addresses,
-    private readonly times: ResolverTimes,
-    private readonly owner: ResolverOwner,
+    private readonly owner: Backends,
   ) {
     if (typeof addresses === 'function') return;
     this.names = parseList(addresses);
@@ -59,18 +45,17 @@ export class Resolver {
 
   async run(signal: AbortSignal): Promise<void> {
     const backoff = new Backoff(false);
-    watchAbort(signal, () => this.hurry());
     while (!signal.aborted) {
       this.pause = new AbortController();
       const problem = await this.resolve();
       if (signal.aborted) return;
       this.owner.onResolved(this.current(), problem);
-      await pause(Math.min(LEAST_PAUSE_MS, this.times.interval), false);
+      await pause({ timeout: Math.min(LEAST_PAUSE_MS, this.owner.settings.interval), background: true });
       if (this.owner.starved) await backoff.wait(signal);
       else {
         backoff.reset();
-        const rest = Math.max(0, this.times.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
-        await pause(rest, false, this.pause.signal);
+        const rest = Math.max(0, this.owner.settings.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
+        await pause({ signals: [signal, this.pause.signal], timeout: rest, background: true });
       }
     }
   }
@@ -113,21 +98,10 @@ export class Resolver {
     return problem;
   }
 
-  private async inTime<T>(start: () => T | Promise<T>): Promise<T> {
-    const { patience } = this.times;
-    let cancelTimer: Cancel | undefined;
-    const late = new Promise<never>((_, reject) => {
-      cancelTimer = afterRunning(
-        patience,
-        () => reject(new Error(`no answer within ${patience} ms (connectTimeout)`)),
-        false,
-      );
-    });
-    try {
-      // Not while the client is being made, which the function may want to use.
-      return await Promise.race([Promise.resolve().then(start), late]);
-    } finally {
-      cancelTimer?.();
-    }
+  private inTime<T>(start: () => T | Promise<T>): Promise<T> {
+    const timeout = this.owner.settings.patience;
+    const late = (): Error => new Error(`no answer within ${timeout} ms (connectTimeout)`);
+    // Not while the client is being made, which the function may want to use.
+    return within({ timeout, late, clock: RUNNING_TIME, background: true }, Promise.resolve().then(start));
   }
 }

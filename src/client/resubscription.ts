@@ -1,29 +1,27 @@
 import { RinglaneError } from '../base/errors.js';
-import { BaseItems, FINISHED } from '../channel/item-reader.js';
+import { BaseItems, FINISHED, type Iteration } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import { doneWith } from '../loop/pump.js';
-import type { Subscribed, Subscription, TopicItem } from '../topics/subscriptions.js';
-import type { Terms } from '../topics/terms.js';
+import type { Subscription, SubscriptionReader, TopicItem } from '../topics/outgoing-subscriptions.js';
+import type { SubscriptionTerms } from '../topics/terms.js';
 import type { Backends } from './backends.js';
-
-type Iteration = IteratorResult<TopicItem, undefined>;
 
 /** A client's subscription: one at a time at one of its servers, and another when that connection has ended. */
 export class Resubscription extends BaseItems<TopicItem> implements Subscription {
   readonly ready: Promise<void>;
   readonly #backends: Backends;
-  readonly #terms: Terms;
+  readonly #terms: SubscriptionTerms;
   readonly #signal: AbortSignal | undefined;
   readonly #leaving = new AbortController();
   /** The latest subscription at a server, or the wait for it. Undefined stands for the end. */
-  #opening: Promise<Subscribed | undefined>;
-  #current: Subscribed | undefined = undefined;
+  #opening: Promise<SubscriptionReader | undefined>;
+  #current: SubscriptionReader | undefined = undefined;
   /** Whether the publisher has ever known of it. Before that, there is nothing to miss. */
   #wasReady = false;
   /** How many items were missed since the last one, with 1 for each run of outages. */
   #missed = 0;
 
-  constructor(backends: Backends, terms: Terms, signal: AbortSignal | undefined) {
+  constructor(backends: Backends, terms: SubscriptionTerms, signal: AbortSignal | undefined) {
     super();
     this.#backends = backends;
     this.#terms = terms;
@@ -38,7 +36,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     return this.#missed > 0 ? undefined : this.#current?.items.takeNow();
   }
 
-  next(): Promise<Iteration> {
+  next(): Promise<Iteration<TopicItem>> {
     const current = this.#current;
     if (!current) return this.#opening.then((opened) => (opened ? this.next() : FINISHED), this.#onHopeless);
     const value = this.takeNow();
@@ -49,7 +47,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     );
   }
 
-  async return(): Promise<Iteration> {
+  async return(): Promise<Iteration<TopicItem>> {
     const current = this.#current;
     this.#leaving.abort();
     this.#current = undefined;
@@ -58,14 +56,14 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     return FINISHED;
   }
 
-  async #open(): Promise<Subscribed | undefined> {
+  async #open(): Promise<SubscriptionReader | undefined> {
     const backends = this.#backends;
     const leaving = this.#leaving.signal;
     let backend = backends.pick();
     try {
       // Only the first wait follows `waitForReady`. After that, a subscription outlasts any outage.
       for (; !backend; backend = backends.pick())
-        await backends.change(this.#wasReady || undefined, Infinity, ignore, this.#signal, leaving);
+        await backends.change(this.#wasReady || undefined, { signals: [this.#signal, leaving] });
     } catch (error) {
       if (leaving.aborted || (this.#wasReady && error === backends.closed && backends.closedCleanly)) return undefined;
       throw error;
@@ -90,14 +88,14 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     }
   }
 
-  #marked(item: TopicItem): Iteration {
+  #marked(item: TopicItem): Iteration<TopicItem> {
     const value: TopicItem = this.#missed > 0 ? { ...item, dropped: item.dropped + this.#missed, gap: true } : item;
     this.#missed = 0;
     return { value, done: false };
   }
 
   /** A gap that no item follows has nothing else to tell of it. */
-  #finish(): Iteration | Promise<never> {
+  #finish(): Iteration<TopicItem> | Promise<never> {
     const dropped = this.#missed;
     this.#missed = 0;
     if (dropped === 0 || this.#leaving.signal.aborted) return FINISHED;
@@ -105,13 +103,16 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     return Promise.reject(new RinglaneError('ERR_OVERFLOW', problem, { dropped }));
   }
 
-  #onEnd(ended: Subscribed, otherwise: () => Iteration | Promise<never>): Iteration | Promise<Iteration> {
+  #onEnd(
+    ended: SubscriptionReader,
+    otherwise: () => Iteration<TopicItem> | Promise<never>,
+  ): Iteration<TopicItem> | Promise<Iteration<TopicItem>> {
     if (!ended.interrupted) return otherwise();
     this.#replace(ended);
     return this.next();
   }
 
-  #replace(ended: Subscribed): void {
+  #replace(ended: SubscriptionReader): void {
     if (this.#current !== ended) return;
     this.#current = undefined;
     if (this.#wasReady) this.#missed = Math.max(this.#missed, 1) + ended.missed;

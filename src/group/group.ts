@@ -10,18 +10,18 @@ import {
 } from '../base/arguments.js';
 import { type Data, toBytes, viewBytes } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
-import { ANY } from '../messages/keys.js';
+import { ANY, wantedKey } from '../messages/keys.js';
 import { checkAlgorithm, checkColor, checkCounts, checkKey, checkParts } from './arguments.js';
-import { abridge, barrierCall, movementCall, reductionCall } from './collective/calls.js';
+import { abridge, barrierCall, moveCall, reductionCall } from './collective/calls.js';
 import type { Algorithm } from './collective/choice.js';
 import type { NumericArray } from './collective/elements.js';
-import { allgather, alltoall, broadcast, gather, scatter } from './collective/moving.js';
+import { allgather, alltoall, broadcast, gather, scatter } from './collective/move.js';
 import { Contribution, type Operation, type Reducer } from './collective/operands.js';
 import type { Site } from './collective/program.js';
 import { Scalar } from './collective/scalar.js';
-import type { Call } from './collective/sequencer.js';
+import type { CollectiveCall } from './collective/sequencer.js';
 import type { Communicator } from './communicator/communicator.js';
-import { type CollectiveOptions, checkDeadline, runWithDeadline } from './communicator/deadline.js';
+import { type CollectiveOptions, checkDeadline, runWithDeadline } from './communicator/limits.js';
 import { leftGroup } from './communicator/point-to-point.js';
 import { type ShrinkOptions, shrink, split } from './communicator/subgroups.js';
 import { type GroupStats, groupStats } from './stats.js';
@@ -122,14 +122,9 @@ export class Group implements AsyncDisposable {
   async recv(options?: Matching & { into?: ArrayBufferView }): Promise<GroupMessage> {
     const { from, tag, into, signal, timeout } = checkOptions(options, ['from', 'tag', 'into', ...COMMON]);
     checkSignal(signal);
-    return await this.#communicator.messages.mailbox.receive(
-      from === undefined ? ANY : this.#checkRank('from', from),
-      tag === undefined ? ANY : checkTag(tag),
-      into === undefined ? undefined : viewBytes('into', into),
-      signal,
-      checkTimeout(timeout),
-      asMessage,
-    );
+    const key = this.#wantedKey(from, tag);
+    const target = into === undefined ? undefined : viewBytes('into', into);
+    return await this.#communicator.messages.mailbox.receive(key, target, signal, checkTimeout(timeout), asMessage);
   }
 
   /** Waits as {@link recv} does, and tells of the message, which stays. */
@@ -137,8 +132,7 @@ export class Group implements AsyncDisposable {
     const { from, tag, signal, timeout } = checkOptions(options, ['from', 'tag', ...COMMON]);
     checkSignal(signal);
     return await this.#communicator.messages.mailbox.probe(
-      from === undefined ? ANY : this.#checkRank('from', from),
-      tag === undefined ? ANY : checkTag(tag),
+      this.#wantedKey(from, tag),
       signal,
       checkTimeout(timeout),
       asInfo,
@@ -156,14 +150,8 @@ export class Group implements AsyncDisposable {
   allgather(data: Data, options?: Chosen & MaybeInto<ArrayBufferView>): Promise<unknown> {
     return this.#run(options, CHOSEN, ({ into, algorithm: given }) => {
       const algorithm = checkAlgorithm(given);
-      return movementCall(this.#site, {
-        signature: `allgather(${algorithm})`,
-        auto: algorithm === 'auto',
-        inputs: [toBytes(data)],
-        into,
-        lone: false,
-        make: (inputs, target) => allgather(this.#site, inputs[0], algorithm, target),
-      });
+      const move = { parts: [toBytes(data)], root: 0, algorithm, into };
+      return moveCall(this.#site, `allgather(${algorithm})`, allgather, move);
     });
   }
 
@@ -174,14 +162,8 @@ export class Group implements AsyncDisposable {
     return this.#run(options, ROOTED_CHOSEN, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
       const algorithm = checkAlgorithm(given.algorithm);
-      return movementCall(this.#site, {
-        signature: `broadcast(root ${root}, ${algorithm})`,
-        auto: algorithm === 'auto',
-        inputs: root === this.rank ? [toBytes(data)] : [],
-        into: given.into,
-        lone: true,
-        make: (inputs, target) => broadcast(this.#site, inputs.at(0), root, algorithm, target),
-      });
+      const move = { parts: root === this.rank ? [toBytes(data)] : [], root, algorithm, into: given.into };
+      return moveCall(this.#site, `broadcast(root ${root}, ${algorithm})`, broadcast, move);
     });
   }
 
@@ -191,14 +173,9 @@ export class Group implements AsyncDisposable {
   gather(data: Data, options?: Rooted & MaybeInto<ArrayBufferView>): Promise<unknown> {
     return this.#run(options, ROOTED, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
-      return movementCall(this.#site, {
-        signature: `gather(root ${root})`,
-        auto: true,
-        inputs: [toBytes(data)],
-        into: root === this.rank ? given.into : undefined,
-        lone: false,
-        make: (inputs, target) => gather(this.#site, inputs[0], root, target),
-      });
+      const into = root === this.rank ? given.into : undefined;
+      const move = { parts: [toBytes(data)], root, algorithm: 'auto', into } as const;
+      return moveCall(this.#site, `gather(root ${root})`, gather, move);
     });
   }
 
@@ -208,14 +185,9 @@ export class Group implements AsyncDisposable {
   scatter(parts: readonly Data[] | undefined, options?: Rooted & MaybeInto<ArrayBufferView>): Promise<unknown> {
     return this.#run(options, ROOTED, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
-      return movementCall(this.#site, {
-        signature: `scatter(root ${root})`,
-        auto: true,
-        inputs: root === this.rank ? checkParts(parts, this.size) : [],
-        into: given.into,
-        lone: true,
-        make: (inputs, target) => scatter(this.#site, root === this.rank ? inputs : undefined, root, target),
-      });
+      const own = root === this.rank ? checkParts(parts, this.size) : [];
+      const move = { parts: own, root, algorithm: 'auto', into: given.into } as const;
+      return moveCall(this.#site, `scatter(root ${root})`, scatter, move);
     });
   }
 
@@ -223,16 +195,10 @@ export class Group implements AsyncDisposable {
   alltoall<T extends ArrayBufferView>(parts: readonly Data[], options: Into<T>): Promise<T>;
   alltoall(parts: readonly Data[], options?: CollectiveOptions): Promise<Buffer[]>;
   alltoall(parts: readonly Data[], options?: MaybeInto<ArrayBufferView>): Promise<unknown> {
-    return this.#run(options, INTO, ({ into }) =>
-      movementCall(this.#site, {
-        signature: 'alltoall()',
-        auto: true,
-        inputs: checkParts(parts, this.size),
-        into,
-        lone: false,
-        make: (inputs, target) => alltoall(this.#site, inputs, target),
-      }),
-    );
+    return this.#run(options, INTO, ({ into }) => {
+      const move = { parts: checkParts(parts, this.size), root: 0, algorithm: 'auto', into } as const;
+      return moveCall(this.#site, 'alltoall()', alltoall, move);
+    });
   }
 
   /** Combines all ranks' arrays, element by element. Every rank gets the same bits. `into` may be the input. */
@@ -348,6 +314,10 @@ export class Group implements AsyncDisposable {
     return checkInteger(name, rank, 0, this.size - 1);
   }
 
+  #wantedKey(from: unknown, tag: unknown): number {
+    return wantedKey(from === undefined ? ANY : this.#checkRank('from', from), tag);
+  }
+
   /** `read` checks a collective's other arguments. A call that is refused still takes its place in the sequence. */
   #check<O extends CollectiveOptions, T>(
     options: O | undefined,
@@ -367,7 +337,7 @@ export class Group implements AsyncDisposable {
   #run<O extends CollectiveOptions, T>(
     options: O | undefined,
     known: readonly (keyof O)[],
-    read: (given: Partial<O>) => Call<T>,
+    read: (given: Partial<O>) => CollectiveCall<T>,
   ): Promise<T> {
     try {
       return runWithDeadline(this.#communicator, this.#check(options, known, read), options);

@@ -1,27 +1,23 @@
-import { watchAbort } from '../base/abort.js';
 import { isShared } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import { Queues } from '../base/queues.js';
 import type { Scheduler } from '../link/transport.js';
+import { deadline } from '../loop/deadline.js';
 import { doneWith } from '../loop/pump.js';
 import type { PathCounts } from '../memory/paths.js';
 import { Backlog } from './backlog.js';
 import { ANY, keyOf, keysOf, senderOf, taggedKeys, tagOf } from './keys.js';
+import type { MessageSource } from './message-source.js';
 import { Probe, Receive, type Shape } from './receive.js';
-
-/** A sender whose window is full, and which must therefore be told what receives wait for. */
-export interface Puller {
-  readonly from: number;
-  pull(tag: number, wanted: boolean): void;
-}
 
 /** Matches messages with receives, by sender and tag: the oldest of each goes first. It runs no user code. */
 export class Mailbox {
   readonly backlog: Backlog;
   /** Pulled messages that have passed others which are still to come. Only a receive for their tag may have them. */
   readonly early = new Backlog(0);
-  readonly pullers = new Set<Puller>();
+  /** The senders whose window is full, and which must therefore be told what receives wait for. */
+  readonly pullers = new Set<MessageSource>();
   waiting = 0;
   /** Why no further message can match a key, if none can. Call `review` when that changes. */
   obstacleTo: ((key: number) => RinglaneError | undefined) | undefined = undefined;
@@ -39,14 +35,12 @@ export class Mailbox {
   }
 
   receive<T>(
-    from: number,
-    tag: number,
+    key: number,
     into: Buffer | undefined,
     signal: AbortSignal | undefined,
     timeout: number,
     shape: Shape<T>,
   ): Promise<T> {
-    const key = keyOf(from, tag);
     const message = into ? undefined : this.backlog.oldest(key);
     if (!message) return this.wait(Receive<T>, key, into, signal, timeout, shape);
     this.backlog.remove(message);
@@ -54,8 +48,8 @@ export class Mailbox {
   }
 
   /** Waits as `receive` does, but the message stays. */
-  probe<T>(from: number, tag: number, signal: AbortSignal | undefined, timeout: number, shape: Shape<T>): Promise<T> {
-    return this.wait(Probe<T>, keyOf(from, tag), undefined, signal, timeout, shape);
+  probe<T>(key: number, signal: AbortSignal | undefined, timeout: number, shape: Shape<T>): Promise<T> {
+    return this.wait(Probe<T>, key, undefined, signal, timeout, shape);
   }
 
   /** Settles a receive now if it can, and else returns true and keeps it waiting. */
@@ -116,7 +110,7 @@ export class Mailbox {
     }
   }
 
-  addPuller(puller: Puller): void {
+  addPuller(puller: MessageSource): void {
     this.pullers.add(puller);
     for (const { key } of this.receives.firsts()) this.tellPullers(key, [puller]);
   }
@@ -153,19 +147,13 @@ export class Mailbox {
   }
 
   private watch(receive: Receive, signal: AbortSignal | undefined, timeout: number): void {
-    const expire = (): void => {
-      // This thread may have been too busy to notice the message.
-      this.scheduler.catchUp();
+    const late = (): RinglaneError => {
       const from = senderOf(receive.key);
       const problem = `no message came${from === ANY ? '' : ` from rank ${from}`} within ${timeout} ms`;
-      this.cancel(receive, new RinglaneError('ERR_TIMEOUT', problem, from === ANY ? {} : { ranks: [from] }));
+      return new RinglaneError('ERR_TIMEOUT', problem, from === ANY ? {} : { ranks: [from] });
     };
-    const cancelTimer = timeout < Infinity ? this.scheduler.after(timeout, expire) : undefined;
-    const unwatch = signal && watchAbort(signal, (reason) => this.cancel(receive, reason));
-    receive.unwatch = (): void => {
-      cancelTimer?.();
-      unwatch?.();
-    };
+    const limits = { signals: signal && [signal], timeout, late, clock: this.scheduler };
+    receive.endDeadline = deadline(limits, (reason) => this.cancel(receive, reason));
   }
 
   private give(receive: Receive, data: Buffer, from: number, tag: number): boolean {
@@ -190,13 +178,13 @@ export class Mailbox {
   private remove(receive: Receive): void {
     this.receives.remove(receive.key, receive.node as Node<Receive>);
     receive.node = undefined;
-    receive.unwatch?.();
+    receive.endDeadline?.();
     this.waiting--;
     this.scheduler.hold(-1);
     if (this.pullers.size > 0) this.tellPullers(receive.key, this.pullers);
   }
 
-  private tellPullers(key: number, pullers: Iterable<Puller>): void {
+  private tellPullers(key: number, pullers: Iterable<MessageSource>): void {
     const tag = tagOf(key);
     if (tag === ANY) return;
     for (const puller of pullers) puller.pull(tag, this.oldestOf(taggedKeys(puller.from, tag)) !== undefined);

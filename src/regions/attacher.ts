@@ -1,9 +1,9 @@
-import { checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
+import type { WaitOptions } from '../base/arguments.js';
 import { resized } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { DirectConnection } from '../channel/stats.js';
 import type { Accessor, Attachment } from '../link/accessor.js';
-import { operation } from '../loop/operation.js';
+import { wait } from '../loop/deadline.js';
 import { Outcome, RemoteLimit, Verb } from '../protocol/remote-layout.js';
 import { tokenOf } from './key.js';
 import { type MappedRegion, SLICE_BYTES } from './mapped.js';
@@ -16,22 +16,6 @@ export interface AccessOptions {
   timeout?: number;
 }
 
-export interface Limits {
-  readonly signal: AbortSignal | undefined;
-  readonly timeout: number;
-}
-
-export const NO_LIMITS: Limits = { signal: undefined, timeout: Infinity };
-
-export function limitsIn(options: AccessOptions | undefined): Limits {
-  if (options === undefined) return NO_LIMITS;
-  const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
-  checkSignal(signal);
-  return { signal, timeout: checkTimeout(timeout) };
-}
-
-type Done = (problem?: Outcome | Error) => void;
-
 /** Whatever one connection asks of its engine about the peer's regions, as promises. A close waits for them. */
 export class Attacher {
   private readonly accessor: Accessor;
@@ -42,7 +26,7 @@ export class Attacher {
     this.pipeline = new Pipeline(this.accessor);
   }
 
-  async attach(key: unknown, limits: Limits): Promise<Attachment> {
+  async attach(key: unknown, limits: WaitOptions): Promise<Attachment> {
     const { remoteAddress, remoteRuntime } = this.connection.terms;
     const token = tokenOf(key, remoteRuntime, remoteAddress);
     let attached: Attachment | undefined;
@@ -61,7 +45,7 @@ export class Attacher {
   /** What a mapping fails to do goes to the engine, which knows whether the region is closed or the peer is lost. */
   access(
     name: string,
-    limits: Limits,
+    limits: WaitOptions,
     access: Omit<Access, 'abortable' | 'done'>,
     mapped: MappedRegion | undefined,
   ): Promise<void> {
@@ -105,26 +89,22 @@ export class Attacher {
   }
 
   /** `start` returns the function that cancels what it has started. */
-  private async wait(name: string, { signal, timeout }: Limits, start: (done: Done) => () => void): Promise<void> {
+  private async wait(
+    name: string,
+    { signal, timeout }: WaitOptions,
+    start: (done: Access['done']) => () => void,
+  ): Promise<void> {
     const { connection } = this;
     if (connection.refusal) throw connection.refusal;
-    let stopTimer: (() => void) | undefined;
+    const { scheduler, terms } = connection;
+    const late = (): RinglaneError =>
+      new RinglaneError('ERR_TIMEOUT', `${name} took over ${timeout} ms, with the peer at ${terms.remoteAddress}`);
     connection.countRunning(1);
     try {
-      await operation(connection.scheduler.hold, signal, (settle) => {
-        const cancel = start((problem) => settle(typeof problem === 'number' ? this.errorFor(problem) : problem));
-        const expire = (): void => {
-          // This thread may have been too busy to notice the answer.
-          connection.scheduler.catchUp();
-          cancel();
-          const problem = `${name} took over ${timeout} ms, with the peer at ${connection.terms.remoteAddress}`;
-          settle(new RinglaneError('ERR_TIMEOUT', problem));
-        };
-        if (timeout !== Infinity) stopTimer = connection.scheduler.after(timeout, expire);
-        return cancel;
-      });
+      await wait({ signals: signal && [signal], timeout, late, clock: scheduler, hold: scheduler.hold }, (settle) =>
+        start((problem) => settle(typeof problem === 'number' ? this.errorFor(problem) : problem)),
+      );
     } finally {
-      stopTimer?.();
       connection.countRunning(-1);
     }
   }

@@ -1,15 +1,13 @@
-import { checkNoOptions, checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
+import { checkNoOptions, checkOptions, limitsIn } from '../base/arguments.js';
 import { toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { gather, type Parts } from '../base/gather.js';
-import { ignore } from '../channel/sender.js';
 import { tooLarge } from '../channel/terms.js';
-import { operation } from '../loop/operation.js';
+import { wait } from '../loop/deadline.js';
 import { done } from '../loop/pump.js';
-import { after } from '../loop/timers.js';
 import { Published } from './published.js';
-import type { Subscriber } from './subscriber.js';
-import { Ending } from './terms.js';
+import type { SubscriptionWriter } from './subscription-writer.js';
+import { SubscriptionEnd } from './terms.js';
 
 /** What tells items apart for `overflow: 'latest'`. It reaches every subscriber with its item. */
 export type Key = string | number;
@@ -38,9 +36,11 @@ export interface TopicStats {
 
 /** All that has one name: the subscribers, who may come first, and the topic. */
 export interface Feed {
-  readonly subscribers: Set<Subscriber>;
+  readonly subscribers: Set<SubscriptionWriter>;
   topic: Topic | undefined;
   dropped: number;
+  /** Call once it may be of no more use. */
+  review(): void;
 }
 
 const PUBLISH_KEYS = ['key'] as const;
@@ -55,18 +55,16 @@ export class Topic implements Disposable {
   readonly name: string;
   readonly #feed: Feed;
   readonly #maxMessageSize: number;
-  readonly #onClosed: () => void;
   readonly #item = new Published();
   /** Those that were owed items when it closed. */
-  #leaving: Subscriber[] = [];
+  #leaving: SubscriptionWriter[] = [];
   #published = 0;
 
   /** @internal */
-  constructor(name: string, feed: Feed, maxMessageSize: number, onClosed: () => void) {
+  constructor(name: string, feed: Feed, maxMessageSize: number) {
     this.name = name;
     this.#feed = feed;
     this.#maxMessageSize = maxMessageSize;
-    this.#onClosed = onClosed;
   }
 
   /** How many subscriptions get what is published now. */
@@ -97,12 +95,10 @@ export class Topic implements Disposable {
 
   /** Resolves once all that was published so far is on its way. It waits for no subscriber that has chosen to drop. */
   async drain(options?: DrainOptions): Promise<void> {
-    const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
-    const limit = checkTimeout(timeout);
-    checkSignal(signal);
+    const { signal, timeout } = limitsIn(options);
     const subscribers = this.#feed.topic === this ? [...this.#feed.subscribers] : this.#leaving;
     const behind = subscribers.filter(({ isOwed }) => isOwed);
-    return behind.length === 0 ? done() : this.#waitFor(behind, limit, signal);
+    return behind.length === 0 ? done() : this.#waitFor(behind, timeout, signal);
   }
 
   /** This topic's entry in {@link Runtime.stats}. */
@@ -119,8 +115,8 @@ export class Topic implements Disposable {
     if (this.#feed.topic !== this) return;
     this.#feed.topic = undefined;
     this.#leaving = [...this.#feed.subscribers].filter(({ isOwed }) => isOwed);
-    for (const subscriber of this.#feed.subscribers) subscriber.end(Ending.TopicClosed);
-    this.#onClosed();
+    for (const subscriber of this.#feed.subscribers) subscriber.end(SubscriptionEnd.TopicClosed);
+    this.#feed.review();
   }
 
   /** The same as {@link close}. */
@@ -128,26 +124,24 @@ export class Topic implements Disposable {
     this.close();
   }
 
-  async #waitFor(behind: Subscriber[], timeout: number, signal: AbortSignal | undefined): Promise<void> {
+  async #waitFor(behind: SubscriptionWriter[], timeout: number, signal: AbortSignal | undefined): Promise<void> {
     const cancels: (() => void)[] = [];
-    let left = behind.length;
-    let destroyed: unknown;
-    const late = (): RinglaneError =>
-      new RinglaneError('ERR_TIMEOUT', `after ${timeout} ms, '${this.name}' has subscribers that are behind: ${left}`);
-    try {
-      await operation(ignore, signal, (settle) => {
-        const onDone = (error: unknown): void => {
-          if ((error as RinglaneError | undefined)?.code === 'ERR_CLOSED') destroyed = error;
-          if (--left === 0) settle();
-        };
-        cancels.push(after(timeout, () => settle(late())));
-        for (const subscriber of behind) cancels.push(subscriber.afterOwed(onDone));
-        return ignore;
-      });
-    } finally {
+    const outcomes: (RinglaneError | undefined)[] = [];
+    const late = (): RinglaneError => {
+      const left = behind.length - outcomes.length;
+      return new RinglaneError(
+        'ERR_TIMEOUT',
+        `after ${timeout} ms, '${this.name}' has subscribers that are behind: ${left}`,
+      );
+    };
+    await wait({ signals: [signal], timeout, late }, (settle) => {
+      const onDone = (error: unknown): unknown => outcomes.push(error as RinglaneError) === behind.length && settle();
+      for (const subscriber of behind) cancels.push(subscriber.afterOwed(onDone));
+    }).finally(() => {
       for (const cancel of cancels) cancel();
-    }
+    });
     // One subscriber's end is no failure of an open topic, but the runtime's is.
+    const destroyed = outcomes.findLast((error) => error?.code === 'ERR_CLOSED');
     if (destroyed && this.#feed.topic !== this) throw destroyed;
   }
 }

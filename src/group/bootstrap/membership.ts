@@ -1,4 +1,5 @@
 import { RinglaneError } from '../../base/errors.js';
+import { within } from '../../loop/deadline.js';
 import { afterRunning, type Cancel } from '../../loop/timers.js';
 import { Waiters } from '../../loop/waiters.js';
 import type { Network } from '../../net/network.js';
@@ -11,10 +12,6 @@ import { nameOfHost } from './addresses.js';
 import { Bootstrap } from './bootstrap.js';
 import type { Plan } from './plan.js';
 import { type Application, listRanks, Roster } from './roster.js';
-
-export interface MembershipOwner {
-  fail(error: RinglaneError): void;
-}
 
 /** How long a rank that is out of time waits for rank 0 to say who is missing. */
 const VERDICT_MS = 1000;
@@ -33,7 +30,7 @@ export class Membership {
     private readonly network: Network,
     private readonly plan: Plan,
     private readonly router: Router,
-    private readonly owner: MembershipOwner,
+    private readonly fail: (error: RinglaneError) => void,
   ) {
     this.bootstrap = new Bootstrap(network, plan, router);
     if (plan.rank === 0) this.roster = new Roster(plan, router, this.entry(''));
@@ -60,8 +57,9 @@ export class Membership {
       if (control.connection.refusal) throw this.lostRoot(control.connection.refusal);
       control.tell(['hello', rank, 0, { size, direct, treeWidth, entry: this.entry(address) } satisfies Application]);
     }
-    if (!this.joined) await this.waiters.wait(this.router.signal);
-    if (direct === 'early') await this.wireNeighbours();
+    const limits = { signals: [this.router.signal] };
+    if (!this.joined) await this.waiters.wait(limits);
+    if (direct === 'early') await within(limits, this.wireNeighbours());
     this.cancelTimer?.();
   }
 
@@ -74,8 +72,10 @@ export class Membership {
     const { roster } = this;
     const isTable = (entries: unknown[]): boolean => entries.length === this.plan.size && entries.every(isEntry);
     if (roster && verb === 'hello') this.onHello(roster, control, from, detail);
-    else if (roster?.has(control) && verb === 'late') this.onLate(roster.complete);
-    else if (control !== this.root) throw new Violation(`sent '${verb}' out of turn`);
+    else if (roster?.has(control) && verb === 'late') {
+      // A rank's question may cross the table that answers it.
+      if (!roster.complete) this.onLate();
+    } else if (control !== this.root) throw new Violation(`sent '${verb}' out of turn`);
     else if (verb === 'table' && !this.joined) this.onTable(parseFields(data.toString(), isTable));
     else throw new Violation(`sent '${verb}' out of turn`);
   }
@@ -88,7 +88,7 @@ export class Membership {
     const refusal = roster.admit(control, rank, application);
     // A group that has formed is not brought down by a latecomer.
     if (refusal && roster.complete) control.fail(refusal);
-    else if (refusal) this.owner.fail(refusal);
+    else if (refusal) this.fail(refusal);
     else if (roster.full) {
       // First, so that a rank which joins another group at once does not find this one's file.
       this.bootstrap.withdraw();
@@ -107,8 +107,7 @@ export class Membership {
     const { rank, size, treeWidth } = this.plan;
     const { parent = rank, children } = branchOf(this.plan, treeWidth);
     const neighbours = [parent, ...children, (rank + 1) % size, (rank + size - 1) % size];
-    void this.router.wire(neighbours.filter((other) => other !== rank)).then(() => this.waiters.resolveAll());
-    return this.waiters.wait(this.router.signal);
+    return this.router.wire(neighbours.filter((other) => other !== rank));
   }
 
   private startClock(): void {
@@ -118,13 +117,11 @@ export class Membership {
     });
   }
 
-  /** A rank's question may cross the table that answers it. */
-  private onLate(answered: boolean = false): void {
-    if (answered) return;
+  private onLate(): void {
     const ranks = this.roster?.missing() ?? [0];
     const why = this.bootstrap.obstacle && ` (${this.bootstrap.obstacle})`;
     const problem = `${listRanks(ranks)} did not join the group within ${this.plan.timeout} ms${why}`;
-    this.owner.fail(new RinglaneError('ERR_TIMEOUT', problem, { ranks }));
+    this.fail(new RinglaneError('ERR_TIMEOUT', problem, { ranks }));
   }
 
   private lostRoot(cause: RinglaneError): RinglaneError {

@@ -2,9 +2,9 @@
 import { Buffer } from 'node:buffer';
 import { copy, slice } from '../../base/bytes.js';
 import { barrier } from './hierarchy.js';
-import { broadcast } from './moving.js';
+import { broadcast } from './move.js';
 import { type Program, receiveAll, type Site, sendAll, TURN } from './program.js';
-import type { Goal } from './reducing.js';
+import type { Goal } from './reduce.js';
 
 /** The accumulator goes from each rank to the next. `apply` folds its second argument into its first, and may change both. */
 export function* reduceInOrder(
@@ -30,7 +30,8 @@ export function* reduceInOrder(
     if (!goal.identity) copy(goal.out, 0, accumulator);
     return;
   }
-  const [all] = (yield* broadcast(site, rank + 1 === size ? accumulator : undefined, size - 1, 'auto')) as Buffer[];
+  const parts = rank + 1 === size ? [accumulator] : [];
+  const [all] = (yield* broadcast(site, { parts, root: size - 1, algorithm: 'auto', into: undefined })) as Buffer[];
   if (goal.out)
     copy(goal.out, 0, goal.is === 'reduceScatter' ? slice(all, goal.offsets[rank], goal.offsets[rank + 1]) : all);
 }

@@ -1,14 +1,14 @@
 // Collectives on a ring, where every rank sends only to the next. No rank moves more than twice the data.
 import { slice } from '../../base/bytes.js';
 import { PieceLimit } from '../../protocol/board-layout.js';
-import type { Fold } from './fold.js';
-import { type Combine, type Place, type Program, receiveAll, segments, sendAll } from './program.js';
+import { type Place, type Program, receiveAll, segments, sendAll } from './program.js';
+import type { Operands } from './reduce.js';
 import type { Schedule } from './schedule.js';
 
-type Position = Pick<Place, 'rank' | 'size'>;
+type RingPosition = Pick<Place, 'rank' | 'size'>;
 
 /** The rank `steps` places before this one. */
-function behind({ rank, size }: Position, steps: number): number {
+function behind({ rank, size }: RingPosition, steps: number): number {
   return (((rank - steps) % size) + size) % size;
 }
 
@@ -16,7 +16,7 @@ function block(all: Uint8Array, offsets: readonly number[], rank: number): Buffe
   return slice(all, offsets[rank], offsets[rank + 1]);
 }
 
-function blockOffsets({ size }: Position, length: number, elementBytes: number): number[] {
+function blockOffsets({ size }: RingPosition, length: number, elementBytes: number): number[] {
   const count = length / elementBytes;
   return Array.from({ length: size + 1 }, (_, rank) => Math.floor((count * rank) / size) * elementBytes);
 }
@@ -37,10 +37,8 @@ export function* ringAllgather(place: Place, all: Uint8Array, offsets: readonly 
  */
 export function* ringAllreduce(
   place: Place,
-  input: Uint8Array,
+  { input, elementBytes, combine }: Operands,
   out: Uint8Array,
-  elementBytes: number,
-  combine: Combine,
 ): Program<void> {
   const { size } = place;
   const offsets = blockOffsets(place, input.length, elementBytes);
@@ -59,15 +57,15 @@ export function* ringAllreduce(
 
 /** The same as steps for a leader's engine, and with the same bits. Only a burst of each block is on the ring at a time. */
 export function scheduleRingAllreduce(
-  position: Position,
+  position: RingPosition,
   schedule: Schedule,
-  fold: Fold,
+  operands: Operands,
   result: Uint8Array,
   divisor: number,
 ): void {
   const { size } = position;
-  const offsets = blockOffsets(position, fold.length, fold.elementBytes);
-  const [input, out] = [schedule.use(fold.input), schedule.use(result)];
+  const offsets = blockOffsets(position, operands.length, operands.elementBytes);
+  const [input, out] = [schedule.use(operands.input), schedule.use(result)];
   const burstBytes = PieceLimit.Burst * PieceLimit.Bytes;
   schedule.greet();
   for (let burst = 0; burst < offsets[size] - offsets[size - 1]; burst += burstBytes) {

@@ -3,13 +3,14 @@ import { RinglaneError } from '../base/errors.js';
 import { Abandonable } from '../channel/abandonable.js';
 import { Channel } from '../channel/channel.js';
 import type { Connection, Observer } from '../channel/connection.js';
-import { type BaseItems, ItemReader, type Items, type ReaderOwner } from '../channel/item-reader.js';
+import { type BaseItems, ItemReader, type Items } from '../channel/item-reader.js';
 import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
+import { type Settle, wait } from '../loop/deadline.js';
 import { INLINE_BYTES, parseFields } from '../protocol/frames.js';
-import { Ending, MOST_SUBSCRIPTIONS, News, NO_LIMIT, type Terms } from './terms.js';
+import { MOST_SUBSCRIPTIONS, News, NO_LIMIT, SubscriptionEnd, type SubscriptionTerms } from './terms.js';
 import { isKey, type Key } from './topic.js';
 
 /** What a subscriber gets. It owns `data` for good. */
@@ -38,15 +39,15 @@ export function abandonable(items: BaseItems<TopicItem> & Subscription): Subscri
 const WINDOW_PER_ITEM = 4096;
 
 /** The subscriptions that this end of one connection has at the other. */
-export class Subscriptions implements Observer {
-  readonly all = new Set<Subscribed>();
+export class OutgoingSubscriptions implements Observer {
+  readonly all = new Set<SubscriptionReader>();
 
   constructor(readonly connection: Connection) {
     connection.observers.push(this);
   }
 
-  open(terms: Terms, signal: AbortSignal | undefined): Subscribed {
-    return new Subscribed(this, terms, signal);
+  open(terms: SubscriptionTerms, signal: AbortSignal | undefined): SubscriptionReader {
+    return new SubscriptionReader(this, terms, signal);
   }
 
   onRefusing(): void {
@@ -55,7 +56,7 @@ export class Subscriptions implements Observer {
 }
 
 /** One subscription, at the subscriber. */
-export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
+export class SubscriptionReader implements Consumer {
   readonly items: ItemReader<TopicItem> & Subscription;
   /** Whether it has ended because its connection is ending. */
   interrupted = false;
@@ -63,26 +64,28 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
   missed = 0;
   private readonly channel: Channel;
   private readonly unwatch: (() => void) | undefined;
-  private settleReady: ((error?: unknown) => void) | undefined;
+  /** Set until `ready` has settled. */
+  private settleReady: Settle<void> | undefined;
   private widened = false;
   private head = '';
   private key: Key | undefined = undefined;
 
   constructor(
-    private readonly owner: Subscriptions,
-    private readonly terms: Terms,
+    private readonly owner: OutgoingSubscriptions,
+    private readonly terms: SubscriptionTerms,
     signal: AbortSignal | undefined,
   ) {
     const { connection, all } = owner;
     const [, overflow, limit] = terms;
-    const ready = new Promise<void>((resolve, reject) => {
-      this.settleReady = (error): void => (error === undefined ? resolve() : reject(error));
+    const ready = wait({ hold: connection.scheduler.hold }, (settle) => {
+      this.settleReady = settle;
     });
     ready.catch(ignore);
-    connection.scheduler.hold(1);
     this.channel = new Channel(Kind.Subscription, JSON.stringify(terms));
     this.channel.consumer = this;
-    this.items = Object.assign(new ItemReader(connection, this.channel, this), { ready });
+    this.items = Object.assign(new ItemReader(connection, this.channel, asKeyless, () => this.end(undefined)), {
+      ready,
+    });
     this.unwatch = signal && watchAbort(signal, (reason) => this.abort(reason));
     const refusal = all.size === MOST_SUBSCRIPTIONS ? tooMany() : undefined;
     if (signal?.aborted) this.abort(reasonOf(signal));
@@ -104,14 +107,6 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     this.interrupt(failure ?? (abandoned ? new RinglaneError('ERR_PEER_CLOSED', problem) : undefined));
   }
 
-  shape(data: Buffer, dropped: number): TopicItem {
-    return { data, key: undefined, dropped };
-  }
-
-  onLeft(): void {
-    this.end(undefined);
-  }
-
   onSignal(news: News, value: number): void {
     if (news === News.Subscribed) this.settle(undefined);
     else if (news === News.Missed) this.missed = value;
@@ -126,7 +121,7 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
   onMessage(data: Buffer, dropped: number, head: string, cost: number): void {
     if (head !== this.head) this.key = head === '' ? undefined : parseFields<[Key]>(head, ([key]) => isKey(key))[0];
     this.head = head;
-    this.items.add(data, cost, (kept) => ({ data: kept, key: this.key, dropped }));
+    this.items.add(data, dropped, cost, (kept) => ({ data: kept, key: this.key, dropped }));
   }
 
   onMessages(run: Run): void {
@@ -137,14 +132,17 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     const [topic, overflow, limit] = this.terms;
     const { failure, terms } = this.owner.connection;
     const cutOff = this.missed > 0 ? cutShort(topic, this.missed) : undefined;
-    if (reason === Ending.TopicClosed || (reason === Ending.PeerClosing && cutOff && overflow === 'error'))
+    if (
+      reason === SubscriptionEnd.TopicClosed ||
+      (reason === SubscriptionEnd.PeerClosing && cutOff && overflow === 'error')
+    )
       this.end(cutOff);
-    else if (reason === undefined || reason === Ending.PeerClosing) this.interrupt(failure ?? cutOff);
-    else if (reason === Ending.Overflow) {
+    else if (reason === undefined || reason === SubscriptionEnd.PeerClosing) this.interrupt(failure ?? cutOff);
+    else if (reason === SubscriptionEnd.Overflow) {
       const most = limit === NO_LIMIT ? '64 MiB' : `${limit} items (limit) or 64 MiB`;
       const fix = "the publisher can await topic.drain(), or the subscriber choose an 'overflow' that drops";
       this.end(new RinglaneError('ERR_OVERFLOW', `this subscriber fell too far behind '${topic}', by ${most}; ${fix}`));
-    } else if (reason === Ending.TooLarge) {
+    } else if (reason === SubscriptionEnd.TooLarge) {
       const problem = `an item of '${topic}' is larger than maxMessageSize at this end, ${terms.maxMessageSize}`;
       this.end(new RinglaneError('ERR_MESSAGE_TOO_LARGE', problem));
     } else this.end(error);
@@ -156,7 +154,6 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
   }
 
   private settle(error: unknown): void {
-    if (this.settleReady) this.owner.connection.scheduler.hold(-1);
     this.settleReady?.(error);
     this.settleReady = undefined;
   }
@@ -176,6 +173,10 @@ export class Subscribed implements Consumer, ReaderOwner<TopicItem> {
     all.delete(this);
     this.channel.reset();
   }
+}
+
+function asKeyless(data: Buffer, dropped: number): TopicItem {
+  return { data, key: undefined, dropped };
 }
 
 function cutShort(topic: string, dropped: number): RinglaneError {

@@ -1,28 +1,37 @@
 import type { HandlerOutcome, HandlerTask } from '../../workers/handler.js';
-import { throwIfAborted, watchAbort } from '../base/abort.js';
+import { watchAbort } from '../base/abort.js';
+import { clone } from '../base/bytes.js';
 import { trace, warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { errorOf, type Thrown } from '../base/thrown.js';
 import { after, type Cancel } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
-import { PoolThread, type ThreadOwner, type ThreadSettings } from './pool-thread.js';
+import { INLINE_BYTES } from '../protocol/frames.js';
+import type { Context } from './context.js';
+import type { PoolSettings } from './pool-settings.js';
+import { PoolThread } from './pool-thread.js';
 
-export interface PoolSettings extends ThreadSettings {
-  readonly threads: number;
-  /** Whether an abort ends the thread of a running call. That is the only way to stop a handler that computes. */
-  readonly terminates: boolean;
+/** One module handler's counters. */
+export interface PoolStats {
+  /** Threads now running. */
+  threads: number;
+  /** Calls that wait for a thread. */
+  queued: number;
+  completed: number;
 }
 
 const FIRST_PAUSE_MS = 100;
 const LONGEST_PAUSE_MS = 10_000;
 
 /**
- * A pool's threads. Loading the module is no part of any call: a call goes only to a thread that has loaded it, so no
- * abort ends a thread in mid-load. That would never let a slow module finish, and can abort the process.
+ * A module handler's threads, which its first call starts, or `ready`.
+ *
+ * Loading the module is no part of any call: a call goes only to a thread that has loaded it, so no abort ends a thread
+ * in mid-load. That would never let a slow module finish, and can abort the process.
  *
  * A thread that fails to load is ended. After a pause one new thread, the probe, tries for all that are missing.
  */
-export class Threads implements ThreadOwner {
+export class HandlerPool {
   private readonly threads = new Set<PoolThread>();
   private readonly loading = new Set<PoolThread>();
   private readonly idle = new Set<PoolThread>();
@@ -36,53 +45,54 @@ export class Threads implements ThreadOwner {
   private pause = FIRST_PAUSE_MS;
   private cancelPause: Cancel | undefined;
   private completed = 0;
+  private readonly unfinished = new Set<Promise<unknown>>();
+  private takesCalls = true;
   private ended = false;
 
-  constructor(private readonly settings: PoolSettings) {
-    trace('starting %d threads for %s', settings.threads, settings.source.url);
-    this.fill();
-  }
+  constructor(private readonly settings: PoolSettings) {}
 
-  stats(): { threads: number; queued: number; completed: number } {
+  stats(): PoolStats {
     return { threads: this.threads.size, queued: this.calls.size, completed: this.completed };
   }
 
   /** It cuts a pause short, so that it tells how things are now. */
   async ready(signal: AbortSignal | undefined, timeout: number): Promise<void> {
-    throwIfAborted(signal);
+    if (!this.takesCalls) throw this.closed();
     this.probe?.keepAlive(true);
     this.fill();
     await this.settled(signal, timeout);
     if (this.failure) throw new RinglaneError('ERR_NO_HANDLER', this.failure.message, { cause: errorOf(this.failure) });
   }
 
-  async run(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {
-    signal.throwIfAborted();
-    const turn = this.calls.wait(signal);
-    this.dispatch();
-    const thread = await turn;
-    if (!thread) return { error: this.failure };
-    const unwatch = this.settings.terminates ? watchAbort(signal, () => this.replace(thread)) : undefined;
-    try {
-      signal.throwIfAborted();
-      return await thread.call(task).finally(() => this.completed++);
-    } catch (error) {
-      throw signal.aborted ? signal.reason : error;
-    } finally {
-      unwatch?.();
-      if (thread.state === 'busy') this.release(thread);
-    }
+  async run(received: Buffer, { meta, deadline, signal }: Context<object>, owned: boolean): Promise<unknown> {
+    if (!this.takesCalls) throw this.closed();
+    // A large message has a buffer to itself, which moves. A small one shares a slab, which must stay.
+    const moves = owned && received.length > INLINE_BYTES && received.length === received.buffer.byteLength;
+    const call = this.runInThread({ data: moves ? received : clone(received), meta, deadline }, signal);
+    this.unfinished.add(call);
+    const outcome = await call.finally(() => this.unfinished.delete(call));
+    if (outcome.error) throw errorOf(outcome.error);
+    return outcome.data;
   }
 
+  /** Takes no more calls, and resolves when those that it has are done. */
+  async drain(): Promise<void> {
+    this.takesCalls = false;
+    await Promise.allSettled(this.unfinished);
+  }
+
+  /** Threads that are loading get `patience` milliseconds to finish that. */
   async destroy(patience: number): Promise<void> {
+    this.takesCalls = false;
     this.ended = true;
     this.cancelPause?.();
-    this.calls.rejectAll(new RinglaneError('ERR_CLOSED', `the pool of ${this.settings.source.path} has ended`));
+    this.calls.rejectAll(this.closed());
     await this.settled(undefined, patience).catch(() => {});
     for (const thread of this.threads) this.remove(thread);
     this.waiters.resolveAll();
   }
 
+  /** With `failure`, the module did not load, and the thread has ended. */
   onLoaded(thread: PoolThread, failure: Thrown | undefined): void {
     const probed = thread === this.probe;
     if (probed) this.probe = undefined;
@@ -101,6 +111,7 @@ export class Threads implements ThreadOwner {
     if (this.loading.size === 0) this.waiters.resolveAll();
   }
 
+  /** For a thread that had loaded. `crash` is undefined if it called `process.exit`. */
   onDied(thread: PoolThread, crash: unknown): void {
     if (thread.state === 'idle' && crash !== undefined)
       warn('RINGLANE_POOL_THREAD', `a thread of ${this.settings.source.url} died between calls: ${messageOf(crash)}`);
@@ -113,10 +124,31 @@ export class Threads implements ThreadOwner {
     }
   }
 
+  private async runInThread(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {
+    const turn = this.calls.wait({ signals: [signal] });
+    this.dispatch();
+    const thread = await turn;
+    if (!thread) return { error: this.failure };
+    const unwatch = this.settings.terminates ? watchAbort(signal, () => this.replace(thread)) : undefined;
+    try {
+      signal.throwIfAborted();
+      return await thread.call(task).finally(() => this.completed++);
+    } catch (error) {
+      throw signal.aborted ? signal.reason : error;
+    } finally {
+      unwatch?.();
+      if (thread.state === 'busy') this.release(thread);
+    }
+  }
+
+  private closed(): RinglaneError {
+    return new RinglaneError('ERR_CLOSED', `the pool of ${this.settings.source.path} has ended`);
+  }
+
   private async settled(signal: AbortSignal | undefined, timeout: number): Promise<void> {
     const late = (): RinglaneError =>
       new RinglaneError('ERR_TIMEOUT', `${this.settings.source.path} did not load within ${timeout} ms`);
-    if (this.loading.size > 0) await this.waiters.waitAtMost(timeout, late, signal);
+    if (this.loading.size > 0) await this.waiters.wait({ signals: [signal], timeout, late });
   }
 
   private dispatch(): void {
@@ -160,6 +192,7 @@ export class Threads implements ThreadOwner {
   }
 
   private fill(): void {
+    if (this.threads.size === 0) trace('starting %d threads for %s', this.settings.threads, this.settings.source.url);
     while (this.short) this.add();
   }
 

@@ -3,14 +3,9 @@ import { createRequire } from 'node:module';
 import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
-import type { HandlerTask } from '../../workers/handler.js';
+import type { HandlerSource } from '../../workers/handler.js';
 import { checkChoice, checkInteger, checkOptions } from '../base/arguments.js';
-import { clone } from '../base/bytes.js';
-import { invalidArgument, RinglaneError, unlessItThrows } from '../base/errors.js';
-import { errorOf } from '../base/thrown.js';
-import { INLINE_BYTES } from '../protocol/frames.js';
-import type { Context } from './context.js';
-import { type PoolSettings, Threads } from './threads.js';
+import { invalidArgument, unlessItThrows } from '../base/errors.js';
 
 /** A handler that runs in a pool of worker threads. Its export gets `(data, { meta, deadline })`. */
 export interface ModuleHandler {
@@ -28,13 +23,13 @@ export interface ModuleHandler {
   workerData?: unknown;
 }
 
-/** One module handler's counters. */
-export interface PoolStats {
-  /** Threads now running. */
-  threads: number;
-  /** Calls that wait for a thread. */
-  queued: number;
-  completed: number;
+export interface PoolSettings {
+  readonly source: HandlerSource;
+  readonly threads: number;
+  /** Whether an abort ends the thread of a running call. That is the only way to stop a handler that computes. */
+  readonly terminates: boolean;
+  readonly execArgv: string[] | undefined;
+  readonly workerData: unknown;
 }
 
 /** A name that is no file's may be a package's. */
@@ -43,7 +38,7 @@ function urlOf(name: string): string {
   return pathToFileURL(found || name).href;
 }
 
-function settingsOf(handler: ModuleHandler): PoolSettings {
+export function settingsOf(handler: ModuleHandler): PoolSettings {
   const {
     module,
     name = 'default',
@@ -69,54 +64,4 @@ function settingsOf(handler: ModuleHandler): PoolSettings {
     execArgv: execArgv && [...execArgv],
     workerData: copied.workerData,
   };
-}
-
-/** A module handler. Its threads are started by its first call, or by `ready`. */
-export class Pool {
-  private readonly settings: PoolSettings;
-  private threads: Threads | undefined;
-  private readonly calls = new Set<Promise<unknown>>();
-  private ended = false;
-
-  constructor(handler: ModuleHandler) {
-    this.settings = settingsOf(handler);
-  }
-
-  stats(): PoolStats {
-    return this.threads?.stats() ?? { threads: 0, queued: 0, completed: 0 };
-  }
-
-  async ready(signal: AbortSignal | undefined, timeout: number): Promise<void> {
-    await this.start().ready(signal, timeout);
-  }
-
-  async run(received: Buffer, { meta, deadline, signal }: Context<object>, owned: boolean): Promise<unknown> {
-    // A large message has a buffer to itself, which moves. A small one shares a slab, which must stay.
-    const moves = owned && received.length > INLINE_BYTES && received.length === received.buffer.byteLength;
-    const data = moves ? received : clone(received);
-    const task: HandlerTask = { data, meta, deadline };
-    const call = this.start().run(task, signal);
-    this.calls.add(call);
-    const outcome = await call.finally(() => this.calls.delete(call));
-    if (outcome.error) throw errorOf(outcome.error);
-    return outcome.data;
-  }
-
-  /** Takes no more calls, and resolves when those that it has are done. */
-  async drain(): Promise<void> {
-    this.ended = true;
-    await Promise.allSettled(this.calls);
-  }
-
-  /** Threads that are loading get `patience` milliseconds to finish that. */
-  async destroy(patience: number): Promise<void> {
-    this.ended = true;
-    await this.threads?.destroy(patience);
-  }
-
-  private start(): Threads {
-    if (this.ended) throw new RinglaneError('ERR_CLOSED', `the pool of ${this.settings.source.path} has ended`);
-    this.threads ??= new Threads(this.settings);
-    return this.threads;
-  }
 }
