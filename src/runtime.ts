@@ -5,7 +5,7 @@ import {
   checkNoOptions,
   checkOptions,
   checkSignal,
-  checkTimeout,
+  limitsIn,
   withoutOptions,
 } from './base/arguments.js';
 import { channels } from './base/diagnostics.js';
@@ -143,10 +143,9 @@ export class Runtime implements AsyncDisposable {
 
   /** Starts the threads of every module handler, and resolves once they have loaded their modules. */
   async ready(options?: { signal?: AbortSignal; timeout?: number }): Promise<void> {
-    const { signal, timeout } = checkOptions(options, ['signal', 'timeout']);
-    checkSignal(signal);
+    const { signal, timeout } = limitsIn(options);
     this.#network.signal.throwIfAborted();
-    await this.#handlers.ready(signal, checkTimeout(timeout));
+    await this.#handlers.ready(signal, timeout);
     this.#network.signal.throwIfAborted();
   }
 

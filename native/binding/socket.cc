@@ -54,6 +54,7 @@ double PeerUid(int fd) {
     inet_diag_msg body;
   } answer{};
   const Fd netlink(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+  if (netlink.get() < 0 && (errno == EMFILE || errno == ENFILE)) Checked(-1, "socket");
   const bool known = send(netlink.get(), &request, sizeof request, 0) > 0 &&
                      recv(netlink.get(), &answer, sizeof answer, MSG_DONTWAIT) == sizeof answer &&
                      answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
@@ -161,7 +162,7 @@ void ExportSocket(Napi::Env, Napi::Object exports) {
   });
   Define(exports, "accept",
          [](Call call) { return DescribeSocket(call.Env(), Share<Socket>(call[0])->Accept()); });
-  Define(exports, "credentialsOf", Credentials);
+  DefineSystemCall(exports, "credentialsOf", Credentials);
   Define(exports, "endWriting", [](Call call) { shutdown(Share<Socket>(call[0])->fd(), SHUT_WR); });
   Define(exports, "expectDescriptors", [](Call call) { Share<Socket>(call[0])->ExpectDescriptors(); });
   Define(exports, "takeSocket", [](Call call) {

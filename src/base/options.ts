@@ -1,5 +1,5 @@
 import { readTlsOptions, readTlsVariables, type TlsOptions, type TlsSettings } from './tls-options.js';
-import { boolean, choice, integer, type Kind, listOf, milliseconds, readOptions, secret, size } from './values.js';
+import { boolean, choice, integer, listOf, milliseconds, readOptions, secret, size, type ValueKind } from './values.js';
 
 /** Options of {@link createRuntime}. Each also has a variable, such as `RINGLANE_RING_SIZE`; code wins. */
 export interface RuntimeOptions {
@@ -73,7 +73,7 @@ const DEFAULTS = {
 
 export type Settings = Readonly<typeof DEFAULTS>;
 
-const ucxSettings: Kind<Record<string, string>> = {
+const ucxSettings: ValueKind<Record<string, string>> = {
   allowed: "an object of UCX settings, named without the UCX_ prefix, as in { TLS: 'tcp' }",
   check(value: unknown): Record<string, string> | undefined {
     if (typeof value !== 'object' || value === null || Array.isArray(value)) return undefined;
@@ -89,7 +89,7 @@ const ucxSettings: Kind<Record<string, string>> = {
   fromText: (value) => value,
 };
 
-const tlsSettings: Kind<TlsSettings | false> = {
+const tlsSettings: ValueKind<TlsSettings | false> = {
   allowed:
     'false, or an object with any of key, cert, ca, passphrase and servername, whose variables are RINGLANE_TLS_KEY and so on',
   hidden: true,
@@ -97,14 +97,14 @@ const tlsSettings: Kind<TlsSettings | false> = {
   fromText: boolean.fromText,
 };
 
-const name: Kind<string> = {
+const name: ValueKind<string> = {
   allowed: 'one line of text, of 1 to 200 characters',
   check: (value) => (typeof value === 'string' && /^\P{Cc}{1,200}$/u.test(value) ? value : undefined),
   fromText: (value) => value,
 };
 
 const someUsers = listOf(integer(0, 2 ** 32 - 2));
-const users: Kind<number[]> = {
+const users: ValueKind<number[]> = {
   allowed: "a list of uids, as in [1001, 1002]; 'id -u NAME' prints a user's",
   check: (value) => (Array.isArray(value) && value.length === 0 ? [] : someUsers.check(value)),
   fromText: (value) => someUsers.fromText(value.replace(/(?<=\d)\s+(?=\d)/g, ',')),

@@ -2,7 +2,7 @@
 import { viewBytes } from './bytes.js';
 import { RinglaneError, show } from './errors.js';
 
-export interface Kind<T> {
+export interface ValueKind<T> {
   readonly allowed: string;
   /** The value must never be shown. */
   readonly hidden?: boolean;
@@ -15,7 +15,7 @@ function decimal(text: string): number {
   return /^\d+(\.\d+)?$/.test(text) ? Number(text) : Number.NaN;
 }
 
-export function integer(least: number, most: number, unit: string = 'an integer'): Kind<number> {
+export function integer(least: number, most: number, unit: string = 'an integer'): ValueKind<number> {
   return {
     allowed: `${unit} from ${least} to ${most}`,
     check: (value) =>
@@ -26,7 +26,7 @@ export function integer(least: number, most: number, unit: string = 'an integer'
   };
 }
 
-export function milliseconds(least: number): Kind<number> {
+export function milliseconds(least: number): ValueKind<number> {
   return integer(least, 2 ** 31 - 1, 'whole milliseconds');
 }
 
@@ -36,7 +36,7 @@ function parseSize(text: string): number {
   return decimal(count) * 1024 ** ['', 'k', 'm', 'g'].indexOf(unit.toLowerCase());
 }
 
-export function size(least: string, most: string, powerOfTwo: boolean = false): Kind<number> {
+export function size(least: string, most: string, powerOfTwo: boolean = false): ValueKind<number> {
   const range = integer(parseSize(least), parseSize(most));
   return {
     allowed: `${powerOfTwo ? 'a power of two' : 'a size'} from ${least} to ${most}, in bytes or as text like '1MiB'`,
@@ -48,13 +48,13 @@ export function size(least: string, most: string, powerOfTwo: boolean = false): 
   };
 }
 
-export const boolean: Kind<boolean> = {
+export const boolean: ValueKind<boolean> = {
   allowed: 'true or false',
   check: (value) => (typeof value === 'boolean' ? value : undefined),
   fromText: (text) => (/^(true|1|yes|on)$/i.test(text) ? true : /^(false|0|no|off)$/i.test(text) ? false : text),
 };
 
-export function choice<const T extends string | false>(...choices: T[]): Kind<T> {
+export function choice<const T extends string | false>(...choices: T[]): ValueKind<T> {
   return {
     allowed: `one of ${choices.map(show).join(', ')}`,
     check: (value) => choices.find((one) => one === value),
@@ -62,7 +62,7 @@ export function choice<const T extends string | false>(...choices: T[]): Kind<T>
   };
 }
 
-export const text: Kind<string> = {
+export const text: ValueKind<string> = {
   allowed: 'a string that is not empty',
   check: (value) => (typeof value === 'string' && value !== '' ? value : undefined),
   fromText: (value) => value,
@@ -79,14 +79,14 @@ export function textOf(value: unknown): string | undefined {
   return typeof decoded === 'string' && !/[\0\ufffd]/.test(decoded) ? decoded : undefined;
 }
 
-export const secret: Kind<string> = {
+export const secret: ValueKind<string> = {
   allowed: 'UTF-8 text that is not blank, in a string or a Buffer (write random bytes in hex or base64)',
   hidden: true,
   check: (value) => tidy(textOf(value) ?? '') || undefined,
   fromText: (value) => value,
 };
 
-export function listOf<T>(kind: Kind<T>): Kind<T[]> {
+export function listOf<T>(kind: ValueKind<T>): ValueKind<T[]> {
   return {
     allowed: `a list that is not empty, each entry ${kind.allowed}`,
     check(value: unknown): T[] | undefined {
@@ -98,19 +98,19 @@ export function listOf<T>(kind: Kind<T>): Kind<T[]> {
 }
 
 /** `source` names the option, variable or flag in the error, and `given` is what the user wrote. */
-export function readValue<T>(source: string, kind: Kind<T>, value: unknown, given: unknown = value): T {
+export function readValue<T>(source: string, kind: ValueKind<T>, value: unknown, given: unknown = value): T {
   const checked = kind.check(value);
   if (checked !== undefined) return checked;
   const actual = kind.hidden ? '' : `, but is ${show(given)}`;
   throw new RinglaneError('ERR_INVALID_OPTION', `${source} must be ${kind.allowed}${actual}`);
 }
 
-export function readText<T>(source: string, kind: Kind<T>, given: string): T {
+export function readText<T>(source: string, kind: ValueKind<T>, given: string): T {
   return readValue(source, kind, kind.fromText(given.trim()), given);
 }
 
 /** Reads each option from `given`, or else from its RINGLANE_ variable. An empty variable is not set, and nor is a blank one, but for a secret. */
-export function readOptions<T>(kinds: { [K in keyof T]-?: Kind<NonNullable<T[K]>> }, given: unknown): Partial<T> {
+export function readOptions<T>(kinds: { [K in keyof T]-?: ValueKind<NonNullable<T[K]>> }, given: unknown): Partial<T> {
   if (typeof given !== 'object' || given === null || Array.isArray(given)) {
     throw new RinglaneError('ERR_INVALID_OPTION', `the options must be an object, but are of type ${typeof given}`);
   }
@@ -120,7 +120,7 @@ export function readOptions<T>(kinds: { [K in keyof T]-?: Kind<NonNullable<T[K]>
     throw new RinglaneError('ERR_INVALID_OPTION', `unknown option ${show(unknown)}; the options are ${names}`);
   }
   const options: Record<string, unknown> = {};
-  for (const [name, kind] of Object.entries<Kind<unknown>>(kinds)) {
+  for (const [name, kind] of Object.entries<ValueKind<unknown>>(kinds)) {
     const value: unknown = (given as Record<string, unknown>)[name];
     const variable = `RINGLANE_${name.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
     const written = process.env[variable];

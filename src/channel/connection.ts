@@ -2,7 +2,7 @@ import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Run } from '../link/run.js';
 import { Evidence, type Scheduler, type Transport, type TransportSink } from '../link/transport.js';
-import { operation } from '../loop/operation.js';
+import { wait } from '../loop/deadline.js';
 import { now } from '../loop/timers.js';
 import { Frame, numberIn, Violation } from '../protocol/frames.js';
 import type { Acknowledgements } from './acknowledgements.js';
@@ -84,7 +84,7 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
 
   flush(signal?: AbortSignal): Promise<void> {
     if (this.ended || this.acknowledgements.lost) return Promise.reject(this.ended ? this.refusal : this.loss());
-    return operation(this.scheduler.hold, signal, (done) => this.acknowledgements.flush(done));
+    return wait({ hold: this.scheduler.hold, signals: [signal] }, (done) => this.acknowledgements.flush(done));
   }
 
   /** Resolves only if all that was written is known to have arrived, or the user had destroyed the connection. */
@@ -159,6 +159,10 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
 
   onArrived(slot: number, total: number, whole: boolean): void {
     this.multiplexer.input.onArrived(slot, total, whole);
+  }
+
+  onBriefTargetsEnded(): void {
+    this.multiplexer.input.onBriefTargetsEnded();
   }
 
   onAcknowledged(count: number): void {

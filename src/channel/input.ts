@@ -1,5 +1,6 @@
-import { copy, slice } from '../base/bytes.js';
+import { copy, isShared, slice } from '../base/bytes.js';
 import type { Run } from '../link/run.js';
+import { BRIEF_BYTES } from '../link/transport.js';
 import { largeBuffer } from '../memory/large-buffer.js';
 import { SLOTS } from '../protocol/engine-layout.js';
 import { Frame, INLINE_BYTES, Violation } from '../protocol/frames.js';
@@ -54,12 +55,16 @@ export class Input {
     if (size <= INLINE_BYTES) throw new Violation(`announced a message of ${size} bytes`);
     if (slot >= SLOTS || this.transfers[slot])
       throw new Violation(`began a message in slot ${slot}, which is not free`);
-    const place = receiver?.onBegin(size, tag);
+    const { transport } = this.output;
+    const mayMove = transport.briefTarget !== undefined && size <= BRIEF_BYTES;
+    const place = receiver?.onBegin(size, tag, mayMove);
+    const brief = mayMove && place && !isShared(place) ? 0 : -1;
     const data = receiver && (place ? slice(place, 0, size) : largeBuffer(size));
-    this.transfers[slot] = { slot, size, tag, receiver, data };
-    this.begunAt[slot] = this.output.transport.arrival;
+    this.transfers[slot] = { slot, size, tag, receiver, data, brief };
+    this.begunAt[slot] = transport.arrival;
     if (receiver) receiver.transfer = this.transfers[slot];
-    if (data) this.output.transport.target(slot, data);
+    if (brief === 0) transport.briefTarget?.(slot);
+    else if (data) transport.target(slot, data);
     this.take(size);
   }
 
@@ -71,6 +76,20 @@ export class Input {
     if (!transfer.data) return;
     copy(transfer.data, offset, bytes);
     this.output.paths.copied += bytes.length;
+    if (transfer.brief >= 0) transfer.brief += bytes.length;
+  }
+
+  /** Their messages go on in memory of their own. */
+  onBriefTargetsEnded(): void {
+    for (const transfer of this.transfers) {
+      if (!transfer?.data || transfer.brief < 0) continue;
+      const written = slice(transfer.data, 0, transfer.brief);
+      transfer.data = largeBuffer(transfer.size);
+      transfer.brief = -1;
+      copy(transfer.data, 0, written);
+      this.output.paths.copied += written.length;
+      transfer.receiver?.channel.consumer.onAbandoned?.();
+    }
   }
 
   onArrived(slot: number, total: number, whole: boolean): void {

@@ -17,9 +17,12 @@ export interface Consumer {
    * the consumer must then call the transport's `giveBack`.
    */
   readonly borrows?: boolean;
-  /** May name shared memory for a large message, which it can have back through `evacuate`. */
-  place?(size: number, tag: number): Uint8Array | undefined;
-  /** The message that it placed will not come. */
+  /**
+   * May name memory for a large message, which it can have back through `evacuate`. That must be shared memory, unless
+   * `mayMove` says that it will be given up before user code runs.
+   */
+  place?(size: number, tag: number, mayMove: boolean): Uint8Array | undefined;
+  /** The message that it placed will not come, or not to that place. */
   onAbandoned?(): void;
   onSignal?(tag: number, value: number): void;
   /** A message that it pulled. It costs nothing, and is ahead of its turn until `onDue` is above its order. */
@@ -45,6 +48,8 @@ export interface Transfer {
   /** Both are undefined if its channel is over, and its bytes are dropped. */
   readonly receiver: Receiver | undefined;
   data: Buffer | undefined;
+  /** While `data` is memory that user code could take away: how much of it has been written. Else -1. */
+  brief: number;
 }
 
 /** The receiving side of one channel: its window, and the tags that it pulls past that. */
@@ -59,7 +64,7 @@ export class Receiver {
   /** An answer may cross the withdrawal of its pull, so any pull that was ever made permits one. */
   private permits = 0;
 
-  constructor(private readonly channel: Channel) {}
+  constructor(readonly channel: Channel) {}
 
   start(window: number, maxSize: number): void {
     this.maxSize = maxSize;
@@ -123,9 +128,9 @@ export class Receiver {
   }
 
   /** Returns the consumer's memory for a large message, if it has some. */
-  onBegin(size: number, tag: number): Uint8Array | undefined {
+  onBegin(size: number, tag: number, mayMove: boolean): Uint8Array | undefined {
     this.admit(size);
-    return this.order === 0 ? this.channel.consumer.place?.(size, tag) : undefined;
+    return this.order === 0 ? this.channel.consumer.place?.(size, tag, mayMove) : undefined;
   }
 
   onArrived({ data, size, tag }: Transfer, whole: boolean): void {

@@ -1,6 +1,6 @@
 import { OPTION_KINDS } from '../base/options.js';
 import { entryPath } from '../base/package.js';
-import { integer, type Kind, listOf, milliseconds, readText, size } from '../base/values.js';
+import { integer, listOf, milliseconds, readText, size, type ValueKind } from '../base/values.js';
 import { createRuntime, type Runtime, type RuntimeOptions } from '../index.js';
 import { type Command, type Flags, parseFlags, UsageError } from './command.js';
 import { serve, startEcho } from './echo.js';
@@ -117,7 +117,7 @@ class Perf {
     });
   }
 
-  private read<T>(flag: string, kind: Kind<T>): T | undefined {
+  private read<T>(flag: string, kind: ValueKind<T>): T | undefined {
     const given = this.flags[flag];
     return typeof given === 'string' ? readText(`--${flag}`, kind, given) : undefined;
   }

@@ -1,6 +1,6 @@
 import type { Handle, NativeEngine } from '../addon/addon.js';
 
-interface Watch {
+interface SocketWatch {
   readonly bell: boolean;
   readonly onReady: () => void;
 }
@@ -9,7 +9,7 @@ const ready = new Uint32Array(32);
 
 /** The sockets that the application thread waits for itself: the bells of its rings, and those that are shaking hands. */
 export class WatchedSockets {
-  private readonly watches = new Map<number, Watch>();
+  private readonly watches = new Map<number, SocketWatch>();
   private lastId = 0;
 
   constructor(private readonly native: NativeEngine) {}

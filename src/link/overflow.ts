@@ -1,7 +1,7 @@
 import { List } from '../base/list.js';
 import { Violation } from '../protocol/frames.js';
 
-type Sent = (sent: boolean) => void;
+type OnWritten = (sent: boolean) => void;
 
 /** What an entry takes beyond its copy. */
 const ENTRY_BYTES = 128;
@@ -10,10 +10,14 @@ const ENTRY_BYTES = 128;
  * What a ring link has been given while its ring was full, in order. The ring holds all that credit allows, so only a message
  * that is larger than the connection's window comes here, and whatever follows it.
  */
-export class Overflow {
+export class RingOverflow {
   /** What to call for the borrowed bytes that have been written. A transport may not do that inside a write. */
-  finished: Sent[] = [];
-  private readonly entries = new List<{ write(): boolean; readonly cost: number; readonly done: Sent | undefined }>();
+  finished: OnWritten[] = [];
+  private readonly entries = new List<{
+    write(): boolean;
+    readonly cost: number;
+    readonly done: OnWritten | undefined;
+  }>();
   private cost = 0;
 
   /** `limit` is more than an honest peer can make it hold. */
@@ -28,7 +32,7 @@ export class Overflow {
   }
 
   /** `write` is called until it returns true. It keeps a copy of so many `bytes`. */
-  add(write: () => boolean, bytes: number, done: Sent | undefined): void {
+  add(write: () => boolean, bytes: number, done: OnWritten | undefined): void {
     this.entries.push({ write, cost: bytes + ENTRY_BYTES, done });
     this.cost += bytes + ENTRY_BYTES;
   }

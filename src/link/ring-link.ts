@@ -1,21 +1,25 @@
+import { addon } from '../addon/addon.js';
 import { BufferView, clone, slice } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import type { Driver } from '../engine/driver.js';
 import type { Reader } from '../engine/readers.js';
 import type { RingReader } from '../engine/ring-reader.js';
+import { now } from '../loop/timers.js';
 import { BulkEnd, Completion, Ending, padded } from '../protocol/engine-layout.js';
 import { FRAME_HEADER_BYTES, Frame, INLINE_BYTES, Violation } from '../protocol/frames.js';
 import { Chunks } from './chunks.js';
 import { Copier } from './copier.js';
 import { Link, type LinkSettings, type Remains } from './link.js';
-import { Overflow } from './overflow.js';
+import { RingOverflow } from './overflow.js';
 import { PeerReader } from './peer-reader.js';
 import { PeerWriter } from './peer-writer.js';
 import type { RingPair } from './ring-pair.js';
-import type { Fill, Transport, TransportSink } from './transport.js';
+import { BRIEF_BYTES, type Fill, type Transport, type TransportSink } from './transport.js';
 
 /** How many pieces of a large message are copied before others get a turn. */
 const PIECES_PER_TURN = 64;
+/** Enough for the largest brief target, piece by piece. */
+const BRIEF_READS = BRIEF_BYTES / INLINE_BYTES + 2;
 
 /** The link whose frames the two application threads write and read themselves, in shared memory. */
 export class RingLink extends Link implements Transport, Reader {
@@ -24,7 +28,7 @@ export class RingLink extends Link implements Transport, Reader {
   private readonly writer: PeerWriter;
   private readonly reader: PeerReader;
   private readonly copier: Copier;
-  private readonly overflow: Overflow;
+  private readonly overflow: RingOverflow;
   private readonly chunks = new Chunks();
   private readonly unwatch: () => void;
   /** Whether user code is filling the latest frame. */
@@ -32,6 +36,8 @@ export class RingLink extends Link implements Transport, Reader {
   /** Set while user code fills a frame that other frames have followed. It frees that frame's block. */
   private endReservation: (() => void) | undefined = undefined;
   private reading = false;
+  /** A bit for each slot that has a brief target. */
+  private briefSlots = 0;
 
   constructor(
     driver: Driver,
@@ -43,7 +49,7 @@ export class RingLink extends Link implements Transport, Reader {
     this.writer = new PeerWriter(rings, Math.min(10 * driver.sliceMs, 1));
     this.reader = new PeerReader(rings);
     this.copier = new Copier(rings.outbound.bytes);
-    this.overflow = new Overflow(settings.outboundLimit);
+    this.overflow = new RingOverflow(settings.outboundLimit);
     this.unwatch = this.handoff.sockets.add(rings.bell, true, () => this.awake || driver.readers.wake(this));
   }
 
@@ -140,6 +146,10 @@ export class RingLink extends Link implements Transport, Reader {
   /** Large messages come as frames, which this thread copies out. */
   target(): void {}
 
+  briefTarget(slot: number): void {
+    this.briefSlots |= 1 << slot;
+  }
+
   withdraw(): boolean {
     return true;
   }
@@ -188,6 +198,7 @@ export class RingLink extends Link implements Transport, Reader {
   override onLinkFrame(kind: number, tag: number, payload: Buffer): boolean {
     if (kind !== Frame.Bulk) return kind !== Frame.Skip && super.onLinkFrame(kind, tag, payload);
     if (tag >>> 8 > BulkEnd.Abandoned) throw new Violation('sent a malformed frame');
+    if (tag >>> 8 !== BulkEnd.More) this.briefSlots &= ~(1 << (tag & 0xff));
     this.paths.eager += payload.length;
     this.chunks.deliver(this.sink, tag & 0xff, payload, tag >>> 8);
     return tag >>> 8 === BulkEnd.Last;
@@ -230,16 +241,36 @@ export class RingLink extends Link implements Transport, Reader {
   }
 
   private read(): true {
-    const { reader } = this;
     this.reading = true;
     try {
-      reader.start = this.parser.parse(reader, reader.start, reader.end);
-      if (!this.paused) reader.finish();
+      this.parse();
+      if (this.briefSlots !== 0) this.fillBriefTargets();
     } finally {
       this.reading = false;
       if (this.ended) this.closeIfUnused();
     }
     return true;
+  }
+
+  private parse(): void {
+    const { reader } = this;
+    reader.start = this.parser.parse(reader, reader.start, reader.end);
+    if (!this.paused) reader.finish();
+  }
+
+  /** It reads on for as long as the pieces keep coming. */
+  private fillBriefTargets(): void {
+    const { sliceMs } = this.scheduler;
+    for (let left = BRIEF_READS, due = now() + sliceMs; this.briefSlots !== 0 && left > 0 && !this.ended; ) {
+      if (this.paused || this.reader.claim()) {
+        this.parse();
+        left--;
+        due = now() + sliceMs;
+      } else if (now() < due) addon().yieldCpu();
+      else break;
+    }
+    if (this.briefSlots !== 0) this.sink.onBriefTargetsEnded();
+    this.briefSlots = 0;
   }
 
   /** A poll of a link that has something to write or to report. */

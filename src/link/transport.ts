@@ -9,6 +9,9 @@ import type { Accessor } from './accessor.js';
 import type { Run } from './run.js';
 import type { SegmentExchange } from './segment-exchange.js';
 
+/** The largest message that is worth a brief target: the event loop waits while it comes. */
+export const BRIEF_BYTES = 4 << 20;
+
 /** Writes a message. `data` is valid only during the call. */
 export type Fill = (data: Buffer) => void;
 
@@ -52,6 +55,8 @@ export interface TransportSink {
   onArrived(slot: number, total: number, whole: boolean): void;
   /** How many of this end's marks have reached the other process in all, modulo 2^32. */
   onAcknowledged(count: number): void;
+  /** A brief target has not been filled, and user code may run next. */
+  onBriefTargetsEnded(): void;
   onGoodbye(): void;
   onMapped(segment: number, mapped: boolean): void;
   /** The transport has ended. The arguments matter only if no goodbye came first. */
@@ -102,6 +107,8 @@ export interface Transport {
   stampTime?(): void;
 
   // Only a ring link has these.
+  /** Like `target`, for memory that user code could take away. It is written to only until user code may next run. */
+  briefTarget?(slot: number): void;
   /** Like `bulk`, for up to INLINE_BYTES that it copies at once. Returns false if it cannot. */
   bulkNow?(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean;
   /**

@@ -1,7 +1,7 @@
 import { throwIfAborted } from '../base/abort.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
-import { operation } from '../loop/operation.js';
+import { wait } from '../loop/deadline.js';
 import { after, type Cancel } from '../loop/timers.js';
 import { Claim, Fate, type Segment } from './segment.js';
 
@@ -101,23 +101,19 @@ export class SegmentPool {
     return this.lentBytes === 0 || this.lentBytes + capacity <= this.limit;
   }
 
-  private async waitForRoom(capacity: number, signal: AbortSignal | undefined, timeout: number): Promise<void> {
-    let cancelTimer: Cancel | undefined;
-    await operation(this.hold, signal, (done) => {
+  private waitForRoom(capacity: number, signal: AbortSignal | undefined, timeout: number): Promise<void> {
+    const late = (): RinglaneError => {
+      const problem = `loan waited ${timeout} ms, with ${this.lentBytes} bytes on loan (maxLoanBytes is ${this.limit})`;
+      return new RinglaneError('ERR_TIMEOUT', problem);
+    };
+    return wait({ hold: this.hold, signals: [signal], timeout, late }, (done) => {
       const node = this.waiting.push({ capacity, done });
-      const cancel = (): void => {
+      this.admit();
+      return (): void => {
         this.waiting.remove(node);
         this.admit();
       };
-      const expire = (): void => {
-        const problem = `loan waited ${timeout} ms, with ${this.lentBytes} bytes on loan (maxLoanBytes is ${this.limit})`;
-        done(new RinglaneError('ERR_TIMEOUT', problem));
-        cancel();
-      };
-      cancelTimer = after(timeout, expire);
-      this.admit();
-      return cancel;
-    }).finally(() => cancelTimer?.());
+    });
   }
 
   private admit(): void {

@@ -116,11 +116,12 @@ export class Mailbox {
   }
 
   /** The receive of the next such message, if its memory can take the bytes directly. */
-  directReceive(size: number, from: number, tag: number): Receive | undefined {
+  directReceive(size: number, from: number, tag: number, mayMove: boolean): Receive | undefined {
     const receive = this.match(from, tag);
     // One that takes any sender might be settled by another while the bytes arrive.
     const exclusive = from === ANY || (receive !== undefined && receive.key >= keyOf(0, ANY));
-    return exclusive && receive?.into && size <= receive.capacity && isShared(receive.into) ? receive : undefined;
+    if (!exclusive || !receive?.into || size > receive.capacity) return undefined;
+    return isShared(receive.into) || (mayMove && receive.into.length === receive.capacity) ? receive : undefined;
   }
 
   /** Rejects the waiting receives, and later ones that find no message. */

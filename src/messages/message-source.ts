@@ -43,10 +43,10 @@ export class MessageSource implements Consumer, Creditor {
     else this.store(data, tag, cost);
   }
 
-  place(size: number, tag: number): Uint8Array | undefined {
+  place(size: number, tag: number, mayMove: boolean): Uint8Array | undefined {
     if (this.mailbox.waiting === 0) return undefined;
     this.settle();
-    this.direct = this.mailbox.directReceive(size, this.from, tag);
+    this.direct = this.mailbox.directReceive(size, this.from, tag, mayMove);
     if (this.direct) this.direct.evacuate = (done): void => (this.receiver as Receiver).evacuate(done);
     return this.direct?.into;
   }

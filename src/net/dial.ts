@@ -1,10 +1,11 @@
 import { once } from 'node:events';
 import { Socket } from 'node:net';
 import { addon, type Handle } from '../addon/addon.js';
-import { reasonOf, watchAbort } from '../base/abort.js';
+import { watchAbort } from '../base/abort.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
+import { deadline, RUNNING_TIME } from '../loop/deadline.js';
 import { retry } from '../loop/retry.js';
-import { afterRunning, type Cancel } from '../loop/timers.js';
+import type { Cancel } from '../loop/timers.js';
 import { type Address, formatAddress, type InetAddress } from './address.js';
 import { type Adopt, establish } from './establish.js';
 import { greet } from './greeting.js';
@@ -36,19 +37,19 @@ const SILENT_DROP = 'before it said a word, as a listener does that is out of fi
 class Dial {
   private readonly attempt = new AbortController();
   private readonly failures: unknown[] = [];
-  private cancelTimer: Cancel;
+  private endDeadline: Cancel;
 
   constructor(
     private readonly network: Network,
     private readonly address: Address,
     private readonly options: DialOptions,
+    private readonly signal: AbortSignal,
   ) {
-    this.cancelTimer = this.expireAfter(network.settings.connectTimeout);
+    this.endDeadline = this.expireAfter(network.settings.connectTimeout);
   }
 
-  async run<T>(signal: AbortSignal, adopt: Adopt<T>): Promise<T> {
-    const { network, address, attempt, failures } = this;
-    const unwatch = watchAbort(signal, (reason) => attempt.abort(reason));
+  async run<T>(adopt: Adopt<T>): Promise<T> {
+    const { network, address, attempt, failures, signal } = this;
     try {
       // Only the winner goes beyond the greeting, so a listener that several addresses reach gets one peer.
       const greeted =
@@ -73,17 +74,17 @@ class Dial {
       failures.splice(0, Infinity, attempt.signal.reason ?? error);
       attempt.abort(error);
     } finally {
-      this.cancelTimer();
-      unwatch();
+      this.endDeadline();
     }
     signal.throwIfAborted();
     throw this.verdict();
   }
 
-  private expireAfter(milliseconds: number): Cancel {
+  private expireAfter(timeout: number): Cancel {
     const problem = `no answer within ${this.network.settings.connectTimeout} ms (connectTimeout)`;
-    const late = (): void => this.attempt.abort(new RinglaneError('ERR_CONNECT', problem));
-    return afterRunning(milliseconds, late, !this.options.background);
+    const late = (): RinglaneError => new RinglaneError('ERR_CONNECT', problem);
+    const limits = { signals: [this.signal], timeout, late, clock: RUNNING_TIME, background: this.options.background };
+    return deadline(limits, (reason) => this.attempt.abort(reason));
   }
 
   private async greetAt(address: InetAddress, signal: AbortSignal): Promise<Greeted> {
@@ -109,8 +110,8 @@ class Dial {
       signal.throwIfAborted();
       if ('path' in ends.remote) addon().expectDescriptors(socket);
       if (patience > settings.connectTimeout) {
-        this.cancelTimer();
-        this.cancelTimer = this.expireAfter(patience);
+        this.endDeadline();
+        this.endDeadline = this.expireAfter(patience);
       }
       const openTls = credentials && (() => credentials.dial(names));
       return {
@@ -143,10 +144,7 @@ class Dial {
 /** Only ERR_CONNECT is retried: a wrong secret or version does not heal. */
 export async function dial<T>(network: Network, address: Address, options: DialOptions, adopt: Adopt<T>): Promise<T> {
   const either = new AbortController();
-  const unwatch = [network.signal, options.signal].map((signal) => {
-    if (signal?.aborted) either.abort(reasonOf(signal));
-    return signal && watchAbort(signal, (reason) => either.abort(reason));
-  });
+  const unwatch = deadline({ signals: [network.signal, options.signal] }, (reason) => either.abort(reason));
   const { signal } = either;
   let last: RinglaneError | undefined;
   const mayHeal = (error: RinglaneError): boolean => {
@@ -154,12 +152,12 @@ export async function dial<T>(network: Network, address: Address, options: DialO
     return options.retry === true && error.code === 'ERR_CONNECT';
   };
   try {
-    return await retry(signal, () => new Dial(network, address, options).run(signal, adopt), mayHeal);
+    return await retry(signal, () => new Dial(network, address, options, signal).run(adopt), mayHeal);
   } catch (error) {
     // Callers compare the error with the signal's reason, so the platform's bare one is given a cause and not wrapped.
     if (last && error instanceof DOMException && !('cause' in error)) Reflect.set(error, 'cause', last);
     throw error;
   } finally {
-    for (const stop of unwatch) stop?.();
+    unwatch();
   }
 }

@@ -101,7 +101,8 @@ export class Routing {
   /** Loans and regions need only the socket, so that is sought even where the rings are ruled out. */
   private async tryRings(): Promise<string> {
     const { role, mine, theirs } = this.parties;
-    const byPath = 'path' in this.handshake.ends.remote;
+    // A forward can join a path to a port.
+    const byPath = [mine, theirs].every(({ ends }) => ends.startsWith('unix:'));
     const apart = obstacleTo('descriptors', mine, theirs) || (byPath ? '' : this.detour());
     if (apart) return apart;
     const steps = new SharingSteps(this.handshake, role);

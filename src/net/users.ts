@@ -2,8 +2,8 @@
 import { Buffer } from 'node:buffer';
 import { readFileSync } from 'node:fs';
 import { SocketAddress } from 'node:net';
-import { addon } from '../addon/addon.js';
-import { RinglaneError, unlessItThrows } from '../base/errors.js';
+import { addon, type Handle } from '../addon/addon.js';
+import { messageOf, RinglaneError, unlessItThrows } from '../base/errors.js';
 import { type Address, formatAddress, isLoopback, unmapped } from './address.js';
 import type { Ends, HandshakeSocket } from './handshake-socket.js';
 
@@ -46,10 +46,19 @@ function listedOwner({ local, remote }: Ends): number | undefined {
   return undefined;
 }
 
+function credentialsOf(socket: Handle): Required<Neighbour> {
+  try {
+    return addon().credentialsOf(socket);
+  } catch (cause) {
+    const problem = `the process has no file descriptors to spare; raise ulimit -n (${messageOf(cause)})`;
+    throw new RinglaneError('ERR_CONNECT', problem, { cause });
+  }
+}
+
 /** Over TCP, the kernel names no process. */
 export function neighbourAt({ socket, ends }: HandshakeSocket): Neighbour {
   if (!isLocal(ends)) return {};
-  const { uid, pid } = addon().credentialsOf(socket);
+  const { uid, pid } = credentialsOf(socket);
   const user = uid >= 0 ? uid : listedOwner(ends);
   return { ...(user !== undefined && { uid: user }), ...(pid > 0 && { pid }) };
 }

@@ -2,7 +2,7 @@
 import { statSync, utimesSync, writeFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
-import { assert, createRuntime, echo, MiB, once, pattern, range, seeded, sleep } from '../support/kit.js';
+import { assert, createRuntime, echo, internal, MiB, once, pattern, range, seeded, sleep } from '../support/kit.js';
 import { run, SOAK, test, testEachTransport } from '../support/suite.js';
 
 /** Listens, and does as it is told. To `reuse` is to give every free low descriptor to another file. */
@@ -89,29 +89,27 @@ testEachTransport(
         assert.equal(await ends[0].ask('visit', ends[1].address), t.transport);
         assert.equal(statSync(bystander).atimeMs, 0, `UCX mapped another file at step ${step - 1}`);
       }
-      assert.ok(step > (t.transport === 'tcp' ? 3 : 6), `only ${step} steps were reached`);
+      assert.ok(step > (['tcp', 'unix'].includes(t.transport) ? 3 : 6), `only ${step} steps were reached`);
     }
   },
 );
 
 /** Hangs up on half of its handshakes, within 2 ms of one of their later messages. Dials if it has an address. */
 const hangUpAtRandom = async ({ arg: { options, address, attempts }, tell }) => {
-  const { Socket } = await import('node:net');
+  const { prototype } = (await internal('net/handshake-socket')).HandshakeSocket;
   const random = seeded(address ? 1 : 2);
   const messagesLeft = new WeakMap();
-  const { write } = Socket.prototype;
-  Socket.prototype.write = function (...args) {
-    const result = write.apply(this, args);
-    const left = (messagesLeft.get(this) ?? 3 + Math.floor(8 * random())) - 1;
+  const { send } = prototype;
+  prototype.send = function (...args) {
+    send.apply(this, args);
+    const left = (messagesLeft.get(this) ?? 2 + Math.floor(10 * random())) - 1;
     messagesLeft.set(this, left);
-    if (left === 0 && this.remotePort) {
-      const at = performance.now() + 2 * random() ** 3;
-      setImmediate(() => {
-        while (performance.now() < at);
-        this.destroy(new Error('it gave up'));
-      });
-    }
-    return result;
+    if (left > 0) return;
+    const at = performance.now() + 2 * random() ** 3;
+    setImmediate(() => {
+      while (performance.now() < at);
+      this.abort(new Error('it gave up'));
+    });
   };
   const runtime = await createRuntime(options);
   if (!address) {
@@ -128,7 +126,7 @@ const hangUpAtRandom = async ({ arg: { options, address, attempts }, tell }) => 
   return [...outcomes];
 };
 
-testEachTransport("an end that hangs up in the midst of UCX's own wire-up harms neither process", async (t) => {
+testEachTransport('an end that hangs up in the midst of setting its transport up harms neither process', async (t) => {
   const { options } = t;
   const listener = t.child(hangUpAtRandom, { arg: { options } });
   const arg = { options, address: await listener.heard(), attempts: SOAK ? 5000 : 200 };

@@ -1,26 +1,26 @@
-import { assert, createRuntime, echo, footprint, range, until } from '../support/kit.js';
+import { assert, createRuntime, echo, footprint, internal, range, until } from '../support/kit.js';
 import { makeHosts } from '../support/network.js';
 import { run, test, testEachMode } from '../support/suite.js';
 
-/** Dials, and is killed once it has written `step` messages of the handshake. */
+/** Dials, and is killed once it has sent `step` messages of the handshake, or the one that has a field named `step`. */
 const dieAt = async ({ arg: { address, options, step } }) => {
-  const { Socket } = await import('node:net');
-  const runtime = await createRuntime(options);
-  const { write } = Socket.prototype;
-  let writes = 0;
-  Socket.prototype.write = function (...args) {
-    const result = write.apply(this, args);
-    if (++writes === step) process.kill(process.pid, 'SIGKILL');
-    return result;
+  const { prototype } = (await internal('net/handshake-socket')).HandshakeSocket;
+  const { send } = prototype;
+  let sent = 0;
+  prototype.send = function (message, ...rest) {
+    send.call(this, message, ...rest);
+    if (++sent === step || step in message) process.kill(process.pid, 'SIGKILL');
   };
-  await runtime.connect(address);
+  await (await createRuntime(options)).connect(address);
 };
+
+/** How many messages a dialler sends. */
+const STEPS = { tcp: 2, unix: 3, shm: 4, 'ucx-net': 5, 'ucx-shm': 6 };
 
 testEachMode('a dialler killed at any step of the handshake leaves nothing behind', async (t) => {
   const { listener, runtime, peer } = await t.pair(echo);
   const before = await footprint();
-  const steps = range(t.transport === 'tcp' ? 3 : 6);
-  const children = steps.map((step) =>
+  const children = range(STEPS[t.transport]).map((step) =>
     t.child(dieAt, { arg: { address: listener.address, options: t.options, step: step + 1 } }),
   );
   for (const child of children) assert.equal(await child.exited, 'SIGKILL');
@@ -31,33 +31,31 @@ testEachMode('a dialler killed at any step of the handshake leaves nothing behin
 
 test("a listener outlives UCX's wire-up request from a dialler that died before it was read", async (t) => {
   const stopAfterAddress = async ({ tell }) => {
-    const { Socket } = await import('node:net');
-    const { write } = Socket.prototype;
-    Socket.prototype.write = function (bytes, ...rest) {
-      const result = write.call(this, bytes, ...rest);
-      if (bytes.includes('{"address"')) {
-        Socket.prototype.write = write;
-        process.kill(process.pid, 'SIGSTOP');
-      }
-      return result;
+    const { prototype } = (await internal('net/handshake-socket')).HandshakeSocket;
+    const { send } = prototype;
+    prototype.send = function (message, ...rest) {
+      send.call(this, message, ...rest);
+      if (!('address' in message)) return;
+      prototype.send = send;
+      process.kill(process.pid, 'SIGSTOP');
     };
-    const runtime = await createRuntime();
+    const runtime = await createRuntime({ assist: false });
     const listener = await runtime.listen();
     tell(listener.address);
-    // The dead dialler may be accepted first, over TCP, and then lost.
+    // The dead dialler may be accepted first, without UCX, and then lost.
     for (let lost = true; lost; ) lost = await echo({ peer: await listener.accept() }).catch(() => true);
     await runtime.close();
     return 'closed';
   };
   const child = t.child(stopAfterAddress);
   const address = await child.heard();
-  // Its fifth message says that its endpoint exists, so its request has gone out.
-  assert.equal(await t.child(dieAt, { arg: { address, step: 5 } }).exited, 'SIGKILL');
+  // That message says that its endpoint exists, so its request has gone out.
+  assert.equal(await t.child(dieAt, { arg: { address, step: 'oneSided' } }).exited, 'SIGKILL');
   await child.stop();
   child.kill('SIGCONT');
   const peer = await (await t.runtime()).connect(address);
   await peer.send('still here');
-  assert.deepEqual([String((await peer.recv()).data), peer.transport], ['still here', 'shm']);
+  assert.deepEqual([String((await peer.recv()).data), peer.transport], ['still here', 'ucx-shm']);
   await peer.close();
   assert.equal(await child.result, 'closed');
 });

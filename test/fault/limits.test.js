@@ -4,6 +4,7 @@ import {
   createRuntime,
   echo,
   footprint,
+  KiB,
   MiB,
   pattern,
   range,
@@ -37,15 +38,32 @@ async function greet(peer, seed = 0) {
   return peer;
 }
 
-test('1,000 peers live on one runtime', async (t) => {
-  const { address } = await startEcho(t, { threads: 2 });
-  const runtime = await t.runtime();
-  const peers = [];
-  for (const _ of range(20)) peers.push(...(await Promise.all(range(50).map(() => runtime.connect(address)))));
-  await Promise.all(peers.map(greet));
-  const shm = peers.filter(({ transport }) => transport === 'shm').length;
-  assert.deepEqual([shm, runtime.stats().peers.length], [64, 1000]);
-  await runtime.close();
+test('1,000 peers share memory under ulimit -n 4096, and an idle one takes 2 descriptors and under 256 KiB', async (t) => {
+  const prefix = ['prlimit', '--nofile=4096'];
+  const { address, measure } = await startEcho(t, { threads: 2 }, { prefix });
+  const crowd = async ({ arg, tell, heard }) => {
+    const runtime = await createRuntime();
+    const before = await footprint();
+    const peers = [];
+    for (const _ of range(20)) peers.push(...(await Promise.all(range(50).map(() => runtime.connect(arg)))));
+    await Promise.all(peers.map((peer) => peer.send('hello').then(() => peer.recv())));
+    tell([before, await footprint(), peers.filter(({ transport }) => transport === 'shm').length]);
+    await heard();
+    await runtime.close();
+  };
+  const idle = await measure();
+  const child = t.child(crowd, { arg: address, prefix });
+  const [before, after, shm] = await child.heard();
+  assert.equal(shm, 1000);
+  for (const [from, to] of [
+    [before, after],
+    [idle, await measure()],
+  ]) {
+    assert.equal(Math.round((to.descriptors - from.descriptors) / 1000), 2);
+    assert.ok(SANITIZED || (to.rss - from.rss) / 1000 < 256 * KiB, String(to.rss - from.rss));
+  }
+  child.tell();
+  await child.succeeded();
 });
 
 const CYCLES = SOAK ? 10_000 : 100;
@@ -85,7 +103,7 @@ test('runtimes that come and go leave nothing behind', async (t) => {
   );
 });
 
-test('running out of descriptors gives TCP, and then a clear error', async (t) => {
+test('running out of descriptors gives a clear error, and the peers go on', async (t) => {
   const { address } = await startEcho(t);
   const exhaust = async ({ arg }) => {
     const runtime = await createRuntime();
@@ -94,14 +112,12 @@ test('running out of descriptors gives TCP, and then a clear error', async (t) =
       while (peers.length < 200) peers.push(await runtime.connect(arg));
     } catch ({ code, message }) {
       for (const peer of peers) await peer.send('x').then(() => peer.recv());
-      return { first: peers[0].transport, last: peers.at(-1).info().passedOver[0].reason, code, message };
+      return { first: peers[0].transport, code, message };
     }
     return undefined;
   };
-  const { first, last, code, message } = await t.child(exhaust, { arg: address, prefix: ['prlimit', '--nofile=160'] })
-    .result;
+  const { first, code, message } = await t.child(exhaust, { arg: address, prefix: ['prlimit', '--nofile=160'] }).result;
   assert.deepEqual([first, code], ['shm', 'ERR_CONNECT']);
-  assert.match(last, /file descriptors|EMFILE/);
   assert.match(message, /EMFILE|Too many open files/);
 });
 
@@ -166,9 +182,9 @@ test('a server that accepts, or has no handler, loses no message of a peer that 
   }
 });
 
-test('a small /dev/shm gives TCP once it is nearly full', async (t) => {
+test('without assist, a small /dev/shm gives the Unix socket once it is nearly full', async (t) => {
   const fill = async ({ arg: ucx }) => {
-    const runtime = await createRuntime({ ucx });
+    const runtime = await createRuntime({ ucx, assist: false });
     const { address } = await runtime.listen();
     const infos = [];
     for (const _ of range(12)) {
@@ -179,17 +195,17 @@ test('a small /dev/shm gives TCP once it is nearly full', async (t) => {
     }
     return infos;
   };
-  const prefix = withShm('24m');
+  const prefix = withShm('40m');
   const infos = await t.child(fill, { prefix }).result;
-  assert.deepEqual([infos[0].transport, infos[11].transport], ['shm', 'tcp']);
-  assert.match(infos[11].passedOver[0].reason, /\/dev\/shm has under/);
+  assert.deepEqual([infos[0].transport, infos[11].transport], ['ucx-shm', 'unix']);
+  assert.match(infos[11].passedOver[1].reason, /\/dev\/shm has under/);
   // As if another process had taken the room after ringlane looked.
   const [surprised] = await t.child(fill, { prefix, arg: { MM_SEG_SIZE: '4m' } }).result;
-  assert.equal(surprised.transport, 'tcp');
-  assert.match(surprised.passedOver[0].reason, /could not create a worker/);
+  assert.equal(surprised.transport, 'unix');
+  assert.match(surprised.passedOver[1].reason, /could not create a worker/);
 });
 
-test('a peer of another user or in other namespaces gets TCP, and is told why', async (t) => {
+test('without assist, a peer of another user or in other namespaces gets the Unix socket, and is told why', async (t) => {
   const visit = async ({ arg: { address, uid, secret } }) => {
     const runtime = await createRuntime({ secret });
     if (uid) process.setuid(uid);
@@ -200,14 +216,14 @@ test('a peer of another user or in other namespaces gets TCP, and is told why', 
   };
   for (const [secret, uid, prefix, reason] of [
     [undefined, 65534, [], /only with a secret, or to the same user/],
-    ['s', 65534, [], /another host, user/],
+    ['s', 65534, [], /changed its user/],
     [undefined, 0, ['unshare', '--ipc'], /namespace/],
     [undefined, 0, ['unshare', '--pid', '--fork', '--kill-child', '--mount-proc'], /namespace/],
   ]) {
-    const { address } = await startEcho(t, { secret });
+    const { address } = await startEcho(t, { secret, assist: false, allowUsers: [65534] });
     const { transport, passedOver } = await t.child(visit, { arg: { address, uid, secret }, prefix }).result;
-    assert.equal(transport, 'tcp');
-    assert.match(passedOver[0].reason, reason);
+    assert.equal(transport, 'unix');
+    assert.match(passedOver[1].reason, reason);
   }
 });
 

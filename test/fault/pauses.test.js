@@ -44,12 +44,12 @@ testEachTransport('a call that expires while its server is stopped never runs, a
 });
 
 test("so it is if the server's clock is ahead of the caller's, and if it is behind", async (t) => {
-  const { peer, child } = await t.pair(countCalls, { prefix: AHEAD, transport: 'tcp' });
+  const { peer, child } = await t.pair(countCalls, { prefix: AHEAD });
   await assertExpire(peer, child);
   const runtime = await t.runtime();
   runtime.handle('left', (_, { deadline }) => String(deadline - Date.now()));
   const ask = async (context) => Number(await context.peer.call('left', '', { timeout: 30_000 }));
-  const left = await (await t.visitor(await runtime.listen(), ask, { prefix: AHEAD, transport: 'tcp' })).child.result;
+  const left = await (await t.visitor(await runtime.listen(), ask, { prefix: AHEAD })).child.result;
   assert.ok(left > 20_000 && left < 30_100, `${left} ms were left`);
 });
 

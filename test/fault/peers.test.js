@@ -162,7 +162,7 @@ testEachMode('a partition between two hosts is reported after peerTimeout, and c
   assert.equal(await child.heard(), t.transport === 'ucx-net' ? 'ucx-net' : 'tcp');
   const { lanes, passedOver } = await child.heard();
   assert.deepEqual(lanes, t.transport === 'ucx-net' ? ['tcp/eth0'] : []);
-  if (t.transport === 'ucx-shm') assert.match(passedOver[0].reason, /namespace/);
+  if (t.sharesMemory) assert.match(passedOver[0].reason, /namespace/);
   await partition(t, near, far);
   child.tell();
   assert.ok((await child.result) < 0.3);

@@ -1,15 +1,20 @@
 // The other process can write to shared memory at any moment, and die at any instruction. So can this one's user.
+import { readFileSync } from 'node:fs';
 import {
   assert,
   assertPattern,
   busy,
+  cpuShare,
   echo,
   footprint,
+  holdUntilInput,
   internal,
+  isPending,
   KiB,
   loanOf,
   MiB,
   pattern,
+  plateau,
   range,
   rejects,
   seeded,
@@ -17,21 +22,21 @@ import {
   sleep,
   until,
 } from '../support/kit.js';
-import { withShm } from '../support/processes.js';
 import { run, SOAK, test, testEachMode } from '../support/suite.js';
 
 const ROUNDS = SOAK ? 600 : 30;
 
 /** Connects again and again, and each time sends every kind of traffic while it scribbles on one part of the rings. */
 const scribble = async ({ arg: { address, rounds }, tell }) => {
-  const { Rings } = await internal('link/rings');
-  const { connect } = Rings.prototype;
+  const { prototype } = (await internal('link/ring-link')).RingLink;
+  const { start } = prototype;
   let rings;
-  Rings.prototype.connect = function (...args) {
-    rings = this;
-    return connect.apply(this, args);
+  prototype.start = function (...args) {
+    ({ rings } = this);
+    return start.apply(this, args);
   };
   const runtime = await createRuntime({ peerTimeout: 2000 });
+  process.setuid(54321);
   for (const round of range(rounds)) {
     const random = seeded(7919 * round);
     const below = (limit) => Math.floor(random() * limit);
@@ -42,14 +47,15 @@ const scribble = async ({ arg: { address, rounds }, tell }) => {
     const { words: back } = rings.inbound;
     const nonsense = () => [below(2 ** 32), below(2 ** 21) & ~7, below(9), below(2 ** 17), below(67) << 24][below(5)];
     /** The index of a word just before the tail, which the reader has yet to see or is looking at. */
-    const recent = () => 1024 + (out[0] >> 18) * 33792 + Math.max(0, ((out[0] & 0x3ffff) >> 2) - 1 - below(40));
+    const recent = () => 17408 + (out[0] >> 18) * 33792 + Math.max(0, ((out[0] & 0x3ffff) >> 2) - 1 - below(40));
     const spoil = [
       () => (out[0] = nonsense()),
-      () => (out[64 + below(16)] = nonsense()),
-      () => (out[32 + below(8)] = below(2)),
+      () => (out[9216 + below(8)] = nonsense()),
+      () => (out[64 + below(8)] = below(2)),
       () => (out[recent()] = nonsense()),
-      () => (back[[0, 32 + below(8), 64 + below(16)][below(3)]] = nonsense()),
-    ][round % 5];
+      () => (back[[0, 32, 64 + below(8), 9216 + below(8)][below(4)]] = nonsense()),
+      () => rings.segment.native && rings.segment.discard(0, below(2) ? 4096 * below(80) : rings.segment.size),
+    ][round % 6];
     let open = true;
     void peer.closed.then(() => (open = false));
     for (let step = 0; open && step < 300; step++) {
@@ -70,9 +76,9 @@ const scribble = async ({ arg: { address, rounds }, tell }) => {
 
 test('a runtime can be destroyed while a fault waits unread in a ring', async (t) => {
   const body = async () => {
-    const { prototype } = (await internal('link/ring-link')).DirectLink;
+    const { prototype } = (await internal('link/ring-link')).RingLink;
     const { onStopped } = prototype;
-    // No frame ends at this tail. Any earlier, the engine could come upon it first, or publish over it.
+    // No frame ends at this tail. Any earlier, it could be published over.
     prototype.onStopped = function (reason) {
       this.rings.inbound.words[0] = 4;
       onStopped.call(this, reason);
@@ -84,33 +90,31 @@ test('a runtime can be destroyed while a fault waits unread in a ring', async (t
     runtime.destroy();
     return [peer.transport, (await peer.closed).code];
   };
-  assert.deepEqual(await t.child(body).result, ['ucx-shm', 'ERR_PROTOCOL']);
+  assert.deepEqual(await t.child(body).result, ['shm', 'ERR_PROTOCOL']);
 });
 
-for (const assist of [true, false]) {
-  test(`a peer that scribbles on cursors, links and headers ends its own connection only [assist ${assist}]`, async (t) => {
-    const { runtime, listener, peer: bystander } = await t.pair(echo, { here: { assist } });
-    runtime.handle('echo', (data) => data);
-    const child = t.child(scribble, { arg: { address: listener.address, rounds: ROUNDS } });
-    const reasons = new Set();
-    for (const round of range(ROUNDS)) {
-      const peer = await listener.accept();
-      assert.equal(await child.heard(), 'ucx-shm');
-      // The Buffer is as long as it says, and all of it can be read.
-      const answer = (data) => peer.trySend(Buffer.from(data));
-      peer.onMessage(answer, { tag: 0, borrow: true });
-      peer.onMessage(answer, { borrow: round % 2 === 0 });
-      const { code, message, cause } = await peer.closed;
-      assert.ok(['ERR_PROTOCOL', 'ERR_PEER_LOST'].includes(code) && !cause, cause?.stack ?? message);
-      reasons.add(/corrupted its ring|sent a frame|went away/.exec(message)?.[0]);
-      await bystander.send(pattern(100, round));
-      assertPattern((await bystander.recv()).data, 100, round);
-    }
-    for (const reason of ['corrupted its ring', 'sent a frame']) assert.ok(reasons.has(reason), reason);
-  });
-}
+test('another user who scribbles on cursors, links and headers, or punches holes in the rings, ends its own connection only', async (t) => {
+  const { runtime, listener, peer: bystander } = await t.pair(echo, { here: { allowUsers: [54321] } });
+  runtime.handle('echo', (data) => data);
+  const child = t.child(scribble, { arg: { address: listener.address, rounds: ROUNDS } });
+  const reasons = new Set();
+  for (const round of range(ROUNDS)) {
+    const peer = await listener.accept();
+    assert.equal(await child.heard(), 'shm');
+    // The Buffer is as long as it says, and all of it can be read.
+    const answer = (data) => peer.trySend(Buffer.from(data));
+    peer.onMessage(answer, { tag: 0, borrow: true });
+    peer.onMessage(answer, { borrow: round % 2 === 0 });
+    const { code, message, cause } = await peer.closed;
+    assert.ok(['ERR_PROTOCOL', 'ERR_PEER_LOST'].includes(code) && !cause, cause?.stack ?? message);
+    reasons.add(/corrupted its ring|sent a frame|went away/.exec(message)?.[0]);
+    await bystander.send(pattern(100, round));
+    assertPattern((await bystander.recv()).data, 100, round);
+  }
+  for (const reason of ['corrupted its ring', 'sent a frame']) assert.ok(reasons.has(reason), reason);
+});
 
-testEachMode('no wake-up is lost when a flush has the ring emptied just as its reader is woken', async (t) => {
+testEachMode('no wake-up is lost when a flush comes just as the reader is woken', async (t) => {
   const { peer } = await t.pair(echo, { options: { spinMicros: 0 } });
   const random = seeded(5);
   for (const _ of range(SOAK ? 100_000 : 3000)) {
@@ -250,51 +254,35 @@ testEachMode('views that are kept too long, or transferred to a Worker, crash no
   await child.succeeded();
 });
 
-test('with /dev/shm full, rings still work and loans become copies, without SIGBUS', async (t) => {
-  const fill = async () => {
-    const { rmSync, writeFileSync } = await import('node:fs');
-    const runtime = await createRuntime();
-    const listener = await runtime.listen();
-    const [peer, far] = await Promise.all([runtime.connect(listener.address), listener.accept()]);
+test('a lender that is short of descriptors copies, and shares again once it has some', async (t) => {
+  const starve = async ({ peer }) => {
+    const { closeSync, openSync } = await import('node:fs');
+    const ballast = [];
+    assert.throws(() => range(200).map(() => ballast.push(openSync('/dev/null'))), { code: 'EMFILE' });
     const trade = async (seed) => {
-      for (const size of [KiB, 8 * MiB]) {
-        await peer.send(await loanOf(peer, size + 4096 * seed, seed));
-        const message = await far.recv({ borrow: true });
-        assertPattern(message.data, size + 4096 * seed, seed);
-        message.release();
-      }
+      await peer.send(await loanOf(peer, MiB, seed));
+      assertPattern((await peer.recv()).data, MiB, seed);
       return peer.stats().messagesShared;
     };
-    assert.throws(() => writeFileSync('/dev/shm/ballast', Buffer.alloc(64 * MiB)), { code: 'ENOSPC' });
-    // Every page of both rings, while nobody reads.
-    for (const end of [peer, far]) for (const seed of range(50)) await end.send(pattern(60 * KiB, seed));
-    for (const end of [peer, far]) for (const seed of range(50)) assertPattern((await end.recv()).data, 60 * KiB, seed);
-    const whileFull = await trade(0);
-    const { transport } = await runtime.connect(listener.address);
-    rmSync('/dev/shm/ballast');
-    const afterwards = (await trade(1000)) - whileFull;
-    await runtime.close();
-    return [peer.transport, whileFull, transport, afterwards];
+    const whileShort = await trade(1);
+    for (const fd of ballast) closeSync(fd);
+    return [whileShort, await trade(2)];
   };
-  assert.deepEqual(await t.child(fill, { prefix: withShm('64m') }).result, ['ucx-shm', 0, 'tcp', 2]);
+  const { peer, child } = await t.pair(starve, { prefix: ['prlimit', '--nofile=200'] });
+  void echo({ peer }).catch(() => {});
+  assert.deepEqual(await child.result, [0, 1]);
 });
 
-test('a loan for which the room goes between the look and the allocation becomes a copy', async (t) => {
-  const race = async () => {
-    const runtime = await createRuntime();
-    const listener = await runtime.listen();
-    const [peer, far] = await Promise.all([runtime.connect(listener.address), listener.accept()]);
-    // All four look before any has allocated.
-    const loans = await Promise.all(range(4).map((seed) => loanOf(peer, 30 * MiB, seed)));
-    for (const [seed, loan] of loans.entries()) {
-      await peer.send(loan);
-      assertPattern((await far.recv()).data, 30 * MiB, seed);
-    }
-    await runtime.close();
-    return peer.stats().messagesShared;
+test('loans and alloc() memory leave most descriptors to the application', async (t) => {
+  const hoard = async ({ peer, runtime }) => {
+    const before = (await footprint()).descriptors;
+    const kept = [range(300).map(() => runtime.alloc(KiB)), await Promise.all(range(300).map(() => peer.loan(KiB)))];
+    const taken = (await footprint()).descriptors - before;
+    for (const loan of kept[1]) loan.release();
+    return taken;
   };
-  const child = t.child(race, { prefix: withShm('64m') });
-  assert.ok([1, 2].includes(await child.result));
+  const { child } = await t.pair(hoard, { prefix: ['prlimit', '--nofile=256'] });
+  assert.equal(await child.result, 256 / 4 + 256 / 8);
 });
 
 test('a receiver that cannot map a loan gets a copy', async (t) => {
@@ -311,47 +299,75 @@ test('a receiver that cannot map a loan gets a copy', async (t) => {
   assert.deepEqual([peer.stats().messagesShared, peer.stats().loanedBytes], [0, 0]);
 });
 
-test('an idle peer takes 1.3 MiB of /dev/shm at each end, and nothing is left there after both are killed', async (t) => {
-  const watch = async ({ arg: script }) => {
-    const { spawn } = await import('node:child_process');
-    const { readdirSync, statfsSync } = await import('node:fs');
-    const used = () => {
-      const { blocks, bfree, bsize } = statfsSync('/dev/shm');
-      return (blocks - bfree) * bsize;
-    };
-    const start = async (...args) => {
-      const end = spawn(process.execPath, ['--input-type=module', '-e', script, ...args], {
-        stdio: ['pipe', 'pipe', 2],
-      });
-      return { end, said: String((await once(end.stdout, 'data'))[0]) };
-    };
-    const server = await start();
-    const client = await start(server.said);
-    const idle = used();
-    client.end.stdin.write('lend');
-    await once(server.end.stdout, 'data');
-    const lending = used();
-    await Promise.all([server, client].map(({ end }) => end.kill('SIGKILL') && once(end, 'exit')));
-    await until(() => used() === 0);
-    return { transport: client.said, idle, lending, names: readdirSync('/dev/shm') };
+/** How much of this process's shared memory is resident. */
+const residentShared = () => 1024 * Number(/RssShmem:\s+(\d+)/.exec(readFileSync('/proc/self/status', 'utf8'))[1]);
+
+test('a ring gives back the pages of a burst, and goes on', async (t) => {
+  const { peer, child } = await t.pair(async (context) => {
+    holdUntilInput();
+    await echo(context);
+  });
+  const idle = residentShared();
+  for (const seed of range(50)) await peer.send(pattern(60 * KiB, seed));
+  assert.ok(residentShared() - idle > 2 * MiB);
+  child.release();
+  for (const seed of range(50)) assertPattern((await peer.recv()).data, 60 * KiB, seed);
+  await until(() => residentShared() - idle <= 64 * KiB);
+  await peer.send(pattern(MiB));
+  assertPattern((await peer.recv()).data, MiB);
+});
+
+test('what a full ring cannot take waits in order, costs no core, and leaves when the reader is back', async (t) => {
+  const sizes = [100 * MiB, 10, 300 * KiB, 0];
+  const read = async ({ peer, arg }) => {
+    holdUntilInput();
+    for (const [seed, size] of arg.entries()) assertPattern((await peer.recv()).data, size, seed);
   };
-  const script = `
-    const { createRuntime, once } = await import(${JSON.stringify(new URL('../support/kit.js', import.meta.url))});
-    const runtime = await createRuntime();
-    if (process.argv[1]) {
-      const peer = await runtime.connect(process.argv[1]);
-      process.stdout.write(peer.transport);
-      await once(process.stdin, 'data');
-      await peer.send(await peer.loan(8 << 20));
-    } else {
-      const listener = await runtime.listen();
-      process.stdout.write(listener.address);
-      globalThis.kept = await (await listener.accept()).recv({ borrow: true });
-      process.stdout.write('borrowed');
-    }`;
-  const { transport, idle, lending, names } = await t.child(watch, { arg: script, prefix: withShm('64m') }).result;
-  assert.deepEqual([transport, names], ['ucx-shm', []]);
-  assert.ok(idle > 2 * MiB && idle <= 2 * 1.3 * MiB && lending >= idle + 8 * MiB, String([idle, lending]));
+  for (const shared of [false, true]) {
+    const { peer, runtime, child } = await t.pair(read, { arg: sizes, there: { maxMessageSize: '1GiB' } });
+    const sends = sizes.map((size, seed) =>
+      peer.send(shared ? runtime.alloc(size).fill(pattern(size || 1, seed)) : pattern(size, seed)),
+    );
+    const flushed = peer.flush();
+    await plateau(() => peer.stats().eagerBytes);
+    assert.ok((await isPending(flushed)) && (await cpuShare()) < 0.2);
+    child.release();
+    await Promise.all([...sends, flushed, child.result]);
+  }
+});
+
+test('1 MiB to a reader whose JavaScript is busy is copied twice, into any kind of buffer', async (t) => {
+  const read = async ({ peer, runtime, arg }) => {
+    const into = { none: undefined, ordinary: Buffer.alloc(MiB), shared: runtime.alloc(MiB) }[arg];
+    const receiving = peer.recv({ into });
+    peer.sendSync('ready');
+    holdUntilInput();
+    assertPattern((await receiving).data, MiB);
+    return peer.stats().copiedBytes;
+  };
+  for (const arg of ['none', 'ordinary', 'shared']) {
+    const { peer, child } = await t.pair(read, { arg });
+    await peer.recv();
+    await peer.send(pattern(MiB));
+    await peer.flush();
+    child.release();
+    assert.deepEqual([peer.stats().copiedBytes, await child.result], [MiB, MiB], arg);
+  }
+});
+
+test('an ordinary buffer that is transferred between two pieces of its message loses none of it', async (t) => {
+  const { peer, far } = await t.local();
+  const into = Buffer.alloc(4 * MiB);
+  const receiving = far.recv({ into });
+  // Only half leaves before this thread's next poll.
+  const sending = peer.send(pattern(4 * MiB));
+  assert.throws(() => far.recvSync({ tag: 1, timeout: 0 }), { code: 'ERR_TIMEOUT' });
+  const moved = new Uint8Array(structuredClone(into.buffer, { transfer: [into.buffer] }));
+  assert.ok(moved.some(Boolean));
+  moved.fill(0);
+  await rejects(receiving, 'ERR_INVALID_ARGUMENT', /into was transferred/);
+  assertPattern((await far.recv()).data, 4 * MiB);
+  await sending;
 });
 
 run();

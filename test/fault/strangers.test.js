@@ -51,7 +51,10 @@ testEachMode('a wrong or missing secret is ERR_AUTH, and never reaches accept', 
 });
 
 test('a replay, HTTP, silence, a huge length and another version are each dropped', async (t) => {
-  const { listener, peer } = await t.pair(echo, { options: { secret: 's' }, here: { connectTimeout: 3000 } });
+  const { listener, peer } = await t.pair(echo, {
+    options: { secret: 's', insecure: true },
+    here: { connectTimeout: 3000 },
+  });
   const honest = new Raw(t, listener.address);
   assert.ok((await honest.shakeHands('s')).proof);
   await listener.accept();
@@ -153,7 +156,7 @@ const numRuns = SOAK ? 5000 : 250;
 const bytes = fc.uint8Array({ maxLength: 40 }).map((each) => Buffer.from(each));
 
 test('fuzzed handshakes get no peer in, and break nothing', async (t) => {
-  const { listener, peer, runtime } = await t.pair(echo, { options: { secret: 's' } });
+  const { listener, peer, runtime } = await t.pair(echo, { options: { secret: 's', insecure: true } });
   const object = fc.record({
     nonce: fc.jsonValue(),
     secret: fc.jsonValue(),
@@ -167,7 +170,7 @@ test('fuzzed handshakes get no peer in, and break nothing', async (t) => {
     await raw.closed;
   });
   await fc.assert(property, { seed: 9, numRuns });
-  for (const key of ['transport', 'window', 'maxMessageSize', 'peerTimeout', 'obstacles', 'engine', 'host']) {
+  for (const key of ['transport', 'window', 'maxMessageSize', 'peerTimeout', 'obstacles', 'engine', 'ends', 'posix']) {
     for (const value of [null, -1, [], undefined]) {
       assert.match(
         (await new Raw(t, listener.address).shakeHands('s', { ...OFFER, [key]: value })).refusal,

@@ -19,7 +19,13 @@ async function main({ createRuntime }, join) {
   runtimes[0].handle('echo', (data) => data);
   const peer = await runtimes[1].connect((await runtimes[0].listen()).address);
   await peer.call('echo', Buffer.alloc(1 << 20));
-  console.log(peer.transport, peer.info().passedOver[0]?.reason ?? '');
+  console.log(
+    peer.transport,
+    peer
+      .info()
+      .passedOver.map(({ reason }) => reason)
+      .join(),
+  );
   const groups = await Promise.all(
     runtimes.map((runtime, rank) => runtime.join({ rank, size: 2, ...JSON.parse(join) })),
   );
@@ -77,12 +83,14 @@ test('a working directory that has gone, and frozen built-ins', async (t) => {
   assert.match(await attempt(t, { flags }), WORKS);
 });
 
-test('without a /dev/shm to write, or with /proc cut down, it takes TCP and says why', async (t) => {
+test('without a /dev/shm to write, or without /proc, only UCX is ruled out', async (t) => {
   for (const [script, why] of [
-    ['mount -t tmpfs -o ro none /dev/shm', /^tcp here, .*\/dev\/shm.*EROFS.*\n2 2\n$/],
-    ['mount -t tmpfs none /proc/sys', /^tcp here, it needs \/proc.*ENOENT.*\n2 2\n$/],
-  ])
-    assert.match(await attempt(t, { prefix: mounting(script) }), why);
+    ['mount -t tmpfs -o ro none /dev/shm', /^unix .*\/dev\/shm.*EROFS.*\n2 2\n$/],
+    ['mount -t tmpfs none /proc', /^unix .*here, it needs \/proc.*ENOENT.*\n2 2\n$/],
+  ]) {
+    assert.match(await attempt(t, { prefix: mounting(script) }), WORKS);
+    assert.match(await attempt(t, { prefix: mounting(script), env: { RINGLANE_ASSIST: 'false' } }), why);
+  }
 });
 
 test('an addon that may not be loaded is not taken for a missing one', async (t) => {
@@ -108,8 +116,6 @@ test("under Node's permission model, each error names the next flag, until all w
   const steps = [
     [/^ERR_RUNTIME_FAILED [^+]*--allow-addons[^+]*$/, '--allow-addons'],
     [/^ERR_RUNTIME_FAILED .*--allow-worker/, '--allow-worker'],
-    [/^tcp .*--allow-fs-read for \/proc.*\n2 2\n$/, '--allow-fs-read=/proc/*', '--allow-fs-read=/dev/shm'],
-    [/^tcp .*--allow-fs-write for \/proc.*\n2 2\n$/, '--allow-fs-write=/proc/self/fd/*'],
     [WORKS],
   ];
   for (const [expected, ...next] of steps) {

@@ -1,22 +1,20 @@
 /*
- * One direction of a link over shared memory: src/transport/shm/{writer,reader}.ts and native/transport/shm. Each
- * statement is one sequentially consistent access.
+ * One direction of a ring link: src/link/{peer-writer,peer-reader,ring-link}.ts. Each statement is one sequentially
+ * consistent access.
  *
- * A writer in one process publishes MESSAGES, and now and then sends a mark, which makes the other process's engine
- * empty the ring. There, the application and the engine compete for the cursor. Each message must be read once, in order,
- * and from a block that has not been used again. No sleep has a timeout, so a lost wake-up is an invalid end state.
- * Unlike the real epoch, this one never wraps.
+ * A writer in one process publishes MESSAGES, more than the ring holds, and then says goodbye over the socket. The reader
+ * may lend a block to user code for a while. Each message must be read once, in order, from a block that has not been used
+ * again, and before the goodbye. No sleep has a timeout, so a lost wake-up is an invalid end state.
  *
- *   -DASSIST=0|1         whether the application reads the ring itself
  *   -DNO_EXCHANGE        the writer looks for a sleeper and publishes in two steps
- *   -DNO_HELD            the engine frees a block that the application is reading
- *   -DNO_EPOCH           a claim succeeds if the cursor has come back to the same position
- *   -DNO_WAKE_ON_MOVE    the application's reader sleeps on when the engine has moved its cursor
- *   -DNO_ROUSED          the engine answers the bell only for a ring that has something in it
+ *   -DNO_SECOND_LOOK     a writer that finds the ring full sleeps without looking again
+ *   -DNO_BELL_FOR_ROOM   the reader frees a block and tells nobody
+ *   -DNO_KEEPING         the reader frees a block that is on loan
+ *   -DNO_DRAIN           the goodbye is passed on before the ring has been read
  */
-#define MESSAGES 4
-#define MARKS 3
-#define BLOCKS 2
+#define MESSAGES 6
+#define BLOCKS 3
+#define NONE BLOCKS
 
 /* A block holds one message, so an offset is 0 or 1. */
 #define POSITION(block, offset) (2 * (block) + (offset))
@@ -25,34 +23,36 @@
 
 /* What both processes map. `tail` and `sleeping` are one word. */
 byte tail, message[BLOCKS], next[BLOCKS];
-bool sleeping, busy[BLOCKS];
+bool sleeping, starved, busy[BLOCKS];
 
-bool bell;
-byte marks;
+bool readersBell, writersBell, goodbye;
 
-/* What the application and its engine share. These four are one word. */
-byte cursor, epoch;
-bool held, taking;
-
-/* The completion ring: the messages that the engine has taken, and where each of its turns left the cursor. */
-mtype = { Data, Moved };
-chan completions = [MESSAGES + MARKS] of { mtype, byte, byte, bool };
-byte read;
-
-inline deliver(number) {
-  d_step { read++; assert(number == read) }
+inline findFree() {
+  block = 0;
+  do
+  :: block == NONE -> break
+  :: else -> if :: block != BLOCK(at) && !busy[block] -> break :: else -> block++ fi
+  od
 }
 
 active proctype Writer() {
-  byte at, written, marked, block;
+  byte at, written, block;
   bool was;
   busy[0] = true;
   do
-  :: written < MESSAGES && (OFFSET(at) == 0 || !busy[1 - BLOCK(at)]) ->
+  :: written == MESSAGES -> break
+  :: written < MESSAGES && OFFSET(at) == 1 ->
+     findFree();
      if
-     :: OFFSET(at) == 1 -> d_step { block = 1 - BLOCK(at); busy[block] = true; next[BLOCK(at)] = block; at = POSITION(block, 0) }
-     :: else
-     fi;
+     :: block != NONE -> d_step { busy[block] = true; next[BLOCK(at)] = block; at = POSITION(block, 0) }
+     :: else ->
+        starved = true;
+#ifndef NO_SECOND_LOOK
+        findFree();
+#endif
+        if :: block == NONE -> d_step { writersBell; writersBell = false } :: else fi
+     fi
+  :: written < MESSAGES && OFFSET(at) == 0 ->
      d_step { written++; message[BLOCK(at)] = written; at++ }
 #ifdef NO_EXCHANGE
      was = sleeping;
@@ -60,97 +60,50 @@ active proctype Writer() {
 #else
      d_step { was = sleeping; tail = at; sleeping = false }
 #endif
-     d_step { bell = bell || was; was = false }
-  :: marked < MARKS -> d_step { marked++; marks++ }
-  :: written == MESSAGES -> break
-  od
-}
-
-/* PeerReader::Take */
-inline take() {
-  d_step { taking = true; at = cursor; holding = held; moved = false }
-  seen = tail;
-  do
-  :: at == seen -> break
-  :: at != seen && OFFSET(at) == 0 ->
-#if ASSIST
-     completions ! Data, message[BLOCK(at)], 0, false;
-#else
-     deliver(message[BLOCK(at)]);
-#endif
-     d_step { at++; moved = true }
-  :: at != seen && OFFSET(at) == 1 ->
-     following = next[BLOCK(at)];
-#ifndef NO_HELD
-     if :: holding -> holding = false :: else -> busy[BLOCK(at)] = false fi;
-#else
-     busy[BLOCK(at)] = false;
-#endif
-     d_step { at = POSITION(following, 0); following = 0 }
+     d_step { readersBell = readersBell || was; was = false }
   od;
-#ifdef NO_EPOCH
-  atomic { cursor = at; held = holding; taking = false }
-#else
-  atomic { cursor = at; held = holding; taking = false; epoch = epoch + moved }
-#endif
-  if :: ASSIST && moved -> completions ! Moved, cursor, epoch, held :: else fi;
-  d_step { at = 0; seen = 0; holding = false; moved = false }
+  /* A link may also stay open, and then only the bell can wake the reader. */
+  if :: goodbye = true :: skip fi
 }
 
-active proctype Engine() {
-  byte at, seen, following;
-  bool holding, moved, awake = !ASSIST;
-end_asleep:
-  do
-  :: marks > 0 -> marks--; take()
-  :: !ASSIST && bell ->
-     bell = false;
-#ifdef NO_ROUSED
-     awake = awake || tail != cursor
-#else
-     awake = awake || tail != cursor || !sleeping
+inline release(which) {
+  busy[which] = false;
+#ifndef NO_BELL_FOR_ROOM
+  if :: starved -> starved = false; writersBell = true :: else fi
 #endif
-  :: awake && tail != cursor -> take()
-  :: awake -> d_step { if :: tail == cursor -> sleeping = true; awake = false :: else fi }
-  od
 }
 
-active proctype Application() {
-  byte mine, myEpoch, seen, to, value, newEpoch;
-  bool myHeld, newHeld, claimed, awake = true;
-  mtype kind;
+inline readOn() {
+  if
+  :: OFFSET(at) == 0 ->
+     d_step { read++; assert(message[BLOCK(at)] == read); at++ }
+     if :: lent == NONE -> lent = BLOCK(at); borrowed = read :: skip fi
+  :: else ->
+     d_step { left = BLOCK(at); at = POSITION(next[left], 0) }
+#ifdef NO_KEEPING
+     release(left)
+#else
+     if :: left != lent -> release(left) :: else fi
+#endif
+  fi
+}
+
+active proctype Reader() {
+  byte at, read, left, borrowed, lent = NONE;
+  bool awake = true;
   do
   :: read == MESSAGES -> break
-  :: nempty(completions) ->
-     completions ? kind, value, newEpoch, newHeld;
-     if
-     :: kind == Data -> deliver(value)
-     :: kind == Moved ->
-        if :: myHeld && !newHeld -> busy[BLOCK(mine)] = false :: else fi;
-        d_step { mine = value; myEpoch = newEpoch; myHeld = newHeld }
-#ifndef NO_WAKE_ON_MOVE
-        if :: !awake -> awake = true; sleeping = false :: else fi
+  :: awake && tail != at -> readOn()
+  :: awake -> d_step { if :: tail == at -> sleeping = true; awake = false :: else fi }
+  :: readersBell -> readersBell = false; awake = true; sleeping = false
+  :: lent != NONE ->
+     assert(message[lent] == borrowed);
+     if :: lent != BLOCK(at) -> release(lent) :: else fi;
+     lent = NONE
+  :: goodbye ->
+#ifndef NO_DRAIN
+     do :: tail != at -> readOn() :: else -> break od;
 #endif
-     fi;
-     d_step { kind = 0; value = 0; newEpoch = 0; newHeld = false }
-  :: ASSIST && awake && tail != mine ->
-     seen = tail;
-     to = (BLOCK(seen) == BLOCK(mine) -> seen : POSITION(next[BLOCK(mine)], 0));
-     d_step {
-       claimed = seen != mine && cursor == mine && epoch == myEpoch && held == myHeld && !taking;
-       if :: claimed -> cursor = to; held = true :: else fi
-     }
-     if
-     :: claimed ->
-        if :: OFFSET(mine) == 0 -> deliver(message[BLOCK(mine)]) :: else fi;
-        if :: BLOCK(to) != BLOCK(mine) -> busy[BLOCK(mine)] = false :: else fi;
-        d_step { mine = to; myHeld = true }
-     :: else
-     fi;
-     d_step { seen = 0; to = 0; claimed = false }
-  :: ASSIST && awake -> d_step { if :: tail == mine -> sleeping = true; awake = false :: else fi }
-  :: ASSIST && bell ->
-     bell = false;
-     if :: !awake && (tail != mine || !sleeping) -> awake = true; sleeping = false :: else fi
+     assert(read == MESSAGES)
   od
 }

@@ -20,14 +20,15 @@ for (const assist of ['ASSIST=1', 'ASSIST=0']) {
   test(`the handoff loses no wake-up and never has two owners [${assist}]`, async (t) => {
     assert.match(await check(t, 'handoff', assist), /errors: 0/);
   });
-  test(`a ring between processes loses no wake-up, and each message is read once and whole [${assist}]`, async (t) => {
-    assert.match(await check(t, 'peer-ring', assist), /errors: 0/);
-  });
 }
+
+test('a ring between processes loses no wake-up, and each message is read once and whole', async (t) => {
+  assert.match(await check(t, 'peer-ring'), /errors: 0/);
+});
 
 const [HANG, WRONG] = [/invalid end state \(at/, /assertion violated/];
 
-for (const [model, fault, finding, assist = 'ASSIST=1'] of [
+for (const [model, fault, finding] of [
   ['handoff', 'NO_PROGRESS_LOOK', HANG],
   ['handoff', 'NO_APPLICATION_LOOK', HANG],
   ['handoff', 'NO_WAKE_AFTER_STEP', HANG],
@@ -35,13 +36,13 @@ for (const [model, fault, finding, assist = 'ASSIST=1'] of [
   ['handoff', 'NO_WAKE_WATCHING', HANG],
   ['handoff', 'NO_SWAP', WRONG],
   ['peer-ring', 'NO_EXCHANGE', HANG],
-  ['peer-ring', 'NO_HELD', WRONG],
-  ['peer-ring', 'NO_EPOCH', WRONG],
-  ['peer-ring', 'NO_WAKE_ON_MOVE', HANG],
-  ['peer-ring', 'NO_ROUSED', HANG, 'ASSIST=0'],
+  ['peer-ring', 'NO_SECOND_LOOK', HANG],
+  ['peer-ring', 'NO_BELL_FOR_ROOM', HANG],
+  ['peer-ring', 'NO_KEEPING', WRONG],
+  ['peer-ring', 'NO_DRAIN', WRONG],
 ]) {
   test(`the check of ${model} fails with ${fault}`, async (t) => {
-    assert.match(await check(t, model, assist, fault), finding);
+    assert.match(await check(t, model, 'ASSIST=1', fault), finding);
   });
 }
 

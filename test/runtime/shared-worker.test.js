@@ -19,16 +19,11 @@ function link(dialler, listener, { finishes = [true, true], delay = () => 0, dur
   const sockets = handshakes(delay);
   return Promise.all(
     [dialler, listener].map((end, index) =>
-      end.worker.inTurn(
-        [listener, dialler][index].name,
-        ['dialler', 'listener'][index],
-        sockets[index],
-        async (turn) => {
-          const result = { proven: turn.proven, ...turn.begin() };
-          await during?.(end);
-          return { ...result, leave: finishes[index] ? turn.onPaired() : undefined };
-        },
-      ),
+      end.worker.inTurn([listener, dialler][index].name, index === 0, sockets[index], async (turn) => {
+        const result = { proven: turn.proven, ...turn.begin() };
+        await during?.(end);
+        return { ...result, leave: finishes[index] ? turn.onPaired() : undefined };
+      }),
     ),
   );
 }

@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
-import { createServer as createTlsServer } from 'node:tls';
+import { createServer as createTlsServer, TLSSocket } from 'node:tls';
 import { Authority } from '../support/certificates.js';
 import {
   assert,
@@ -15,10 +15,11 @@ import {
   seeded,
   until,
 } from '../support/kit.js';
-import { makeHosts } from '../support/network.js';
+import { filter, makeHosts } from '../support/network.js';
 import { CLI } from '../support/processes.js';
 import { runRanks, startRanks } from '../support/ranks.js';
 import { run, test } from '../support/suite.js';
+import { hello } from '../support/wire.js';
 
 const authority = new Authority();
 const stranger = new Authority('stranger');
@@ -77,10 +78,71 @@ test('each end learns who the other is, and the wire shows nothing that they sen
   }
 });
 
+test('a secret encrypts a TCP socket, unless both ends say insecure', async (t) => {
+  for (const [here, there] of [
+    [false, false],
+    [true, false],
+    [false, true],
+    [true, true],
+  ]) {
+    const { address, seen } = await tap(
+      t,
+      (await listen(t, undefined, undefined, { secret: 's', insecure: here })).port,
+    );
+    const peer = await dial(t, undefined, address, { secret: 's', insecure: there });
+    for (const text of ['in the clear', 'in the clear'.repeat(100_000)])
+      assert.equal(String(await peer.call('echo', text)), text);
+    const plain = here && there;
+    assert.equal(Buffer.concat(seen).includes('in the clear'), plain);
+    assert.deepEqual(
+      peer.info().tls,
+      plain ? undefined : { protocol: 'TLSv1.3', cipher: 'TLS_AES_128_GCM_SHA256', subject: undefined },
+    );
+  }
+});
+
+test('nobody between two ends can talk them out of the secret, or stand in with a certificate', async (t) => {
+  const { port } = await listen(t, undefined, undefined, { secret: 's' });
+  const deny = (chunk) =>
+    chunk.includes('"encrypts":true') && chunk.write('"encrypts":null', chunk.indexOf('"encrypts"'));
+  assert.equal(
+    (await dial(t, undefined, (await tap(t, port, deny)).address, { secret: 's' })).info().tls.protocol,
+    'TLSv1.3',
+  );
+
+  const impostor = createServer({ pauseOnConnect: true }, async (socket) => {
+    for (let heard = ''; !heard.includes('}'); heard += socket.read() ?? '') await once(socket, 'readable');
+    socket.write(hello('s'));
+    new TLSSocket(socket, { isServer: true, key: server.key, cert: server.cert }).on('error', () => {}).resume();
+  }).listen(0, '127.0.0.1');
+  t.cleanup(() => impostor.close());
+  await once(impostor, 'listening');
+  await rejects(
+    dial(t, undefined, `127.0.0.1:${impostor.address().port}`, { secret: 's' }),
+    'ERR_AUTH',
+    /did not prove the secret/,
+  );
+});
+
+test("a group's secret encrypts what goes between its hosts", async (t) => {
+  const hosts = await makeHosts(t, 2);
+  // This counts the packets whose data has the marker where a large message's would, over and over.
+  const count = '@th,512,32 0x61616161 counter';
+  await filter(t, hosts[0], count);
+  const body = async ({ group }) => void (await group.allgather(Buffer.alloc(MiB, 'a')));
+  const counts = [];
+  for (const insecure of [false, true]) {
+    const join = { root: `${hosts[0].address}:7000`, host: undefined };
+    await runRanks(t, 2, body, { hosts, join, options: { secret: 's', insecure } });
+    counts.push(Number(/packets (\d+)/.exec(await t.run([...hosts[0].prefix, 'nft', 'list ruleset']))[1]) > 0);
+  }
+  assert.deepEqual(counts, [false, true]);
+});
+
 test("'auto' takes shared memory or TLS, and never UCX's network", async (t) => {
   const { peer } = await t.pair(echo, { here: { tls: server }, there: { tls: client } });
   assert.equal(peer.info().tls.subject, 'CN=client');
-  const network = { ucx: { TLS: 'tcp' }, transport: 'auto' };
+  const network = { ucx: { TLS: 'tcp' }, transport: 'auto', maxShmPeers: 0 };
   const { address } = await listen(t, server, undefined, network);
   const { transport, passedOver } = (await dial(t, client, address, network)).info();
   assert.equal(transport, 'tcp');
@@ -264,7 +326,7 @@ test('a group spans hosts with certificates and no secret', async (t) => {
     join: { root: `${hosts[0].address}:7000`, host: undefined },
     options: { tls },
   });
-  for (const [sum, transports] of results) assert.deepEqual([sum, transports.sort()], [6, ['tcp', 'tcp', 'shm']]);
+  for (const [sum, transports] of results) assert.deepEqual([sum, transports.sort()], [6, ['shm', 'tcp', 'tcp']]);
 });
 
 test('a rank whose certificate is refused fails at once, and says why', async (t) => {

@@ -1,7 +1,20 @@
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { addonPath } from '../../dist/src/addon/loader.js';
 import { loadUcx } from '../../dist/src/net/ucx/library.js';
-import { assert, assertPattern, createRuntime, echo, isPending, MiB, pattern, rejects } from '../support/kit.js';
+import { posixIdentity } from '../../dist/src/net/ucx/posix.js';
+import {
+  assert,
+  assertPattern,
+  createRuntime,
+  echo,
+  isPending,
+  loanOf,
+  MiB,
+  pattern,
+  range,
+  rejects,
+  sleep,
+} from '../support/kit.js';
 import { pathsOf } from '../support/paths.js';
 import { run, SANITIZED, test, testEachMode } from '../support/suite.js';
 import { OFFER, Raw } from '../support/wire.js';
@@ -13,13 +26,67 @@ async function assertEchoes(peer) {
   assertPattern((await peer.recv()).data, MiB);
 }
 
-test("two local processes get UCX's shared memory, and ucx: { TLS: 'tcp' } its network lane", async (t) => {
-  const { peer } = await t.pair(echo);
-  assert.deepEqual([peer.info().lanes, peer.info().passedOver], [['posix/memory'], []]);
-  const net = await t.pair(echo, { options: { transport: 'ucx', ucx: { TLS: 'tcp' } }, transport: 'ucx-net' });
-  assert.deepEqual(net.peer.info().lanes, ['tcp/lo']);
-  assert.match(net.peer.info().passedOver[1].reason, /no RDMA device/);
+test('each choice of transport and assist gives its link on one host, over loopback and by a path', async (t) => {
+  const net = { TLS: 'tcp' };
+  for (const [options, overLoopback, byPath, lanes = []] of [
+    [{}, 'shm', 'shm'],
+    [{ assist: false }, 'ucx-shm', 'ucx-shm', ['posix/memory']],
+    [{ assist: false, ucx: net }, 'unix', 'unix'],
+    [{ transport: 'ucx' }, 'ucx-shm', 'ucx-shm', ['posix/memory']],
+    [{ transport: 'ucx', ucx: net }, 'ucx-net', 'ucx-net', ['tcp/lo']],
+    [{ transport: 'tcp' }, 'tcp', 'unix'],
+  ]) {
+    const [server, client] = [await t.runtime(options), await t.runtime(options)];
+    for (const [address, transport] of [
+      [undefined, overLoopback],
+      [`${t.directory()}/socket`, byPath],
+    ]) {
+      const listener = await server.listen(address);
+      const [peer, far] = await Promise.all([client.connect(listener.address), listener.accept()]);
+      const sharesMemory = transport !== 'tcp';
+      for (const info of [peer.info(), far.info()]) {
+        assert.deepEqual(info, { ...info, transport, lanes, sharesMemory, uid: process.geteuid(), pid: process.pid });
+      }
+      await peer.send(await loanOf(peer, MiB, 1));
+      assertPattern((await far.recv()).data, MiB, 1);
+      assert.equal(peer.stats().messagesShared, Number(sharesMemory));
+    }
+  }
 });
+
+test('one end that wants the progress thread or UCX is enough', async (t) => {
+  for (const there of [{ assist: false }, { transport: 'ucx' }]) {
+    const { peer } = await t.pair(echo, { there, transport: 'ucx-shm' });
+    assert.match(peer.info().passedOver[0].reason, /^at the peer, (assist is false|transport is 'ucx')$/);
+  }
+});
+
+for (const assist of [true, false]) {
+  test(`under transport 'ucx' every byte goes through UCX's queue, and none through a socket [assist ${assist}]`, async (t) => {
+    const marker = 'seen only in the memory of UCX';
+    const { peer, runtime, child } = await t.pair(echo, {
+      options: { transport: 'ucx', assist },
+      transport: 'ucx-shm',
+    });
+    assert.deepEqual(peer.info().lanes, ['posix/memory']);
+    for (const _ of range(8)) await assertEchoes(peer);
+    await peer.send(marker);
+    await peer.recv();
+    // UCX's segments are the only files of /dev/shm that it has open, and it has no rings of ringlane's.
+    const files = readdirSync(`/proc/${child.pid}/fd`).map((fd) => `/proc/${child.pid}/fd/${fd}`);
+    const segments = files.filter((file) => readlinkSync(file).startsWith('/dev/shm/ucx'));
+    assert.ok(segments.some((file) => readFileSync(file).includes(marker)));
+    assert.doesNotMatch(readFileSync(`/proc/${child.pid}/maps`, 'utf8'), /memfd:ringlane/);
+    const [{ assists, progressWakeups }] = runtime.stats().threads;
+    assert.ok(assist ? assists > 0 : assists === 0 && progressWakeups > 0);
+    // With the peer stopped, what is sent would wait in its socket.
+    await child.stop();
+    for (const _ of range(8)) peer.trySend(pattern(20_000));
+    await sleep(50);
+    const sockets = (await t.run(['ss', '-Hxtp'])).split('\n').filter((line) => line.includes(`pid=${child.pid},`));
+    assert.ok(sockets.length > 0 && sockets.every((line) => Number(line.split(/\s+/)[2]) < 1000), sockets.join('\n'));
+  });
+}
 
 test('the run is on the UCX and the addon that it was meant for', async (t) => {
   await t.runtime();
@@ -28,8 +95,8 @@ test('the run is on the UCX and the addon that it was meant for', async (t) => {
 });
 
 test("a user's UCX variables win, and 'auto' never takes UCX's own TCP", async (t) => {
-  const { peer } = await t.pair(echo, { env: { UCX_TLS: 'tcp' }, transport: 'tcp' });
-  assert.match(peer.info().passedOver[0].reason, /at the peer, UCX's settings allow no shm/);
+  const { peer } = await t.pair(echo, { here: { assist: false }, env: { UCX_TLS: 'tcp' }, transport: 'unix' });
+  assert.match(peer.info().passedOver[1].reason, /at the peer, UCX's settings allow no shm/);
   await assertEchoes(peer);
 });
 
@@ -42,29 +109,35 @@ test("the settings of UCX's transports are taken under their own names and those
     RC_VERBS_RX_QUEUE_LEN: 512,
     RC_TIMEOUT: '2s',
   };
-  await assertEchoes((await t.pair(echo, { options: { ucx } })).peer);
+  await assertEchoes((await t.pair(echo, { options: { ucx, assist: false } })).peer);
 });
 
-test('after setuid, two runtimes of one user get TCP, and are told why', async (t) => {
+test("after setuid, two runtimes of one user get shm, but not UCX's, and are told why", async (t) => {
   const connect = async () => {
-    const runtimes = [await createRuntime(), await createRuntime()];
+    const runtimes = [await createRuntime(), await createRuntime(), await createRuntime({ assist: false })];
     process.setuid(65534);
     const listener = await runtimes[0].listen();
-    const info = (await runtimes[1].connect(listener.address)).info();
+    const peers = [await runtimes[1].connect(listener.address), await runtimes[2].connect(listener.address)];
     await listener.close();
-    return info;
+    return peers.map((peer) => peer.info());
   };
-  const { transport, passedOver } = await t.child(connect).result;
-  assert.equal(transport, 'tcp');
-  assert.match(passedOver[0].reason, /^here, the process has changed its user .*setuid.*start it as that user$/);
+  const [rings, { transport, passedOver }] = await t.child(connect).result;
+  assert.deepEqual([rings.transport, transport], ['shm', 'unix']);
+  assert.match(passedOver[1].reason, /^here, the process has changed its user .*setuid.*start it as that user$/);
 });
 
 test('a peer with another version of UCX gets TCP, and the reason names both', async (t) => {
   const listener = await (await t.runtime()).listen();
-  const offer = { ...OFFER, transport: 'auto', obstacles: { ...OFFER.obstacles, shm: '' }, ucxVersion: '1.12.0' };
+  const offer = {
+    ...OFFER,
+    transport: 'auto',
+    obstacles: { ...OFFER.obstacles, shm: '' },
+    ucxVersion: '1.12.0',
+    posix: posixIdentity(),
+  };
   await new Raw(t, listener.address).shakeHands('', offer);
   assert.match(
-    (await listener.accept()).info().passedOver[0].reason,
+    (await listener.accept()).info().passedOver[1].reason,
     /^UCX is 1\.\d+\.\d+ here and 1\.12\.0 at the peer/,
   );
 });
@@ -76,7 +149,7 @@ testEachMode('the counters say how messages travelled, and what was copied', asy
   assert.deepEqual(await pathsOf(peer, roundTrip('small')), { ...none, eagerBytes: 10 });
   const { copiedBytes, ...rest } = await pathsOf(peer, roundTrip(pattern(MiB), Buffer.alloc(MiB)));
   assert.deepEqual({ ...none, ...rest }, { ...none, eagerBytes: 2 * MiB });
-  // Once on the way out and once into `into`, and up to twice more each way.
+  // At least once each way, and up to twice more.
   assert.ok(copiedBytes >= 2 * MiB && copiedBytes <= 6 * MiB, String(copiedBytes));
   await peer.close();
   assert.deepEqual([runtime.stats().eagerBytes, runtime.stats().copiedBytes], [2 * MiB + 10, copiedBytes]);
@@ -89,10 +162,10 @@ test("transport 'tcp' never loads UCX, and the other end says why it fell back",
   assert.deepEqual([await child.result, readFileSync('/proc/self/maps', 'utf8').includes('libucp')], [false, true]);
 });
 
-test("without UCX, 'auto' uses TCP and 'ucx' says what to install", async (t) => {
-  const { peer } = await t.pair(echo, { env: NO_UCX, transport: 'tcp' });
-  assert.match(peer.info().passedOver[0].reason, /UCX is not available/);
-  await assertEchoes(peer);
+test("without UCX, 'auto' shares memory and 'ucx' says what to install", async (t) => {
+  const { peer } = await t.pair(echo, { env: NO_UCX, here: { assist: false }, transport: 'unix' });
+  assert.match(peer.info().passedOver[1].reason, /UCX is not available/);
+  for (const each of [peer, (await t.pair(echo, { env: NO_UCX })).peer]) await assertEchoes(each);
   const insist = async () =>
     void (await rejects(createRuntime({ transport: 'ucx' }), 'ERR_UCX_UNAVAILABLE', /libucx0/));
   await t.child(insist, { env: NO_UCX }).result;
@@ -106,12 +179,12 @@ test('past maxShmPeers links use TCP, past maxPeers they are refused, and a clos
   const peers = [await runtime.connect(listener.address), await runtime.connect(listener.address)];
   assert.deepEqual(
     peers.map((peer) => peer.transport),
-    ['ucx-shm', 'tcp'],
+    ['shm', 'tcp'],
   );
   assert.match(peers[1].info().passedOver[0].reason, /maxShmPeers/);
   await rejects(runtime.connect(listener.address), 'ERR_CONNECT', /maxPeers/);
   await Promise.all([peers[0].close(), (await listener.accept()).closed]);
-  assert.equal((await runtime.connect(listener.address)).transport, 'ucx-shm');
+  assert.equal((await runtime.connect(listener.address)).transport, 'shm');
 });
 
 test('connect fails at once where nothing listens, and with retry waits for the listener or the signal', async (t) => {
@@ -126,7 +199,7 @@ test('connect fails at once where nothing listens, and with retry waits for the 
   const patient = runtime.connect(gone.address, { retry: true });
   assert.ok(await isPending(patient, 100));
   await (await t.runtime()).listen(gone.address);
-  assert.equal((await patient).transport, 'ucx-shm');
+  assert.equal((await patient).transport, 'shm');
 });
 
 run();

@@ -1,7 +1,7 @@
 // The wire-up of links that share a worker, as RDMA links do. UCX's TCP stands in for the fabric.
 import { connect, createServer } from 'node:net';
 import { resolveOptions } from '../../dist/src/base/options.js';
-import { HandshakeSocket } from '../../dist/src/net/handshake-socket.js';
+import { endsOf, HandshakeSocket, takeOver } from '../../dist/src/net/handshake-socket.js';
 import { Network } from '../../dist/src/net/network.js';
 import { PIECE_BYTES, settingsFor } from '../../dist/src/net/ucx/library.js';
 import { Wireup } from '../../dist/src/net/ucx/wireup.js';
@@ -13,7 +13,7 @@ async function startEngine(t) {
   await network.start(assert.ifError);
   t.cleanup(() => network.stop(new Error('the test is over')));
   const plan = {
-    settings: settingsFor('tcp', network.ucx, {}, 'lo'),
+    settings: settingsFor('tcp', network.ucx, {}, '127.0.0.1'),
     pieceBytes: PIECE_BYTES.tcp,
     inboundLimit: 1 << 20,
     // Longer than the test's deadline.
@@ -25,13 +25,16 @@ async function startEngine(t) {
 }
 
 /** Returns a wire-up for each engine, and the function that runs both. The second end is passive. */
-async function prepareLink(t, engines, worker) {
-  const server = createServer().listen(0, '127.0.0.1');
+async function prepareLink(engines, worker) {
+  const server = createServer({ pauseOnConnect: true }).listen(0, '127.0.0.1');
   await once(server, 'listening');
-  const sockets = [connect(server.address().port, '127.0.0.1'), (await once(server, 'connection'))[0]];
+  const dialled = connect(server.address().port, '127.0.0.1');
+  const [[accepted]] = await Promise.all([once(server, 'connection'), once(dialled, 'connect')]);
   server.close();
-  t.cleanup(() => sockets.map((socket) => socket.destroy()));
-  const wireups = engines.map(({ driver }, i) => new Wireup(driver, new HandshakeSocket(sockets[i])));
+  const wireups = [dialled, accepted].map((socket, i) => {
+    const [{ driver }, ends] = [engines[i], endsOf(socket)];
+    return new Wireup(driver, new HandshakeSocket(takeOver(socket), ends, driver.handoff.sockets));
+  });
   const runBoth = () => Promise.all(engines.map(({ plan }, i) => wireups[i].run({ ...plan, worker, passive: i > 0 })));
   return { wireups, runBoth };
 }
@@ -40,7 +43,7 @@ test('links share a worker, and the passive end makes its endpoint only after th
   const hub = await startEngine(t);
   const costs = [];
   for (const worker of [1, 1, 2]) {
-    const { wireups, runBoth } = await prepareLink(t, [await startEngine(t), hub], worker);
+    const { wireups, runBoth } = await prepareLink([await startEngine(t), hub], worker);
     const passive = wireups[1];
     const seen = [];
     passive.connect = (...args) => {
@@ -56,7 +59,7 @@ test('links share a worker, and the passive end makes its endpoint only after th
 });
 
 test('the passive end waits for no probe from a peer that could not make its endpoint', async (t) => {
-  const { wireups, runBoth } = await prepareLink(t, await Promise.all([startEngine(t), startEngine(t)]), 1);
+  const { wireups, runBoth } = await prepareLink(await Promise.all([startEngine(t), startEngine(t)]), 1);
   wireups[0].connect = () => wireups[0].onStopped('no route');
   assert.deepEqual(await runBoth(), ['here, no route', 'at the peer, no route']);
 });

@@ -1,66 +1,56 @@
 // Two real peers over a transport in memory, where the test decides when each thing moves, and the clock.
 
 import { setImmediate } from 'node:timers/promises';
+import { addon } from '../../dist/src/addon/addon.js';
 import { Handlers } from '../../dist/src/calls/handlers.js';
 import { Connection } from '../../dist/src/channel/connection.js';
 import { Tasks } from '../../dist/src/loop/tasks.js';
 import { now } from '../../dist/src/loop/timers.js';
+import { Segment } from '../../dist/src/memory/segment.js';
 import { Peer } from '../../dist/src/peer.js';
 import { Topics } from '../../dist/src/topics/topics.js';
 
-/** A process's hold on shared memory. Its key is the memory itself. */
-class Mapping {
-  retired = false;
+let loop;
 
-  constructor(key) {
-    Object.assign(this, { key, size: key.byteLength });
-  }
-
-  view() {
-    return Object.assign(structuredClone(this.key), { mapping: this });
-  }
-
-  unregister() {}
-
-  retire() {
-    this.retired = true;
-  }
+/** What another process would get for its descriptor. */
+function mapAgain({ fd }) {
+  loop ??= addon().loopSocket().handle;
+  addon().expectDescriptors(loop);
+  addon().transmit(loop, Buffer.of(0), fd);
+  addon().receive(loop);
+  return addon().takeSegment(loop);
 }
 
-/** As over shared memory, an offer overtakes the frames. Every third segment cannot be mapped. */
-class Sharing {
-  domain = 'memory';
-  /** All that this end has been given. */
-  mappings = [];
-  #offered = new Map();
+/** As over a Unix socket, an offer overtakes the frames. Every third segment cannot be mapped. */
+class Exchange {
+  readers = Exchange;
+  /** Every segment that this end has offered or taken. */
+  segments = new Set();
+  #mapped = new Map();
 
   constructor(end) {
     this.end = end;
   }
 
-  async allocate(size) {
-    return this.#map(new SharedArrayBuffer(size));
-  }
-
-  offer(segment, key) {
+  offer(id, segment) {
     const { end } = this;
+    const mapped = id % 3 !== 0;
+    this.segments.add(segment);
+    const native = mapped && mapAgain(segment);
     const arrive = () => {
-      const mapped = segment % 3 !== 0;
-      if (mapped) end.other.sharing.#offered.set(segment, key);
-      end.incoming.push(() => end.sink.onMapped(segment, mapped));
+      if (mapped) end.other.exchange.#mapped.set(id, native);
+      end.incoming.push(() => end.sink.onMapped(id, mapped));
       return [];
     };
     end.outgoing.unshift({ bytes: 0, arrive });
   }
 
-  take(segment) {
-    const key = this.#offered.get(segment);
-    return this.#offered.delete(segment) ? this.#map(key) : undefined;
-  }
-
-  #map(key) {
-    this.mappings.push(new Mapping(key));
-    return this.mappings.at(-1);
+  take(id) {
+    const native = this.#mapped.get(id);
+    if (!this.#mapped.delete(id)) return undefined;
+    const segment = new Segment(native.size, native, this.readers);
+    this.segments.add(segment);
+    return segment;
   }
 }
 
@@ -240,7 +230,7 @@ export class MemoryPair {
         closeTimeout: 10_000,
       };
       end.other = this.ends[1 - index];
-      if (sharing) end.sharing = new Sharing(end);
+      if (sharing) end.exchange = new Exchange(end);
       end.handlers = new Handlers();
       end.topics = new Topics(maxMessageSize);
       end.connection = new Connection(end, { ...terms, dialled: index === 0 });

@@ -101,10 +101,7 @@ class Application {
 
   #takeHeld() {
     const [{ loan, data } = {}] = this.held.splice(this.pick(range(this.held.length)), 1);
-    assert.ok(
-      !loan || (data.equals(loan.data) && !loan.data.buffer.mapping?.retired),
-      'a loan changed while it was held',
-    );
+    assert.ok(!loan || data.equals(loan.data), 'a loan changed while it was held');
     return loan;
   }
 
@@ -323,7 +320,7 @@ export class Schedule {
     );
     while (writer.held.length > 0) writer.release();
     const { loanedBytes, messagesShared } = writer.peer.stats();
-    assert.deepEqual([loanedBytes, end.sharing?.mappings.find(({ retired }) => !retired)], [0, undefined]);
+    assert.deepEqual([loanedBytes, [...(end.exchange?.segments ?? [])].find(({ native }) => native)], [0, undefined]);
     if (messagesShared > 0) seen.add('shared');
     const delivered = judgeMessages(writer, reader);
     const whole = judgeStreams(writer, reader);

@@ -115,6 +115,9 @@ class Context {
   async pair(run, { options, here, there, ...rest } = {}) {
     const runtime = await this.runtime({ ...options, ...here });
     const listener = await runtime.listen();
+    // Without assist, the progress thread carries the messages.
+    if (this.transport === 'shm' && [options, here, there].some((each) => each?.assist === false))
+      rest.transport ??= 'ucx-shm';
     return {
       runtime,
       listener,

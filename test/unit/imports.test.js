@@ -4,73 +4,52 @@ import { assert } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
 
-const TRANSPORT = ['base', 'ring', 'time', 'memory', 'driver', 'transport'];
-const CONNECTION = [...TRANSPORT, 'connection'];
-
-/** What each folder may import, beside itself. docs/architecture.md says what they hold. */
-const MAY_USE = {
-  base: [],
-  ring: ['base'],
-  workers: ['base', 'ring'],
-  time: ['base', 'ring'],
-  memory: ['base', 'ring', 'time'],
-  driver: ['base', 'ring', 'time', 'workers'],
-  transport: TRANSPORT,
-  connection: CONNECTION,
-  messaging: CONNECTION,
-  rpc: [...CONNECTION, 'workers'],
-  service: [...CONNECTION, 'rpc'],
-  topic: CONNECTION,
-  client: [...CONNECTION, 'rpc', 'topic'],
-  stream: CONNECTION,
-  remote: CONNECTION,
-  'group/collective': ['base', 'ring', 'memory'],
-  'group/router': CONNECTION,
-  'group/bootstrap': [...CONNECTION, 'group/collective', 'group/router'],
-  'group/job': [...CONNECTION, 'group/router', 'group/bootstrap'],
-  'group/communicator': [
-    ...CONNECTION,
-    'messaging',
-    'group/collective',
-    'group/router',
-    'group/bootstrap',
-    'group/job',
-  ],
-  group: [...CONNECTION, 'messaging', 'group/collective', 'group/bootstrap', 'group/job', 'group/communicator'],
-  src: [
-    ...CONNECTION,
-    'messaging',
-    'rpc',
-    'service',
-    'topic',
-    'client',
-    'stream',
-    'remote',
-    'group',
-    'group/collective',
-    'group/bootstrap',
-    'group/communicator',
-  ],
-  // Beyond the public interface: the parsing of options, and the facts that `doctor` reports.
-  cli: ['src', 'base', 'ring', 'transport', 'group/bootstrap'],
+/** Each folder imports only from itself and from those before it. docs/architecture.md says what they hold. */
+const LAYERS = {
+  src: `base protocol addon loop memory engine link channel net/tls net/ucx net/unix net messages calls services streams topics
+    regions client group/collective group/router group/bootstrap group/job group/communicator group . cli`,
+  native: 'base protocol memory ring tls transport ucx link collective engine binding unity',
 };
 
-const folderOf = (path) => dirname(path).replace(/^src\/|\/(setup|shm|loans)$/g, '');
-const files = ['src', 'workers'].flatMap((top) =>
-  readdirSync(join(ROOT, top), { recursive: true }).flatMap((file) => (file.endsWith('.ts') ? join(top, file) : [])),
-);
-
-test('imports point one way', () => {
-  const imports = files.flatMap((file) =>
-    Array.from(readFileSync(join(ROOT, file), 'utf8').matchAll(/from '(\.[^']+)'/g), ([, path]) => [
-      file,
-      join(dirname(file), path),
-    ]),
+const filesIn = (top) =>
+  readdirSync(join(ROOT, top), { recursive: true }).flatMap((file) =>
+    /\.(ts|h|cc)$/.test(file) ? join(top, file) : [],
   );
-  assert.ok(imports.length > 200);
-  const allowed = ([from, to]) => [folderOf(from), ...MAY_USE[folderOf(from)]].includes(folderOf(to));
+
+function importsOf(file) {
+  const text = readFileSync(join(ROOT, file), 'utf8');
+  return [
+    ...Array.from(text.matchAll(/from '(\.[^']+)'/g), ([, path]) => join(dirname(file), path)),
+    ...Array.from(text.matchAll(/^#include "(.+)"/gm), ([, path]) => join('native', path)),
+  ];
+}
+
+for (const [top, folders] of Object.entries(LAYERS)) {
+  test(`imports point one way in ${top}`, () => {
+    const order = folders.split(/\s+/).map((folder) => join(top, folder));
+    const imports = filesIn(top).flatMap((file) => importsOf(file).map((path) => [file, path]));
+    const layerOf = (path) => order.indexOf(dirname(path));
+    // Of a thread's entry, only the type of its data is imported.
+    const strays = imports.filter(
+      ([from, to]) => !to.startsWith('workers/') && !(0 <= layerOf(to) && layerOf(to) <= layerOf(from)),
+    );
+    assert.ok(imports.length > 100);
+    assert.deepEqual(strays, []);
+  });
+}
+
+test('a type that is exported has a name of its own', () => {
+  const declared = filesIn('src').flatMap((file) =>
+    Array.from(
+      readFileSync(join(ROOT, file), 'utf8').matchAll(
+        /^export (?:abstract |const )?(?:class|interface|type|enum) (\w+)/gm,
+      ),
+      ([, name]) => name,
+    ),
+  );
+  assert.ok(declared.length > 200);
   assert.deepEqual(
-    imports.filter((each) => !allowed(each)),
+    declared.filter((name, index) => declared.indexOf(name) < index),
     [],
   );
 });

@@ -1,9 +1,9 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { messageOf, RinglaneError, unlessItThrows } from '../../base/errors.js';
+import { loopbackName } from '../../base/place.js';
 import { choice, integer, milliseconds, readOptions, readText, text } from '../../base/values.js';
 import { type InetAddress, parseInetAddress } from '../../net/address.js';
-import { loopbackName } from '../../net/place.js';
 import { detectLauncher, type Launch } from './launcher.js';
 import { fileNameOf } from './rendezvous.js';
 

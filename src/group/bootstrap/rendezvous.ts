@@ -4,8 +4,8 @@ import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { open, readdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { messageOf, RinglaneError } from '../../base/errors.js';
+import { digest } from '../../base/place.js';
 import { type InetAddress, parseInetAddress } from '../../net/address.js';
-import { digest } from '../../net/place.js';
 
 /** A job's name as part of a file's. Names that differ stay different. */
 export function fileNameOf(job: string): string {

@@ -5,6 +5,7 @@
 // schedule checks the guess. If that was wrong, JavaScript reads them and makes a schedule for the rest.
 import { Buffer } from 'node:buffer';
 import { overlap, slice } from '../../base/bytes.js';
+import { RinglaneError } from '../../base/errors.js';
 import { slab } from '../../memory/slab.js';
 import { type Program, type Site, SLAB_PART_BYTES, spaced, UNEXPECTED } from './program.js';
 import { ALIGNED, BANK_BYTES, Schedule } from './schedule.js';
@@ -25,6 +26,7 @@ export interface Exchange {
 
 /** A guess costs memory, which is not worth risking past this much. */
 const LARGEST_GUESS = 256 << 20;
+const LARGEST_PART = 2 ** 32;
 /** One part's piece in a round. A larger one leaves the cache before it is read. */
 const LARGEST_SLOT = 256 * 1024;
 
@@ -94,6 +96,18 @@ class ExchangeRounds {
       if (length > 0 && !(dealt && index === this.seat))
         schedule.copy(~this.seat, this.start + index * this.slot, spaces[index], at, length);
     }
+  }
+
+  /** For numbers from the board, where any rank can write. The engine would follow them out of an array. */
+  check(lengths: readonly number[], rounds: number): void {
+    const { senders, parts, receives } = this.exchange;
+    const isSound = (length: number, index: number): boolean =>
+      Number.isInteger(length) &&
+      length >= 0 &&
+      this.roundsFor(length) <= rounds &&
+      (senders[index] !== this.seat || length === parts[this.column].length);
+    if (rounds <= this.roundsFor(LARGEST_PART) && (!receives || lengths.every(isSound))) return;
+    throw new RinglaneError('ERR_PROTOCOL', "a rank has corrupted this host's board", { ranks: [] });
   }
 
   /** Adds all that follows the first meeting. */
@@ -169,8 +183,10 @@ export function* exchange(site: Site, terms: Exchange): Program<Buffer[] | undef
 
   if ((yield schedule) === UNEXPECTED) {
     lengths = senders.map((sender) => site.peek(sender, lengthAt));
+    rounds = Math.max(...senders.map((sender) => site.peek(sender, 0)));
+    transfer.check(lengths, rounds);
     schedule = new Schedule();
-    transfer.complete(schedule, parts.map(use), lengths, Math.max(...senders.map((sender) => site.peek(sender, 0))));
+    transfer.complete(schedule, parts.map(use), lengths, rounds);
     yield schedule;
   }
 

@@ -1,6 +1,6 @@
 import { OPTION_KINDS, type Settings } from '../../base/options.js';
+import { loopbackName } from '../../base/place.js';
 import type { Network } from '../../net/network.js';
-import { loopbackName } from '../../net/place.js';
 
 /** What every rank learns of every other at join. */
 export interface Entry extends Pick<Settings, 'window' | 'maxMessageSize'> {

@@ -2,7 +2,7 @@
 import { accessSync, constants, readdirSync, statfsSync, statSync } from 'node:fs';
 import { addon } from '../../addon/addon.js';
 import { messageOf, unlessItThrows } from '../../base/errors.js';
-import { digest, namespaceId } from '../place.js';
+import { digest, namespaceId } from '../../base/place.js';
 
 /** A link takes about 7 descriptors. The application keeps at least these, and at least this share of them all. */
 const SPARE_DESCRIPTORS = 64;

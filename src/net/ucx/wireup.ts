@@ -1,9 +1,9 @@
 import { Buffer } from 'node:buffer';
 import { addon } from '../../addon/addon.js';
-import { watchAbort } from '../../base/abort.js';
 import { messageOf } from '../../base/errors.js';
 import type { Driver, Port } from '../../engine/driver.js';
 import type { RingReader } from '../../engine/ring-reader.js';
+import { deadline } from '../../loop/deadline.js';
 import { afterRunning } from '../../loop/timers.js';
 import { Command, Completion, UcxFeature } from '../../protocol/engine-layout.js';
 import { protocolError } from '../../protocol/frames.js';
@@ -12,13 +12,13 @@ import { isReliable } from './library.js';
 /** Holds a worker's address or an endpoint's description. */
 const REPLY_BYTES = 32 * 1024;
 
-type Fields = Record<string, unknown>;
+type WireupMessage = Record<string, unknown>;
 
 /** The handshake, as a wire-up uses it. */
 export interface Conversation {
   readonly signal: AbortSignal;
   send(message: object): void;
-  read(): Promise<Fields>;
+  read(): Promise<WireupMessage>;
 }
 
 export interface WireupPlan {
@@ -138,26 +138,26 @@ export class Wireup implements Port {
   }
 
   /** It stops waiting if the handshake is aborted, or if `reading` shows that the peer has given up. */
-  private async awaitProbe({ probeTimeoutMs }: WireupPlan, reading: Promise<Fields>): Promise<void> {
-    const cancelTimer = afterRunning(probeTimeoutMs, () => {
-      this.driver.catchUp();
-      if (!this.probed) this.onStopped(`the peer's probe did not arrive within ${probeTimeoutMs} ms`);
-    });
+  private async awaitProbe({ probeTimeoutMs }: WireupPlan, reading: Promise<WireupMessage>): Promise<void> {
+    const clock = { after: afterRunning, catchUp: (): void => this.driver.catchUp() };
+    const late = (): string => `the peer's probe did not arrive within ${probeTimeoutMs} ms`;
+    const limits = { signals: [this.handshake.signal], timeout: probeTimeoutMs, late, clock };
+    const end = deadline(limits, (reason) => this.probed || this.onStopped(reason));
     let futile = false;
     const giveUp = (): void => {
       futile = true;
       this.wake?.();
     };
     reading.then(({ problem }) => problem && giveUp(), giveUp);
-    const { signal } = this.handshake;
-    const unwatch = watchAbort(signal, giveUp);
-    await this.until(() => this.probed || futile || signal.aborted);
-    unwatch();
-    cancelTimer();
+    await this.until(() => this.probed || futile);
+    end();
   }
 
   /** Returns the peer's message, or the problems that the two ends have had. */
-  private async agree(message: object, reading: Promise<Fields> = this.handshake.read()): Promise<Fields | string> {
+  private async agree(
+    message: object,
+    reading: Promise<WireupMessage> = this.handshake.read(),
+  ): Promise<WireupMessage | string> {
     const problem = this.problem && this.problem + this.advice;
     this.handshake.send({ ...message, problem });
     const theirs = await reading;

@@ -4,7 +4,7 @@ import { chmodSync, lstatSync, rmSync, statSync } from 'node:fs';
 import type { ListenOptions, Server } from 'node:net';
 import { dirname } from 'node:path';
 import { addon, type Handle } from '../../addon/addon.js';
-import { pause } from '../../loop/timers.js';
+import { pause } from '../../loop/deadline.js';
 
 /** Anyone who can read the folder can hold its lock, so the wait for it is short. */
 const LOCK_ATTEMPTS = 100;
@@ -15,7 +15,7 @@ async function lockFolder(folder: string): Promise<Handle | undefined> {
   for (let left = LOCK_ATTEMPTS; left > 0; left--) {
     const lock = addon().lockFolder(folder);
     if (lock) return lock;
-    await pause(LOCK_PAUSE_MS, true);
+    await pause({ timeout: LOCK_PAUSE_MS });
   }
   return undefined;
 }
