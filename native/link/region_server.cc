@@ -37,8 +37,16 @@ bool RegionServer::OnAccess(std::string_view body) {
 }
 
 void RegionServer::Revoke(const Region& region) {
-  for (auto at = by_region_.lower_bound({&region, 0}); at != by_region_.end() && at->first == &region; ++at) {
+  for (auto at = by_region_.lower_bound({&region, 0}); at != by_region_.end() && at->first == &region;) {
     Announce({Outcome::Revoked, at->second});
+    // A device must finish, and a holder's word saves a copy. Any other peer could hold the close up for
+    // nothing.
+    if (link_.one_sided() || attachments_.at(at->second).holding) {
+      ++at;
+    } else {
+      attachments_.erase(at->second);
+      at = by_region_.erase(at);
+    }
   }
 }
 

@@ -120,7 +120,7 @@ class Dial {
       };
     } catch (cause) {
       handshake.abort(cause);
-      if (handshake.heard || !/hung up|ECONNRESET/.test(messageOf(cause))) throw cause;
+      if (handshake.heard > 0 || !/hung up|ECONNRESET/.test(messageOf(cause))) throw cause;
       throw new RinglaneError('ERR_CONNECT', `${messageOf(cause)} ${SILENT_DROP}`, { cause });
     }
   }

@@ -84,8 +84,8 @@ class Establishment {
     this.neighbour = neighbourAt(handshake);
     if (role === 'listener' && !network.mayListenOpenly(secret)) checkUser(this.neighbour, network.settings.allowUsers);
     if (refusal) throw new RinglaneError('ERR_CONNECT', refusal);
-    // A malformed UCX address aborts the process, so only those who could do that anyway may send one.
-    this.reservation = network.reserve(secret !== undefined || isOwnUser(this.neighbour), handshake.ends);
+    const trust = { ownUser: isOwnUser(this.neighbour), hasSecret: secret !== undefined };
+    this.reservation = network.reserve(trust, handshake.ends);
     const ends = role === 'dialler' ? `${localAddress} ${remoteAddress}` : `${remoteAddress} ${localAddress}`;
     return { ...this.reservation.offer, ends, clock: now() };
   }

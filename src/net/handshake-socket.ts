@@ -15,6 +15,8 @@ export const PROTOCOL_VERSION = 3;
 const MAGIC = Buffer.from('RINGLANE');
 /** Bounds what a stranger can make this process hold or parse. */
 const MOST_BYTES = 64 * 1024;
+/** The same for the whole handshake, which does not let the event loop turn while bytes keep coming. */
+const MOST_BYTES_IN_ALL = 1 << 20;
 
 /** Over a Unix socket, both are the listener's. */
 export interface Ends {
@@ -49,8 +51,8 @@ export function parseObject(text: unknown): Record<string, unknown> {
  * After `startTls`, all of that is inside TLS.
  */
 export class HandshakeSocket {
-  /** Set once the other end has said anything. */
-  heard = false;
+  /** How many bytes the other end has sent. */
+  heard = 0;
   /** Set once TLS is up. */
   tlsInfo: TlsInfo | undefined;
   private unread: Buffer = EMPTY;
@@ -87,8 +89,7 @@ export class HandshakeSocket {
     this.sendTlsOutput();
     await this.flushed();
     if (!this.signal.aborted) addon().endWriting(this.socket);
-    for (let bytes = 0; bytes < MOST_BYTES; )
-      bytes += (await this.nextChunk().catch(() => undefined))?.length ?? Infinity;
+    while (await this.nextChunk().catch(() => undefined));
   }
 
   /** It stays unread. */
@@ -231,7 +232,8 @@ export class HandshakeSocket {
       this.signal.throwIfAborted();
       const chunk = this.receive();
       if (chunk?.length === 0) throw new RinglaneError('ERR_CONNECT', 'it hung up during the handshake');
-      this.heard ||= chunk !== undefined;
+      this.heard += chunk?.length ?? 0;
+      if (this.heard > MOST_BYTES_IN_ALL) throw protocolError('its handshake does not end');
       if (chunk) return chunk;
     }
   }

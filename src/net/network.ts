@@ -26,6 +26,12 @@ export interface Reservation {
   fill(connection: DirectConnection): void;
 }
 
+/** A malformed UCX address aborts the process, so UCX is offered only to those who are one of these. */
+export interface Trust {
+  readonly ownUser: boolean;
+  readonly hasSecret: boolean;
+}
+
 /** What all the connections of one runtime share: its engines, UCX, and its limits. */
 export class Network {
   readonly drivers: Driver[] = [];
@@ -101,13 +107,12 @@ export class Network {
     for (const driver of this.drivers) driver.stop(reason);
   }
 
-  /** `trusted` says whether the other end may be offered UCX. */
-  reserve(trusted: boolean, ends: Ends): Reservation {
+  reserve(trust: Trust, ends: Ends): Reservation {
     const { name, maxPeers, transport, window, maxMessageSize, peerTimeout } = this.settings;
     if (this.reserved >= maxPeers)
       throw new RinglaneError('ERR_CONNECT', `the runtime has ${maxPeers} peers (maxPeers)`);
     const driver = this.drivers.reduce((best, other) => (other.reserved < best.reserved ? other : best));
-    const obstacles = this.obstacles(trusted, ends);
+    const obstacles = this.obstacles(trust, ends);
     let shm = !obstacles.descriptors || !obstacles.shm;
     this.reserved++;
     driver.reserved++;
@@ -149,16 +154,21 @@ export class Network {
     return reservation;
   }
 
-  private obstacles(trusted: boolean, ends: Ends): Offer['obstacles'] {
+  private obstacles({ ownUser, hasSecret }: Trust, ends: Ends): Offer['obstacles'] {
     const { transport, assist, maxShmPeers } = this.settings;
     const { remote } = ends;
     const full = this.shmReserved >= maxShmPeers ? `the runtime has ${maxShmPeers} such peers (maxShmPeers)` : '';
+    const trusted = ownUser || hasSecret;
     const chosen = transport === 'auto' ? '' : `transport is '${transport}'`;
     const apart = isLocal(ends) ? '' : 'the peer is on another host, or in another network namespace';
     return {
       descriptors: apart || (transport === 'tcp' && 'host' in remote ? chosen : full),
       rings: chosen || (assist ? '' : 'assist is false'),
-      shm: this.obstacleTo('shm', trusted) || full || posixBarrier(),
+      shm:
+        this.obstacleTo('shm', true) ||
+        (ownUser ? '' : 'the peer is another user, or on another host') ||
+        full ||
+        posixBarrier(),
       rdma: this.obstacleTo('rdma', trusted) || this.fabric.obstacleTo('host' in remote ? remote.host : '127.0.0.1'),
       tcp: this.obstacleTo('tcp', trusted),
     };

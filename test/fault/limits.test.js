@@ -215,8 +215,8 @@ test('without assist, a peer of another user or in other namespaces gets the Uni
     return peer.info();
   };
   for (const [secret, uid, prefix, reason] of [
-    [undefined, 65534, [], /only with a secret, or to the same user/],
-    ['s', 65534, [], /changed its user/],
+    [undefined, 65534, [], /another user/],
+    ['s', 65534, [], /another user/],
     [undefined, 0, ['unshare', '--ipc'], /namespace/],
     [undefined, 0, ['unshare', '--pid', '--fork', '--kill-child', '--mount-proc'], /namespace/],
   ]) {

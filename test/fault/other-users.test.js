@@ -95,7 +95,7 @@ test('only sealed memory is mapped, and no descriptor that a peer sends is kept 
     lingering.write(Buffer.alloc(32 * MiB));
     const linger =
       'import socket, struct; socket.socket(fileno=3).setsockopt(1, socket.SO_LINGER, struct.pack("ii", 1, 60))';
-    execFileSync('python3', ['-c', linger], { stdio: [0, 1, 2, lingering] });
+    execFileSync('python3', ['-c', linger], { stdio: [0, 1, 2, lingering._handle.fd] });
     const unsealed = fs.openSync('/dev/shm', fs.constants.O_RDWR | 0o20200000);
     fs.ftruncateSync(unsealed, MiB);
     const sealed = addon().createSegment(MiB, true);
@@ -189,7 +189,7 @@ test('it can neither shrink nor seal what it is given, nor write to a region tha
   await assertServes(peer);
 });
 
-test('a mapping that it keeps after a region has closed shows nothing new, and changes nothing', async (t) => {
+test('it cannot hold up the close of a region, and the mapping that it keeps shows nothing new and changes nothing', async (t) => {
   const { runtime, listener } = await listen(t);
   const keep = async ({ send, next, packet, Packet, word, addon, socket, arg, tell, heard }) => {
     const access = (verb, data) =>
@@ -198,8 +198,6 @@ test('a mapping that it keeps after a region has closed shows nothing new, and c
     await next();
     const bytes = Buffer.from(addon().view(addon().takeSegment(socket).handle, 0, MiB, false));
     tell(bytes[0]);
-    await next();
-    send(access(1, Buffer.alloc(0)));
     await heard();
     const seen = bytes.includes(8);
     bytes.fill(9);

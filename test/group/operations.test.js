@@ -42,7 +42,7 @@ test('ranks that cannot share a board use messages beside those that can, and sa
     const { rank } = context.group;
     const some = await (${mixture})({ ...context, group: await join({ transport: rank === 1 ? 'tcp' : 'auto' }) });
     const { addon } = await import(context.arg.addon);
-    if (rank === 2) addon().mapFile = () => assert.fail('no room');
+    if (rank === 2) addon().takeSegment = () => assert.fail('no room');
     return [some, await (${mixture})({ ...context, group: await join() })];
   }`;
   const addon = new URL('../../dist/src/addon/addon.js', import.meta.url).href;
@@ -54,19 +54,18 @@ test('ranks that cannot share a board use messages beside those that can, and sa
 
 test('a leader that dies before its board is mapped is reported as lost, and with no warning', async (t) => {
   const body = async ({ group, runtime }) => {
-    const { existsSync } = await import('node:fs');
-    const native = (await internal('addon/addon')).addon();
-    const { mapFile } = native;
-    if (group.rank === 1) {
-      native.mapFile = (pid, fd, ...rest) => {
-        process.kill(pid, 'SIGKILL');
-        while (existsSync(`/proc/${pid}/fd/${fd}`));
-        return mapFile(pid, fd, ...rest);
-      };
-    }
+    const { readFileSync } = await import('node:fs');
+    const { prototype } = (await internal('group/communicator/board')).Board;
+    const { attend } = prototype;
+    const leader = (await group.allgather(String(process.pid)))[0];
+    prototype.attend = function (invitation) {
+      process.kill(Number(leader), 'SIGKILL');
+      while (readFileSync('/proc/net/unix', 'utf8').includes(invitation.name));
+      attend.call(this, invitation);
+    };
     await rejects(runtime.join({ host: '127.0.0.1' }), 'ERR_PEER_LOST', /rank 0/);
   };
-  const [, child] = startRanks(t, 2, body);
+  const [, child] = startRanks(t, 2, body, { patched: true });
   assert.deepEqual([await child.exited, child.stderr], [0, '']);
 });
 

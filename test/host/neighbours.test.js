@@ -1,5 +1,5 @@
 // Processes of one host that have little else in common: whom a listener lets in, and what they share.
-import { chmodSync } from 'node:fs';
+import { chmodSync, readFileSync } from 'node:fs';
 import { assert, assertPattern, createRuntime, loanOf, MiB, once, pattern, sendBack } from '../support/kit.js';
 import { withMounts } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
@@ -7,12 +7,13 @@ import { run, test } from '../support/suite.js';
 const [SERVICE, SIDECAR, STRANGER] = [54321, 54322, 54323];
 
 /** As in a container: namespaces of its own, a /dev/shm that it cannot write, no /proc and no UCX. */
-function isolated(...more) {
-  const unshare = ['unshare', '--pid', '--fork', '--kill-child', '--ipc', '--uts', ...more];
-  return {
-    prefix: [...unshare, ...withMounts('mount -t tmpfs -o ro none /dev/shm && mount -t tmpfs none /proc', 'sh')],
-    env: { RINGLANE_UCX_LIBRARY: '/nonexistent/libucp.so.0' },
-  };
+function startIsolated(t, body, arg, ...more) {
+  const unshare = ['unshare', '--pid', '--fork', '--ipc', '--uts', ...more];
+  const prefix = [...unshare, ...withMounts('mount -t tmpfs -o ro none /dev/shm && mount -t tmpfs none /proc', 'sh')];
+  const child = t.child(body, { arg, prefix, env: { RINGLANE_UCX_LIBRARY: '/nonexistent/libucp.so.0' } });
+  // Killing `unshare` would not end a child of it that has changed its user.
+  t.cleanup(() => child.process.connected && child.process.disconnect());
+  return child;
 }
 
 function socketIn(t) {
@@ -51,8 +52,8 @@ test('a sidecar of another user, in a container of its own, shares rings, loans 
   };
   for (const [address, ...more] of [['127.0.0.1:0'], [socketIn(t), '--net']]) {
     const options = { name: 'service', allowUsers: [SIDECAR] };
-    const service = t.child(serve, { ...isolated(...more), arg: { address, options, uid: SERVICE } });
-    const sidecar = t.child(visit, { ...isolated(...more), arg: { address: await service.heard(), uid: SIDECAR } });
+    const service = startIsolated(t, serve, { address, options, uid: SERVICE }, ...more);
+    const sidecar = startIsolated(t, visit, { address: await service.heard(), uid: SIDECAR }, ...more);
     const summary = ({ transport, name, uid, pid, sharesMemory, messagesShared }) => [
       transport,
       name,
@@ -66,8 +67,9 @@ test('a sidecar of another user, in a container of its own, shares rings, loans 
       ['shm', 'sidecar', SIDECAR, undefined, true, 1],
     ]);
     // Only a mapping lets a put finish while the owner is stopped.
-    const inner = Number(await t.run(['pgrep', '-P', String(service.pid)]));
+    const inner = Number(readFileSync(`/proc/${service.pid}/task/${service.pid}/children`, 'utf8'));
     process.kill(inner, 'SIGSTOP');
+    t.cleanup(() => process.kill(inner, 'SIGCONT'));
     sidecar.tell();
     await sidecar.heard();
     process.kill(inner, 'SIGCONT');
@@ -90,7 +92,7 @@ test('ranks of different users, in containers of their own, meet at one board', 
   };
   const allowUsers = [SERVICE, SIDECAR, STRANGER];
   const ranks = allowUsers.map((uid, index) =>
-    t.child(rank, { ...isolated(), arg: { rank: index, root: spare.address, uid, allowUsers } }),
+    startIsolated(t, rank, { rank: index, root: spare.address, uid, allowUsers }),
   );
   for (const child of ranks) assert.deepEqual([await child.result, child.stderr], [[6, 6, 0], '']);
 });

@@ -116,7 +116,7 @@ testOver('rc_verbs', 'a broken fabric delays only the first connection, and is w
     const infos = [];
     for (const _ of range(3)) infos.push((await runtime.connect(listener.address)).info());
     await listener.close();
-    return infos.map(({ transport, passedOver }) => `${transport}: ${passedOver[1].reason}`);
+    return infos.map(({ transport, passedOver }) => `${transport}: ${passedOver[2].reason}`);
   };
   const child = t.child(connect, { arg: t.options, env: { UCX_IB_GID_INDEX: '1' } });
   const [first, ...later] = await child.result;
@@ -129,7 +129,7 @@ testOver('rc_verbs', 'a broken fabric delays only the first connection, and is w
 
 testOver('rc_verbs', 'with too little locked memory for a worker, the link uses TCP and names ulimit -l', async (t) => {
   const { peer, child } = await t.pair(echo, { prefix: withLockLimit(64 * KiB), transport: 'tcp' });
-  assert.match(peer.info().passedOver[1].reason, /at the peer, .*limited to 64 KiB, so set ulimit -l/);
+  assert.match(peer.info().passedOver[2].reason, /at the peer, .*limited to 64 KiB, so set ulimit -l/);
   await assertEchoes(peer);
   assert.match(child.stderr, /RINGLANE_RDMA_FAILED.*ulimit -l/);
 });
