@@ -8,11 +8,8 @@ export interface Command {
 
 export class UsageError extends Error {}
 
-export class EarlyExit extends Error {
-  constructor(readonly wanted: 'help' | 'version') {
-    super(wanted);
-  }
-}
+/** Its message is what was asked for: 'help' or 'version'. */
+export class EarlyExit extends Error {}
 
 export type Flags = Record<string, string | boolean | undefined>;
 
@@ -21,7 +18,6 @@ export function parseFlags(args: string[], options: ParseArgsConfig['options']):
     args,
     options: { ...options, help: { type: 'boolean', short: 'h' }, version: { type: 'boolean', short: 'v' } },
   });
-  if (values.help) throw new EarlyExit('help');
-  if (values.version) throw new EarlyExit('version');
+  if (values.help || values.version) throw new EarlyExit(values.help ? 'help' : 'version');
   return values;
 }

@@ -7,6 +7,8 @@ import type { Listener, Peer, Region, Runtime } from '../index.js';
 /** Unless they are borrowed, large messages have tags of their own, because they go to posted receives and not to handlers. */
 export const Tag = { Echo: 0, Discard: 1, LargeEcho: 2, LargeDiscard: 3, Mark: 4 } as const;
 
+export type Pair = { readonly runtime: Runtime; readonly peer: Peer };
+
 function ignore(): void {}
 
 async function receiveInto(peer: Peer, tag: number, into: Buffer, signal: AbortSignal): Promise<void> {

@@ -34,9 +34,7 @@ function makeDirectory(): string {
   try {
     return mkdtempSync(join(tmpdir(), 'ringlane-'));
   } catch (cause) {
-    throw new Error(
-      `the ranks need a directory to meet in; set TMPDIR to one that can be written (${messageOf(cause)})`,
-    );
+    throw new Error(`the ranks need a directory to meet in; set TMPDIR to a writable one (${messageOf(cause)})`);
   }
 }
 

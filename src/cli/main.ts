@@ -25,7 +25,7 @@ async function main([name = '', ...args]: string[]): Promise<number> {
     throw new UsageError(name ? `unknown command ${show(name)}` : `a command is needed\n\n${HELP}`);
   } catch (error) {
     if (error instanceof EarlyExit) {
-      console.log(error.wanted === 'version' ? ownPackage().version : (command?.help ?? HELP));
+      console.log(error.message === 'version' ? ownPackage().version : (command?.help ?? HELP));
       return 0;
     }
     const prefix = command ? `ringlane ${name}` : 'ringlane';

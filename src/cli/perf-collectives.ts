@@ -1,5 +1,5 @@
-import { performance } from 'node:perf_hooks';
 import type { Algorithm, Group } from '../index.js';
+import { meanMicros } from './perf-remote.js';
 
 export interface CollectiveRow {
   collective: string;
@@ -11,30 +11,19 @@ export interface CollectiveRow {
   ring: number | null;
 }
 
-/** Ranks must agree on how many to run, so they run batches that double, and rank 0 says when to stop. */
-async function meanMicros(group: Group, operation: () => Promise<unknown>, milliseconds: number): Promise<number> {
-  for (let count = 1; ; count *= 2) {
-    const start = performance.now();
-    for (let i = 0; i < count; i++) await operation();
-    const elapsed = performance.now() - start;
-    const [enough] = await group.broadcast(Uint8Array.of(Number(count > 2 && elapsed > milliseconds / 2)));
-    if (enough) return (elapsed * 1000) / count;
-  }
-}
+type Operation = (algorithm: Algorithm) => Promise<unknown>;
 
 export async function* measureCollectives(group: Group, milliseconds: number): AsyncGenerator<CollectiveRow> {
-  const row = async (
-    collective: string,
-    bytes: number,
-    operation: (algorithm: Algorithm) => Promise<unknown>,
-  ): Promise<CollectiveRow> => {
-    const time = (algorithm: Algorithm): Promise<number> => meanMicros(group, () => operation(algorithm), milliseconds);
+  // Ranks must agree on how many to run, so rank 0 says when to stop.
+  const agree = async (enough: boolean): Promise<boolean> => (await group.broadcast(Uint8Array.of(+enough)))[0] === 1;
+  const row = async (collective: string, bytes: number, run: Operation): Promise<CollectiveRow> => {
+    const time = (algorithm: Algorithm): Promise<number> => meanMicros(() => run(algorithm), milliseconds, agree);
     const auto = await time('auto');
     if (bytes === 0) return { collective, bytes, auto, tree: auto, ring: null };
     return { collective, bytes, auto, tree: await time('tree'), ring: await time('ring') };
   };
   // Not reported: V8 is still compiling.
-  await meanMicros(group, () => group.barrier(), 5 * milliseconds);
+  await meanMicros(() => group.barrier(), 5 * milliseconds, agree);
   yield await row('barrier', 0, () => group.barrier());
   for (const bytes of [1 << 10, 1 << 20]) {
     const data = Buffer.alloc(bytes, group.rank);

@@ -1,7 +1,10 @@
 import { randomFillSync } from 'node:crypto';
 import { createHistogram, performance } from 'node:perf_hooks';
-import type { Peer, Runtime } from '../index.js';
-import { Tag } from './echo.js';
+import type { Peer } from '../index.js';
+import { type Pair, Tag } from './echo.js';
+
+/** Whether the receiver owns its messages or borrows them, by the name of their rows in `--json`. */
+export type Mode = 'messages' | 'borrowed';
 
 export interface MessageRow {
   bytes: number;
@@ -21,9 +24,10 @@ interface Way {
   /** Resolves to whether the answer was right, which it looks at only if asked to `check`. */
   roundTrip(check: boolean): Promise<boolean>;
   readonly discardTag: number;
+  stop?(): void;
 }
 
-async function owning(runtime: Runtime, peer: Peer, bytes: number): Promise<Way> {
+async function owning({ runtime, peer }: Pair, bytes: number): Promise<Way> {
   const large = bytes > LARGE_BYTES;
   const data = large ? runtime.alloc(bytes) : Buffer.alloc(bytes);
   const sending = { tag: large ? Tag.LargeEcho : Tag.Echo };
@@ -37,7 +41,8 @@ async function owning(runtime: Runtime, peer: Peer, bytes: number): Promise<Way>
   return { data, roundTrip, discardTag: large ? Tag.LargeDiscard : Tag.Discard };
 }
 
-async function borrowing(peer: Peer, bytes: number): Promise<Way & { stop(): void }> {
+/** Handlers that borrow take the messages at both ends. The far end does not go back to owning them. */
+async function borrowing({ peer }: Pair, bytes: number): Promise<Way> {
   const data = Buffer.alloc(bytes);
   let onAnswer: (answer: Buffer) => void;
   let onFailure: (error: unknown) => void;
@@ -80,28 +85,14 @@ async function rate(peer: Peer, { data, discardTag: tag }: Way, milliseconds: nu
   return (count * 1000) / (performance.now() - start);
 }
 
-/** Each figure is measured for `milliseconds`, after a warm-up of a third of that. */
-async function measure(peer: Peer, way: Way, milliseconds: number): Promise<MessageRow> {
-  const bytes = way.data.length;
+/** Each figure is measured for `spellMs`, after a warm-up of a third of that. */
+export async function measureMessages(pair: Pair, mode: Mode, bytes: number, spellMs: number): Promise<MessageRow> {
+  const way = await (mode === 'borrowed' ? borrowing : owning)(pair, bytes);
   randomFillSync(way.data.subarray(0, 1 << 26));
-  await roundTrips(way, milliseconds / 3);
-  const [p50, p99, p999] = await roundTrips(way, milliseconds);
-  await rate(peer, way, milliseconds / 3);
-  const messagesPerSecond = await rate(peer, way, milliseconds);
+  await roundTrips(way, spellMs / 3);
+  const [p50, p99, p999] = await roundTrips(way, spellMs);
+  await rate(pair.peer, way, spellMs / 3);
+  const messagesPerSecond = await rate(pair.peer, way, spellMs);
+  way.stop?.();
   return { bytes, p50, p99, p999, messagesPerSecond, bytesPerSecond: messagesPerSecond * bytes };
-}
-
-export async function measureMessages(
-  runtime: Runtime,
-  peer: Peer,
-  bytes: number,
-  milliseconds: number,
-): Promise<MessageRow> {
-  return measure(peer, await owning(runtime, peer, bytes), milliseconds);
-}
-
-/** Handlers that borrow take the messages at both ends. The far end does not go back to owning them. */
-export async function measureBorrowed(peer: Peer, bytes: number, milliseconds: number): Promise<MessageRow> {
-  const way = await borrowing(peer, bytes);
-  return measure(peer, way, milliseconds).finally(way.stop);
 }

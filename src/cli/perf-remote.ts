@@ -1,6 +1,6 @@
 import { randomFillSync } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
-import type { Peer, Runtime } from '../index.js';
+import type { Pair } from './echo.js';
 
 export interface RemoteRow {
   bytes: number;
@@ -12,29 +12,23 @@ export interface RemoteRow {
 
 const WORD_BYTES = 8;
 
-/** After a warm-up of a third as long. */
-async function meanMicros(access: () => Promise<unknown>, milliseconds: number): Promise<number> {
-  let mean = 0;
-  for (const spell of [milliseconds / 3, milliseconds]) {
+/** Batches double until one takes half of the time, so the earlier ones are the warm-up. */
+export async function meanMicros(
+  operation: () => Promise<unknown>,
+  milliseconds: number,
+  agree = async (enough: boolean): Promise<boolean> => enough,
+): Promise<number> {
+  for (let count = 1; ; count *= 2) {
     const start = performance.now();
-    let count = 0;
-    // The batches grow, so that reading the clock costs next to nothing.
-    for (let batch = 1; count === 0 || performance.now() - start < spell; batch = Math.ceil(count / 8)) {
-      for (let i = 0; i < batch; i++) await access();
-      count += batch;
-    }
-    mean = ((performance.now() - start) * 1000) / count;
+    for (let i = 0; i < count; i++) await operation();
+    const elapsed = performance.now() - start;
+    if (await agree(count > 2 && elapsed > milliseconds / 2)) return (elapsed * 1000) / count;
   }
-  return mean;
 }
 
 /** Yields a row for a word, and one for each larger size. */
-export async function* measureRemote(
-  runtime: Runtime,
-  peer: Peer,
-  sizes: number[],
-  milliseconds: number,
-): AsyncGenerator<RemoteRow> {
+export async function* measureRemote(pair: Pair, sizes: number[], milliseconds: number): AsyncGenerator<RemoteRow> {
+  const { runtime, peer } = pair;
   for (const bytes of [WORD_BYTES, ...sizes.filter((size) => size > WORD_BYTES)]) {
     const remote = await peer.attach(await peer.call('expose', String(bytes)));
     const [data, into] = [runtime.alloc(bytes), runtime.alloc(bytes)];

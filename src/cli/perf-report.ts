@@ -1,6 +1,6 @@
-import type { PeerInfo } from '../index.js';
+import type { PeerInfo, Transport } from '../index.js';
 import type { CollectiveRow } from './perf-collectives.js';
-import type { MessageRow } from './perf-messages.js';
+import type { MessageRow, Mode } from './perf-messages.js';
 import type { RemoteRow } from './perf-remote.js';
 
 export function formatSize(bytes: number): string {
@@ -8,83 +8,97 @@ export function formatSize(bytes: number): string {
   return `${bytes / 1024 ** power} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;
 }
 
-export function describeTransport({
-  transport,
-  lanes,
-  oneSided,
-  tls,
-}: Pick<PeerInfo, 'transport' | 'lanes' | 'oneSided' | 'tls'>): string {
+export function describeTransport({ transport, lanes, oneSided, tls }: PeerInfo): string {
   if (tls && transport === 'tcp') return `tcp (${tls.protocol}, ${tls.cipher})`;
   return `${transport}${lanes.length > 0 ? ` (${lanes.join(', ')}${oneSided ? ', one-sided' : ''})` : ''}`;
 }
 
-function printRow(...cells: (string | number | null)[]): void {
-  const format = (cell: number): string =>
-    cell.toLocaleString('en', { maximumFractionDigits: cell < 1 ? 2 : cell < 100 ? 1 : 0 });
-  console.log(cells.map((cell) => (typeof cell === 'number' ? format(cell) : (cell ?? '-')).padStart(12)).join(''));
+export function whyNot(wanted: Transport, { passedOver }: PeerInfo): string {
+  return passedOver.find(({ transport }) => transport === wanted)?.reason ?? '';
 }
 
-interface Results extends Partial<PeerInfo> {
-  messages?: MessageRow[];
-  borrowed?: MessageRow[];
-  remote?: RemoteRow[];
-  ranks?: number;
-  collectives?: CollectiveRow[];
+function format(cell: string | number | null): string {
+  if (typeof cell !== 'number') return cell ?? '-';
+  return cell.toLocaleString('en', { maximumFractionDigits: cell < 1 ? 2 : cell < 100 ? 1 : 0 });
 }
+
+const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 }).format;
+
+type Column = Partial<PeerInfo> & Record<Mode, MessageRow[]> & { assist: boolean };
 
 /** Prints `perf`'s results row by row, or as one JSON object at the end. */
 export class Report {
-  private readonly all: Results = {};
+  private readonly columns: Column[] = [];
+  private readonly rest: { leftOut?: string; remote?: RemoteRow[]; ranks?: number; collectives?: CollectiveRow[] } = {};
 
   constructor(private readonly json: boolean) {}
 
-  startMessages({ transport, lanes, oneSided, tls, passedOver }: PeerInfo): void {
-    Object.assign(this.all, { transport, lanes, oneSided, tls, passedOver, messages: [] });
-    if (this.json) return;
-    console.log(`transport: ${describeTransport({ transport, lanes, oneSided, tls })}`);
-    for (const other of passedOver) console.log(`  not ${other.transport}: ${other.reason}`);
-    console.log(`\n${'round trip, µs'.padStart(43)}${'one way'.padStart(23)}`);
-    printRow('size', 'p50', 'p99', 'p99.9', 'messages/s', 'MB/s');
+  addTransport(info: PeerInfo, assist: boolean): void {
+    const { transport, lanes, oneSided, tls, passedOver } = info;
+    const first = this.columns.length === 0;
+    this.columns.push({ transport, lanes, oneSided, tls, passedOver, assist, messages: [], borrowed: [] });
+    this.print(`${first ? 'transport' : 'beside it'}: ${describeTransport(info)}${assist ? '' : ', without assist'}`);
+    if (first) for (const other of passedOver) this.print(`  not ${other.transport}: ${other.reason}`);
   }
 
-  /** The rows that follow are of borrowed messages. */
-  startBorrowed(): void {
-    this.all.borrowed = [];
-    if (!this.json) printRow('borrowed');
+  leaveOut(reason: string): void {
+    this.rest.leftOut = reason;
+    this.print(`ucx-shm is left out: ${reason}`);
   }
 
-  addMessages(row: MessageRow): void {
-    (this.all.borrowed ?? this.all.messages)?.push(row);
-    if (!this.json)
-      printRow(formatSize(row.bytes), row.p50, row.p99, row.p999, row.messagesPerSecond, row.bytesPerSecond / 1e6);
+  startMessages(mode: Mode): void {
+    const { columns } = this;
+    if (mode === 'borrowed') this.printRow([mode], columns.length > 1 ? 8 : 12);
+    else if (columns.length > 1) {
+      const names = columns.map(({ transport, assist }) => `${transport}${assist ? '' : ', no assist'}`.padStart(24));
+      this.print(`\nmedian round trip in µs, and rates one way\n${' '.repeat(8)}${names.join('')}`);
+      this.printRow(['size', ...columns.flatMap(() => ['µs', 'msg/s', 'MB/s'])], 8);
+    } else {
+      this.print(`\n${'round trip, µs'.padStart(43)}${'one way'.padStart(23)}`);
+      this.printRow(['size', 'p50', 'p99', 'p99.9', 'messages/s', 'MB/s']);
+    }
   }
 
-  startRemote(): void {
-    this.all.remote = [];
-    if (this.json) return;
-    console.log(`\n${'remote memory, mean µs'.padStart(43)}${'MB/s'.padStart(23)}`);
-    printRow('size', 'get', 'put', 'fetchAdd', 'get', 'put');
+  /** One size, over each transport. */
+  addMessages(mode: Mode, rows: MessageRow[]): void {
+    for (const [index, row] of rows.entries()) this.columns[index][mode].push(row);
+    const [{ bytes, p50, p99, p999, messagesPerSecond, bytesPerSecond }] = rows;
+    const brief = rows.flatMap((row) => [row.p50, compact(row.messagesPerSecond), row.bytesPerSecond / 1e6]);
+    if (rows.length > 1) this.printRow([formatSize(bytes), ...brief], 8);
+    else this.printRow([formatSize(bytes), p50, p99, p999, messagesPerSecond, bytesPerSecond / 1e6]);
   }
 
-  addRemote(row: RemoteRow): void {
-    const { bytes, get, put, fetchAdd } = row;
-    this.all.remote?.push(row);
-    if (!this.json) printRow(formatSize(bytes), get, put, fetchAdd, bytes / get, bytes / put);
+  async addRemote(rows: AsyncIterable<RemoteRow>): Promise<void> {
+    this.rest.remote = [];
+    this.print(`\n${`remote memory over ${this.columns[0].transport}, mean µs`.padStart(48)}${'MB/s'.padStart(18)}`);
+    this.printRow(['size', 'get', 'put', 'fetchAdd', 'get', 'put']);
+    for await (const row of rows) {
+      this.rest.remote.push(row);
+      this.printRow([formatSize(row.bytes), row.get, row.put, row.fetchAdd, row.bytes / row.get, row.bytes / row.put]);
+    }
   }
 
   startCollectives(ranks: number): void {
-    Object.assign(this.all, { ranks, collectives: [] });
-    if (this.json) return;
-    console.log(`\ncollectives at ${ranks} ranks, mean µs`);
-    printRow('', 'size', 'auto', 'tree', 'ring');
+    Object.assign(this.rest, { ranks, collectives: [] });
+    this.print(`\ncollectives at ${ranks} ranks, mean µs`);
+    this.printRow(['', 'size', 'auto', 'tree', 'ring']);
   }
 
   addCollective(row: CollectiveRow): void {
-    this.all.collectives?.push(row);
-    if (!this.json) printRow(row.collective, formatSize(row.bytes), row.auto, row.ring && row.tree, row.ring);
+    this.rest.collectives?.push(row);
+    this.printRow([row.collective, formatSize(row.bytes), row.auto, row.ring && row.tree, row.ring]);
   }
 
   finish(): void {
-    if (this.json) console.log(JSON.stringify(this.all, undefined, 2));
+    const [first, ...beside] = this.columns;
+    if (this.json) console.log(JSON.stringify({ ...first, ...(first && { beside }), ...this.rest }, undefined, 2));
+  }
+
+  private print(text: string): void {
+    if (!this.json) console.log(text);
+  }
+
+  private printRow(cells: (string | number | null)[], width: number = 12): void {
+    this.print(cells.map((cell) => format(cell).padStart(width)).join(''));
   }
 }
