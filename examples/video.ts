@@ -1,5 +1,5 @@
 // Passes 4K video frames from a camera, through a process that draws on them, to a display. Each frame is a loan, so all
-// three work on the same memory, and only references travel. It needs about 150 MiB of /dev/shm; with less, it copies.
+// three work on the same memory, and only references travel.
 //   node dist/examples/video.js
 import { fork } from 'node:child_process';
 import { createRuntime, type Peer } from 'ringlane';
