@@ -1,4 +1,5 @@
 import { createRuntime, type Peer, type Runtime } from 'ringlane';
+import { checkTransport } from '../trials/trial.js';
 import type { Client, Contender, Respond, Spec } from './contender.js';
 
 const BORROW = { borrow: true } as const;
@@ -103,10 +104,9 @@ export const contender: Contender = {
     const client = spec.variant === 'client' ? runtime.client(address) : undefined;
     await client?.ready();
     const peer = client?.peers[0] ?? (await runtime.connect(address));
-    const expected = spec.options?.transport === 'tcp' ? 'tcp' : 'shm';
-    if (peer.transport !== expected || !peer.info().tls !== !spec.options?.tls)
-      throw new Error(`got ${peer.transport}: ${JSON.stringify(peer.info().passedOver)}`);
-    for (let i = 0; i < (spec.idlePeers ?? 0); i++) await runtime.connect(address);
+    const { tls } = checkTransport(peer, spec.options).info();
+    if (!tls !== !(spec.options?.tls || spec.options?.secret)) throw new Error(`got ${tls ? 'TLS' : 'no TLS'}`);
+    for (let i = 0; i < (spec.idlePeers ?? 0); i++) checkTransport(await runtime.connect(address), spec.options);
     return { ...clientOf(runtime, peer, spec), ...(client && { roundTrip: (data) => client.call('echo', data) }) };
   },
 };

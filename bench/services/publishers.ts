@@ -2,6 +2,7 @@
 import { spawn } from 'node:child_process';
 import { on } from 'node:events';
 import type { Subscription } from 'ringlane';
+import { checkTransport } from '../trials/trial.js';
 
 export interface Publisher {
   readonly address: string;
@@ -32,7 +33,7 @@ function ringlane(read: (subscription: Subscription, onItem: (item: Uint8Array) 
 
     async subscribe(address: string, onItem: (item: Uint8Array) => void): Promise<void> {
       const peer = await (await (await import('ringlane')).createRuntime()).connect(address);
-      if (peer.transport !== 'shm') throw new Error(`got ${peer.transport}`);
+      checkTransport(peer);
       await read(peer.subscribe(TOPIC), onItem).catch((error) => {
         // The publisher ends without a goodbye.
         if (error.code !== 'ERR_PEER_LOST') throw error;

@@ -1,4 +1,5 @@
 import { createRuntime, defineService, type Service } from 'ringlane';
+import { checkTransport } from '../trials/trial.js';
 import { ITEM, type ServiceClient, type ServiceContender, type User, userOf } from './service.js';
 
 function usersOf(variant: string | undefined): Service<{ get(query: { id: number }): User }> {
@@ -28,7 +29,7 @@ export const contender: ServiceContender = {
   async connect(address: string, variant: string | undefined): Promise<ServiceClient> {
     const client = (await createRuntime()).client(address);
     await client.ready();
-    if (client.peers[0].transport !== 'shm') throw new Error(`got ${client.peers[0].transport}`);
+    checkTransport(client.peers[0]);
     const users = client.use(usersOf(variant));
     return {
       get: (query) => users.get(query),

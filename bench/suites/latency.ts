@@ -1,7 +1,7 @@
 import { type Case, nodePeers, pair, ringlane, trial } from '../cases.js';
 import { ratio, type Suite } from '../suite.js';
 import { WARM_UP_MS } from '../trials/trial.js';
-import { LATENCY, TRIP } from './measures.js';
+import { LATENCY, NO_ASSIST, TCP, TRIP, UCX } from './measures.js';
 
 const PACED = { scenario: 'paced', bytes: 64, milliseconds: 800 } as const;
 const TRIP_CONTEST = { figure: 'p50', ours: 'ringlane', lowerWins: true };
@@ -16,8 +16,9 @@ export const latency: Suite = {
     ringlane: ringlane(TRIP),
     'ringlane, call': ringlane(TRIP, 'calls'),
     'ringlane, 500 idle peers': ringlane({ ...TRIP, idlePeers: 500 }),
-    'ringlane, no assist': ringlane(TRIP, undefined, { assist: false }),
-    'ringlane, TCP': ringlane(TRIP, undefined, { transport: 'tcp' }),
+    'ringlane, ucx-shm': ringlane(TRIP, undefined, UCX),
+    'ringlane, ucx-shm, no assist': ringlane(TRIP, undefined, NO_ASSIST),
+    'ringlane, TCP': ringlane(TRIP, undefined, TCP),
     ...nodePeers(TRIP),
     'grpc-js': pair({ ...TRIP, warmUp: 3 * WARM_UP_MS }, 'grpc'),
   },
@@ -31,9 +32,10 @@ export const latency: Suite = {
     { goal: 'Blocking calls, over ucx_perftest', ratio: ratio('p50', 'ringlane, blocking', 'ucx_perftest'), atMost: 2 },
     { goal: 'Round trip: times faster than a Unix socket', ratio: ratio('p50', 'Unix socket', 'ringlane'), atLeast: 5 },
     { goal: "Its p99, over the socket's", ratio: ratio('p99', 'ringlane', 'Unix socket'), atMost: 1 },
+    { goal: "Round trip over ucx-shm, over shm's", ratio: ratio('p50', 'ringlane, ucx-shm', 'ringlane'), atMost: 2.5 },
     {
-      goal: 'No assist: times faster than zeromq.js',
-      ratio: ratio('p50', 'zeromq.js', 'ringlane, no assist'),
+      goal: 'ucx-shm without assist: times faster than zeromq.js',
+      ratio: ratio('p50', 'zeromq.js', 'ringlane, ucx-shm, no assist'),
       atLeast: 2.5,
     },
     {

@@ -1,8 +1,8 @@
 import type { RuntimeOptions } from 'ringlane';
 import { type Case, MILLISECONDS, ringlane, trial } from '../cases.js';
 import { ratio, type Suite } from '../suite.js';
+import { TCP } from './measures.js';
 
-const TCP = { transport: 'tcp' } as const;
 const LARGE = 1 << 20;
 
 function access(verb: string, bytes: number, options?: RuntimeOptions): Case {

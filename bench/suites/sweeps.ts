@@ -2,6 +2,7 @@ import type { RuntimeOptions } from 'ringlane';
 import { formatSize } from '../../src/cli/perf-report.js';
 import { type Case, ringlane, trial } from '../cases.js';
 import { ratio, type Suite } from '../suite.js';
+import { NO_ASSIST, UCX } from './measures.js';
 
 const SIZES = [1, 4, 16, 64, 256, ...Array.from({ length: 17 }, (_, power) => 1024 << power)];
 const NAMES = SIZES.map(formatSize);
@@ -49,11 +50,20 @@ function withOptions(options: RuntimeOptions): Case {
 }
 
 const CHANGES: RuntimeOptions[] = [
-  ...['4KiB', '64KiB', '16MiB'].map((ringSize) => ({ ringSize })),
+  ...['64KiB', '16MiB'].map((window) => ({ window })),
   ...[0, 10, 500].map((spinMicros) => ({ spinMicros })),
   { threads: 2 },
-  { assist: false },
+  UCX,
+  // Messages cross the thread rings only where the progress thread carries them.
+  ...['4KiB', '64KiB', '16MiB'].map((ringSize) => ({ ...UCX, ringSize })),
+  NO_ASSIST,
 ];
+
+function nameOf(change: RuntimeOptions): string {
+  return Object.entries(change)
+    .map((entry) => entry.join(': '))
+    .join(', ');
+}
 
 export const options: Suite = {
   title: 'Options, one at a time',
@@ -65,7 +75,7 @@ export const options: Suite = {
   },
   cases: {
     defaults: withOptions({}),
-    ...Object.fromEntries(CHANGES.map((change) => [Object.entries(change)[0].join(': '), withOptions(change)])),
+    ...Object.fromEntries(CHANGES.map((change) => [nameOf(change), withOptions(change)])),
   },
   targets: [],
 };

@@ -1,11 +1,10 @@
 import { borrowingSockets, MILLISECONDS, nodePeers, pair, ringlane, trial } from '../cases.js';
 import { type Contest, ratio, type Suite } from '../suite.js';
 import { WARM_UP_MS } from '../trials/trial.js';
-import { BANDWIDTH, LARGE } from './measures.js';
+import { BANDWIDTH, LARGE, NO_ASSIST, TCP, UCX } from './measures.js';
 
 const [SMALL, PAGE] = [64, 4096].map((bytes) => ({ scenario: 'flood', bytes }) as const);
 const IN_FLIGHT = { scenario: 'in-flight', bytes: 64 } as const;
-const TCP = { transport: 'tcp' } as const;
 const RATE = { perSecond: 'Messages a second', cpu: 'CPU for each, µs' };
 
 const OWNING = Object.keys(nodePeers(SMALL));
@@ -28,7 +27,8 @@ export const rate: Suite = {
     ringlane: ringlane(SMALL),
     'ringlane, borrowed': ringlane(SMALL, 'borrowed'),
     'ringlane, promises': ringlane(SMALL, 'promises'),
-    'ringlane, no assist': ringlane(SMALL, undefined, { assist: false }),
+    'ringlane, ucx-shm': ringlane(SMALL, undefined, UCX),
+    'ringlane, ucx-shm, no assist': ringlane(SMALL, undefined, NO_ASSIST),
     'ringlane, TCP': ringlane(SMALL, undefined, TCP),
     ...nodePeers(SMALL),
     ...borrowingSockets(SMALL),
@@ -102,6 +102,8 @@ export const bandwidth: Suite = {
     ringlane: ringlane(LARGE, 'promises'),
     'ringlane, borrowed': ringlane(LARGE, 'borrowed'),
     'ringlane, alloc()': ringlane(LARGE, 'shared'),
+    'ringlane, ucx-shm': ringlane(LARGE, 'promises', UCX),
+    'ringlane, ucx-shm, no assist': ringlane(LARGE, 'promises', NO_ASSIST),
     'ringlane, TCP': ringlane(LARGE, 'promises', TCP),
     ...nodePeers(LARGE),
     ...borrowingSockets(LARGE),

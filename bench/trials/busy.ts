@@ -6,7 +6,7 @@ import { createRuntime } from 'ringlane';
 import { messageReader } from '../contenders/socket-readers.js';
 import { MessageWriter } from '../contenders/socket-writer.js';
 import { dial, listen } from '../contenders/sockets.js';
-import { announce, isServer, parameters, percentiles, report, startServer } from './trial.js';
+import { announce, checkTransport, isServer, parameters, percentiles, report, startServer } from './trial.js';
 
 const SLICE_MS = 5;
 const WARM_UP = 100;
@@ -31,7 +31,7 @@ async function serve(): Promise<void> {
 async function drive(): Promise<void> {
   const { server, address } = await startServer();
   const delivery = once(server, 'message');
-  const peer = ringlane ? await (await createRuntime()).connect(address) : undefined;
+  const peer = ringlane ? checkTransport(await (await createRuntime()).connect(address)) : undefined;
   const writer = ringlane ? undefined : new MessageWriter(dial(address));
   const delays = createHistogram();
   // A socket keeps a Buffer until it is written, so each message has its own.

@@ -1,8 +1,10 @@
 // One rank of a job. bench/mpi.c does the same with Open MPI.
 import { performance } from 'node:perf_hooks';
 import { createRuntime } from 'ringlane';
+import { checkTransport } from './trial.js';
 
-const group = await (await createRuntime()).join();
+const runtime = await createRuntime();
+const group = await runtime.join();
 
 /** Batches double until one takes half a second, so the earlier ones are the warm-up. */
 async function meanMicros(operation: () => Promise<unknown>): Promise<number> {
@@ -44,4 +46,5 @@ if (
 ) {
   throw new Error('a collective gave a wrong result');
 }
+for (const link of runtime.stats().peers) checkTransport(link);
 if (group.rank === 0) console.log(JSON.stringify(sample));

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createRuntime } from 'ringlane';
 import { cpuMicros } from './cpu.js';
-import { announce, isServer, parameters, report, startServer } from './trial.js';
+import { announce, checkTransport, isServer, parameters, report, startServer } from './trial.js';
 
 const WATCH_MS = 5000;
 const runtime = await createRuntime();
@@ -10,7 +10,7 @@ if (isServer) {
   announce((await runtime.listen()).address);
 } else {
   const { server, address } = await startServer();
-  for (let i = 0; i < parameters<{ peers: number }>().peers; i++) await runtime.connect(address);
+  for (let i = 0; i < parameters<{ peers: number }>().peers; i++) checkTransport(await runtime.connect(address));
   await sleep(500);
   const before = cpuMicros(server.pid);
   await sleep(WATCH_MS);

@@ -1,7 +1,7 @@
 // One rank of a job: how much of a large allreduce is still to do after JavaScript has been blocked.
 import { performance } from 'node:perf_hooks';
 import { createRuntime } from 'ringlane';
-import { parameters } from './trial.js';
+import { checkTransport, parameters } from './trial.js';
 
 const BYTES = 24 << 20;
 const BLOCKED_MS = 2000;
@@ -39,4 +39,5 @@ async function medians(count: number, blockedMs: number): Promise<number[]> {
 
 const whole = (await medians(21, 0)).reduce((call, rest) => call + rest);
 const [call, left] = await medians(3, BLOCKED_MS);
+for (const link of runtime.stats().peers) checkTransport(link, { transport });
 if (group.rank === 0) console.log(JSON.stringify({ whole, call, left, percent: (100 * left) / whole }));

@@ -2,7 +2,7 @@
 import { randomFillSync } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { createRuntime, type RuntimeOptions } from 'ringlane';
-import { announce, isServer, parameters, report, startServer, WARM_UP_MS } from './trial.js';
+import { announce, checkTransport, isServer, parameters, report, startServer, WARM_UP_MS } from './trial.js';
 
 const { verb, bytes, milliseconds, options } = parameters<{
   verb: 'get' | 'put' | 'fetchAdd';
@@ -26,7 +26,7 @@ if (isServer) {
   }
 }
 
-const peer = await runtime.connect((await startServer()).address);
+const peer = checkTransport(await runtime.connect((await startServer()).address), options);
 const remote = await peer.attach((await peer.recv()).data);
 const [data, into] = [randomFillSync(Buffer.alloc(bytes)), Buffer.alloc(bytes)];
 const access = {

@@ -1,16 +1,16 @@
 // Microseconds for each of `count` things, which should not grow with `count`.
 import { performance } from 'node:perf_hooks';
 import { createRuntime, type Peer } from 'ringlane';
-import { announce, isServer, parameters, report, startServer, WARM_UP_MS } from './trial.js';
+import { announce, checkTransport, isServer, parameters, report, startServer, WARM_UP_MS } from './trial.js';
 
 const { what, count } = parameters<{ what: 'messages' | 'receives' | 'peers' | 'bare promises'; count: number }>();
-const runtime = await createRuntime({ maxShmPeers: what === 'peers' ? 0 : 64 });
+const runtime = await createRuntime();
 const indexes = Array.from({ length: count }, (_, index) => index);
 
 async function onePass(address: string, peer: Peer): Promise<unknown> {
   if (what === 'peers') {
     const peers: Peer[] = [];
-    for (const _ of indexes) peers.push(await runtime.connect(address));
+    for (const _ of indexes) peers.push(checkTransport(await runtime.connect(address)));
     await Promise.all(peers.map((each) => each.send('x').then(() => each.recv())));
     return Promise.all(peers.map((each) => each.close()));
   }
@@ -32,7 +32,7 @@ if (isServer) {
   for await (const peer of listener) peer.onMessage((data, tag) => void peer.send(data, { tag }));
 } else {
   const { address } = await startServer();
-  const peer = await runtime.connect(address);
+  const peer = checkTransport(await runtime.connect(address));
   for (const end = performance.now() + WARM_UP_MS; performance.now() < end; ) await onePass(address, peer);
   const start = performance.now();
   let done = 0;

@@ -6,7 +6,7 @@ import { createRuntime } from 'ringlane';
 import { Answers } from '../contenders/contender.js';
 import { chunkReader } from '../contenders/socket-readers.js';
 import { dial, listen } from '../contenders/sockets.js';
-import { announce, isServer, parameters, report, startServer } from './trial.js';
+import { announce, checkTransport, isServer, parameters, report, startServer } from './trial.js';
 
 /** Opens a stream, and hands each chunk that it reads to `onChunk`, which may keep it. */
 type Open = (onChunk: (data: Uint8Array) => void) => Duplex;
@@ -42,7 +42,7 @@ async function gigabytesPerSecond(open: Open): Promise<number> {
 
 if (!isServer) {
   const { address } = await startServer();
-  const peer = ringlane ? await (await createRuntime()).connect(address) : undefined;
+  const peer = ringlane ? checkTransport(await (await createRuntime()).connect(address)) : undefined;
   const open: Open = (onChunk) => peer?.openStream().on('data', onChunk) ?? dial(address, chunkReader(onChunk));
   await gigabytesPerSecond(open);
   report({ gigabytes: await gigabytesPerSecond(open) });

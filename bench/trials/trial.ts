@@ -2,6 +2,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { once } from 'node:events';
 import type { RecordableHistogram } from 'node:perf_hooks';
+import type { PeerInfo, RuntimeOptions } from 'ringlane';
 
 export type Sample = Record<string, number>;
 
@@ -22,6 +23,13 @@ export function report(sample: Sample): never {
 /** In microseconds, from a histogram of nanoseconds. */
 export function percentiles(histogram: RecordableHistogram): Sample {
   return { p50: histogram.percentile(50) / 1000, p99: histogram.percentile(99) / 1000 };
+}
+
+/** A figure must not be credited to a transport that did not carry it. */
+export function checkTransport<T extends Pick<PeerInfo, 'transport'>>(link: T, options: RuntimeOptions = {}): T {
+  const expected = { auto: 'shm', ucx: 'ucx-shm', tcp: 'tcp' }[options.transport ?? 'auto'];
+  if (link.transport !== expected) throw new Error(`got ${link.transport}, in place of ${expected}`);
+  return link;
 }
 
 /** Runs this same trial again as the other end. It ends when this process does. */
