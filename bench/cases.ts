@@ -31,8 +31,8 @@ export function isolated(argv: string[]): string[] {
   return ['unshare', '--map-root-user', '--net', 'sh', '-c', 'ip link set lo up && exec "$@"', 'sh', ...argv];
 }
 
-export function trial(name: string, parameters: object): Case {
-  const argv = [process.execPath, pathOf(`trials/${name}.js`), JSON.stringify(parameters)];
+export function trial(name: string, parameters: object, prefix: string[] = []): Case {
+  const argv = [...prefix, process.execPath, pathOf(`trials/${name}.js`), JSON.stringify(parameters)];
   return () => sampleOf(name === 'perftest' ? isolated(argv) : argv);
 }
 

@@ -7,11 +7,12 @@ import { choice, integer, readText } from '../src/base/values.js';
 import { loadUcx } from '../src/net/ucx/library.js';
 import { chartOf, headlineChart } from './chart.js';
 import { casesTable, targetsTable } from './report.js';
-import { headlineOf, type Outcome, runSuite, type Suite } from './suite.js';
+import { type Outcome, partOf, runSuite, type Suite } from './suite.js';
 import { collectives, overlap, solver } from './suites/collectives.js';
 import { crowded, idle, latency, loans, paced } from './suites/latency.js';
 import { regions, words } from './suites/remote.js';
 import { client, fanOut, items, typed } from './suites/services.js';
+import { copies, footprint, sidecar } from './suites/sharing.js';
 import { options, scale, sizes } from './suites/sweeps.js';
 import { busy, handoff } from './suites/thread.js';
 import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
@@ -20,7 +21,7 @@ import { tlsBandwidth, tlsLatency } from './suites/tls.js';
 const SUITES: Record<string, Suite> = {
   ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, words, regions, calls, streams },
   ...{ client, typed, items, 'fan-out': fanOut, 'tls-latency': tlsLatency, 'tls-bandwidth': tlsBandwidth },
-  ...{ handoff, busy, collectives, solver, overlap, sizes, scale, options },
+  ...{ sidecar, copies, footprint, handoff, busy, collectives, solver, overlap, sizes, scale, options },
 };
 
 const { values, positionals } = parseArgs({
@@ -45,9 +46,16 @@ console.log(`${JSON.stringify(machine)}\nEach figure is the median of ${rounds} 
 mkdirSync(values.out, { recursive: true });
 const outcomes: Record<string, Outcome> = {};
 for (const name of names.length > 0 ? names : Object.keys(SUITES)) {
-  const suite = values.quick ? headlineOf(SUITES[name]) : SUITES[name];
+  let suite = values.quick ? partOf(SUITES[name], SUITES[name].headline ?? []) : SUITES[name];
   if (Object.keys(suite.cases).length === 0) continue;
   console.log(`\n### ${suite.title}\n`);
+  for (const [row, obstacle] of Object.entries(suite.obstacles ?? {})) {
+    const reason = obstacle();
+    if (!reason) continue;
+    console.log(`${row} is left out: ${reason}.\n`);
+    const others = Object.keys(suite.cases).filter((other) => other !== row);
+    suite = partOf(suite, others);
+  }
   const outcome = await runSuite(suite, rounds);
   console.log(casesTable(outcome));
   if (outcome.targets.length > 0) console.log(targetsTable(outcome.targets));

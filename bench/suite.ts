@@ -33,6 +33,8 @@ export interface Suite {
   readonly cases: Readonly<Record<string, () => Promise<Sample>>>;
   readonly targets: readonly Target[];
   readonly contests?: readonly Contest[];
+  /** For each case that cannot run everywhere: why it cannot here, or ''. */
+  readonly obstacles?: Readonly<Record<string, () => string>>;
   /** The cases that --quick runs. */
   readonly headline?: readonly string[];
 }
@@ -71,13 +73,13 @@ export function ratio(figure: string, name: string, ...others: string[]): Ratio 
   };
 }
 
-/** The suite's headline cases, and the targets that need no others. */
-export function headlineOf({ title, columns, cases, targets, headline = [] }: Suite): Suite {
+/** Some of the suite's cases, and the targets that need no others. */
+export function partOf({ title, columns, cases, targets }: Suite, names: readonly string[]): Suite {
   return {
     title,
     columns,
-    cases: Object.fromEntries(headline.map((name) => [name, cases[name]])),
-    targets: targets.filter((target) => target.ratio.cases.every((name) => headline.includes(name))),
+    cases: Object.fromEntries(names.map((name) => [name, cases[name]])),
+    targets: targets.filter((target) => target.ratio.cases.every((name) => names.includes(name))),
   };
 }
 

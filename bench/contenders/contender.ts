@@ -13,6 +13,8 @@ export interface Spec {
   readonly warmUp?: number;
   /** Further connections that say nothing. */
   readonly idlePeers?: number;
+  /** The server runs under this command, which makes it that user, and listens at that address. */
+  readonly sidecar?: { readonly prefix: string[]; readonly uid: number; readonly address: string };
   /** When to start, on the `Date.now()` clock, so that several pairs run together. */
   readonly startAt?: number;
 }

@@ -92,7 +92,7 @@ function clientOf(runtime: Runtime, peer: Peer, { variant, bytes }: Spec): Clien
 export const contender: Contender = {
   async serve(spec: Spec, respond: Respond): Promise<string> {
     const runtime = await createRuntime(spec.options);
-    const listener = await runtime.listen();
+    const listener = await runtime.listen(spec.sidecar?.address);
     runtime.handle('echo', respond);
     // The measured peer connects first.
     void listener.accept().then((peer) => answer(runtime, peer, spec, respond).catch(() => process.exit()));
@@ -104,8 +104,9 @@ export const contender: Contender = {
     const client = spec.variant === 'client' ? runtime.client(address) : undefined;
     await client?.ready();
     const peer = client?.peers[0] ?? (await runtime.connect(address));
-    const { tls } = checkTransport(peer, spec.options).info();
+    const { tls, uid } = checkTransport(peer, spec.options).info();
     if (!tls !== !(spec.options?.tls || spec.options?.secret)) throw new Error(`got ${tls ? 'TLS' : 'no TLS'}`);
+    if (spec.sidecar && uid !== spec.sidecar.uid) throw new Error(`the sidecar is user ${uid}`);
     for (let i = 0; i < (spec.idlePeers ?? 0); i++) checkTransport(await runtime.connect(address), spec.options);
     return { ...clientOf(runtime, peer, spec), ...(client && { roundTrip: (data) => client.call('echo', data) }) };
   },

@@ -85,7 +85,7 @@ async function flood(client: Client, data: Buffer, milliseconds: number): Promis
 if (isServer) {
   announce(await contender.serve(spec, spec.scenario === 'flood' ? counter() : (message) => message));
 } else {
-  const { server, address } = await startServer();
+  const { server, address } = await startServer(spec.sidecar?.prefix);
   const client = await contender.connect(spec, address, server);
   const data = randomFillSync(client.payload ?? Buffer.alloc(spec.bytes));
   for (let at = LINE_BYTES - 1; at < data.length; at += LINE_BYTES) data[at] = LAST;

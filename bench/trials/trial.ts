@@ -32,9 +32,10 @@ export function checkTransport<T extends Pick<PeerInfo, 'transport'>>(link: T, o
   return link;
 }
 
-/** Runs this same trial again as the other end. It ends when this process does. */
-export async function startServer(): Promise<{ server: ChildProcess; address: string }> {
-  const server = fork(process.argv[1], [process.argv[2], 'server'], { serialization: 'advanced' });
+/** Runs this same trial again as the other end, under the command `prefix`. It ends when this process does. */
+export async function startServer(prefix: string[] = []): Promise<{ server: ChildProcess; address: string }> {
+  const [execPath, ...execArgv] = [...prefix, process.execPath, ...process.execArgv];
+  const server = fork(process.argv[1], [process.argv[2], 'server'], { execPath, execArgv, serialization: 'advanced' });
   const [address] = await once(server, 'message');
   return { server, address };
 }
