@@ -3,8 +3,7 @@ import { performance } from 'node:perf_hooks';
 import { createRuntime } from 'ringlane';
 import { checkTransport } from './trial.js';
 
-const runtime = await createRuntime();
-const group = await runtime.join();
+const group = await (await createRuntime()).join();
 
 /** Batches double until one takes half a second, so the earlier ones are the warm-up. */
 async function meanMicros(operation: () => Promise<unknown>): Promise<number> {
@@ -46,5 +45,5 @@ if (
 ) {
   throw new Error('a collective gave a wrong result');
 }
-for (const link of runtime.stats().peers) checkTransport(link);
+for (const link of group.stats().links) checkTransport(link);
 if (group.rank === 0) console.log(JSON.stringify(sample));

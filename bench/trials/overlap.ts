@@ -39,5 +39,5 @@ async function medians(count: number, blockedMs: number): Promise<number[]> {
 
 const whole = (await medians(21, 0)).reduce((call, rest) => call + rest);
 const [call, left] = await medians(3, BLOCKED_MS);
-for (const link of runtime.stats().peers) checkTransport(link, { transport });
+for (const link of group.stats().links) checkTransport(link, { transport });
 if (group.rank === 0) console.log(JSON.stringify({ whole, call, left, percent: (100 * left) / whole }));
