@@ -1,6 +1,6 @@
 import { type ParseArgsConfig, parseArgs } from 'node:util';
 
-export interface Command {
+export interface Subcommand {
   readonly help: string;
   /** Resolves to the exit code. */
   main(args: string[]): Promise<number>;

@@ -11,7 +11,7 @@ import { Credentials } from '../net/tls/credentials.js';
 import { isPolled, loadUcx, RDMA_DEVICES, transportsFor, type Ucx } from '../net/ucx/library.js';
 import { lockedMemoryLimit } from '../net/ucx/locked-memory.js';
 import { freeShmBytes, posixBarrier, posixShortage } from '../net/ucx/posix.js';
-import { type Command, parseFlags } from './command.js';
+import { parseFlags, type Subcommand } from './command.js';
 import { startEcho } from './echo.js';
 import { describeTransport, whyNot } from './perf-report.js';
 
@@ -166,7 +166,7 @@ const CHECKS: Record<string, () => Finding | Promise<Finding>> = {
   'self-test': selfTest,
 };
 
-export const doctor: Command = {
+export const doctor: Subcommand = {
   help: `Usage: ringlane doctor [--connect ADDRESS] [--json]
 
 Reports the addon, UCX, RDMA devices, /dev/shm, limits and the launcher, and runs a self-test between two

@@ -1,12 +1,12 @@
 #!/usr/bin/env node
 import { messageOf, show } from '../base/errors.js';
 import { ownPackage } from '../base/package.js';
-import { type Command, EarlyExit, UsageError } from './command.js';
+import { EarlyExit, type Subcommand, UsageError } from './command.js';
 import { doctor } from './doctor.js';
 import { perf } from './perf.js';
 import { run } from './run.js';
 
-const COMMANDS = new Map<string, Command>(Object.entries({ run, perf, doctor }));
+const COMMANDS = new Map<string, Subcommand>(Object.entries({ run, perf, doctor }));
 
 const HELP = `Usage: ringlane <command> [options]
 

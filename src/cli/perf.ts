@@ -2,7 +2,7 @@ import { OPTION_KINDS, resolveOptions } from '../base/options.js';
 import { entryPath } from '../base/package.js';
 import { integer, listOf, milliseconds, readText, size, type ValueKind } from '../base/values.js';
 import { createRuntime, RinglaneError, type Runtime, type RuntimeOptions } from '../index.js';
-import { type Command, type Flags, parseFlags, UsageError } from './command.js';
+import { type Flags, parseFlags, type Subcommand, UsageError } from './command.js';
 import { type Pair, serve, startEcho } from './echo.js';
 import { launch } from './launch.js';
 import { measureCollectives } from './perf-collectives.js';
@@ -156,7 +156,7 @@ class Perf {
   }
 }
 
-export const perf: Command = {
+export const perf: Subcommand = {
   help: HELP,
 
   async main(args: string[]): Promise<number> {

@@ -1,11 +1,11 @@
 import { parseArgs } from 'node:util';
 import { integer, readText } from '../base/values.js';
-import { type Command, parseFlags, UsageError } from './command.js';
+import { parseFlags, type Subcommand, UsageError } from './command.js';
 import { launch } from './launch.js';
 
 const OPTIONS = { ranks: { type: 'string', short: 'n' }, 'keep-going': { type: 'boolean' } } as const;
 
-export const run: Command = {
+export const run: Subcommand = {
   help: `Usage: ringlane run -n N [--keep-going] script.js [arguments]
 
 Starts N ranks of a script on this host. For many hosts, use srun or mpirun.

@@ -157,7 +157,8 @@ export class Network {
   private obstacles({ ownUser, hasSecret }: Trust, ends: Ends): Offer['obstacles'] {
     const { transport, assist, maxShmPeers } = this.settings;
     const { remote } = ends;
-    const full = this.shmReserved >= maxShmPeers ? `the runtime has ${maxShmPeers} such peers (maxShmPeers)` : '';
+    const full =
+      this.shmReserved >= maxShmPeers ? `no more than ${maxShmPeers} peers may share memory (maxShmPeers)` : '';
     const trusted = ownUser || hasSecret;
     const chosen = transport === 'auto' ? '' : `transport is '${transport}'`;
     const apart = isLocal(ends) ? '' : 'the peer is on another host, or in another network namespace';

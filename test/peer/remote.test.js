@@ -105,12 +105,13 @@ testEachTransport("a killed peer does not hold up a region's close", async (t) =
     await heard();
   };
   const { runtime, peer, child } = await t.pair(visit);
-  const region = runtime.expose(runtime.alloc(8));
+  const region = runtime.expose(runtime.alloc(8), { writable: true });
   await peer.send(region.key);
   await child.heard();
   await child.stop();
   const closing = region.close();
-  assert.ok(await isPending(closing));
+  // Requests need no waiting for.
+  assert.equal(await isPending(closing, 300), t.sharesMemory || peer.info().oneSided);
   child.kill();
   await closing;
 });

@@ -213,7 +213,7 @@ testOver('rc_verbs', 'doctor tries the device, and perf measures it', async (t) 
     `${limited.status} ${limited.detail} ${limited.fix}`,
     /^warn .*RDMA fails.*64 KiB.* ulimit -l unlimited/,
   );
-  const flags = ['perf', '--json', '--sizes', '1MiB', '--duration', '20', '--ranks', '0'];
+  const flags = ['perf', '--json', '--sizes', '1MiB', '--duration', '20', '--ranks', '0', '--transport', 'ucx'];
   const report = JSON.parse(
     await t.run([process.execPath, CLI, ...flags], { env: { ...env, UCX_TLS: 'rc_verbs,ud_verbs' } }),
   );

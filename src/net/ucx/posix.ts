@@ -8,7 +8,7 @@ import { digest, namespaceId } from '../../base/place.js';
 const SPARE_DESCRIPTORS = 64;
 const SPARE_SHARE = 0.25;
 /** UCX 1.22 itself wants 16 MiB to stay free. */
-export const SPARE_SHM_BYTES = 24 << 20;
+const SPARE_SHM_BYTES = 24 << 20;
 
 /** It must be the same at both ends, and not ''. With another network namespace, UCX loses wake-ups silently. */
 export function posixIdentity(): string {
