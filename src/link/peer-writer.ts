@@ -8,7 +8,7 @@ import type { RingPair } from './ring-pair.js';
 /** How far ahead of small frames the writer takes the cache lines, and the largest frame that counts as small. */
 const AHEAD_BYTES = 4096;
 const SMALL_BYTES = 512;
-const LINE_BYTES = 64;
+export const LINE_BYTES = 64;
 /** So many blocks stay in the caches. Any other costs page faults, so a reader that is keeping up is worth a short wait. */
 const WARM_BLOCKS = 8;
 /** A block that has not been used for between one and two of these gives its pages back. */

@@ -12,7 +12,7 @@ import { Copier } from './copier.js';
 import { Link, type LinkSettings, type Remains } from './link.js';
 import { RingOverflow } from './overflow.js';
 import { PeerReader } from './peer-reader.js';
-import { PeerWriter } from './peer-writer.js';
+import { LINE_BYTES, PeerWriter } from './peer-writer.js';
 import type { RingPair } from './ring-pair.js';
 import { BRIEF_BYTES, type Fill, type Transport, type TransportSink } from './transport.js';
 
@@ -83,7 +83,7 @@ export class RingLink extends Link implements Transport, Reader {
       for (let pieces = PIECES_PER_TURN; pieces > 0; pieces--) {
         const piece = slice(bytes, from, Math.min(from + INLINE_BYTES, bytes.length));
         const last = from + piece.length === bytes.length;
-        if (!this.writePiece(this.extend(piece.length), slot, piece, last ? end : BulkEnd.More)) return false;
+        if (!this.writePiece(this.extend(piece.length + LINE_BYTES), slot, piece, last ? end : BulkEnd.More)) return false;
         this.writer.publish();
         if (last) return true;
         from += piece.length;
@@ -96,7 +96,7 @@ export class RingLink extends Link implements Transport, Reader {
   }
 
   bulkNow(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean {
-    if (!this.writePiece(this.claim(bytes.length), slot, bytes, end)) return false;
+    if (!this.writePiece(this.claim(bytes.length + LINE_BYTES), slot, bytes, end)) return false;
     this.overflow.finished.push(done);
     return true;
   }
@@ -307,8 +307,16 @@ export class RingLink extends Link implements Transport, Reader {
     return true;
   }
 
+  /**
+   * The claim at `at` has a cache line to spare, so that the bytes can start one. Just behind a header they would lie a few
+   * bytes further into their page than most buffers do, and AMD's processors copy between such places several times slower.
+   */
   private writePiece(at: number, slot: number, bytes: Uint8Array, end: BulkEnd): boolean {
-    if (!this.write(at, Frame.Bulk, slot | (end << 8), bytes)) return false;
+    if (at < 0) return false;
+    const gap = -(at + FRAME_HEADER_BYTES) & (LINE_BYTES - 1);
+    if (gap > 0) this.writer.words[at >> 2] = (Frame.Skip << 24) | (gap - FRAME_HEADER_BYTES);
+    this.write(at + gap, Frame.Bulk, slot | (end << 8), bytes);
+    this.writer.at -= LINE_BYTES - gap;
     this.paths.eager += bytes.length;
     this.paths.copied += bytes.length;
     return true;
