@@ -83,7 +83,8 @@ export class RingLink extends Link implements Transport, Reader {
       for (let pieces = PIECES_PER_TURN; pieces > 0; pieces--) {
         const piece = slice(bytes, from, Math.min(from + INLINE_BYTES, bytes.length));
         const last = from + piece.length === bytes.length;
-        if (!this.writePiece(this.extend(piece.length + LINE_BYTES), slot, piece, last ? end : BulkEnd.More)) return false;
+        if (!this.writePiece(this.extend(piece.length + LINE_BYTES), slot, piece, last ? end : BulkEnd.More))
+          return false;
         this.writer.publish();
         if (last) return true;
         from += piece.length;
