@@ -58,7 +58,7 @@ export class Input {
     const { transport } = this.output;
     const mayMove = transport.briefTarget !== undefined && size <= BRIEF_BYTES;
     const place = receiver?.onBegin(size, tag, mayMove);
-    const brief = mayMove && place && !isShared(place) ? 0 : -1;
+    const brief = place && receiver?.channel.consumer.placesUsersMemory && !isShared(place) ? 0 : -1;
     const data = receiver && (place ? slice(place, 0, size) : largeBuffer(size));
     this.transfers[slot] = { slot, size, tag, receiver, data, brief };
     this.begunAt[slot] = transport.arrival;

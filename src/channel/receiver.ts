@@ -17,10 +17,9 @@ export interface Consumer {
    * the consumer must then call the transport's `giveBack`.
    */
   readonly borrows?: boolean;
-  /**
-   * May name memory for a large message, which it can have back through `evacuate`. That must be shared memory, unless
-   * `mayMove` says that it will be given up before user code runs.
-   */
+  /** Set if `place` names users' memory. That must be shared, unless `mayMove` says that it is given up before user code runs. */
+  readonly placesUsersMemory?: boolean;
+  /** May name memory for a large message, which it can have back through `evacuate`. */
   place?(size: number, tag: number, mayMove: boolean): Uint8Array | undefined;
   /** The message that it placed will not come, or not to that place. */
   onAbandoned?(): void;

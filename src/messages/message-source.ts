@@ -12,6 +12,7 @@ import type { Receive } from './receive.js';
 export class MessageSource implements Consumer, Creditor {
   /** How many messages it has pulled. */
   pulled = 0;
+  readonly placesUsersMemory = true;
   protected receiver: Receiver | undefined = undefined;
   protected pulling = false;
   /** The receive whose memory a large message is going straight into. */
