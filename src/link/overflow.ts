@@ -7,8 +7,8 @@ type OnWritten = (sent: boolean) => void;
 const ENTRY_BYTES = 128;
 
 /**
- * What a ring link has been given while its ring was full, in order. The ring holds all that credit allows, so only a message
- * that is larger than the connection's window comes here, and whatever follows it.
+ * What a ring link has yet to write, in order: the rest of a large message that has had its turn or has filled the ring, and
+ * whatever follows it.
  */
 export class RingOverflow {
   /** What to call for the borrowed bytes that have been written. A transport may not do that inside a write. */

@@ -110,8 +110,9 @@ export class Routing {
       await (byPath ? steps.passSocket() : steps.findSocket());
       this.sharesMemory = true;
       const unwanted = obstacleTo('rings', mine, theirs);
-      // Each ring holds all that its reader's connection gives credit for.
-      const [own, other] = [mine, theirs].map(({ window }) => blocksFor(SHARES * shareOf(window)));
+      // Each ring holds its reader's connection window, and the largest message, for which any credit is enough.
+      const largest = Math.min(mine.maxMessageSize, theirs.maxMessageSize);
+      const [own, other] = [mine, theirs].map(({ window }) => blocksFor(SHARES * shareOf(window), largest));
       const sizes = role === 'dialler' ? { dialler: own, listener: other } : { dialler: other, listener: own };
       if (!unwanted) this.rings = await steps.makeRings(sizes);
       return unwanted;

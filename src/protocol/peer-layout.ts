@@ -8,6 +8,7 @@
 //
 // A position is `block << BlockShift | offset`. The other process may write anything here at any time, so a reader
 // loads each number once, and checks it. test/model/peer-ring.pml checks the protocol.
+import { INLINE_BYTES } from './frames.js';
 
 /** Indexes of the control words. */
 export const enum PeerWord {
@@ -33,9 +34,10 @@ export const enum PeerRing {
   Sleeping = 1,
 }
 
-/** A block may be left half empty. */
-export function blocksFor(bytes: number): number {
-  return Math.min(Math.ceil((2 * bytes) / PeerRing.BlockBytes), PeerRing.MostBlocks);
+/** For frames of any size, which may leave a block half empty, and beside them a large message, whose pieces fill one. */
+export function blocksFor(frameBytes: number, messageBytes: number): number {
+  const blocks = Math.ceil((2 * frameBytes) / PeerRing.BlockBytes) + Math.ceil(messageBytes / (2 * INLINE_BYTES));
+  return Math.min(blocks, PeerRing.MostBlocks);
 }
 
 /** Of the block after the last, it is the ring's size. */

@@ -309,7 +309,7 @@ test('one that never reads, and keeps asking for answers, is dropped', async (t)
       start.call(this, sink);
     };
     prototype.readSome = () => false;
-    const peer = await (await createRuntime()).connect(arg);
+    const peer = await (await createRuntime({ maxMessageSize: '1MiB' })).connect(arg);
     // The listener answers each channel of a kind that it does not know with two frames.
     for (let id = 100; !link.ended && id < 2e7; id += 2) {
       link.frame(12, id, Buffer.alloc(0));

@@ -318,13 +318,19 @@ test('a ring gives back the pages of a burst, and goes on', async (t) => {
 });
 
 test('what a full ring cannot take waits in order, costs no core, and leaves when the reader is back', async (t) => {
-  const sizes = [100 * MiB, 10, 300 * KiB, 0];
-  const read = async ({ peer, arg }) => {
+  const sizes = [64 * MiB, 10, 300 * KiB, 0];
+  const read = async ({ runtime, peer, arg, tell, heard }) => {
+    runtime.handle('size', (data) => String(data.length));
+    tell();
     holdUntilInput();
     for (const [seed, size] of arg.entries()) assertPattern((await peer.recv()).data, size, seed);
+    await heard();
   };
   for (const shared of [false, true]) {
-    const { peer, runtime, child } = await t.pair(read, { arg: sizes, there: { maxMessageSize: '1GiB' } });
+    const { peer, runtime, child } = await t.pair(read, { arg: sizes, there: { maxMessageSize: sizes[0] } });
+    await child.heard();
+    // It takes two of the largest messages to fill a ring.
+    const answer = peer.call('size', Buffer.alloc(sizes[0]));
     const sends = sizes.map((size, seed) =>
       peer.send(shared ? runtime.alloc(size).fill(pattern(size || 1, seed)) : pattern(size, seed)),
     );
@@ -332,7 +338,10 @@ test('what a full ring cannot take waits in order, costs no core, and leaves whe
     await plateau(() => peer.stats().eagerBytes);
     assert.ok((await isPending(flushed)) && (await cpuShare()) < 0.2);
     child.release();
-    await Promise.all([...sends, flushed, child.result]);
+    assert.equal(Number(await answer), sizes[0]);
+    await Promise.all([...sends, flushed]);
+    child.tell();
+    await child.result;
   }
 });
 

@@ -94,6 +94,24 @@ testEachMode('close waits neither for reads nor for a busy application, and what
   assert.equal(await child.result, 'parting');
 });
 
+testEachMode(
+  'a message far larger than the window reaches a reader that is busy until its sender has gone',
+  async (t) => {
+    const size = 48 * MiB;
+    const late = async ({ peer, tell, arg }) => {
+      tell();
+      holdUntilInput();
+      assertPattern((await peer.recv()).data, arg);
+    };
+    const { peer, runtime, child } = await t.pair(late, { arg: size });
+    await child.heard();
+    await peer.send(pattern(size));
+    await runtime.close();
+    child.release();
+    await child.result;
+  },
+);
+
 testEachMode('what was flushed survives the sender being killed', async (t) => {
   const sender = async ({ peer }) => {
     for (const seed of range(30)) peer.send(pattern(100 * KiB, seed));
