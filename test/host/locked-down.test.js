@@ -84,12 +84,14 @@ test('a working directory that has gone, and frozen built-ins', async (t) => {
 });
 
 test('without a /dev/shm to write, or without /proc, only UCX is ruled out', async (t) => {
+  // Without /proc, the loader cannot find the libraries that lie beside Node.
+  const env = { LD_LIBRARY_PATH: `${dirname(dirname(process.execPath))}/lib` };
   for (const [script, why] of [
     ['mount -t tmpfs -o ro none /dev/shm', /^unix .*\/dev\/shm.*EROFS.*\n2 2\n$/],
     ['mount -t tmpfs none /proc', /^unix .*here, it needs \/proc.*ENOENT.*\n2 2\n$/],
   ]) {
-    assert.match(await attempt(t, { prefix: mounting(script) }), WORKS);
-    assert.match(await attempt(t, { prefix: mounting(script), env: { RINGLANE_ASSIST: 'false' } }), why);
+    assert.match(await attempt(t, { prefix: mounting(script), env }), WORKS);
+    assert.match(await attempt(t, { prefix: mounting(script), env: { ...env, RINGLANE_ASSIST: 'false' } }), why);
   }
 });
 

@@ -76,7 +76,7 @@ test(
     await install(t, app, '--ignore-scripts', tarball);
     assert.ok(!existsSync(`${app}/node_modules/ringlane/build`));
     await assertWorks(t, app);
-    assert.match(await runExample(t, { cwd: app, env: { RINGLANE_UCX_LIBRARY: '/nonexistent.so' } }), /over tcp/);
+    assert.match(await runExample(t, { cwd: app, env: { RINGLANE_UCX_LIBRARY: '/nonexistent.so' } }), /over shm/);
   },
   SLOW,
 );
@@ -221,7 +221,7 @@ test(
 );
 
 test(
-  "a missing addon and another platform each give one clear error, and a build without UCX's headers uses TCP",
+  "a missing addon and another platform each give one clear error, and a build without UCX's headers shares memory",
   async (t) => {
     const cwd = `${app}/node_modules/ringlane`;
     rmSync(`${cwd}/prebuilds`, { recursive: true });
@@ -240,7 +240,7 @@ test(
       cwd: app,
       env: { GYP_DEFINES: 'ucx=0' },
     });
-    assert.match(await runExample(t, { cwd: app }), /over tcp/);
+    assert.match(await runExample(t, { cwd: app }), /over shm/);
   },
   SLOW,
 );
