@@ -76,7 +76,8 @@ std::shared_ptr<Socket> Socket::Loop() {
 }
 
 std::shared_ptr<Socket> Socket::Adopt(ForeignFd fd, int type) {
-  if (fd.get() < 0) throw std::runtime_error("a descriptor did not arrive (is ulimit -n too low?)");
+  if (fd.get() < 0)
+    throw std::runtime_error("a descriptor did not arrive (is a forward in the way, or ulimit -n too low?)");
   if (OptionOf(fd.get(), SO_DOMAIN) != AF_UNIX || OptionOf(fd.get(), SO_TYPE) != type ||
       OptionOf(fd.get(), SO_ACCEPTCONN) != 0) {
     throw std::runtime_error("the peer passed something other than a Unix socket");

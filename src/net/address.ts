@@ -43,11 +43,17 @@ export function parseInetAddress(text: unknown, name: string = 'address', forms:
   return { host: match[1] ?? match[2], port: Number(match[3]) };
 }
 
-/** `unix:7000` is a host and a port. */
+/** `unix:7000` is a host and a port. `unix://a` is refused, since it could mean `/a` or `./a`. */
 export function parseAddress(text: unknown): Address {
   const match =
-    typeof text === 'string' && /^(?:unix:(?!\d+$)(?:\/\/(?=\/))?|(?=\.{0,2}\/))(?!@?$)(\P{Cc}+)$/iu.exec(text.trim());
-  if (!match) return parseInetAddress(text, 'address', `${INET_FORMS}, or a socket's path, as in 'unix:/run/app.sock'`);
+    typeof text === 'string' &&
+    /^(?:unix:(?!\d+$)(?:\/\/(?=\/)|(?!\/\/))|(?=\.{0,2}\/))(?!@?$)(\P{Cc}+)$/iu.exec(text.trim());
+  if (!match)
+    return parseInetAddress(
+      text,
+      'address',
+      `${INET_FORMS}, or a socket's path, as in 'unix:/run/app.sock' or './app.sock'`,
+    );
   const [, given] = match;
   const abstract = given.startsWith('@');
   // An absolute path still holds after `chdir`, and in another process.

@@ -16,6 +16,7 @@ import type { HandshakeSocket } from './handshake-socket.js';
 import type { Network, Reservation } from './network.js';
 import type { Offer } from './offer.js';
 import { Routing } from './routing.js';
+import { SecretSession } from './tls/secret-session.js';
 import { onUnregistered } from './ucx/fabric.js';
 import { checkUser, isOwnUser, type Neighbour, neighbourAt } from './users.js';
 
@@ -60,6 +61,7 @@ class Establishment {
       const parties = { role, mine, theirs, inboundLimit };
       this.routing = new Routing(this.network, this.reservation as Reservation, handshake, parties);
       const transport = await this.routing.choose();
+      await this.encryptUnprovenPath(mine, theirs);
       await handshake.flushed();
       this.identify(mine, theirs);
       return adopt(this.attach(transport, theirs, clocks));
@@ -90,12 +92,26 @@ class Establishment {
     return { ...this.reservation.offer, ends, clock: now() };
   }
 
+  /** Only a descriptor that has crossed it shows that a path is no forward to another host. */
+  private async encryptUnprovenPath(mine: Offer, theirs: Offer): Promise<void> {
+    const { handshake } = this;
+    const { role, secret, nonces } = this.side;
+    if (secret === undefined || handshake.tlsInfo || this.routing?.sharesMemory) return;
+    if (mine.insecure && theirs.insecure) return;
+    handshake.startTls(new SecretSession(role === 'listener', secret, nonces));
+    await handshake.secured();
+  }
+
   /** Over TCP, the kernel knows too little. A Unix socket that was found from there says more, and else the offer may. */
   private identify(mine: Offer, theirs: Offer): void {
     const { handshake } = this;
     handshake.signal.throwIfAborted();
-    if ('path' in handshake.ends.remote) return;
-    if (this.routing?.sharesMemory) this.neighbour = neighbourAt(handshake);
+    const moved = this.routing?.sharesMemory;
+    if ('path' in handshake.ends.remote) {
+      // A path names the process that began to listen, such as a cluster's primary. The one that answered made this socket.
+      const { pid } = moved && this.side.role === 'dialler' ? neighbourAt(handshake) : {};
+      if (pid) this.neighbour = { ...this.neighbour, pid };
+    } else if (moved) this.neighbour = neighbourAt(handshake);
     else if (mine.pids && mine.pids === theirs.pids && mine.ends === theirs.ends && 'uid' in this.neighbour)
       this.neighbour = { ...this.neighbour, pid: theirs.pid };
   }

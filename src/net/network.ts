@@ -108,7 +108,7 @@ export class Network {
   }
 
   reserve(trust: Trust, ends: Ends): Reservation {
-    const { name, maxPeers, transport, window, maxMessageSize, peerTimeout } = this.settings;
+    const { name, maxPeers, transport, window, maxMessageSize, peerTimeout, insecure } = this.settings;
     if (this.reserved >= maxPeers)
       throw new RinglaneError('ERR_CONNECT', `the runtime has ${maxPeers} peers (maxPeers)`);
     const driver = this.drivers.reduce((best, other) => (other.reserved < best.reserved ? other : best));
@@ -132,7 +132,7 @@ export class Network {
       driver,
       sharedWorker: this.sharedWorkers[driver.index],
       offer: {
-        ...{ name, transport, window, maxMessageSize, peerTimeout, obstacles, pid: process.pid },
+        ...{ name, transport, window, maxMessageSize, peerTimeout, insecure, obstacles, pid: process.pid },
         engine: `${this.id}_${driver.index}`,
         network: namespaceId('net'),
         pids: namespaceId('pid'),

@@ -8,7 +8,8 @@ export const MEANS = ['descriptors', 'rings', ...MEDIA] as const;
 export type Means = (typeof MEANS)[number];
 
 /** What each end tells the other about itself. Both work out the same plan from the two. */
-export interface Offer extends Pick<Settings, 'name' | 'transport' | 'window' | 'maxMessageSize' | 'peerTimeout'> {
+export interface Offer
+  extends Pick<Settings, 'name' | 'transport' | 'window' | 'maxMessageSize' | 'peerTimeout' | 'insecure'> {
   /** The runtime's id, which is random, an underscore, and the engine's index. */
   engine: string;
   /** Its `now()` when it made the offer. */

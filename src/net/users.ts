@@ -75,9 +75,15 @@ export function isOwnUser({ uid }: Neighbour): boolean {
 export function checkUser(neighbour: Neighbour, allowUsers: readonly number[]): void {
   const { uid } = neighbour;
   if (uid === 0 || isOwnUser(neighbour) || allowUsers.includes(uid ?? -1)) return;
-  const problem =
-    uid === undefined
-      ? 'the kernel does not tell the listener which user is connecting, so allowUsers cannot admit it;'
-      : `the listener does not admit user ${uid}${uid === OVERFLOW_UID ? ' (nobody, or one that its user namespace does not map)' : ''}; add that to its allowUsers (RINGLANE_ALLOW_USERS), or`;
-  throw new RinglaneError('ERR_AUTH', `${problem} give both ends a secret`);
+  throw new RinglaneError('ERR_AUTH', refusalOf(uid));
+}
+
+function refusalOf(uid: number | undefined): string {
+  const secret = 'give both ends a secret';
+  const allow = 'add that to its allowUsers (RINGLANE_ALLOW_USERS)';
+  if (uid === undefined)
+    return `the kernel does not tell the listener which user is connecting, so allowUsers cannot admit it; ${secret}`;
+  const refusal = `the listener does not admit user ${uid}`;
+  if (uid !== OVERFLOW_UID) return `${refusal}; ${allow}, or ${secret}`;
+  return `${refusal} (nobody, or any that its user namespace does not map); ${secret}, or to admit all of those, ${allow}`;
 }

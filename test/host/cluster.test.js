@@ -62,6 +62,19 @@ test('workers share a port, and are disconnected and replaced under load with no
   assert.equal(await runCluster(t, primary, worker, { ADDRESS: '127.0.15.3:7015' }), '42 42 42 shm\n');
 });
 
+test('over a shared path, a peer is the worker that answers', async (t) => {
+  const primary = async () => {
+    const worker = cluster.fork();
+    const [address] = await once(worker, 'message');
+    const runtime = await createRuntime();
+    const peer = await runtime.connect(address);
+    console.log(peer.transport, peer.info().pid === worker.process.pid);
+    await runtime.close();
+    cluster.disconnect();
+  };
+  assert.equal(await runCluster(t, primary, serveUntilDisconnected, { ADDRESS: `${t.directory()}/s` }), 'shm true\n');
+});
+
 test('with port 0 each worker has its own, and its listener ends with it too', async (t) => {
   const primary = async () => {
     const workers = [cluster.fork(), cluster.fork()];

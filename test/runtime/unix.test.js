@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { Authority } from '../support/certificates.js';
 import { assert, assertPattern, createRuntime, loanOf, MiB, once, range, rejects } from '../support/kit.js';
@@ -91,6 +91,17 @@ test("a file that a crash left is replaced, by one of those that start at once; 
   assert.equal(readFileSync(path, 'utf8'), 'precious');
 });
 
+test("a listener that closes leaves its successor's file", async (t) => {
+  const path = `${t.directory()}/socket`;
+  const old = await serve(t, path);
+  rmSync(path);
+  const successor = await serve(t, path);
+  await old.close();
+  await assertAnswers(await (await t.runtime()).connect(path));
+  await successor.close();
+  assert.equal(existsSync(path), false);
+});
+
 test('a path that is too long, empty or in no folder is refused by name', async (t) => {
   const runtime = await t.runtime();
   const stem = `${t.directory()}/`;
@@ -101,7 +112,7 @@ test('a path that is too long, empty or in no folder is refused by name', async 
     for (const method of ['listen', 'connect'])
       await rejects(runtime[method](address), 'ERR_INVALID_ARGUMENT', /too long: it has 108 bytes.*107/);
   }
-  for (const address of ['unix:', 'unix:@', 'users.sock', '/a\0b'])
+  for (const address of ['unix:', 'unix:@', 'users.sock', '/a\0b', 'unix://a.sock', 'unix://./a.sock'])
     await rejects(runtime.listen(address), 'ERR_INVALID_ARGUMENT', /unix:\/run/);
   await rejects(runtime.listen(`${stem}missing/socket`), 'ERR_LISTEN', /ENOENT.*missing/);
 });
@@ -133,23 +144,33 @@ test('a secret and certificates are checked over a path too', async (t) => {
   }
 });
 
-test('a path that leads through a forward works, by copying', async (t) => {
-  const [near, far] = ['near', 'far'].map((name) => `${t.directory()}/${name}`);
-  const options = { ucx: { TLS: 'tcp' } };
-  const listener = await serve(t, far, options);
-  const forward = createServer((socket) =>
-    socket
-      .on('error', () => {})
-      .pipe(connect(far).on('error', () => {}))
-      .pipe(socket),
-  );
-  t.cleanup(() => forward.close());
-  await once(forward.listen(near), 'listening');
-  const peer = await (await t.runtime(options)).connect(near);
-  assert.deepEqual([peer.transport, peer.info().sharesMemory], ['unix', false]);
-  assert.match(peer.info().passedOver[0].reason, /descriptor did not arrive/);
-  await peer.send(await loanOf(peer, MiB, 1));
-  assertPattern((await (await listener.accept()).recv()).data, MiB, 1);
+test('a path that leads through a forward works, by copying, and a secret encrypts it', async (t) => {
+  for (const [more, readable] of [
+    [{}, true],
+    [{ secret: 's' }, false],
+    [{ secret: 's', insecure: true }, true],
+  ]) {
+    const [near, far] = ['near', 'far'].map((name) => `${t.directory()}/${name}`);
+    const options = { ucx: { TLS: 'tcp' }, ...more };
+    const listener = await serve(t, far, options);
+    const seen = [];
+    const forward = createServer((socket) =>
+      socket
+        .on('error', () => {})
+        .on('data', (chunk) => seen.push(chunk))
+        .pipe(connect(far).on('error', () => {}))
+        .pipe(socket),
+    );
+    t.cleanup(() => forward.close());
+    await once(forward.listen(near), 'listening');
+    const peer = await (await t.runtime(options)).connect(near);
+    assert.deepEqual([peer.transport, peer.info().sharesMemory], ['unix', false]);
+    assert.match(peer.info().passedOver[0].reason, /descriptor did not arrive.*forward/);
+    await peer.send(await loanOf(peer, MiB, 1));
+    assertPattern((await (await listener.accept()).recv()).data, MiB, 1);
+    await peer.call('echo', 'a private matter');
+    assert.deepEqual([Buffer.concat(seen).includes('a private matter'), !peer.info().tls], [readable, readable]);
+  }
 });
 
 run();
