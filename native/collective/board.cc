@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "memory/move.h"
+
 namespace ringlane {
 namespace {
 
@@ -66,7 +68,7 @@ bool Board::Advance() {
     const auto from = [&](Operand operand) { return Locate(schedule, operand, round_); };
     switch (StepKind(uint32_t(step.kind))) {
       case StepKind::Copy:
-        memmove(to(), from(step.left), step.length);
+        Move(to(), from(step.left), step.length);
         break;
       case StepKind::Combine:
         Combine(schedule.arithmetic, to(), from(step.left), from(step.right), step.length);
@@ -128,7 +130,7 @@ bool Board::Cross(const Schedule& schedule, const ScheduleStep& step) {
   if (!piece) return false;
   uint8_t* to = Locate(schedule, step.to, round_ + 1);
   if (kind == StepKind::Receive)
-    memcpy(to, piece, step.length);
+    Move(to, piece, step.length);
   else
     Combine(schedule.arithmetic, to, left, piece, step.length);
   ring_->Pop();
