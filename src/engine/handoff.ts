@@ -40,6 +40,8 @@ export class Handoff {
   /** The first send since the last poll is probably awaited, so it leaves at once. Later ones are batched. */
   private eager = true;
   private eventsReady = false;
+  /** The sockets have yet to be served for the latest wake-up. They stay ready, so a turn of the event loop does that too. */
+  private unserved = false;
   /** While it is 0, the engine is armed and left to the progress thread. */
   private stepsLeft = NEEDLESS_STEPS;
 
@@ -58,7 +60,7 @@ export class Handoff {
     const woken = (wake: Wake): void => {
       this.eventsReady ||= wake === Wake.Events;
       if (wake === Wake.Events) this.engage();
-      if (wake !== Wake.Sockets || this.sockets.serve()) onWake();
+      if (wake !== Wake.Sockets || this.onSockets()) onWake();
     };
     this.native = addon().createEngine(new Uint8Array(this.memory), ringSize, woken, assist);
     this.sockets = new WatchedSockets(this.native);
@@ -142,6 +144,7 @@ export class Handoff {
 
   /** Arranges for the event loop to call `onWake`. Returns false if there is work to do first. */
   rest(): boolean {
+    if (this.unserved) this.onSockets();
     if (!this.readers.rest()) return false;
     if (this.assist && this.stepsLeft > 0 && !this.arm()) return false;
     if (this.readers.size > 0) this.stepsLeft = 0;
@@ -171,6 +174,12 @@ export class Handoff {
     if (outcome !== 'timed-out') this.counts.applicationWakeups++;
     else if (state === ApplicationState.Blocked && limit === LONGEST_WAIT_MS && this.reader.refresh())
       this.counts.rescues++;
+  }
+
+  /** Returns whether a bell has rung. Clearing one takes two system calls, for which its message need not wait. */
+  private onSockets(): boolean {
+    this.unserved = !this.unserved && this.readers.wakeLikeliest();
+    return this.unserved || this.sockets.serve();
   }
 
   /** Returns false if the engine has work. */

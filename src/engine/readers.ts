@@ -23,6 +23,7 @@ export class Readers {
   private awake: Reader[] = [];
   private untilReview = IDLE_POLLS;
   private nextSleeper = 0;
+  private lastToRest: Reader | undefined = undefined;
 
   get size(): number {
     return this.all.length;
@@ -36,6 +37,7 @@ export class Readers {
   remove(reader: Reader): void {
     this.all = this.all.filter((other) => other !== reader);
     this.awake = this.awake.filter((other) => other !== reader);
+    this.lastToRest = undefined;
     // So that a late send does not put it back.
     reader.awake = true;
   }
@@ -44,6 +46,14 @@ export class Readers {
     reader.awake = reader.active = true;
     reader.withdrawSleep();
     this.awake.push(reader);
+  }
+
+  /** A guess at whose bell has rung, which needs no system call. Returns whether it was right. */
+  wakeLikeliest(): boolean {
+    const reader = this.lastToRest;
+    if (!reader || reader.awake || !reader.roused) return false;
+    this.wake(reader);
+    return true;
   }
 
   /** Returns whether any took something in. */
@@ -65,7 +75,8 @@ export class Readers {
     const { awake } = this;
     while (awake.length > 0) {
       if (!awake[awake.length - 1].announceSleep()) return false;
-      (awake.pop() as Reader).awake = false;
+      this.lastToRest = awake.pop() as Reader;
+      this.lastToRest.awake = false;
     }
     return true;
   }
