@@ -77,7 +77,8 @@ testEachMode('a receiver killed with full queues fails every kind of operation a
   const { peer, child, runtime } = await t.pair(stay, { here: { peerTimeout: 600_000 } });
   await child.stop();
   const pending = [
-    peer.send(runtime.alloc(64 * MiB)),
+    // A ring may take all of it.
+    peer.send(runtime.alloc(64 * MiB)).then(() => peer.flush()),
     peer.send(pattern(9 * MiB)),
     peer.drain(),
     peer.flush(),
@@ -112,7 +113,8 @@ testEachMode("a dead process's surviving child does not hide the death", async (
 testEachMode('a stopped peer is lost after peerTimeout, and costs no core meanwhile', async (t) => {
   const { peer, child } = await t.pair(stay, { here: { peerTimeout: 1500 } });
   await child.stop();
-  const sent = rejects(peer.send(pattern(64 * MiB)), 'ERR_PEER_LOST', /silent for 1500 ms \(peerTimeout\)/);
+  const flushed = peer.send(pattern(64 * MiB)).then(() => peer.flush());
+  const sent = rejects(flushed, 'ERR_PEER_LOST', /silent for 1500 ms \(peerTimeout\)/);
   await sleep(200);
   assert.ok((await cpuShare(600)) < 0.3);
   await sent;

@@ -85,6 +85,7 @@ export const OFFER = {
   ends: '',
   pid: 0,
   network: '',
+  insecure: true,
   pids: '',
   posix: '',
   ucxVersion: '',
