@@ -9,7 +9,8 @@ import { chartOf, headlineChart } from './chart.js';
 import { casesTable, targetsTable } from './report.js';
 import { type Outcome, partOf, runSuite, type Suite } from './suite.js';
 import { collectives, overlap, solver } from './suites/collectives.js';
-import { crowded, idle, latency, loans, paced } from './suites/latency.js';
+import { frames, loans } from './suites/frames.js';
+import { crowded, idle, latency, paced } from './suites/latency.js';
 import { regions, words } from './suites/remote.js';
 import { client, fanOut, items, typed } from './suites/services.js';
 import { copies, footprint, sidecar } from './suites/sharing.js';
@@ -19,7 +20,7 @@ import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
 import { tlsBandwidth, tlsLatency } from './suites/tls.js';
 
 const SUITES: Record<string, Suite> = {
-  ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, words, regions, calls, streams },
+  ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, frames, words, regions, calls, streams },
   ...{ client, typed, items, 'fan-out': fanOut, 'tls-latency': tlsLatency, 'tls-bandwidth': tlsBandwidth },
   ...{ sidecar, copies, footprint, handoff, busy, collectives, solver, overlap, sizes, scale, options },
 };

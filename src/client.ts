@@ -18,10 +18,12 @@ import { Failover } from './client/failover.js';
 import type { Addresses } from './client/resolver.js';
 import { Resubscription } from './client/resubscription.js';
 import { now } from './loop/timers.js';
+import type { Borrowing, Loan } from './memory/loan.js';
+import { type LoanOptions, type PoolHost, SegmentPool } from './memory/pool.js';
 import type { Peer } from './peer.js';
 import { proxyOf, type ServiceProxy } from './services/proxy.js';
 import type { Service } from './services/service.js';
-import { abandonable, type Subscription } from './topics/outgoing-subscriptions.js';
+import { abandonable, type BorrowedItem, readingOf, type Subscription } from './topics/outgoing-subscriptions.js';
 import { checkTerms, type SubscribeOptions } from './topics/terms.js';
 
 /** Options of {@link Runtime.client}. */
@@ -54,6 +56,7 @@ export interface ClientStats {
 /** What a client has from its runtime. */
 interface ClientHost extends Pick<BackendsSettings, 'dial' | 'hold' | 'patience'> {
   readonly interceptors: Interceptors;
+  readonly pools: PoolHost;
   onClosed(): void;
 }
 
@@ -62,6 +65,7 @@ export class Client implements AsyncDisposable {
   readonly #backends: Backends;
   readonly #failover: Failover;
   readonly #callMaker: CallMaker;
+  readonly #pool: SegmentPool;
   readonly #onClosed: () => void;
   #closing: Promise<void> | undefined;
 
@@ -78,6 +82,7 @@ export class Client implements AsyncDisposable {
       waitForReady: checkBoolean('waitForReady', waitForReady),
       interval: checkInteger('lookupInterval', lookupInterval, 1, LONGEST_TIMEOUT),
     });
+    this.#pool = new SegmentPool('client', host.pools, this.#backends.readers);
     this.#failover = new Failover(this.#backends);
     this.#callMaker = new CallMaker(this.#failover, host.interceptors, undefined);
     this.#onClosed = host.onClosed;
@@ -101,13 +106,27 @@ export class Client implements AsyncDisposable {
     while (backends.starved) await backends.change(true, { signals: [signal], timeout: expiry - now(), late });
   }
 
+  /** @internal */
+  get pool(): SegmentPool {
+    return this.#pool;
+  }
+
+  /** Memory to fill and then pass to {@link call}, which any of the servers may map, whatever its user. */
+  loan(size: number, options?: LoanOptions): Promise<Loan> {
+    return this.#pool.loan(size, options);
+  }
+
   /** Like {@link Peer.call}. A call that never ran moves to another server. An error says whether it `mayHaveRun`. */
-  call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer> {
+  call(method: string, data: CallInput | undefined, options: Borrowing<ClientCallOptions>): Promise<Loan>;
+  call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer>;
+  call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer | Loan> {
     return this.#callMaker.call(method, data, options);
   }
 
   /** Like {@link Peer.callStream}. Once an item has passed either way, the call stays with its server. */
-  callStream(method: string, data?: CallInput, options?: ClientCallOptions): Items<Buffer> {
+  callStream(method: string, data: CallInput | undefined, options: Borrowing<ClientCallOptions>): Items<Loan>;
+  callStream(method: string, data?: CallInput, options?: ClientCallOptions): Items<Buffer>;
+  callStream(method: string, data?: CallInput, options?: ClientCallOptions): Items<Buffer | Loan> {
     return this.#callMaker.open(method, data, options).items;
   }
 
@@ -118,8 +137,10 @@ export class Client implements AsyncDisposable {
   }
 
   /** Subscribes at one server, and at another when that has gone. The next item then has `gap`. */
+  subscribe(topic: string, options: Borrowing<SubscribeOptions>): Subscription<BorrowedItem>;
+  subscribe(topic: string, options?: SubscribeOptions): Subscription;
   subscribe(topic: string, options?: SubscribeOptions): Subscription {
-    return abandonable(new Resubscription(this.#backends, checkTerms(topic, options), options?.signal));
+    return abandonable(new Resubscription(this.#backends, checkTerms(topic, options), readingOf(options)));
   }
 
   /** This client's entry in {@link Runtime.stats}. */
@@ -152,12 +173,15 @@ export class Client implements AsyncDisposable {
 
   /** @internal */
   stop(reason: RinglaneError): void {
+    this.#pool.close(reason);
     this.#backends.destroy(reason);
     this.#onClosed();
   }
 
   async #close(): Promise<void> {
-    const outcomes = await this.#backends.close(new RinglaneError('ERR_CLOSED', 'the client is closed'));
+    const reason = new RinglaneError('ERR_CLOSED', 'the client is closed');
+    this.#pool.close(reason);
+    const outcomes = await this.#backends.close(reason);
     this.#onClosed();
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
   }

@@ -2,6 +2,7 @@
 
 import type { Context } from './calls/context.js';
 import type { IncomingRequest, Intercepting, OutgoingRequest, Result } from './calls/interceptors.js';
+import type { Loan } from './memory/loan.js';
 import type { Peer } from './peer.js';
 import type { Implementing } from './services/serve.js';
 
@@ -13,6 +14,9 @@ export type CallHandler = (data: Buffer, context: CallContext) => Result | Promi
 
 /** The same, for `input: 'stream'`. The loop over `items` throws if the call is given up. */
 export type StreamHandler = (items: AsyncIterable<Buffer>, context: CallContext) => Result | Promise<Result>;
+
+/** The same with `borrow`. Each item must be released or passed on. */
+export type BorrowingStreamHandler = (items: AsyncIterable<Loan>, context: CallContext) => Result | Promise<Result>;
 
 /** The methods of the service `S`, as {@link Runtime.serve} takes them. */
 export type Implementation<S> = Implementing<S, CallContext>;

@@ -27,6 +27,7 @@ export type { ShrinkOptions } from './group/communicator/subgroups.js';
 export type { Group, GroupMessage, GroupMessageInfo, SplitOptions } from './group/group.js';
 export type { GroupStats } from './group/stats.js';
 export type {
+  BorrowingStreamHandler,
   CallContext,
   CallHandler,
   Implementation,
@@ -37,12 +38,13 @@ export type {
 } from './handling.js';
 export type { Fill } from './link/transport.js';
 export type { Listener } from './listener.js';
-export type { BorrowedMessage, Loan } from './memory/loan.js';
+export type { Holding, LoanStats } from './memory/holdings.js';
+export type { BorrowedMessage, Borrowing, Loan } from './memory/loan.js';
+export type { LoanOptions } from './memory/pool.js';
 export type { MessageHandler } from './messages/handler.js';
 export type {
   Blocking,
   HandlerOptions,
-  LoanOptions,
   MessageInfo,
   ProbeOptions,
   RecvOptions,
@@ -59,6 +61,6 @@ export type { ServiceProxy } from './services/proxy.js';
 export type { ServeOptions } from './services/serve.js';
 export { defineService, type Service, type ServiceOptions } from './services/service.js';
 export type { Stats, ThreadStats } from './stats.js';
-export type { Subscription, TopicItem } from './topics/outgoing-subscriptions.js';
+export type { BorrowedItem, Subscription, TopicItem } from './topics/outgoing-subscriptions.js';
 export type { Overflow, SubscribeOptions } from './topics/terms.js';
-export type { DrainOptions, Key, PublishOptions, Topic, TopicStats } from './topics/topic.js';
+export type { DrainOptions, Key, PublishOptions, Topic, TopicOptions, TopicStats } from './topics/topic.js';

@@ -27,14 +27,15 @@ import type { PeerInfo, TransportName } from './channel/terms.js';
 import type { Backend } from './client/subchannel.js';
 import type { Fill } from './link/transport.js';
 import { done, doneWith } from './loop/pump.js';
-import { type BorrowedMessage, Loan } from './memory/loan.js';
+import { type BorrowedMessage, type Borrowing, type Loan, loanIn } from './memory/loan.js';
+import { LoanSite } from './memory/origin.js';
+import type { LoanOptions } from './memory/pool.js';
 import type { MessageHandler } from './messages/handler.js';
 import { Inbox } from './messages/inbox.js';
 import { ANY, wantedKey } from './messages/keys.js';
 import type {
   Blocking,
   HandlerOptions,
-  LoanOptions,
   MessageInfo,
   ProbeOptions,
   RecvOptions,
@@ -49,7 +50,13 @@ import { proxyOf, type ServiceProxy } from './services/proxy.js';
 import type { Service } from './services/service.js';
 import { Streams } from './streams/streams.js';
 import { IncomingSubscriptions } from './topics/incoming-subscriptions.js';
-import { abandonable, OutgoingSubscriptions, type Subscription } from './topics/outgoing-subscriptions.js';
+import {
+  abandonable,
+  type BorrowedItem,
+  OutgoingSubscriptions,
+  readingOf,
+  type Subscription,
+} from './topics/outgoing-subscriptions.js';
 import { checkTerms, type SubscribeOptions } from './topics/terms.js';
 import type { Topics } from './topics/topics.js';
 
@@ -64,8 +71,10 @@ export interface PeerStats extends LinkStats {
   /** This end's subscriptions at the peer, and the peer's here. */
   subscriptions: number;
   subscribers: number;
-  /** How much counts against `maxLoanBytes` now. */
+  /** How much of this peer's own pool counts against `maxLoanBytes` now. */
   loanedBytes: number;
+  /** The loans, of any pool, that the peer has from this end and has not given back. */
+  loansHeld: number;
   /** Messages that were sent as a reference to memory which both processes map. */
   messagesShared: number;
 }
@@ -76,7 +85,7 @@ const SEND_SYNC_KEYS = ['tag', 'timeout'] as const;
 const RECV_SYNC_KEYS = ['tag', 'into', 'borrow', 'timeout'] as const;
 
 function outgoing(data: unknown): Sendable {
-  return data instanceof Loan ? data : Array.isArray(data) ? gather(data) : toBytes(data);
+  return loanIn(data) ?? (Array.isArray(data) ? gather(data) : toBytes(data));
 }
 
 /** A connection to another runtime. Messages arrive whole, once, and in the order of the send calls. */
@@ -92,6 +101,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   readonly #outgoingSubscriptions: OutgoingSubscriptions;
   readonly #incomingSubscriptions: IncomingSubscriptions;
   readonly #streams: Streams;
+  readonly #site = new LoanSite();
   #attacher: Attacher | undefined = undefined;
 
   /** @internal */
@@ -137,6 +147,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
       subscriptions: this.#outgoingSubscriptions.all.size,
       subscribers: this.#incomingSubscriptions.size,
       loanedBytes: loans.pool.lentBytes,
+      loansHeld: loans.exports.leases.length,
       messagesShared: loans.shared,
     };
   }
@@ -170,14 +181,9 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     return this.#outbox.trySendInPlace(checkInteger('size', size, 0, 2 ** 32), fill, checkTag(tag));
   }
 
-  /** Memory to fill and then {@link send}. It may hold earlier loans' bytes. Waits while `maxLoanBytes` are on loan. */
+  /** Memory to fill and then pass to this peer, whatever its user. Waits while `maxLoanBytes` of it are on loan. */
   loan(size: number, options?: LoanOptions): Promise<Loan> {
-    try {
-      const { signal, timeout } = limitsIn(options);
-      return this.#outbox.loan(checkInteger('size', size, 0, 2 ** 32), signal, timeout);
-    } catch (error) {
-      return Promise.reject(error);
-    }
+    return this.#connection.multiplexer.loans.pool.loan(size, options);
   }
 
   /** Like {@link send}, but blocks the thread. `ERR_TIMEOUT` means that nothing was sent. */
@@ -192,7 +198,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Resolves to the oldest message that matches. */
-  recv(options: RecvOptions & { borrow: true }): Promise<BorrowedMessage>;
+  recv(options: Borrowing<RecvOptions>): Promise<BorrowedMessage>;
   recv(options?: RecvOptions): Promise<Message>;
   recv(options?: RecvOptions): Promise<Message> {
     try {
@@ -224,7 +230,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Like {@link recv}, but blocks the thread. No handler on it runs meanwhile. */
-  recvSync(options: Blocking<RecvOptions> & { borrow: true }): BorrowedMessage;
+  recvSync(options: Borrowing<Blocking<RecvOptions>>): BorrowedMessage;
   recvSync(options?: Blocking<RecvOptions>): Message;
   recvSync(options?: Blocking<RecvOptions>): Message {
     const { tag, into, borrow, timeout } = checkOptions(options, RECV_SYNC_KEYS);
@@ -250,12 +256,16 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
-  call(method: string, data?: CallInput, options?: CallOptions): Promise<Buffer> {
+  call(method: string, data: CallInput | undefined, options: Borrowing<CallOptions>): Promise<Loan>;
+  call(method: string, data?: CallInput, options?: CallOptions): Promise<Buffer>;
+  call(method: string, data?: CallInput, options?: CallOptions): Promise<Buffer | Loan> {
     return this.#callMaker.call(method, data, options);
   }
 
   /** Like {@link call}, for a handler that yields its answer item by item. Leaving the loop cancels the call. */
-  callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer> {
+  callStream(method: string, data: CallInput | undefined, options: Borrowing<CallOptions>): Items<Loan>;
+  callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer>;
+  callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer | Loan> {
     return this.#callMaker.open(method, data, options).items;
   }
 
@@ -266,8 +276,10 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** Yields what the peer publishes on `topic` from now on, until either closes. It throws if the peer is lost. */
+  subscribe(topic: string, options: Borrowing<SubscribeOptions>): Subscription<BorrowedItem>;
+  subscribe(topic: string, options?: SubscribeOptions): Subscription;
   subscribe(topic: string, options?: SubscribeOptions): Subscription {
-    return abandonable(this.#outgoingSubscriptions.open(checkTerms(topic, options), options?.signal).items);
+    return abandonable(this.#outgoingSubscriptions.open(checkTerms(topic, options), readingOf(options)).items);
   }
 
   /** Opens a stream, which the peer gets from {@link acceptStream}. One that is cut short emits `'error'`. */
@@ -329,7 +341,6 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   #shapeFor(borrow: unknown, into: unknown): Shape<Message> {
     if (!checkBoolean('borrow', borrow)) return asMessage;
     if (into !== undefined) throw new RinglaneError('ERR_INVALID_ARGUMENT', 'give either borrow or into, not both');
-    this.#inbox.announceBorrowing();
-    return this.#inbox.asBorrowed;
+    return this.#inbox.borrowing(this.#site.origin(this.#shapeFor));
   }
 }

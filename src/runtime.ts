@@ -15,16 +15,20 @@ import { invalidTls, readTlsOptions, type TlsOptions } from './base/tls-options.
 import { type HandleOptions, Handlers, type StreamHandleOptions } from './calls/handlers.js';
 import type { ModuleHandler } from './calls/pool-settings.js';
 import { addTraffic, type DirectConnection } from './channel/stats.js';
+import { tooLarge } from './channel/terms.js';
 import type { Addresses, Resolved } from './client/resolver.js';
 import type { Backend } from './client/subchannel.js';
 import { Client, type ClientOptions } from './client.js';
 import type { JoinOptions } from './group/bootstrap/plan.js';
 import type { Group } from './group/group.js';
 import { Groups } from './group/groups.js';
-import type { CallHandler, Implementation, Interceptor, StreamHandler } from './handling.js';
+import type { BorrowingStreamHandler, CallHandler, Implementation, Interceptor, StreamHandler } from './handling.js';
 import { Listener } from './listener.js';
 import { arrangeLastCollection } from './loop/last-collection.js';
+import type { Borrowing, Loan } from './memory/loan.js';
 import { allocatePages } from './memory/pages.js';
+import { type LoanOptions, type PoolHost, SegmentPool } from './memory/pool.js';
+import { PoolReaders } from './memory/readers.js';
 import { parseAddress, parseDialAddress } from './net/address.js';
 import { dial } from './net/dial.js';
 import { unwatchExit, watchExit } from './net/exit.js';
@@ -35,7 +39,7 @@ import { type ExposeOptions, Region } from './regions/region.js';
 import { type ServeOptions, serve } from './services/serve.js';
 import type { Service } from './services/service.js';
 import { type Stats, threadStats } from './stats.js';
-import type { Topic } from './topics/topic.js';
+import type { Topic, TopicOptions } from './topics/topic.js';
 import { Topics } from './topics/topics.js';
 
 /** Options of {@link Runtime.connect}. */
@@ -45,11 +49,29 @@ export interface ConnectOptions {
   retry?: boolean;
 }
 
+function poolHostOf(network: Network): PoolHost {
+  const { maxLoanBytes, maxMessageSize } = network.settings;
+  return {
+    maxLoanBytes,
+    checkSize(size: number): void {
+      if (size > maxMessageSize) throw tooLarge(size, { maxMessageSize, ownLimit: maxMessageSize });
+    },
+    hold: (change) => network.drivers[0].hold(change),
+    catchUp(): void {
+      for (const driver of network.drivers) driver.catchUp();
+    },
+  };
+}
+
 /** Progress threads, and the listeners, peers and groups that live on them. */
 export class Runtime implements AsyncDisposable {
   readonly #network: Network;
   readonly #handlers: Handlers;
   readonly #topics: Topics;
+  readonly #poolHost: PoolHost;
+  readonly #pool: SegmentPool;
+  /** How many peers get this runtime's loans as copies. */
+  #outsiders = 0;
   readonly #clients = new Set<Client>();
   readonly #groups: Groups;
   readonly #peers = new Map<DirectConnection, Peer>();
@@ -64,7 +86,9 @@ export class Runtime implements AsyncDisposable {
     arrangeLastCollection();
     this.#network = new Network(settings);
     this.#handlers = new Handlers(settings.closeTimeout, () => this.#reviewServing());
-    this.#topics = new Topics(settings.maxMessageSize);
+    this.#poolHost = poolHostOf(this.#network);
+    this.#pool = new SegmentPool('runtime', this.#poolHost, new PoolReaders());
+    this.#topics = new Topics(this.#poolHost);
     this.#groups = new Groups(this.#network);
   }
 
@@ -101,6 +125,7 @@ export class Runtime implements AsyncDisposable {
     network.signal.throwIfAborted();
     const client: Client = new Client(addresses, options, {
       interceptors: this.#handlers.interceptors,
+      pools: this.#poolHost,
       patience: connectTimeout,
       hold: network.drivers[0].hold,
       dial: (address: Resolved, signal: AbortSignal): Promise<Backend> =>
@@ -128,6 +153,7 @@ export class Runtime implements AsyncDisposable {
    * Answers every peer's calls of `method`: with a function on this thread, or with a module in a thread pool. Returns
    * the function that removes the handler.
    */
+  handle(method: string, handler: BorrowingStreamHandler, options: Borrowing<StreamHandleOptions>): () => void;
   handle(method: string, handler: StreamHandler, options: StreamHandleOptions): () => void;
   handle(method: string, handler: CallHandler | ModuleHandler, options?: HandleOptions): () => void;
   handle(method: string, handler: unknown, options?: HandleOptions | StreamHandleOptions): () => void {
@@ -156,10 +182,14 @@ export class Runtime implements AsyncDisposable {
   }
 
   /** The topic with this name, to which every peer can subscribe. It is the same one each time, until it is closed. */
-  topic(name: string, ...none: []): Topic {
-    checkNoOptions('topic', none);
+  topic(name: string, options?: TopicOptions): Topic {
     this.#network.signal.throwIfAborted();
-    return this.#topics.open(name);
+    return this.#topics.open(name, options);
+  }
+
+  /** Memory to fill and then send, pass to a call or publish. It reaches this user's processes on this host without a copy. */
+  loan(size: number, options?: LoanOptions): Promise<Loan> {
+    return this.#pool.loan(size, options);
   }
 
   /** Joins a job of several processes. Under a launcher it needs no options. */
@@ -193,6 +223,7 @@ export class Runtime implements AsyncDisposable {
       peers: Array.from(this.#peers.values(), (peer) => peer.stats()),
       clients: Array.from(this.#clients, (client) => client.stats()),
       topics: this.#topics.stats(),
+      loans: this.#loanPools.flatMap((pool) => pool.stats()),
       groups: this.#groups.stats(),
       regions: this.#network.stopped ? 0 : this.#regions,
       pools: Object.fromEntries(Array.from(this.#handlers.pools, ([method, pool]) => [method, pool.stats()])),
@@ -215,6 +246,15 @@ export class Runtime implements AsyncDisposable {
     return this.close();
   }
 
+  get #loanPools(): SegmentPool[] {
+    return [
+      this.#pool,
+      ...Array.from(this.#peers.keys(), ({ multiplexer }) => multiplexer.loans.pool),
+      ...Array.from(this.#clients, ({ pool }) => pool),
+      ...this.#topics.pools,
+    ];
+  }
+
   async #close(): Promise<void> {
     const reason = new RinglaneError('ERR_CLOSED', 'the runtime is closed');
     this.#network.refuseConnections(reason);
@@ -230,6 +270,7 @@ export class Runtime implements AsyncDisposable {
   }
 
   #stop(reason: RinglaneError): void {
+    this.#pool.close(reason);
     this.#groups.destroy(reason);
     this.#network.stop(reason);
     for (const client of this.#clients) client.stop(reason);
@@ -243,6 +284,11 @@ export class Runtime implements AsyncDisposable {
     this.#reviewServing();
   }
 
+  #countOutsiders({ transport }: DirectConnection, change: number): void {
+    if (!transport.exchange?.ownUser) this.#outsiders += change;
+    this.#pool.clears = this.#outsiders > 0;
+  }
+
   #reviewServing(): void {
     const serving = this.#handlers.size > 0 || this.#regions > 0;
     if (serving === this.#serving) return;
@@ -253,9 +299,11 @@ export class Runtime implements AsyncDisposable {
   #adopt(connection: DirectConnection): Peer {
     const peer = new Peer(connection, this.#handlers, this.#topics);
     this.#peers.set(connection, peer);
+    this.#countOutsiders(connection, 1);
     if (this.#serving) connection.scheduler.hold(1);
     const onEnded = (): void => {
       this.#peers.delete(connection);
+      this.#countOutsiders(connection, -1);
       if (this.#serving) connection.scheduler.hold(-1);
     };
     connection.observers.push({ onEnded });

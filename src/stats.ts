@@ -3,6 +3,7 @@ import { addTraffic, linkStats, type Traffic } from './channel/stats.js';
 import type { ClientStats } from './client.js';
 import type { Driver } from './engine/driver.js';
 import type { GroupStats } from './group/stats.js';
+import type { LoanStats } from './memory/holdings.js';
 import type { Network } from './net/network.js';
 import type { PeerStats } from './peer.js';
 import type { TopicStats } from './topics/topic.js';
@@ -34,6 +35,8 @@ export interface Stats extends Traffic {
   clients: ClientStats[];
   /** By name. */
   topics: Record<string, TopicStats>;
+  /** The pools that have loans out. */
+  loans: LoanStats[];
   groups: GroupStats[];
   /** Regions that are exposed now. */
   regions: number;

@@ -3,7 +3,7 @@ import { createRequire } from 'node:module';
 import { performance } from 'node:perf_hooks';
 import { parentPort, workerData } from 'node:worker_threads';
 import type { Addon } from '../src/addon/addon.js';
-import { announcePolling, hasEnded, Lease, ProgressState, park, wakeApplication } from '../src/engine/sleep.js';
+import { announcePolling, hasEnded, ProgressState, park, StepLease, wakeApplication } from '../src/engine/sleep.js';
 import { Idle, IdlePolicy } from '../src/loop/idle.js';
 import { mapMemory, StepFlag, StepResult, Wake, Word } from '../src/protocol/engine-layout.js';
 
@@ -33,8 +33,8 @@ let watchesLeft = 0;
 
 /** Returns false if the application is stepping the engine, after keeping out of its way for a while. */
 function takeOver(): boolean {
-  if (Atomics.load(control, Word.Lease) === Lease.None) return true;
-  if (Atomics.exchange(control, Word.Lease, Lease.None) !== Lease.Renewed) return true;
+  if (Atomics.load(control, Word.Lease) === StepLease.None) return true;
+  if (Atomics.exchange(control, Word.Lease, StepLease.None) !== StepLease.Renewed) return true;
   if (watchesLeft > 0) {
     watchesLeft--;
     park(control, ProgressState.Watching, WATCH_MS);

@@ -1,4 +1,4 @@
-import { createRuntime, type Peer, type Runtime } from 'ringlane';
+import { createRuntime, type Loan, type Peer, type Runtime } from 'ringlane';
 import { checkTransport } from '../trials/trial.js';
 import type { Client, Contender, Respond, Spec } from './contender.js';
 
@@ -6,7 +6,8 @@ const BORROW = { borrow: true } as const;
 
 /**
  * Variants: 'blocking', 'promises' (await send, for await), 'borrowed' (a handler that borrows), 'shared' (alloc() and
- * posted receives), 'loans' (each end answers with a loan of its own), 'calls', 'client' (calls through a Client).
+ * posted receives), 'loans' (each end answers with a loan of its own), 'calls', 'client' (calls through a Client),
+ * 'loan calls' (the handler gives back the loan that it got).
  */
 async function answer(
   runtime: Runtime,
@@ -30,7 +31,7 @@ async function answer(
       const reply = respond((await peer.recv(options)).data);
       if (reply) await peer.send(reply);
     }
-  } else if (variant === 'promises' || (scenario !== 'flood' && variant !== 'calls' && variant !== 'client')) {
+  } else if (variant === 'promises' || (scenario !== 'flood' && !variant?.endsWith('calls') && variant !== 'client')) {
     for await (const { data } of peer) {
       const reply = respond(data);
       if (reply) await peer.send(reply);
@@ -56,7 +57,16 @@ async function loanRoundTrip(peer: Peer, data: Buffer): Promise<Buffer> {
   const loan = await peer.loan(data.length);
   copyEnds(loan.data, data);
   await peer.send(loan);
-  const answer = await peer.recv(BORROW);
+  return checked(await peer.recv(BORROW), data);
+}
+
+async function loanCall(peer: Peer, data: Buffer): Promise<Buffer> {
+  const loan = await peer.loan(data.length);
+  copyEnds(loan.data, data);
+  return checked(await peer.call('echo', loan, BORROW), data);
+}
+
+function checked(answer: Loan, data: Buffer): Buffer {
   if (answer.data.length !== data.length || answer.data[0] !== data[0] || answer.data.at(-1) !== data.at(-1)) {
     throw new Error('a loan came back changed');
   }
@@ -77,6 +87,7 @@ function clientOf(runtime: Runtime, peer: Peer, { variant, bytes }: Spec): Clien
     blocking,
     calls: (data) => peer.call('echo', data),
     loans: (data) => loanRoundTrip(peer, data),
+    'loan calls': (data) => loanCall(peer, data),
   };
   const awaits = variant === 'promises' || variant === 'shared' || (variant === 'borrowed' && bytes > 65536);
   return {
@@ -93,7 +104,7 @@ export const contender: Contender = {
   async serve(spec: Spec, respond: Respond): Promise<string> {
     const runtime = await createRuntime(spec.options);
     const listener = await runtime.listen(spec.sidecar?.address);
-    runtime.handle('echo', respond);
+    runtime.handle('echo', respond, { borrow: spec.variant === 'loan calls' });
     // The measured peer connects first.
     void listener.accept().then((peer) => answer(runtime, peer, spec, respond).catch(() => process.exit()));
     return listener.address;

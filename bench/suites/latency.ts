@@ -53,18 +53,6 @@ export const latency: Suite = {
   ],
 };
 
-export const loans: Suite = {
-  title: 'Round trip of a loan',
-  columns: LATENCY,
-  cases: {
-    '4 KiB': ringlane({ ...TRIP, bytes: 4096 }, 'loans'),
-    '64 MiB': ringlane({ ...TRIP, bytes: 64 << 20 }, 'loans'),
-  },
-  targets: [
-    { goal: "A 64 MiB loan's round trip, over a 4 KiB loan's", ratio: ratio('p50', '64 MiB', '4 KiB'), atMost: 2 },
-  ],
-};
-
 export const paced: Suite = {
   title: '64-byte round trip, about 1,000 a second',
   columns: LATENCY,

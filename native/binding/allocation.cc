@@ -17,22 +17,7 @@ using SharedAllocation = std::shared_ptr<Allocation>;
 Napi::Value Allocate(const Napi::CallbackInfo& call) {
   const size_t size = Size(call[0]);
   const SharedAllocation allocation = Allocation::Make(size, call[1].ToBoolean());
-  // V8 calls this on any thread, once no thread has the buffer.
-  const auto release = [](void*, size_t, void* owner) { delete static_cast<SharedAllocation*>(owner); };
-  const v8::Local<v8::Value> buffer = v8::SharedArrayBuffer::New(
-      v8::Isolate::GetCurrent(), v8::SharedArrayBuffer::NewBackingStore(allocation->data(), size, release,
-                                                                        new SharedAllocation(allocation)));
-  const auto value = reinterpret_cast<napi_value>(*buffer);
-
-  // V8 does not count shared memory, and would let any amount of it wait for a collection.
-  const auto uncount = [](auto env, void* bytes, void*) {
-    int64_t total;
-    napi_adjust_external_memory(env, -int64_t(bytes), &total);
-  };
-  Napi::MemoryManagement::AdjustExternalMemory(call.Env(), allocation->size());
-  napi_add_finalizer(call.Env(), value, reinterpret_cast<void*>(allocation->size()), uncount, nullptr,
-                     nullptr);
-  return {call.Env(), value};
+  return ExternalSharedBuffer(call.Env(), allocation->data(), size, allocation);
 }
 
 Napi::Value IsExposable(const Napi::CallbackInfo& call) {
@@ -71,6 +56,24 @@ Napi::Value Reclaim(const Napi::CallbackInfo& call) {
 }
 
 }  // namespace
+
+Napi::Value ExternalSharedBuffer(Napi::Env env, void* data, size_t size, std::shared_ptr<void> owner) {
+  // V8 calls this on any thread, once no thread has the buffer.
+  const auto release = [](void*, size_t, void* held) { delete static_cast<std::shared_ptr<void>*>(held); };
+  const v8::Local<v8::Value> buffer = v8::SharedArrayBuffer::New(
+      v8::Isolate::GetCurrent(), v8::SharedArrayBuffer::NewBackingStore(
+                                     data, size, release, new std::shared_ptr<void>(std::move(owner))));
+  const auto value = reinterpret_cast<napi_value>(*buffer);
+
+  // V8 does not count shared memory, and would let any amount of it wait for a collection.
+  const auto uncount = [](auto env, void* bytes, void*) {
+    int64_t total;
+    napi_adjust_external_memory(env, -int64_t(bytes), &total);
+  };
+  Napi::MemoryManagement::AdjustExternalMemory(env, size);
+  napi_add_finalizer(env, value, reinterpret_cast<void*>(size), uncount, nullptr, nullptr);
+  return {env, value};
+}
 
 void ExportAllocation(Napi::Env env, Napi::Object exports) {
   exports["allocatePages"] = Napi::Function::New(env, Allocate);

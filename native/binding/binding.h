@@ -56,6 +56,8 @@ Napi::Value DescribeSegment(Napi::Env env, std::shared_ptr<Segment> segment);
 // An ArrayBuffer over memory that `owner` keeps valid. Unless it is `counted`, its size brings no collection
 // nearer.
 Napi::Value ExternalBuffer(Napi::Env env, void* data, size_t size, std::shared_ptr<void> owner, bool counted);
+// The same for a SharedArrayBuffer, which always counts.
+Napi::Value ExternalSharedBuffer(Napi::Env env, void* data, size_t size, std::shared_ptr<void> owner);
 
 // The same handle, for V8's own calls.
 template <typename T>

@@ -1,5 +1,6 @@
 // Segments, as JavaScript sees them: a handle for each, and ArrayBuffers that keep theirs mapped.
 #include "binding/binding.h"
+#include "memory/region_mapping.h"
 #include "memory/streaming_copy.h"
 
 namespace ringlane {
@@ -8,7 +9,7 @@ namespace {
 Napi::Value CreateSegment(const Napi::CallbackInfo& call) {
   const auto segment =
       std::make_shared<Segment>(Size(call[0]), call[1].ToBoolean() ? &Quota::loans : &Quota::passing);
-  return DescribeSegment(call.Env(), segment->Seal(false) ? segment : nullptr);
+  return DescribeSegment(call.Env(), segment->Seal(call[2].ToBoolean()) ? segment : nullptr);
 }
 
 Napi::Value View(const Napi::CallbackInfo& call) {
@@ -16,6 +17,13 @@ Napi::Value View(const Napi::CallbackInfo& call) {
   const size_t offset = Size(call[1]), length = Size(call[2]);
   if (offset + length > segment->size()) throw std::out_of_range("a view must lie within its segment");
   return ExternalBuffer(call.Env(), segment->data() + offset, length, segment, call[3].ToBoolean());
+}
+
+Napi::Value ViewRegion(const Napi::CallbackInfo& call) {
+  const auto region = std::static_pointer_cast<RegionMapping>(Share<Segment>(call[0]));
+  const std::shared_ptr<uint8_t> pages = region->MakeView();
+  return pages ? ExternalSharedBuffer(call.Env(), pages.get(), region->size(), pages)
+               : call.Env().Undefined();
 }
 
 void CopyStreaming(const Napi::CallbackInfo& call) {
@@ -41,6 +49,11 @@ void ExportSegment(Napi::Env, Napi::Object exports) {
   Define(exports, "createSegment", CreateSegment);
   Define(exports, "streamingCopy", CopyStreaming);
   Define(exports, "view", View);
+  Define(exports, "viewRegion", ViewRegion);
+  Define(exports, "written", [](Call call) {
+    return Napi::Boolean::New(call.Env(), Share<Segment>(call[0])->Written(Size(call[1])));
+  });
+  Define(exports, "revert", [](Call call) { Share<Segment>(call[0])->Revert(Size(call[1])); });
   Define(exports, "fileOf", [](Call call) { return Hold(call.Env(), Share<Segment>(call[0])->file()); });
   Define(exports, "closeFile", [](Call call) { Share<Segment>(call[0])->CloseFile(); });
   Define(exports, "discard",

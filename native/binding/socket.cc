@@ -170,8 +170,10 @@ void ExportSocket(Napi::Env, Napi::Object exports) {
     return DescribeSocket(call.Env(), Socket::Adopt(Share<Socket>(call[0])->TakeDescriptor(), type));
   });
   Define(exports, "takeSegment", [](Call call) {
+    const Mapping mapping = call[1].ToBoolean() ? Mapping::Private : Mapping::Write;
+    Quota* quota = call[2].ToBoolean() ? &Quota::loans : nullptr;
     return DescribeSegment(
-        call.Env(), std::make_shared<Segment>(Share<Socket>(call[0])->TakeDescriptor(), true, nullptr));
+        call.Env(), std::make_shared<Segment>(Share<Socket>(call[0])->TakeDescriptor(), mapping, quota));
   });
   Define(exports, "ring", [](Call call) { Share<Socket>(call[0])->Ring(); });
   Define(exports, "lockFolder", LockFolder);

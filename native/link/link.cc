@@ -30,12 +30,10 @@ Link::~Link() {
   if (region_client_) region_client_->Unmap();
 }
 
-std::shared_ptr<Segment> Link::Map(uint64_t segment, ForeignFd file, bool writable, Quota* quota) {
+void Link::Keep(uint64_t id, std::shared_ptr<Segment> segment) {
   if (ending_ || context_.mapped.Count(id_) >= kMostMappings)
     throw std::runtime_error("no more can be mapped");
-  const auto mapping = std::make_shared<Segment>(std::move(file), writable, quota);
-  context_.mapped.Put(id_, segment, mapping);
-  return mapping;
+  context_.mapped.Put(id_, id, std::move(segment));
 }
 
 std::vector<ForeignFd> Link::TakeDescriptors(size_t count) {
@@ -56,7 +54,8 @@ void Link::OnOffer(uint32_t segment, size_t descriptors) {
   try {
     // The file is kept only where the loan may be passed on.
     Quota* quota = sharing() == Sharing::OwnUser ? &Quota::loans : nullptr;
-    Map(segment, std::move(TakeDescriptors(descriptors).at(0)), true, quota);
+    const Mapping mapping = segment & kPrivateSegment ? Mapping::Private : Mapping::Write;
+    Keep(segment, std::make_shared<Segment>(std::move(TakeDescriptors(descriptors).at(0)), mapping, quota));
     SendControl({segment, PacketKind::Mapped, 1});
   } catch (const std::exception&) {
     // The peer sends a copy instead.

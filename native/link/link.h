@@ -92,8 +92,8 @@ class Link {
   bool OnRemote(const PacketHeader& header, std::string_view body);
   bool OnPiece(std::string& body) { return LeaderRing::Deliver(context_.leader_rings, id_, body); }
   bool OnFetched(uint32_t count);
-  // Maps a file of the peer's, for the application to take. Throws if that fails.
-  std::shared_ptr<Segment> Map(uint64_t segment, ForeignFd file, bool writable, Quota* quota = nullptr);
+  // Leaves a mapping of the peer's file for the application to take. Throws if too many wait.
+  void Keep(uint64_t id, std::shared_ptr<Segment> segment);
   PathCounts& counts() { return counts_; }
   // Tells the application of the counts, and of the memory that it has back.
   void Report();

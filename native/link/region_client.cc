@@ -5,9 +5,7 @@
 namespace ringlane {
 
 void RegionClient::Unmap() {
-  for (auto& [number, attachment] : attachments_) {
-    for (const auto& segment : attachment.segments) segment->Retire();
-  }
+  for (auto& [number, attachment] : attachments_) attachment.Unmap();
 }
 
 void RegionClient::Access(const AccessCommand& command) {
@@ -69,11 +67,11 @@ bool RegionClient::OnAttached(const AccessHeader& access, std::string_view descr
   try {
     if (terms.path == Path::OneSided && link_.one_sided()) attachment.key = link_.ucx().Unpack(description);
     if (terms.path == Path::Mapped) {
-      auto& segments = attachment.segments;
-      segments.push_back(link_.Map(kStatusSegments + access.attachment, std::move(files.at(1)), false));
-      segments.push_back(
-          link_.Map(kRegionSegments + access.attachment, std::move(files.at(0)), terms.writable));
-      mapped = segments[0]->size() >= sizeof(Counter) && segments[1]->size() == terms.size;
+      attachment.status = std::make_shared<Segment>(std::move(files.at(1)), Mapping::Read, nullptr);
+      attachment.region = std::make_shared<RegionMapping>(std::move(files.at(0)), terms.writable);
+      link_.Keep(kStatusSegments + access.attachment, attachment.status);
+      link_.Keep(kRegionSegments + access.attachment, attachment.region);
+      mapped = attachment.status->size() >= sizeof(Counter) && attachment.region->size() == terms.size;
     }
   } catch (const std::exception&) {
     // The owner's engine serves it instead.
@@ -91,7 +89,7 @@ void RegionClient::Detach(uint32_t number) {
   Attachment& attachment = found->second;
   attachment.ending = true;
   if (attachment.running > 0) return;
-  for (const auto& segment : attachment.segments) segment->Retire();
+  attachment.Unmap();
   attachments_.erase(found);
   link_.SendPacket(PacketKind::Access, BytesOf(AccessHeader{Verb::Detach, 0, number, 0, 0}), {});
 }

@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "memory/segment.h"
+#include "memory/region_mapping.h"
 #include "protocol/access.h"
 #include "ucx/ucx.h"
 
@@ -25,12 +25,17 @@ class RegionClient {
  private:
   struct Attachment {
     std::shared_ptr<RemoteKey> key;
-    // The status, and then the region. They are retired in that order, so that a late access is seen to have
-    // failed.
-    std::vector<std::shared_ptr<Segment>> segments;
+    std::shared_ptr<Segment> status;
+    std::shared_ptr<RegionMapping> region;
     // How many accesses the device is making. The owner's key must stay valid for them.
     size_t running = 0;
     bool ending = false;
+
+    // In this order, so that a late access is seen to have failed.
+    void Unmap() const {
+      if (status) status->Retire();
+      if (region) region->Detach();
+    }
   };
   struct Request {
     AccessHeader access;

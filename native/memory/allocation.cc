@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "memory/region_mapping.h"
+
 namespace ringlane {
 
 namespace {
@@ -110,25 +112,24 @@ void Allocation::Reclaim(const std::string& region) {
   std::unique_lock lock(registry.mutex);
   pinned_for_.erase(region);
   if (shared_for_ != region) return;
-  if (std::exchange(holders_, 0) > 0) {
+  const bool held = std::exchange(holders_, 0) > 0, viewed = WasViewed(file()->get());
+  if (held || viewed) {
     const std::shared_ptr<Fd> old = file();
     CloseFile();
     stale.swap(attached_);
     lock.unlock();
-    MoveOut(old->get(), writable_);
+    MoveOut(old->get(), held && writable_, viewed);
     lock.lock();
   }
   shared_for_.clear();
 }
 
 // A private mapping of the same file takes the shared one's place in one step, and each page then leaves the
-// file when it is first written.
-void Allocation::MoveOut(int file, bool written) {
+// file when it is first written. The file's own pages stay for a view to show.
+void Allocation::MoveOut(int file, bool written, bool viewed) {
   constexpr size_t kStepBytes = 16 << 20;
   const size_t page = getpagesize(), bytes = WholePages(size());
-  void* mapped =
-      mmap(data(), bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file, 0);
-  Checked(mapped == MAP_FAILED ? -1 : 0, "mmap");
+  MapPages(data(), bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file);
   for (size_t from = 0; written && from < bytes; from += kStepBytes) {
     const size_t to = std::min(from + kStepBytes, bytes);
     for (size_t at = from; at < to; at += page) {
@@ -138,7 +139,7 @@ void Allocation::MoveOut(int file, bool written) {
           !__atomic_compare_exchange_n(data() + at, &seen, seen, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
         continue;
     }
-    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, from, to - from);
+    if (!viewed) fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, from, to - from);
   }
 }
 

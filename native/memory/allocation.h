@@ -39,13 +39,14 @@ class Allocation : public Segment {
   bool Pin(const std::string& region);
   bool shared() const;
   bool held() const;
-  // Call once the region is closed, and has no attachment. If a peer may still have the file, the bytes move
-  // out of it. That takes as long as a copy, and loses no write of this process's other threads.
+  // Call once the region is closed, and has no attachment. If a peer may still have the file, the memory
+  // leaves it. That loses no write of this process's other threads, and takes as long as a copy if the peer
+  // could write.
   void Reclaim(const std::string& region);
 
  private:
   Allocation(size_t size, bool exposable);
-  void MoveOut(int file, bool written);
+  void MoveOut(int file, bool written, bool viewed);
 
   const bool exposable_;
   std::map<const void*, std::shared_ptr<void>> attached_;

@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <mutex>
 #include <stdexcept>
 
 namespace ringlane {
@@ -24,10 +25,15 @@ constexpr rlim_t kMostShared = 32768;
 
 std::atomic<size_t> foreign_segments = 0;
 
-uint8_t* MapPages(void* place, size_t size, int protection, int flags, int fd) {
-  void* data = mmap(place, size, protection, flags | MAP_NORESERVE, fd, 0);
-  Checked(data == MAP_FAILED ? -1 : 0, "mmap");
-  return static_cast<uint8_t*>(data);
+// One descriptor serves all the private mappings, and goes with the last.
+std::shared_ptr<Fd> OpenPageMap() {
+  static std::mutex& mutex = *new std::mutex;
+  static std::weak_ptr<Fd>& opened = *new std::weak_ptr<Fd>;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<Fd> file = opened.lock();
+  if (!file || file->get() < 0)
+    opened = file = std::make_shared<Fd>(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+  return file;
 }
 
 std::shared_ptr<Fd> MakeFile(size_t size, Quota& quota) {
@@ -72,16 +78,24 @@ size_t WholePages(size_t bytes) {
   return std::max(page, (bytes + page - 1) & -page);
 }
 
+uint8_t* MapPages(void* place, size_t size, int protection, int flags, int fd) {
+  void* data = mmap(place, size, protection, flags | MAP_NORESERVE, fd, 0);
+  Checked(data == MAP_FAILED ? -1 : 0, "mmap");
+  return static_cast<uint8_t*>(data);
+}
+
 Segment::Segment(size_t size, Quota* quota)
     : size_(size), file_(quota ? MakeFile(size, *quota) : nullptr), foreign_(false) {
   data_ = MapPages(nullptr, WholePages(size_), PROT_READ | PROT_WRITE,
                    file_ ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file_ ? file_->get() : -1);
 }
 
-Segment::Segment(ForeignFd file, bool writable, Quota* quota)
-    : size_(CheckedSize(file.get())), foreign_(true) {
-  data_ =
-      MapPages(nullptr, WholePages(size_), PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file.get());
+Segment::Segment(ForeignFd file, Mapping mapping, Quota* quota)
+    : size_(CheckedSize(file.get())),
+      foreign_(true),
+      page_map_(mapping == Mapping::Private ? OpenPageMap() : nullptr) {
+  data_ = MapPages(nullptr, WholePages(size_), PROT_READ | (mapping == Mapping::Read ? 0 : PROT_WRITE),
+                   mapping == Mapping::Private ? MAP_PRIVATE : MAP_SHARED, file.get());
   foreign_segments++;
   if (quota) file_ = quota->Keep(file.Accept());
 }
@@ -108,5 +122,22 @@ void Segment::Retire() {
   mmap(data_, WholePages(size_), PROT_READ | PROT_WRITE,
        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
 }
+
+// The page map has a word for each page. One that was written is in memory or in swap, and is not a file's.
+bool Segment::Written(size_t length) const {
+  constexpr uint64_t kExists = uint64_t(3) << 62, kFilePage = uint64_t(1) << 61;
+  const size_t page = getpagesize(), first = uintptr_t(data_) / page, pages = WholePages(length) / page;
+  uint64_t words[512];
+  for (size_t at = 0; at < pages; at += std::size(words)) {
+    const size_t count = std::min(std::size(words), pages - at), bytes = count * sizeof *words;
+    if (pread(page_map_->get(), words, bytes, (first + at) * sizeof *words) != ssize_t(bytes)) return true;
+    if (std::any_of(words, words + count,
+                    [](uint64_t word) { return (word & kExists) && !(word & kFilePage); }))
+      return true;
+  }
+  return false;
+}
+
+void Segment::Revert(size_t length) { Checked(madvise(data_, WholePages(length), MADV_DONTNEED), "madvise"); }
 
 }  // namespace ringlane

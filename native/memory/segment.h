@@ -25,6 +25,10 @@ class Quota {
   std::atomic<size_t> kept_{0};
 };
 
+// How a peer's file is mapped. With `Private` the pages follow the file until this process writes to them,
+// and what it writes reaches nobody else.
+enum class Mapping { Read, Write, Private };
+
 class Segment {
  public:
   // Zeroed pages, which exist only once they are touched. Without a quota, or a descriptor to spare, they are
@@ -32,7 +36,7 @@ class Segment {
   Segment(size_t size, Quota* quota);
   // Maps all of a peer's file. Throws unless that is memory which cannot shrink. With a quota, it keeps the
   // file.
-  Segment(ForeignFd file, bool writable, Quota* quota);
+  Segment(ForeignFd file, Mapping mapping, Quota* quota);
   Segment(const Segment&) = delete;
   ~Segment();
 
@@ -48,14 +52,22 @@ class Segment {
   // Lets go of the shared pages. Private zeros take their place, so that no pointer dangles.
   void Retire();
 
+  // These two are for a private mapping. Where /proc does not tell, the first says yes.
+  bool Written(size_t length) const;
+  // Forgets what this process has written, so that the pages follow the file again.
+  void Revert(size_t length);
+
  private:
   uint8_t* data_;
   size_t size_;
   std::shared_ptr<Fd> file_;
   // Whether it counts among the peers' mappings.
   std::atomic<bool> foreign_;
+  std::shared_ptr<Fd> page_map_;
 };
 
 size_t WholePages(size_t bytes);
+// Throws if it fails.
+uint8_t* MapPages(void* place, size_t size, int protection, int flags, int fd);
 
 }  // namespace ringlane

@@ -12,6 +12,7 @@
 #include "link/region_client.cc"
 #include "link/region_server.cc"
 #include "memory/allocation.cc"
+#include "memory/region_mapping.cc"
 #include "memory/segment.cc"
 #include "ring/completions.cc"
 #include "tls/context.cc"

@@ -109,7 +109,7 @@ interface SocketCalls {
   expectDescriptors(socket: Handle): void;
   /** These two take the oldest descriptor that has arrived, and throw unless it is of that kind. */
   takeSocket(socket: Handle, loop: boolean): Descriptor;
-  takeSegment(socket: Handle): NativeSegment;
+  takeSegment(socket: Handle, privately?: boolean, keepFile?: boolean): NativeSegment;
   /** What the kernel says of the other end: -1 and 0 where it does not. */
   credentialsOf(socket: Handle): { uid: number; pid: number };
   ring(bell: Handle): void;
@@ -139,10 +139,14 @@ export interface Addon extends SocketCalls {
   isExposable(bytes: Uint8Array): boolean;
   /** Once a region is closed, puts its memory beyond the reach of any peer that may still have it mapped. */
   reclaim(bytes: Uint8Array, token: Uint8Array): Promise<void> | undefined;
-  /** Undefined if the process has no descriptor to spare for it. */
-  createSegment(size: number, forLoans: boolean): NativeSegment | undefined;
+  /** Undefined if the process has no descriptor to spare for it. No other process can change one that is `sealed`. */
+  createSegment(size: number, forLoans: boolean, sealed: boolean): NativeSegment | undefined;
   /** Only one that is `counted` brings a collection nearer by its size. */
   view(segment: Handle, offset: number, length: number, counted: boolean): ArrayBuffer;
+  /** For the segment of a peer's region. Undefined if that is no longer attached. */
+  viewRegion(segment: Handle): SharedArrayBuffer | undefined;
+  written(segment: Handle, length: number): boolean;
+  revert(segment: Handle, length: number): void;
   fileOf(segment: Handle): Handle;
   closeFile(segment: Handle): void;
   discard(segment: Handle, offset: number, length: number): void;

@@ -49,7 +49,9 @@ function viewOf(name: string, memory: ArrayBufferLike, offset: number, length: n
   try {
     return new BufferView(memory, offset, length);
   } catch (cause) {
-    throw new RinglaneError('ERR_INVALID_ARGUMENT', `${name} has been transferred or shrunk`, { cause });
+    throw new RinglaneError('ERR_INVALID_ARGUMENT', `${name} has been transferred or shrunk, or was a loan's`, {
+      cause,
+    });
   }
 }
 

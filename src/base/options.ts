@@ -32,7 +32,7 @@ export interface RuntimeOptions {
   window?: number | string;
   /** The sender is refused above the smaller of both ends' limits. Up to 4 GiB; default 256 MiB. */
   maxMessageSize?: number | string;
-  /** How much may be on loan for one peer before `loan` waits. Default 256 MiB. */
+  /** How much of one pool may be on loan before `loan` waits. Default 256 MiB. */
   maxLoanBytes?: number | string;
   /** Past this many peers, connections are refused. Default 4096. */
   maxPeers?: number;

@@ -1,16 +1,17 @@
-import { Buffer } from 'node:buffer';
 import { reasonOf } from '../base/abort.js';
 import { BaseItems, FINISHED, type Iteration } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
-import type { Answer } from './call.js';
+import { Loan } from '../memory/loan.js';
+import type { Answer, Reply } from './call.js';
 
 /** What `callStream` returns, before anyone knows which server will answer, or whether with a stream. */
-export class AnswerItems extends BaseItems<Buffer> {
+export class AnswerItems extends BaseItems<Reply> {
   readonly #answer: Promise<Answer>;
   readonly #signal: AbortSignal | undefined;
   readonly #leaving: AbortController;
-  #items: BaseItems<Buffer> | undefined = undefined;
+  #items: BaseItems<Reply> | undefined = undefined;
   #over = false;
+  #delivered = false;
 
   constructor(answer: Promise<Answer>, signal: AbortSignal | undefined, leaving: AbortController) {
     super();
@@ -19,40 +20,43 @@ export class AnswerItems extends BaseItems<Buffer> {
     this.#leaving = leaving;
     // A failure waits for the loop.
     answer.then((result) => {
-      if (!(result instanceof Buffer)) this.#items = result as BaseItems<Buffer>;
+      if (result instanceof BaseItems) this.#items = result;
     }, ignore);
   }
 
   /** @internal */
-  override takeNow(): Buffer | undefined {
+  override takeNow(): Reply | undefined {
     return this.#over || this.#signal?.aborted ? undefined : this.#items?.takeNow();
   }
 
-  next(): Promise<Iteration<Buffer>> {
+  next(): Promise<Iteration<Reply>> {
     if (this.#over) return Promise.resolve(FINISHED);
     if (this.#signal?.aborted) return this.throw(reasonOf(this.#signal));
     return this.#items ? this.#items.next() : this.#answer.then(this.#onAnswer, this.#onFailure);
   }
 
-  async return(): Promise<Iteration<Buffer>> {
+  async return(): Promise<Iteration<Reply>> {
     if (this.#over) return FINISHED;
     this.#over = true;
     this.#leaving.abort(LEFT);
-    const close = (): unknown =>
-      this.#signal?.aborted ? this.#items?.throw?.(reasonOf(this.#signal)) : this.#items?.return();
+    const close = (answer: Answer): unknown => {
+      if (answer instanceof Loan && !this.#delivered) answer.release();
+      return this.#signal?.aborted ? this.#items?.throw?.(reasonOf(this.#signal)) : this.#items?.return();
+    };
     void this.#answer.then(close).catch(ignore);
     return FINISHED;
   }
 
   /** A handler that gave no stream has given one item, or none. */
-  readonly #onAnswer = (answer: Answer): Iteration<Buffer> | Promise<Iteration<Buffer>> => {
+  readonly #onAnswer = (answer: Answer): Iteration<Reply> | Promise<Iteration<Reply>> => {
     if (this.#over) return FINISHED;
-    if (!(answer instanceof Buffer)) return (answer as BaseItems<Buffer>).next();
+    if (answer instanceof BaseItems) return answer.next();
+    this.#delivered = (answer instanceof Loan ? answer.data : (answer as Buffer)).length > 0;
     void this.return();
-    return answer.length > 0 ? { value: answer, done: false } : FINISHED;
+    return this.#delivered ? { value: answer as Reply, done: false } : FINISHED;
   };
 
-  readonly #onFailure = (error: unknown): Iteration<Buffer> | Promise<never> =>
+  readonly #onFailure = (error: unknown): Iteration<Reply> | Promise<never> =>
     this.#over ? FINISHED : this.throw(error);
 }
 

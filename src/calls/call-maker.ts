@@ -1,25 +1,35 @@
-import { Buffer } from 'node:buffer';
 import { checkBoolean, checkName, checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
 import { Gather } from '../base/gather.js';
 import { Abandonable } from '../channel/abandonable.js';
-import type { Items } from '../channel/item-reader.js';
+import { BaseItems, type Items } from '../channel/item-reader.js';
 import { ignore, isRevocable } from '../channel/sender.js';
-import { now } from '../loop/timers.js';
+import { discard } from '../memory/claim.js';
+import { loanIn } from '../memory/loan.js';
+import { LoanSite, Origin } from '../memory/origin.js';
 import { ownCopy } from '../memory/slab.js';
 import { AnswerItems } from './answer-items.js';
-import { type Answer, type Call, type CallInput, type CallOptions, type Carrier, inputOf, sizeOf } from './call.js';
+import {
+  type Answer,
+  type Call,
+  type CallInput,
+  type CallOptions,
+  type Carrier,
+  inputOf,
+  type Reply,
+  sizeOf,
+} from './call.js';
 import { checkMeta } from './envelope.js';
-import { chain, type Interceptors, type OutgoingRequest, toBuffer } from './interceptors.js';
-import { ItemSource, isStreamed } from './item-source.js';
-import { MappedItems } from './mapped-items.js';
+import { interceptCall } from './intercepted-call.js';
+import type { Interceptors } from './interceptors.js';
+import { ItemSource } from './item-source.js';
 
 /** Options of {@link Client.call} and {@link Client.callStream}. */
 export interface ClientCallOptions extends CallOptions {
-  /** Says that running the call twice does no harm, so it is repeated if its server is lost. */
+  /** Says that running the call twice does no harm, so it is repeated if its server is lost, unless it has a loan. */
   idempotent?: boolean;
 }
 
-const PEER_KEYS = ['signal', 'timeout', 'meta'] as const;
+const PEER_KEYS = ['signal', 'timeout', 'meta', 'borrow'] as const;
 const CLIENT_KEYS = [...PEER_KEYS, 'idempotent'] as const;
 
 /** What a peer and a client share: the way from the application's arguments, through the interceptors, to a carrier. */
@@ -27,6 +37,7 @@ export class CallMaker {
   /** The methods of typed services that are known to give no stream. */
   readonly unary = new Set<string>();
   private readonly keys: readonly (keyof ClientCallOptions)[];
+  private readonly site = new LoanSite();
   private lastMethod: string | undefined = undefined;
 
   /** A client has no `peer`. */
@@ -38,9 +49,9 @@ export class CallMaker {
     this.keys = peer ? PEER_KEYS : CLIENT_KEYS;
   }
 
-  call(method: string, data: CallInput | undefined, options: ClientCallOptions | undefined): Promise<Buffer> {
+  call(method: string, data: CallInput | undefined, options: ClientCallOptions | undefined): Promise<Reply> {
     try {
-      return this.send(this.check(method, data, options, undefined), data) as Promise<Buffer>;
+      return this.send(this.check(method, data, options, undefined), data) as Promise<Reply>;
     } catch (error) {
       return Promise.reject(error);
     }
@@ -51,27 +62,36 @@ export class CallMaker {
     method: string,
     data: CallInput | undefined,
     options: ClientCallOptions | undefined,
-  ): { answer: Promise<Answer>; items: Items<Buffer> } {
+  ): { answer: Promise<Answer>; items: Items<Reply> } {
     const leaving = new AbortController();
     const call = this.check(method, data, options, leaving.signal);
     const answer = new Promise<Answer>((resolve) => resolve(this.send(call, data)));
     return { answer, items: new Abandonable(new AnswerItems(answer, call.signal, leaving)) };
   }
 
+  /** Nothing is given up unless every argument is good. */
   private check(method: string, data: unknown, options: ClientCallOptions | undefined, left: Call['left']): Call {
-    const { timeout, meta, signal, idempotent } = checkOptions(options, this.keys);
+    const { timeout, meta, signal, idempotent, borrow } = checkOptions(options, this.keys);
     if (method !== this.lastMethod || method === undefined) this.lastMethod = checkName('method', method);
     if (signal?.aborted !== true) checkSignal(signal);
-    const input = inputOf(data);
+    const limit = checkTimeout(timeout);
+    const strings = meta === undefined ? undefined : checkMeta(meta);
+    const repeats = idempotent !== undefined && checkBoolean('idempotent', idempotent);
+    const borrows = borrow !== undefined && checkBoolean('borrow', borrow);
+    const loan = loanIn(data);
+    const input = loan ? loan.take() : inputOf(data);
     return {
       method,
-      timeout: checkTimeout(timeout),
+      timeout: limit,
       since: 0,
-      meta: meta === undefined ? undefined : checkMeta(meta),
+      meta: strings,
       signal,
-      idempotent: idempotent !== undefined && checkBoolean('idempotent', idempotent),
+      idempotent: repeats,
       left,
       input,
+      given: loan !== undefined,
+      // A stream's origin is kept for as long as the stream lasts.
+      borrow: borrows ? (left ? new Origin(this.open).settle() : this.site.origin(this.call)) : undefined,
       size: sizeOf(input),
     };
   }
@@ -79,7 +99,7 @@ export class CallMaker {
   private send(call: Call, data: CallInput | undefined): Promise<Answer> {
     const { input } = call;
     if (!(input instanceof ItemSource)) {
-      if (!isRevocable(input)) return this.dispatch(call, data);
+      if (call.given || !isRevocable(input)) return this.dispatch(call, data);
       // Borrowed data may be gone by the time an interceptor, a server or a repeat is ready for it.
       const kept = input instanceof Gather ? input.join() : ownCopy(input);
       return this.dispatch({ ...call, input: kept }, kept);
@@ -89,7 +109,7 @@ export class CallMaker {
     const close = (): Promise<void> => input.close().catch(ignore);
     return answer.then(
       (result) => {
-        if (result instanceof Buffer) void close();
+        if (!(result instanceof BaseItems)) void close();
         return result;
       },
       (error: unknown) => {
@@ -100,43 +120,12 @@ export class CallMaker {
   }
 
   private dispatch(call: Call, data: CallInput | undefined): Promise<Answer> {
-    checkSignal(call.signal);
-    return this.interceptors.call.length === 0 ? this.carrier.send(call) : this.intercept(call, data);
-  }
-
-  private async intercept(call: Call, data: CallInput | undefined): Promise<Answer> {
-    const { method, signal, left, idempotent } = call;
-    const since = now();
-    let onEnded: (error?: unknown) => void = ignore;
-    const request: OutgoingRequest<object> = {
-      ...{ method, data, signal },
-      peer: this.peer,
-      meta: { ...call.meta },
-      timeout: call.timeout === Infinity ? undefined : call.timeout,
-      ended: new Promise((resolve) => (onEnded = resolve)),
-    };
-    const last = (changed: OutgoingRequest<object>): Promise<Answer> => {
-      const meta = checkMeta(changed.meta);
-      checkSignal(changed.signal);
-      left?.throwIfAborted();
-      const input = changed.data === data ? call.input : inputOf(changed.data);
-      return this.carrier.send({
-        ...{ method, since, left, idempotent, input },
-        size: changed.data === data ? call.size : sizeOf(input),
-        timeout: checkTimeout(changed.timeout),
-        meta: Object.keys(meta).length > 0 ? meta : undefined,
-        signal: changed.signal,
-      });
-    };
+    const steps = this.interceptors.call;
     try {
-      const result = await chain(this.interceptors.call, request, last);
-      const name = "an interceptor's result";
-      if (left && isStreamed(result)) return new MappedItems(result, (item) => toBuffer(item, name), onEnded);
-      const answer = toBuffer(result === undefined ? '' : result, name);
-      onEnded();
-      return answer;
+      checkSignal(call.signal);
+      return steps.length === 0 ? this.carrier.send(call) : interceptCall(steps, this.carrier, this.peer, call, data);
     } catch (error) {
-      onEnded(error === left?.reason ? undefined : error);
+      discard(call.input);
       throw error;
     }
   }

@@ -5,6 +5,9 @@ import { gather, type Parts, type Payload } from '../base/gather.js';
 import type { Items } from '../channel/item-reader.js';
 import type { Transport } from '../link/transport.js';
 import { now } from '../loop/timers.js';
+import { owned } from '../memory/claim.js';
+import { Loan } from '../memory/loan.js';
+import type { Origin } from '../memory/origin.js';
 import { type Meta, requestHead } from './envelope.js';
 import { ItemSource, isStreamed, type Streamed } from './item-source.js';
 
@@ -16,14 +19,20 @@ export interface CallOptions {
   timeout?: number;
   /** Strings for the handler, 8 KiB at most. */
   meta?: Meta;
+  /** Gives the result, or each item, as a `Loan`, which must be released. A loan then comes without a copy. */
+  borrow?: boolean;
 }
 
 /** What a call sends: one message, or items for a handler with `input: 'stream'`. */
-export type CallInput = Parts | Streamed<Data>;
+export type CallInput = Parts | Loan | Streamed<Data | Loan>;
 
 export interface Call {
   readonly method: string;
   readonly input: Payload | ItemSource;
+  /** Whether `input` was taken from a loan. A carrier's `send` then takes it over, unless that throws. */
+  readonly given: boolean;
+  /** Set if the caller borrows the answer: where it asked for that. */
+  readonly borrow: Origin | undefined;
   /** That of `input` when the call was made, or 0 for a stream. */
   readonly size: number;
   readonly timeout: number;
@@ -36,8 +45,11 @@ export interface Call {
   readonly left: AbortSignal | undefined;
 }
 
+/** A Loan if the caller borrows. */
+export type Reply = Buffer | Loan;
+
 /** A handler's result, or its items. Those are given once the first has come, or their end. */
-export type Answer = Buffer | Items<Buffer>;
+export type Answer = Reply | Items<Reply>;
 
 /** Carries calls: to one peer, or to whichever server a client picks. */
 export interface Carrier {
@@ -49,6 +61,10 @@ export function inputOf(data: unknown): Payload | ItemSource {
   if (data === undefined) return EMPTY;
   if (Array.isArray(data)) return gather(data);
   return isStreamed(data) ? new ItemSource(data) : toBytes(data);
+}
+
+export function replyOf({ borrow }: Pick<Call, 'borrow'>, data: Buffer): Reply {
+  return borrow ? new Loan(data, borrow) : owned(data);
 }
 
 export function sizeOf(input: Call['input']): number {

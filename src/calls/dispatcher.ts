@@ -2,6 +2,7 @@ import { channels } from '../base/diagnostics.js';
 import type { Node } from '../base/list.js';
 import { outOfBreath } from '../loop/pump.js';
 import { hold, isHeld, isThenable, letGo, type Task, whenFree } from '../loop/turnstile.js';
+import type { CallLoans } from './call-loans.js';
 import { CallQueue, MOST_RUNNING } from './call-queue.js';
 import { LazyContext } from './context.js';
 import { errorHead, type RequestHead } from './envelope.js';
@@ -26,6 +27,8 @@ export interface Invocation {
   /** Whether the caller still wants the answer. */
   wanted: boolean;
   onEnded: ((error: unknown) => void) | undefined;
+  /** What its handler and interceptors have borrowed. */
+  loans: CallLoans | undefined;
   /** It no longer waits for its turn. */
   onDequeued(): void;
   /** Called just before the handler. Returns undefined if the method cannot take what the caller sends. */
@@ -104,7 +107,8 @@ export class Dispatcher implements Task {
   }
 
   /** The handler has finished, or its stream has. */
-  onHandled({ context, onEnded }: Invocation, error: unknown): void {
+  onHandled({ context, onEnded, loans }: Invocation, error: unknown): void {
+    loans?.end();
     onEnded?.(context.reason ?? error);
     if (channels.handlerEnd.hasSubscribers) channels.handlerEnd.publish({ method: this.name, context, error });
   }
@@ -176,12 +180,13 @@ export class Dispatcher implements Task {
 
   private readonly invoke = (call: Invocation, data: HandlerInput): void => {
     const { context } = call;
-    const { run } = this.cached as Method;
+    const method = this.cached as Method;
+    const { run } = method;
     const steps = this.server.handlers.interceptors.handle;
     if (channels.handlerStart.hasSubscribers) channels.handlerStart.publish({ method: this.name, context });
     nesting.inHandler = true;
     try {
-      const result = steps.length === 0 ? run(data, context) : interceptHandler(steps, this.name, call, data, run);
+      const result = steps.length === 0 ? run(data, context) : interceptHandler(steps, this.name, call, data, method);
       if (isThenable(result)) this.await(call, result);
       else call.succeed(result);
     } catch (error) {

@@ -1,6 +1,8 @@
-import { checkChoice, checkInteger, checkName, checkOptions } from '../base/arguments.js';
+import { checkBoolean, checkChoice, checkInteger, checkName, checkOptions } from '../base/arguments.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { Scope } from '../base/scope.js';
+import type { Loan } from '../memory/loan.js';
+import { Origin } from '../memory/origin.js';
 import type { Context } from './context.js';
 import { HandlerPool } from './handler-pool.js';
 import { Interceptors } from './interceptors.js';
@@ -11,17 +13,20 @@ export interface HandleOptions {
   /** How many of one peer's calls of this method may run at once. By default 64, which streams and nested calls pass. */
   concurrency?: number;
   input?: 'message';
+  /** The handler's `data` is valid only until its result has been taken. A loan then comes without a copy. */
+  borrow?: boolean;
 }
 
 /** The same, for a handler that gets the caller's items as an async iterable. */
 export interface StreamHandleOptions extends Omit<HandleOptions, 'input'> {
+  /** With `borrow`, each item is a `Loan`. */
   input: 'stream';
 }
 
 /** For a unary call, if its method has none. */
 export const DEFAULT_CONCURRENCY = 64;
 
-export type HandlerInput = Buffer | AsyncIterable<Buffer>;
+export type HandlerInput = Buffer | AsyncIterable<Buffer | Loan>;
 export type RunHandler = (input: HandlerInput, context: Context<object>) => unknown;
 
 export interface Method {
@@ -29,6 +34,8 @@ export interface Method {
   /** A typed service's method takes whichever its caller sends. */
   readonly input: 'message' | 'stream' | 'either';
   readonly run: RunHandler;
+  /** Set if it borrows: where it was registered. */
+  readonly borrow: Origin | undefined;
   /** The async context in which it was registered. */
   readonly scope: Scope;
   removed: boolean;
@@ -60,13 +67,19 @@ export class Handlers {
 
   /** This and the next return the function that removes the handler. */
   add(name: string, handler: unknown, options: HandleOptions | StreamHandleOptions | undefined): () => void {
-    const { concurrency, input = 'message' } = checkOptions(options, ['concurrency', 'input']);
+    const {
+      concurrency,
+      input = 'message',
+      borrow = false,
+    } = checkOptions(options, ['concurrency', 'input', 'borrow']);
+    const origin = checkBoolean('borrow', borrow) ? new Origin(this.add).settle() : undefined;
     checkChoice('input', input, ['message', 'stream']);
-    if (typeof handler === 'function') return this.register(name, input, concurrency, handler as RunHandler);
+    if (typeof handler === 'function') return this.register(name, input, concurrency, handler as RunHandler, origin);
     if (typeof handler !== 'object' || handler === null) {
       throw invalidArgument('handler', handler, 'a function, or { module, name, threads }');
     }
     if (input === 'stream') throw invalidArgument('input', input, "'message' for a handler in a pool");
+    if (borrow) throw invalidArgument('borrow', borrow, 'false for a handler in a pool');
     const pool = new HandlerPool(settingsOf(handler as ModuleHandler));
     // An interceptor may still use the payload, or have put its own in its place.
     const run: RunHandler = (data, context) => pool.run(data as Buffer, context, this.interceptors.handle.length === 0);
@@ -82,11 +95,17 @@ export class Handlers {
     };
   }
 
-  register(name: string, input: Method['input'], concurrency: number | undefined, run: RunHandler): () => void {
+  register(
+    name: string,
+    input: Method['input'],
+    concurrency: number | undefined,
+    run: RunHandler,
+    borrow?: Origin,
+  ): () => void {
     checkName('method', name);
     if (concurrency !== undefined) checkInteger('concurrency', concurrency, 1, 1 << 20);
     if (this.methods.has(name)) throw new RinglaneError('ERR_INVALID_ARGUMENT', `'${name}' already has a handler`);
-    const method: Method = { concurrency, input, run, scope: new Scope(), removed: false };
+    const method: Method = { concurrency, input, run, borrow, scope: new Scope(), removed: false };
     this.methods.set(name, method);
     this.onChange();
     return (): void => {

@@ -5,14 +5,17 @@ import { invalidArgument } from '../base/errors.js';
 import { currentContext } from '../base/scope.js';
 import { ignore } from '../channel/sender.js';
 import { handOver } from '../loop/turnstile.js';
+import { Loan, loanIn } from '../memory/loan.js';
 import { ownCopy } from '../memory/slab.js';
 import type { CallInput } from './call.js';
+import { BareItems, toLoan } from './call-loans.js';
 import type { LazyContext } from './context.js';
 import type { Invocation } from './dispatcher.js';
 import { checkMeta } from './envelope.js';
-import type { HandlerInput, RunHandler } from './handlers.js';
+import type { HandlerInput, Method } from './handlers.js';
 import { isStreamed, type Streamed } from './item-source.js';
 import { MappedItems } from './mapped-items.js';
+import { loansOf } from './results.js';
 
 interface CommonRequest {
   readonly method: string;
@@ -42,7 +45,11 @@ export interface IncomingRequest<P> extends CommonRequest {
 
 /** What a handler may give, and an interceptor in its place. */
 // biome-ignore lint/suspicious/noConfusingVoidType: a handler without a return statement must fit.
-export type Result = Data | Streamed<Data> | void;
+export type Result = Data | Loan | Streamed<Data | Loan> | void;
+
+/** The same, as an interceptor gets it from a handler. A loan has become a Buffer. */
+// biome-ignore lint/suspicious/noConfusingVoidType: as above.
+type Handled = Data | Streamed<Data> | void;
 
 /** Goes on with the call, as `request` now describes it, or as another object does. */
 export type Next<R, T> = (request?: R) => Promise<T>;
@@ -53,7 +60,7 @@ export interface Intercepting<P> {
     request: OutgoingRequest<P>,
     next: Next<OutgoingRequest<P>, Buffer | AsyncIterable<Buffer>>,
   ): Result | Promise<Result>;
-  handle?(request: IncomingRequest<P>, next: Next<IncomingRequest<P>, Result>): Result | Promise<Result>;
+  handle?(request: IncomingRequest<P>, next: Next<IncomingRequest<P>, Handled>): Result | Promise<Result>;
 }
 
 type Step<R> = (request: R, next: Next<R, never>) => unknown;
@@ -99,6 +106,7 @@ export function chain<R>(
 }
 
 export function toBuffer(data: unknown, name: string): Buffer {
+  if (loanIn(data)?.isBare) return data as Buffer;
   const bytes = toBytes(data, name);
   return typeof data === 'string' ? ownCopy(bytes) : asBuffer(name, bytes);
 }
@@ -108,11 +116,14 @@ export function interceptHandler(
   steps: Interceptors['handle'],
   method: string,
   call: Invocation,
-  data: HandlerInput,
-  run: RunHandler,
+  given: HandlerInput,
+  { run, borrow }: Method,
 ): Promise<unknown> {
   const { context } = call;
+  const data = (borrow && isStreamed(given) ? new BareItems(given) : given) as IncomingRequest<object>['data'];
   const ended = new Promise((resolve) => (call.onEnded = resolve));
+  // An item that an interceptor has taken, and not passed on, is given up with the items.
+  if (data instanceof BareItems) void ended.then(() => data.return()).catch(ignore);
   const { peer, deadline } = context;
   const request = {
     ...{ method, data, ended, peer, deadline },
@@ -123,20 +134,29 @@ export function interceptHandler(
   };
   return chain(steps, request, ({ data, meta }) => {
     const checked = Object.freeze(checkMeta(meta, Infinity));
-    const input = isStreamed(data) ? data : toBuffer(data, 'data');
+    const input = isStreamed(data) ? itemsFor(data, borrow) : toBuffer(bared(data, call), 'data');
     const start = (): unknown => {
       context.meta = checked;
       return run(input, context);
     };
-    return handOver(start, (result) => secure(result, context, ended));
+    return handOver(start, (result) => secure(bared(result, call), context, ended));
   });
+}
+
+function itemsFor(items: Streamed<Buffer>, borrow: Method['borrow']): HandlerInput {
+  return (borrow ? new MappedItems(items, (item) => toLoan(item, 'data', borrow)) : items) as HandlerInput;
+}
+
+/** A Loan becomes the call's, and a Buffer. */
+function bared(data: unknown, call: Invocation): unknown {
+  return data instanceof Loan ? loansOf(call).lend(data.take()) : data;
 }
 
 /** A result reaches the wire only some turns later, by when its handler may have reused the memory. */
 function secure(result: unknown, context: LazyContext, ended: Promise<unknown>): unknown {
   if (!isStreamed(result)) return result === undefined ? result : copyOf(result, "the handler's result");
   const name = 'each item of a streaming call';
-  const items: MappedItems<unknown, unknown> = new MappedItems(result, (item) =>
+  const items: MappedItems<unknown, unknown> = new MappedItems(new BareItems(result), (item) =>
     items.mayReuse ? copyOf(item, name) : item,
   );
   // An interceptor's generator would pass on no cancellation while it waits for an item, and none if it fails first.
@@ -151,6 +171,6 @@ function secure(result: unknown, context: LazyContext, ended: Promise<unknown>):
   return Object.assign(items, { next: () => scope.runInAsyncScope(next) });
 }
 
-function copyOf(data: unknown, name: string): string | Buffer {
-  return typeof data === 'string' ? data : ownCopy(toBytes(data, name));
+function copyOf(data: unknown, name: string): unknown {
+  return typeof data === 'string' || loanIn(data) ? data : ownCopy(toBytes(data, name));
 }

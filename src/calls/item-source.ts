@@ -10,6 +10,8 @@ import { BaseItems } from '../channel/item-reader.js';
 import { ignore, Memory, type Sender } from '../channel/sender.js';
 import { breathe } from '../loop/pump.js';
 import { hold, inTurn, isHeld, letGo } from '../loop/turnstile.js';
+import { discard } from '../memory/claim.js';
+import { type Loan, loanIn } from '../memory/loan.js';
 import { Part } from './envelope.js';
 
 /** The items that one end of a call sends: an async iterable, such as a stream, or a generator. */
@@ -46,6 +48,19 @@ export function isStreamed(value: unknown): value is Streamed<unknown> {
   return Symbol.asyncIterator in value || (Symbol.iterator in value && types.isGeneratorObject(value));
 }
 
+/** Gives a loan up. One that is too large for the connection is released. */
+export function takeWithin(loan: Loan, connection: Connection): Buffer {
+  const bytes = loan.take();
+  if (bytes.length > connection.terms.maxMessageSize) discard(bytes);
+  connection.checkSize(bytes.length);
+  return bytes;
+}
+
+function giveItem(sender: Sender, bytes: Buffer): Promise<void> | undefined {
+  if (sender.giveNow(bytes, Part.Item, '')) return breathe();
+  return new Promise((sent) => sender.give(bytes, Part.Item, '', true, sent)).then(breathe);
+}
+
 /** The application's items, which are pulled one at a time, and can be given up at any moment. */
 export class ItemSource<T = unknown> {
   /** Whether making an item, here or for another call, may overwrite the last. A stream's chunks are its reader's. */
@@ -73,6 +88,10 @@ export class ItemSource<T = unknown> {
     // Some iterables, such as readline's, keep only the items that come once they have been asked for an iterator.
     const iterator = this.open() as AsyncIterator<T>;
     if ((iterator as unknown) !== given) this.iterable = { [Symbol.asyncIterator]: () => iterator };
+  }
+
+  get closed(): boolean {
+    return this.closing !== undefined;
   }
 
   next(): Promise<IteratorResult<T>> | IteratorResult<T> {
@@ -106,10 +125,12 @@ export class ItemSource<T = unknown> {
       /** Returns true if the next item may be pulled at once. Otherwise it has arranged what follows. */
       const send = ({ value, done }: IteratorResult<T>): boolean => {
         if (done) this.onDone();
-        if (this.closing) return true;
-        const bytes = toBytes(value, 'each item of a streaming call');
-        connection.checkSize(bytes.length);
-        const pause = sender.sendNow(bytes, Part.Item, '') ? breathe() : this.sendLater(sender, bytes);
+        const loan = done ? undefined : loanIn(value);
+        if (this.closing) {
+          loan?.release();
+          return true;
+        }
+        const pause = loan ? giveItem(sender, takeWithin(loan, connection)) : this.sendItem(connection, sender, value);
         pause?.then(pull);
         return pause === undefined;
       };
@@ -143,6 +164,13 @@ export class ItemSource<T = unknown> {
       };
       pull();
     });
+  }
+
+  /** Returns what to await before the next. */
+  private sendItem(connection: Connection, sender: Sender, item: T): Promise<void> | undefined {
+    const bytes = toBytes(item, 'each item of a streaming call');
+    connection.checkSize(bytes.length);
+    return sender.sendNow(bytes, Part.Item, '') ? breathe() : this.sendLater(sender, bytes);
   }
 
   private async sendLater(sender: Sender, bytes: Uint8Array): Promise<void> {

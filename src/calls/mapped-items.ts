@@ -1,6 +1,7 @@
 import { BaseItems, FINISHED, type Iteration } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import { isThenable } from '../loop/turnstile.js';
+import { loanIn } from '../memory/loan.js';
 import { ItemSource, type Streamed } from './item-source.js';
 
 /** Like an async generator that maps each item, but quicker, and its `return` does not wait behind a `next`. */
@@ -49,6 +50,11 @@ export class MappedItems<A, B> extends BaseItems<B> {
     if (done) {
       this.#source.onDone();
       this.#onEnded();
+    }
+    if (!done && this.#source.closed) {
+      // It was being made when the reader left.
+      loanIn(value)?.release();
+      return FINISHED;
     }
     try {
       return done ? FINISHED : { value: this.#map(value), done: false };

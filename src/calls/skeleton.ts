@@ -1,16 +1,19 @@
-import { compact, EMPTY } from '../base/bytes.js';
+import { EMPTY } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import { IdMap } from '../base/id-map.js';
 import type { Node } from '../base/list.js';
 import type { Channel } from '../channel/channel.js';
 import type { Consumer } from '../channel/receiver.js';
 import { Memory } from '../channel/sender.js';
+import { discard } from '../memory/claim.js';
+import { loanIn } from '../memory/loan.js';
 import { Violation } from '../protocol/frames.js';
 import { givenUp, type LazyContext } from './context.js';
 import type { Dispatcher, Invocation } from './dispatcher.js';
 import { NESTED, parseRequest, type RequestHead } from './envelope.js';
 import { DEFAULT_CONCURRENCY, type HandlerInput, type Method } from './handlers.js';
-import { messageInput, resultBytes } from './results.js';
+import { takeWithin } from './item-source.js';
+import { keepRequest, messageInput, resultBytes } from './results.js';
 
 /** One for all calls, and one for the nested calls that it would hold up. */
 const MOST_CHANNELS = 2;
@@ -38,11 +41,12 @@ export class Skeleton implements Consumer {
     if (!channel.accepted && dispatcher.method) channel.accept();
     const { refusal } = dispatcher;
     if (refusal) {
+      discard(data);
       // The request's credit bounds these replies, which the peer may never read.
       channel.sender.send(EMPTY, id, refusal, Memory.Read, () => channel.receiver.window.free(cost));
       return;
     }
-    const kept = dispatcher.isBusy(DEFAULT_CONCURRENCY) ? compact(data) : data;
+    const kept = dispatcher.isBusy(DEFAULT_CONCURRENCY) ? keepRequest(data) : data;
     const call = new UnaryInvocation(this, id, tag !== id, cost, dispatcher.contextFor(this.request), kept);
     this.calls.add(call);
     dispatcher.admit(call);
@@ -74,6 +78,7 @@ class UnaryInvocation implements Invocation {
   stream = false;
   wanted = true;
   onEnded: Invocation['onEnded'] = undefined;
+  loans: Invocation['loans'] = undefined;
 
   constructor(
     private readonly skeleton: Skeleton,
@@ -89,18 +94,23 @@ class UnaryInvocation implements Invocation {
   }
 
   onDequeued(): void {
+    discard(this.data);
     this.skeleton.channel.receiver.window.free(this.cost);
   }
 
   begin(method: Method): HandlerInput {
     const { data } = this;
     this.data = EMPTY;
-    return messageInput(data, method);
+    if (method.borrow) this.skeleton.channel.receiver.announceBorrowing();
+    return messageInput(data, method, this);
   }
 
   succeed(result: unknown): void {
     const { dispatcher } = this.skeleton;
-    this.reply(resultBytes(result, dispatcher.server.connection), '');
+    const { connection } = dispatcher.server;
+    const loan = loanIn(result);
+    if (loan) this.give(takeWithin(loan, connection));
+    else this.reply(resultBytes(result, connection), '');
     dispatcher.onHandled(this, undefined);
   }
 
@@ -111,10 +121,24 @@ class UnaryInvocation implements Invocation {
   /** A call keeps its turn until its reply has left, which bounds the copies that wait for credit. */
   private reply(data: Uint8Array, head: string): void {
     const { sender } = this.skeleton.channel;
-    this.context.finish();
-    // What a handler returns after its signal is no answer. The caller's own timer reports a deadline.
-    if (!this.wanted || this.context.reason !== undefined || sender.sendNow(data, this.id, head)) this.release();
+    if (!this.finish() || sender.sendNow(data, this.id, head)) this.release();
     else sender.send(data, this.id, head, Memory.Copy, () => this.release());
+  }
+
+  private give(data: Buffer): void {
+    const { sender } = this.skeleton.channel;
+    if (this.finish() && !sender.giveNow(data, this.id, '')) {
+      sender.give(data, this.id, '', false, () => this.release());
+    } else {
+      discard(data);
+      this.release();
+    }
+  }
+
+  /** Returns whether to reply. What a handler returns after its signal is no answer: the caller's own timer reports a deadline. */
+  private finish(): boolean {
+    this.context.finish();
+    return this.wanted && this.context.reason === undefined;
   }
 
   private release(): void {

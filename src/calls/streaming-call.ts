@@ -9,8 +9,9 @@ import { ignore, Memory } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
 import { deadline } from '../loop/deadline.js';
 import { type Cancel, defer } from '../loop/timers.js';
+import { discard, excuse } from '../memory/claim.js';
 import { Violation } from '../protocol/frames.js';
-import { type Answer, type Call, headWhenSent, sizeOf, timedOut, timeLeft } from './call.js';
+import { type Answer, type Call, headWhenSent, type Reply, replyOf, sizeOf, timedOut, timeLeft } from './call.js';
 import { CallSignal, LATE, methodLabel, Part, parseError, RequestFlag, SUCCEEDED } from './envelope.js';
 import { ItemSource } from './item-source.js';
 import type { OutgoingCalls } from './outgoing-calls.js';
@@ -43,7 +44,7 @@ export class StreamingCall implements Consumer {
   private reject!: (error: unknown) => void;
   private state = CallState.Waiting;
   private readonly channel: Channel;
-  private readonly reader: ItemReader<Buffer>;
+  private readonly reader: ItemReader<Reply>;
   private readonly queue: StartQueue;
   private readonly queueKey: string;
   private readonly node: Node<StreamingCall>;
@@ -51,6 +52,7 @@ export class StreamingCall implements Consumer {
   private readonly endDeadline: Cancel = ignore;
   private onStarted: (() => void) | undefined = undefined;
   private holding = false;
+  private streams = false;
   private whole: Buffer | undefined = undefined;
 
   constructor(
@@ -65,7 +67,8 @@ export class StreamingCall implements Consumer {
     this.answer = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }));
     this.channel = new Channel(Kind.StreamingCall, methodLabel(method));
     this.channel.consumer = this;
-    this.reader = new ItemReader(connection, this.channel, asBytes, () => this.end(undefined), connection.terms.window);
+    const shape = call.borrow ? (data: Buffer): Reply => replyOf(call, data) : asBytes;
+    this.reader = new ItemReader(connection, this.channel, shape, () => this.end(undefined), connection.terms.window);
     this.head = headWhenSent(connection.transport, timeout, call.meta);
     // By way of a promise, so that the input is read in the caller's async context, and not while frames are.
     if (input instanceof ItemSource)
@@ -92,7 +95,7 @@ export class StreamingCall implements Consumer {
 
   onMessage(data: Buffer, part: Part, _head: string, cost: number): void {
     if (part === Part.Whole) {
-      this.whole = data;
+      this.keepWhole(data);
     } else {
       this.beginItems();
       this.reader.add(data, part, cost);
@@ -101,7 +104,7 @@ export class StreamingCall implements Consumer {
 
   onMessages(run: Run): void {
     if (run.tag === Part.Whole) {
-      this.whole = run.take();
+      this.keepWhole(run.take());
     } else {
       this.beginItems();
       this.reader.addRun(run);
@@ -111,8 +114,9 @@ export class StreamingCall implements Consumer {
   onCut(error: RinglaneError, reason: string | undefined): void {
     const started = this.state === CallState.Started;
     if (reason === SUCCEEDED) {
-      if (this.whole) this.resolve(this.whole);
+      if (this.whole) this.resolve(replyOf(this.call, this.whole));
       else this.beginItems();
+      this.whole = undefined;
       this.reader.end();
       this.end(undefined);
     } else if (reason) {
@@ -124,9 +128,15 @@ export class StreamingCall implements Consumer {
     }
   }
 
+  private keepWhole(data: Buffer): void {
+    if (this.whole || this.streams) throw new Violation('answered a call twice');
+    this.whole = data;
+  }
+
   private beginItems(): void {
     if (!this.call.left || this.state !== CallState.Started)
       throw new Violation('sent a stream that no call was waiting for');
+    this.streams = true;
     this.resolve(this.reader);
     // From here on only a loop that waits keeps the process alive, so that an iterator which is dropped does not.
     if (this.holding && !(this.call.input instanceof ItemSource)) this.setHolding(false);
@@ -139,7 +149,7 @@ export class StreamingCall implements Consumer {
 
   private open(): void {
     const { connection } = this.owner;
-    const { input, left } = this.call;
+    const { input, left, given, borrow } = this.call;
     const shape =
       (input instanceof ItemSource ? RequestFlag.StreamedInput : 0) +
       (left ? RequestFlag.TakesStream : 0) +
@@ -150,11 +160,14 @@ export class StreamingCall implements Consumer {
       this.fail(resized('data'));
       return;
     }
-    connection.open(this.channel);
-    this.channel.sender.send(input instanceof ItemSource ? EMPTY : input, shape, this.head, Memory.Read, (error) => {
+    const onSent = (error: unknown): void => {
       if (error) this.fail(callError(error as RinglaneError, false));
       else if (this.state === CallState.Opened) this.state = CallState.Sent;
-    });
+    };
+    const { sender } = connection.open(this.channel);
+    if (borrow) this.channel.whenOpen(() => this.reader.borrow());
+    if (given) sender.give(input as Buffer, shape, this.head, true, onSent);
+    else sender.send(input instanceof ItemSource ? EMPTY : input, shape, this.head, Memory.Read, onSent);
   }
 
   private async pipe(input: ItemSource): Promise<void> {
@@ -172,6 +185,8 @@ export class StreamingCall implements Consumer {
   }
 
   private giveUp(reason: unknown): void {
+    // The peer may be stopped, or its handler may never end.
+    if (this.state >= CallState.Sent) excuse(this.call.input);
     if (reason === undefined) {
       this.channel.reset(LATE);
       this.fail(timedOut(this.call, this.state >= CallState.Sent, 'did not end'));
@@ -197,6 +212,8 @@ export class StreamingCall implements Consumer {
     if (state === CallState.Started) this.closeInput();
     this.leaveQueue(CallState.Ended);
     this.endDeadline();
+    discard(this.whole);
+    if (state === CallState.Waiting) discard(this.call.input);
     if (onEnded) defer(() => onEnded(error));
     this.setHolding(false);
     this.owner.count(-1);

@@ -1,4 +1,4 @@
-import { compact, EMPTY } from '../base/bytes.js';
+import { EMPTY } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import type { Channel } from '../channel/channel.js';
@@ -6,13 +6,15 @@ import { asBytes, ItemReader } from '../channel/item-reader.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore, Memory } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
+import { discard } from '../memory/claim.js';
+import { Loan, loanIn } from '../memory/loan.js';
 import { Violation } from '../protocol/frames.js';
 import { expired, givenUp, type LazyContext } from './context.js';
 import type { Dispatcher, Invocation } from './dispatcher.js';
 import { CallSignal, errorHead, LATE, Part, parseRequest, RequestFlag, SUCCEEDED } from './envelope.js';
 import type { HandlerInput, Method } from './handlers.js';
-import { ItemSource, isStreamed } from './item-source.js';
-import { messageInput, resultBytes } from './results.js';
+import { ItemSource, isStreamed, takeWithin } from './item-source.js';
+import { keepRequest, messageInput, resultBytes } from './results.js';
 
 /** For a typed service's calls, while it is not known whether they give streams. */
 const CONCURRENCY = 1024;
@@ -25,6 +27,7 @@ export function awaitRequest(channel: Channel, dispatcherOf: () => Dispatcher): 
       const dispatcher = dispatcherOf();
       const { refusal } = dispatcher;
       if (refusal) {
+        discard(data);
         channel.accept();
         channel.reset(refusal);
         dispatcher.review();
@@ -34,7 +37,7 @@ export function awaitRequest(channel: Channel, dispatcherOf: () => Dispatcher): 
           channel,
           dispatcher.contextFor(request),
           shape,
-          compact(data),
+          keepRequest(data),
           cost,
         );
         channel.consumer = call;
@@ -55,10 +58,12 @@ class StreamingInvocation implements Invocation, Consumer {
   running = false;
   wanted = true;
   onEnded: Invocation['onEnded'] = undefined;
-  private input: ItemReader<Buffer> | undefined = undefined;
+  loans: Invocation['loans'] = undefined;
+  private input: ItemReader<Buffer | Loan> | undefined = undefined;
   private output: ItemSource | undefined = undefined;
   private cancelTimer: (() => void) | undefined = undefined;
   private handled = false;
+  private takesLoans = false;
 
   constructor(
     private readonly dispatcher: Dispatcher,
@@ -73,6 +78,7 @@ class StreamingInvocation implements Invocation, Consumer {
   }
 
   onDequeued(): void {
+    discard(this.data);
     this.channel.accept();
     this.channel.receiver.window.free(this.cost);
   }
@@ -82,14 +88,19 @@ class StreamingInvocation implements Invocation, Consumer {
     const { data, channel, context } = this;
     const streamed = (this.shapes & RequestFlag.StreamedInput) !== 0;
     if (streamed && method.input === 'message') return undefined;
-    this.data = EMPTY;
+    if (!streamed) this.data = EMPTY;
     // The caller's thread may be too busy to say that the time is up.
     if (context.deadline !== undefined)
       this.cancelTimer = connection.scheduler.after(context.timeLeft + 1, () => this.expire());
     const onLeft = (): void => channel.signal(CallSignal.Enough);
-    if (streamed) this.input = new ItemReader(connection, channel, asBytes, onLeft, connection.terms.window);
+    const { borrow } = method;
+    const shape = borrow ? (item: Buffer): Loan => new Loan(item, borrow) : asBytes;
+    if (streamed)
+      this.input = new ItemReader<Buffer | Loan>(connection, channel, shape, onLeft, connection.terms.window);
+    this.takesLoans = borrow !== undefined;
+    if (borrow) this.input?.borrow();
     channel.signal(CallSignal.Started);
-    return this.input ?? messageInput(data, method);
+    return this.input ?? messageInput(data, method, this);
   }
 
   succeed(result: unknown): void {
@@ -101,8 +112,11 @@ class StreamingInvocation implements Invocation, Consumer {
       if (channel.over) this.closeOutput();
       else void this.pipe(this.output);
     } else {
-      const bytes = resultBytes(result, connection);
-      if (!this.context.reason) channel.sender.send(bytes, Part.Whole, '', Memory.Copy, ignore);
+      const loan = loanIn(result);
+      const bytes = loan ? takeWithin(loan, connection) : resultBytes(result, connection);
+      if (this.context.reason) discard(bytes);
+      else if (loan) channel.sender.give(bytes as Buffer, Part.Whole, '', false, ignore);
+      else channel.sender.send(bytes, Part.Whole, '', Memory.Copy, ignore);
       this.finish(SUCCEEDED);
       dispatcher.onHandled(this, undefined);
     }
@@ -128,7 +142,7 @@ class StreamingInvocation implements Invocation, Consumer {
     this.abort(reason === undefined ? error : givenUp(this.context, reason === LATE));
   }
 
-  private get reader(): ItemReader<Buffer> {
+  private get reader(): ItemReader<Buffer | Loan> {
     if (!this.input) throw new Violation('sent items to a call that takes none');
     return this.input;
   }
@@ -178,7 +192,8 @@ class StreamingInvocation implements Invocation, Consumer {
     // A stream that stopped because its signal fired must not pass for whole.
     if (context.reason !== undefined && !channel.over) this.expire();
     if (this.wanted) context.finish();
-    this.input?.fail(new DOMException('the call has ended', 'AbortError'));
+    // Loans that were never read go back now.
+    this.input?.[this.takesLoans ? 'abort' : 'fail'](new DOMException('the call has ended', 'AbortError'));
     channel.sender.afterQueued(() => {
       this.cancelTimer?.();
       channel.reset(outcome);

@@ -8,14 +8,16 @@ import type { Send } from '../channel/send-queue.js';
 import { memoryFor } from '../channel/sender.js';
 import { deadline } from '../loop/deadline.js';
 import type { Cancel } from '../loop/timers.js';
-import { type Call, headWhenSent, timedOut, timeLeft } from './call.js';
+import { discard, excuse } from '../memory/claim.js';
+import { type Call, headWhenSent, type Reply, replyOf, timedOut, timeLeft } from './call.js';
 import { methodLabel, NESTED, parseError, requestHead } from './envelope.js';
 import type { OutgoingCalls } from './outgoing-calls.js';
 
 interface Pending {
-  readonly resolve: (answer: Buffer) => void;
+  readonly resolve: (answer: Reply) => void;
   readonly reject: (error: unknown) => void;
   readonly nested: boolean;
+  readonly borrow: Call['borrow'];
   send: Send | undefined;
   endDeadline: Cancel | undefined;
 }
@@ -49,19 +51,22 @@ export class Stub implements Consumer {
     return this.plain > 0 && (sender.credit <= 0 || sender.queued > 0);
   }
 
-  call(call: Call, data: Payload, nested: boolean): Promise<Buffer> {
+  call(call: Call, data: Payload, nested: boolean): Promise<Reply> {
     const { sender } = this.channel;
-    const { meta, signal } = call;
+    const { meta, signal, given, borrow } = call;
     const timeout = timeLeft(call);
     const id = this.pending.nextId();
     const tag = nested ? id + NESTED : id;
     const { transport, scheduler } = this.owner.connection;
     if (timeout !== Infinity && sender.ready) transport.stampTime?.();
+    if (borrow) this.channel.receiver.announceBorrowing();
     // The request goes first, so that the bookkeeping overlaps its journey.
-    const sent =
-      !(data instanceof Gather) && sender.sendNow(data, tag, meta ? requestHead(timeout, meta) : this.headFor(timeout));
-    return new Promise<Buffer>((resolve, reject) => {
-      const pending: Pending = { resolve, reject, nested, send: undefined, endDeadline: undefined };
+    const head = meta ? requestHead(timeout, meta) : this.headFor(timeout);
+    const sent = given
+      ? sender.giveNow(data as Buffer, tag, head)
+      : !(data instanceof Gather) && sender.sendNow(data, tag, head);
+    return new Promise<Reply>((resolve, reject) => {
+      const pending: Pending = { resolve, reject, nested, borrow, send: undefined, endDeadline: undefined };
       this.pending.set(id, pending);
       if (!nested) this.plain++;
       scheduler.hold(1);
@@ -74,16 +79,21 @@ export class Stub implements Consumer {
         const lent = pending.send?.lend === true && pending.send.slot >= 0;
         this.take(id)?.reject(callError(error as RinglaneError, lent && this.failed));
       };
-      const memory = memoryFor(data, signal !== undefined || timeout !== Infinity);
-      pending.send = sender.send(data, tag, headWhenSent(transport, timeout, meta), memory, onSent);
+      const abortable = signal !== undefined || timeout !== Infinity;
+      const lateHead = headWhenSent(transport, timeout, meta);
+      pending.send = given
+        ? sender.give(data as Buffer, tag, lateHead, abortable, onSent)
+        : sender.send(data, tag, lateHead, memoryFor(data, abortable), onSent);
     });
   }
 
   onMessage(data: Buffer, id: number, head: string, cost: number): void {
     const error = head === '' ? undefined : parseError(head);
     this.channel.receiver.window.free(cost);
-    if (error) this.take(id)?.reject(error);
-    else this.take(id)?.resolve(data);
+    const pending = this.take(id);
+    if (pending && !error) pending.resolve(replyOf(pending, data));
+    else discard(data);
+    if (error) pending?.reject(error);
   }
 
   onCut(cut: RinglaneError): void {
@@ -118,6 +128,8 @@ export class Stub implements Consumer {
       const late = reason === undefined;
       const sent = !pending.send || !this.channel.sender.withdraw(pending.send);
       if (sent) this.channel.signal(id, Number(late));
+      // The peer may be stopped, or its handler may never end.
+      (sent ? excuse : discard)(call.input);
       this.take(id)?.reject(late ? timedOut(call, sent) : reason);
     });
   }

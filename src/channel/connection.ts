@@ -148,7 +148,7 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
     if (frame === Frame.Taken) this.multiplexer.output.grant(numberIn(payload));
     else if (frame === Frame.Closing) this.onPeerClosing();
     else if (frame === Frame.Farewell) this.acknowledgements.confirm(numberIn(payload));
-    else if (frame === Frame.Return) this.multiplexer.loans.exports.onReturn(tag, numberIn(payload) > 0);
+    else if (frame === Frame.Return) this.multiplexer.loans.exports.onReturn(tag, numberIn(payload));
     else if (frame === Frame.Forget) this.multiplexer.loans.imports.onForget(tag);
     else this.multiplexer.onFrame(frame, tag, payload);
   }

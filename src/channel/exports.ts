@@ -1,103 +1,145 @@
 import type { SegmentExchange } from '../link/segment-exchange.js';
-import { Claim, Fate, type Segment } from '../memory/segment.js';
-import { Frame, Violation } from '../protocol/frames.js';
+import { Claim, type Lease } from '../memory/claim.js';
+import { mayMap } from '../memory/readers.js';
+import { type Dependant, Fate, type Holder, type Segment } from '../memory/segment.js';
+import { PRIVATE_SEGMENT } from '../protocol/engine-layout.js';
+import { Frame, Returned, Violation } from '../protocol/frames.js';
 import { MOST_SEGMENTS } from './kinds.js';
 import { CONNECTION, type Output } from './output.js';
 
-export interface Export {
-  readonly id: number;
-  readonly segment: Segment;
-  state: 'offered' | 'mapped' | 'refused';
-  /** While the peer has the segment: what ends this end's claim on it. */
-  endClaim: ((fate: Fate) => void) | undefined;
-  readonly forget: () => void;
+/** One mapping of a segment at the peer. It serves one loan at a time, so that no two holders see each other's writes. */
+export class Export implements Dependant {
+  state: 'offered' | 'mapped' | 'refused' = 'offered';
+  /** Set while the peer has a claim. */
+  lease: Lease | undefined = undefined;
+  /** Whether its segment has ended. */
+  orphaned = false;
+
+  constructor(
+    readonly id: number,
+    readonly segment: Segment,
+    private readonly owner: Exports,
+  ) {}
+
+  get holder(): Holder | undefined {
+    return this.lease && this.owner.peer;
+  }
+
+  onSegmentEnded(): void {
+    this.orphaned = true;
+    this.owner.forget(this);
+  }
 }
 
 /** The segments that this end has asked the peer to map: its own, and those of messages that it passes on. */
 export class Exports {
-  private readonly bySegment = new Map<Segment, Export>();
+  private readonly bySegment = new Map<Segment, Export[]>();
   private readonly byId = new Map<number, Export>();
   private lastId = 0;
 
   constructor(
     private readonly output: Output,
     private readonly exchange: SegmentExchange | undefined,
+    readonly peer: Holder,
   ) {}
 
-  get full(): boolean {
-    return this.byId.size >= MOST_SEGMENTS;
+  /** The leases on which the peer has a claim. */
+  get leases(): Lease[] {
+    return [...this.byId.values()].flatMap(({ lease }) => lease ?? []);
   }
 
-  /** Offers the segment, unless that has been done. Returns undefined if the peer cannot have it. */
-  offer(segment: Segment): Export | undefined {
+  /**
+   * A mapping that is free for a message, or one that has been offered for it. Undefined if the message must be copied.
+   * `frozen` bytes have other readers.
+   */
+  mappingFor(segment: Segment, frozen: boolean): Export | undefined {
     const { exchange } = this;
-    const known = this.bySegment.get(segment);
-    if (known || segment.fd < 0 || segment.readers !== exchange?.readers || this.full || !this.output.open)
-      return known;
-    // An offer overtakes the frames, so an id must not be one that the peer has yet to forget.
-    do this.lastId = (this.lastId + 1) >>> 0;
-    while (this.byId.has(this.lastId));
-    const forget = (): void => this.forget(entry);
-    const entry: Export = { id: this.lastId, segment, state: 'offered', endClaim: undefined, forget };
-    this.bySegment.set(segment, entry);
-    this.byId.set(entry.id, entry);
-    segment.dependants.add(forget);
-    exchange?.offer(entry.id, segment);
-    return entry;
+    if (!exchange || !mayMap(exchange, segment, frozen)) return undefined;
+    const kind = frozen || segment.readers?.readOnly ? PRIVATE_SEGMENT : 0;
+    const entries = this.bySegment.get(segment);
+    if (entries) {
+      for (const entry of entries) {
+        if (entry.lease || (entry.id & PRIVATE_SEGMENT) !== kind) continue;
+        if (entry.state !== 'refused') return entry;
+        // What the peer lacked may not be short for long, so the next message asks again.
+        this.remove(entry);
+        return undefined;
+      }
+    }
+    return segment.fd >= 0 && this.byId.size < MOST_SEGMENTS && this.output.open
+      ? this.offer(exchange, segment, kind)
+      : undefined;
   }
 
   onMapped(id: number, mapped: boolean): void {
     const entry = this.byId.get(id) as Export;
     entry.state = mapped ? 'mapped' : 'refused';
-    entry.segment.reusable &&= mapped;
-    if (!this.bySegment.has(entry.segment)) this.forget(entry);
+    if (entry.orphaned) this.forget(entry);
     this.output.resume();
   }
 
-  onReturn(id: number, reusable: boolean): void {
+  onReturn(id: number, how: Returned): void {
     const entry = this.lent(id);
-    if (!reusable) this.remove(entry);
-    this.takeClaim(entry)(reusable ? Fate.Reuse : Fate.Drop);
+    const lease = entry.lease as Lease;
+    if (how === Returned.Excused) {
+      lease.excuse();
+      return;
+    }
+    entry.lease = undefined;
+    if (how !== Returned.Reusable) this.remove(entry);
+    lease.drop(how === Returned.Reusable ? Fate.Reuse : Fate.Drop);
   }
 
   /** The peer has sent one of these back as a message. */
   onSentBack(id: number, size: number): Claim {
     const entry = this.lent(id);
-    if (size > entry.segment.size) throw new Violation('sent a loan that is larger than its memory');
-    return new Claim(entry.segment, size, this.takeClaim(entry));
+    const lease = entry.lease as Lease;
+    if (size !== lease.size || id & PRIVATE_SEGMENT) throw new Violation('sent back a loan that was not its to send');
+    const claim = new Claim(lease);
+    entry.lease = undefined;
+    lease.drop(Fate.Reuse);
+    return claim;
   }
 
   /** The peer may go on reading what it has borrowed. */
   close(): void {
-    for (const entry of [...this.byId.values()]) {
-      this.remove(entry);
-      if (entry.endClaim) this.takeClaim(entry)(Fate.Drop);
-    }
+    const { leases } = this;
+    for (const entry of [...this.byId.values()]) this.remove(entry);
+    for (const lease of leases) lease.drop(Fate.Drop);
   }
 
-  private lent(id: number): Export {
-    const entry = this.byId.get(id);
-    if (!entry?.endClaim) throw new Violation('gave back a loan that it did not have');
-    return entry;
-  }
-
-  private takeClaim(entry: Export): (fate: Fate) => void {
-    const endClaim = entry.endClaim as (fate: Fate) => void;
-    entry.endClaim = undefined;
-    return endClaim;
-  }
-
-  private forget(entry: Export): void {
-    this.bySegment.delete(entry.segment);
+  forget(entry: Export): void {
     // Until it has answered, the peer may have nothing to forget.
     if (entry.state === 'offered') return;
     this.remove(entry);
     if (entry.state === 'mapped') this.output.note(CONNECTION, Frame.Forget, entry.id, 0, false);
   }
 
+  private offer(exchange: SegmentExchange, segment: Segment, kind: number): Export {
+    // An offer overtakes the frames, so an id must not be one that the peer has yet to forget.
+    do this.lastId = (this.lastId + 2) >>> 0;
+    while (this.byId.has(this.lastId + kind));
+    const entry = new Export(this.lastId + kind, segment, this);
+    this.bySegment.set(segment, [...(this.bySegment.get(segment) ?? []), entry]);
+    this.byId.set(entry.id, entry);
+    segment.dependants.add(entry);
+    if (!exchange.ownUser) segment.outsiders.add(exchange);
+    exchange.offer(entry.id, segment);
+    return entry;
+  }
+
+  private lent(id: number): Export {
+    const entry = this.byId.get(id);
+    if (!entry?.lease) throw new Violation('gave back a loan that it did not have');
+    return entry;
+  }
+
   private remove(entry: Export): void {
-    this.bySegment.delete(entry.segment);
+    const { segment } = entry;
+    const others = (this.bySegment.get(segment) ?? []).filter((other) => other !== entry);
+    if (others.length > 0) this.bySegment.set(segment, others);
+    else this.bySegment.delete(segment);
     this.byId.delete(entry.id);
-    entry.segment.dependants.delete(entry.forget);
+    segment.dependants.delete(entry);
   }
 }

@@ -1,46 +1,69 @@
 import type { SegmentExchange } from '../link/segment-exchange.js';
-import { Claim, Fate, type Segment } from '../memory/segment.js';
-import { Frame, Violation } from '../protocol/frames.js';
+import { Claim, Lease, type Lender } from '../memory/claim.js';
+import { Fate, type Segment } from '../memory/segment.js';
+import { PRIVATE_SEGMENT } from '../protocol/engine-layout.js';
+import { Frame, Returned, Violation } from '../protocol/frames.js';
 import { MOST_SEGMENTS } from './kinds.js';
 import { CONNECTION, type Output } from './output.js';
 
-interface Import {
-  readonly id: number;
-  readonly segment: Segment;
-  /** Whether this end has a claim on it. */
-  borrowed: boolean;
+/** One of the peer's segments, mapped here. */
+class Import implements Lender {
+  /** Whether this end has a lease on it. */
+  borrowed = false;
+
+  constructor(
+    readonly id: number,
+    readonly segment: Segment,
+    readonly owner: Imports,
+  ) {}
+
+  onExcused(): void {
+    this.owner.output.note(CONNECTION, Frame.Return, this.id, Returned.Excused);
+  }
+
+  onEnded({ fate, size, diverged }: Lease): void {
+    const { owner, segment } = this;
+    this.borrowed = false;
+    owner.output.note(CONNECTION, Frame.Return, this.id, fate === Fate.Reuse ? Returned.Reusable : Returned.Spent);
+    if (fate !== Fate.Reuse || owner.closed) owner.end(this, fate);
+    // A page that was written here would hide the next frame's.
+    else if (diverged || segment.diverges(size)) segment.revert(size);
+  }
 }
 
 /** The peer's segments that this end has mapped. One that is borrowed stays, whatever becomes of the peer. */
 export class Imports {
+  closed = false;
   private readonly byId = new Map<number, Import>();
-  private readonly bySegment = new Map<Segment, Import>();
-  private closed = false;
 
   constructor(
-    private readonly output: Output,
+    readonly output: Output,
     private readonly exchange: SegmentExchange | undefined,
   ) {}
 
-  has(segment: Segment): boolean {
-    return this.bySegment.has(segment);
+  /** Whether it came from this peer. */
+  lent({ lease: { lender } }: Claim): boolean {
+    return lender instanceof Import && lender.owner === this;
+  }
+
+  /** Whether sending it to the peer is all that giving it back takes. */
+  canSendBack(claim: Claim): boolean {
+    return this.lent(claim) && claim.lease.claims === 1 && !claim.lease.frozen && claim.lease.fate === Fate.Reuse;
   }
 
   onLoan(id: number, size: number): Claim {
     const entry = this.idle(id);
-    if (size > entry.segment.size) throw new Violation('sent a loan that is larger than its memory');
+    const { segment } = entry;
+    if (size > segment.size) throw new Violation('sent a loan that is larger than its memory');
     entry.borrowed = true;
-    return new Claim(entry.segment, size, (fate) => {
-      entry.borrowed = false;
-      this.output.note(CONNECTION, Frame.Return, id, Number(fate === Fate.Reuse));
-      if (fate !== Fate.Reuse || this.closed) this.end(entry, fate);
-    });
+    return new Claim(new Lease(segment, size, entry, segment.copyOnWrite));
   }
 
   /** Ends a claim that goes back to its lender as a message. Returns the segment's id. */
   sendBack(claim: Claim): number {
-    const entry = this.bySegment.get(claim.segment) as Import;
-    claim.pass();
+    const lease = claim.pass();
+    const entry = lease.lender as Import;
+    lease.claims = 0;
     entry.borrowed = false;
     return entry.id;
   }
@@ -54,6 +77,11 @@ export class Imports {
     for (const entry of [...this.byId.values()]) if (!entry.borrowed) this.end(entry, Fate.Drop);
   }
 
+  end(entry: Import, fate: Fate): void {
+    this.byId.delete(entry.id);
+    entry.segment.end(fate);
+  }
+
   private idle(id: number): Import {
     const entry = this.byId.get(id) ?? this.add(id);
     if (entry.borrowed) throw new Violation('used a loan that had not been given back');
@@ -63,15 +91,9 @@ export class Imports {
   private add(id: number): Import {
     const segment = this.closed || this.byId.size >= MOST_SEGMENTS ? undefined : this.exchange?.take(id);
     if (!segment) throw new Violation('named memory that it had not shared');
-    const entry = { id, segment, borrowed: false };
+    const entry = new Import(id, segment, this);
+    segment.copyOnWrite = (id & PRIVATE_SEGMENT) !== 0;
     this.byId.set(id, entry);
-    this.bySegment.set(entry.segment, entry);
     return entry;
-  }
-
-  private end(entry: Import, fate: Fate): void {
-    this.byId.delete(entry.id);
-    this.bySegment.delete(entry.segment);
-    entry.segment.end(fate);
   }
 }

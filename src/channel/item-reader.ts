@@ -5,6 +5,7 @@ import { Scope } from '../base/scope.js';
 import type { Run } from '../link/run.js';
 import { breathe, doneWith } from '../loop/pump.js';
 import { isThenable } from '../loop/turnstile.js';
+import { Claim, discard, excuse, owned } from '../memory/claim.js';
 import type { Channel } from './channel.js';
 import type { Connection } from './connection.js';
 import { MESSAGE_OVERHEAD } from './kinds.js';
@@ -76,10 +77,15 @@ export function asBytes(data: Buffer): Buffer {
   return data;
 }
 
-/** A run of messages, or else one item and its cost. */
+/** Makes an item of a message. */
+export type Shaper<T> = (data: Buffer, tag: number) => T;
+
+/** A run of messages, or else one message and its cost. */
 interface UnreadItems<T> {
   readonly run: Run | undefined;
-  readonly item: T | undefined;
+  readonly data: Buffer | undefined;
+  readonly tag: number;
+  readonly shape: Shaper<T>;
   readonly cost: number;
   /** The size of the memory that it keeps alive, unless the arrival before it has counted that. */
   readonly pinned: number;
@@ -98,13 +104,14 @@ const WINDOW_GROWTH = 4;
 export class ItemReader<T> extends BaseItems<T> {
   readonly #channel: Channel;
   readonly #hold: (change: number) => void;
-  readonly #shape: (data: Buffer, tag: number) => T;
+  readonly #shape: Shaper<T>;
   readonly #onLeft: () => void;
   readonly #widestWindow: number;
   readonly #arrivals = new List<UnreadItems<T>>();
   readonly #waiters = new List<PendingNext<T>>();
   #memory: ArrayBufferLike | undefined = undefined;
   #pinned = 0;
+  #borrows = false;
   /** The cost of what has been read since the window last grew. */
   #read = 0;
   #ending: { error: unknown } | 'whole' | undefined = undefined;
@@ -116,7 +123,7 @@ export class ItemReader<T> extends BaseItems<T> {
   constructor(
     connection: Connection,
     channel: Channel,
-    shape: (data: Buffer, tag: number) => T,
+    shape: Shaper<T>,
     onLeft: () => void,
     widestWindow: number = 0,
   ) {
@@ -150,9 +157,15 @@ export class ItemReader<T> extends BaseItems<T> {
     return FINISHED;
   }
 
+  /** From now on its shapes get loans as Claims. Call once the channel is open. */
+  borrow(): void {
+    this.#borrows = true;
+    this.#channel.receiver.announceBorrowing();
+  }
+
   addRun(run: Run): void {
     if (this.#ending) this.#free(run.bytes + run.count * MESSAGE_OVERHEAD);
-    else if (!this.#crowded) this.#push(run, undefined, 0, run.memory);
+    else if (!this.#crowded) this.#push(run, undefined, 0, this.#shape, 0);
     else {
       while (run.count > 0) {
         const { tag } = run;
@@ -162,10 +175,12 @@ export class ItemReader<T> extends BaseItems<T> {
     }
   }
 
-  add(data: Buffer, tag: number, cost: number, shape: (data: Buffer, tag: number) => T = this.#shape): void {
-    const kept = this.#crowded ? compact(data) : data;
-    if (this.#ending) this.#free(cost);
-    else this.#push(undefined, shape(kept, tag), cost, kept.buffer);
+  add(data: Buffer, tag: number, cost: number, shape: Shaper<T> = this.#shape): void {
+    if (this.#ending) {
+      discard(data);
+      this.#free(cost);
+    } else if (data instanceof Claim) this.#push(undefined, this.#borrows ? data : owned(data), tag, shape, cost);
+    else this.#push(undefined, this.#crowded ? compact(data) : data, tag, shape, cost);
   }
 
   /** The loop ends after what has arrived. */
@@ -174,10 +189,11 @@ export class ItemReader<T> extends BaseItems<T> {
     this.#wake();
   }
 
-  /** The loop throws after what has arrived. */
+  /** The loop throws after what has arrived. Nobody may be left to read that, so no pool waits for it. */
   fail(error: unknown): void {
     this.#ending ??= { error };
     this.#wake();
+    if (this.#borrows) for (const { data } of this.#arrivals) excuse(data);
   }
 
   /** The loop throws at once. */
@@ -189,16 +205,17 @@ export class ItemReader<T> extends BaseItems<T> {
     return this.#pinned > 2 * this.#channel.receiver.window.size + SPARE_PINNED_BYTES;
   }
 
-  #push(run: Run | undefined, item: T | undefined, cost: number, memory: ArrayBufferLike): void {
+  #push(run: Run | undefined, data: Buffer | undefined, tag: number, shape: Shaper<T>, cost: number): void {
+    const memory = run ? run.memory : (data as Buffer).buffer;
     const pinned = memory === this.#memory ? 0 : memory.byteLength;
     this.#memory = memory;
     this.#pinned += pinned;
-    this.#arrivals.push({ run, item, cost, pinned });
+    this.#arrivals.push({ run, data, tag, shape, cost, pinned });
     this.#wake();
   }
 
-  #take(): T {
-    const { run, item, cost, pinned } = this.#arrivals.first as UnreadItems<T>;
+  #take<R = T>(instead?: Shaper<R>): R {
+    const { run, data, tag, shape, cost, pinned } = this.#arrivals.first as UnreadItems<unknown> as UnreadItems<R>;
     if (!run || run.count === 1) {
       this.#arrivals.shift();
       this.#pinned -= pinned;
@@ -206,12 +223,12 @@ export class ItemReader<T> extends BaseItems<T> {
     }
     if (!run) {
       this.#free(cost);
-      return item as T;
+      return (instead ?? shape)(data as Buffer, tag);
     }
-    const { tag } = run;
-    const data = run.take();
-    this.#free(data.length + MESSAGE_OVERHEAD);
-    return this.#shape(data, tag);
+    const runTag = run.tag;
+    const taken = run.take();
+    this.#free(taken.length + MESSAGE_OVERHEAD);
+    return (instead ?? shape)(taken, runTag);
   }
 
   #free(cost: number): void {
@@ -230,7 +247,7 @@ export class ItemReader<T> extends BaseItems<T> {
 
   #discard(ending: { error: unknown } | 'whole'): void {
     this.#ending = ending;
-    while (this.#arrivals.size > 0) this.#take();
+    while (this.#arrivals.size > 0) this.#take(discard);
     this.#wake();
   }
 

@@ -26,6 +26,8 @@ export interface Traits {
   readonly reportsLoss?: boolean;
   /** A reset is its ordinary end, and says that the peer wants nothing more. What is unsent then is no loss. */
   readonly endsByReset?: boolean;
+  /** Its messages may come as Claims, which its consumer must end. */
+  readonly carriesLoans?: boolean;
 }
 
 export const STREAM_WINDOW = 64 * 1024;
@@ -34,15 +36,15 @@ export const PIECE_BYTES = 256 * 1024;
 export const CONTROL_BYTES = 8 << 20;
 
 export const TRAITS: Readonly<Record<Kind, Traits>> = {
-  [Kind.Messages]: { outlastsGoodbye: true, essential: 'messages' },
-  [Kind.Calls]: { reportsLoss: true },
+  [Kind.Messages]: { outlastsGoodbye: true, essential: 'messages', carriesLoans: true },
+  [Kind.Calls]: { reportsLoss: true, carriesLoans: true },
   [Kind.Stream]: { firstWindow: STREAM_WINDOW, pieceBytes: PIECE_BYTES },
   [Kind.Control]: { pieceBytes: CONTROL_BYTES, essential: 'part in a group' },
   [Kind.Collective]: { pieceBytes: 1 << 20, reportsLoss: true },
   [Kind.Tunnel]: { pieceBytes: PIECE_BYTES, reportsLoss: true },
   [Kind.RankMessages]: { outlastsGoodbye: true, reportsLoss: true },
-  [Kind.StreamingCall]: { firstWindow: 16 * 1024, reportsLoss: true, endsByReset: true },
-  [Kind.Subscription]: { firstWindow: 4096, reportsLoss: true, endsByReset: true },
+  [Kind.StreamingCall]: { firstWindow: 16 * 1024, reportsLoss: true, endsByReset: true, carriesLoans: true },
+  [Kind.Subscription]: { firstWindow: 4096, reportsLoss: true, endsByReset: true, carriesLoans: true },
 };
 
 /** What a message costs beyond its size and its head, so that a window bounds empty ones too. */

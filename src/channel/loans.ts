@@ -1,13 +1,13 @@
-import { trace, warn } from '../base/diagnostics.js';
-import { messageOf } from '../base/errors.js';
 import type { SegmentExchange } from '../link/segment-exchange.js';
+import { Claim, Lease, type Lender } from '../memory/claim.js';
 import { capacityFor, SegmentPool } from '../memory/pool.js';
-import { Claim, Fate, Segment } from '../memory/segment.js';
+import { PoolReaders } from '../memory/readers.js';
+import { Fate, type Segment } from '../memory/segment.js';
 import { type Export, Exports } from './exports.js';
 import { Imports } from './imports.js';
 import { MOST_SEGMENTS } from './kinds.js';
 import type { Output } from './output.js';
-import type { Terms } from './terms.js';
+import { type Terms, tooLarge } from './terms.js';
 
 /** A staged message is copied in one go, which must not hold up the event loop for long. */
 const MOST_STAGED_BYTES = 16 << 20;
@@ -15,68 +15,91 @@ const MOST_STAGED_BYTES = 16 << 20;
 /** How a claim's bytes can reach the peer. */
 export type Passage = 'reference' | 'copy' | 'not yet known';
 
+function passageBy(mapping: Export | undefined): Passage {
+  return !mapping ? 'copy' : mapping.state === 'mapped' ? 'reference' : 'not yet known';
+}
+
 /** The messages of one connection that stay where they are, in segments that both ends map. */
 export class Loans {
+  /** For this peer alone. */
   readonly pool: SegmentPool;
   readonly exports: Exports;
   readonly imports: Imports;
+  readonly exchange: SegmentExchange | undefined;
   /** How many messages have been sent by reference. */
   shared = 0;
-  private readonly exchange: SegmentExchange | undefined;
   private stagedBytes = 0;
-  private warned = false;
+  private readonly stager: Lender = {
+    onExcused(): void {},
+    onEnded: ({ segment, fate }) => {
+      this.stagedBytes -= segment.size;
+      this.pool.putBack(segment, fate);
+    },
+  };
 
   constructor(
     private readonly output: Output,
     private readonly terms: Terms,
   ) {
     const { exchange, scheduler } = output.transport;
+    const readers = exchange && new PoolReaders();
+    const host = {
+      maxLoanBytes: terms.maxLoanBytes,
+      hold: scheduler.hold,
+      catchUp: (): void => scheduler.catchUp(),
+      checkSize(size: number): void {
+        if (size > terms.maxMessageSize) throw tooLarge(size, terms);
+      },
+    };
+    readers?.add(exchange);
     this.exchange = exchange;
-    this.exports = new Exports(output, exchange);
+    this.exports = new Exports(output, exchange, terms.info ?? terms);
     this.imports = new Imports(output, exchange);
-    this.pool = new SegmentPool(terms.maxLoanBytes, (capacity) => this.allocate(capacity), scheduler.hold);
+    this.pool = new SegmentPool(`peer ${terms.remoteAddress}`, host, readers, (segment) => {
+      // Now, so that the peer maps it while the user fills it.
+      if (!this.exports.mappingFor(segment, false)) throw new Error(`it has ${MOST_SEGMENTS} pieces of memory mapped`);
+    });
   }
 
-  readonly onForgotten = (): void => {
-    if (this.warned) return;
-    this.warned = true;
-    warn(
-      'RINGLANE_LOAN_FORGOTTEN',
-      `a loan or a borrowed message of the peer at ${this.terms.remoteAddress} was never released. The collector ` +
-        'has now done that, but new loans may wait for it. Call release().',
-    );
-  };
-
-  passageOf({ segment }: Claim): Passage {
-    const state = this.imports.has(segment) ? 'mapped' : this.exports.offer(segment)?.state;
-    return state === 'mapped' ? 'reference' : state === 'offered' ? 'not yet known' : 'copy';
+  passageOf(claim: Claim): Passage {
+    const { segment, frozen, diverged } = claim.lease;
+    if (this.imports.canSendBack(claim)) return 'reference';
+    return diverged ? 'copy' : passageBy(this.exports.mappingFor(segment, frozen));
   }
 
   /** Hands the peer a claim whose passage is by reference. Returns the message's serial. */
   send(channel: number, tag: number, claim: Claim): number {
-    const back = this.imports.has(claim.segment);
-    const entry = back ? undefined : (this.exports.offer(claim.segment) as Export);
-    if (entry) entry.endClaim = claim.pass();
+    const { segment, frozen, size } = claim.lease;
     this.shared++;
-    return this.output.loan(channel, tag, claim.length, entry ? entry.id : this.imports.sendBack(claim), back);
+    if (this.imports.canSendBack(claim))
+      return this.output.loan(channel, tag, size, this.imports.sendBack(claim), true);
+    const mapping = this.exports.mappingFor(segment, frozen) as Export;
+    mapping.lease = claim.pass();
+    return this.output.loan(channel, tag, size, mapping.id, false);
   }
 
   /**
-   * Memory that the peer has mapped, for a large message that is not a loan. It never waits, nor makes a loan wait.
-   * If there is none, it returns undefined and allocates some for the next such message.
+   * Memory that the peer has mapped, for a copy of a large message. It never makes a loan wait. If there is none, it
+   * returns undefined and allocates some for the next such message.
    */
   stage(size: number): Claim | undefined {
-    if (!this.exchange || size > MOST_STAGED_BYTES) return undefined;
+    return size <= MOST_STAGED_BYTES && this.prepareStage(size) === 'reference' ? this.takeStage(size) : undefined;
+  }
+
+  /** Says whether `takeStage` can be called. */
+  prepareStage(size: number): Passage {
     const capacity = capacityFor(size);
-    const segment = this.pool.peekSpare(capacity);
-    if (!segment) this.growFor(capacity);
-    if (!segment || this.exports.offer(segment)?.state !== 'mapped') return undefined;
-    this.pool.takeSpare(capacity);
-    this.stagedBytes += capacity;
-    return new Claim(segment, size, (fate) => {
-      this.stagedBytes -= capacity;
-      this.pool.putBack(segment, fate);
-    });
+    const segment = this.exchange && (this.pool.takeSpare(capacity) ?? this.growFor(capacity));
+    if (!segment) return 'copy';
+    const passage = passageBy(this.exports.mappingFor(segment, false));
+    this.pool.putBack(segment, Fate.Reuse);
+    return passage;
+  }
+
+  takeStage(size: number): Claim {
+    const segment = this.pool.takeSpare(capacityFor(size)) as Segment;
+    this.stagedBytes += segment.size;
+    return new Claim(new Lease(segment, size, this.stager));
   }
 
   /** Call once the transport has ended. */
@@ -86,21 +109,8 @@ export class Loans {
   }
 
   /** Enough for a full window, one message beyond it, and one that is being read. */
-  private growFor(capacity: number): void {
-    if (this.stagedBytes <= this.terms.remoteWindow + capacity) this.pool.putBack(this.pool.grow(capacity), Fate.Reuse);
-  }
-
-  private allocate(capacity: number): Segment {
-    if (!this.exchange) return new Segment(capacity);
-    try {
-      if (this.exports.full) throw new Error(`it has ${MOST_SEGMENTS} pieces of memory mapped`);
-      const segment = Segment.create(capacity, this.exchange.readers);
-      // Now, so that the peer maps it while the user fills it.
-      this.exports.offer(segment);
-      return segment;
-    } catch (error) {
-      trace('%s gets a copy of a loan of %d bytes: %s', this.terms.remoteAddress, capacity, messageOf(error));
-      return Object.assign(new Segment(capacity), { reusable: false });
-    }
+  private growFor(capacity: number): Segment | undefined {
+    const room = this.stagedBytes <= this.terms.remoteWindow + capacity;
+    return room && !this.pool.closed ? this.pool.grow(capacity) : undefined;
   }
 }

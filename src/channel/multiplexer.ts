@@ -162,6 +162,7 @@ export class Multiplexer {
     else if (frame === Frame.Pull) channel?.sender.onPull(tag, value() > 0);
     else if (frame === Frame.Pulled) channel?.receiver.onPulled(value());
     else if (frame === Frame.Due) channel?.consumer.onDue?.(value());
+    else if (frame === Frame.Borrow) channel?.sender.onBorrowing();
     else if (frame === Frame.Open) this.onOpen(this.selectedId, tag, payload.toString());
     else if (frame === Frame.Accept) this.onAccept(channel, tag);
     else if (frame === Frame.End) this.onEnd(channel);
@@ -170,15 +171,20 @@ export class Multiplexer {
   }
 
   private onLoan(channel: Channel | undefined, tag: number, payload: Buffer): void {
-    if (channel && channel.consumer.borrows === undefined) throw new Violation('sent a loan where none belongs');
+    if (channel && !channel.traits.carriesLoans) throw new Violation('sent a loan where none belongs');
     const [size, segment, back] = [numberIn(payload), numberIn(payload, 8), numberIn(payload, 16)];
     const { exports, imports } = this.loans;
     const claim = back ? exports.onSentBack(segment, size) : imports.onLoan(segment, size);
     claim.paths = this.output.paths;
     this.input.unframedBytes += size;
-    this.onMessage(claim, tag);
+    try {
+      this.onMessage(claim, tag);
+    } catch (violation) {
+      claim.end(Fate.Drop);
+      throw violation;
+    }
     // It has crossed its channel's reset.
-    if (!channel) claim.end(Fate.Reuse);
+    if (!channel) claim.end();
   }
 
   private onOpen(id: number, kind: Kind, label: string): void {

@@ -12,10 +12,7 @@ export interface Consumer {
   onMessage(data: Buffer, tag: number, head: string, cost: number): void;
   /** Takes several at once, in place of `onMessage`, while the head is empty. */
   onMessages?(run: Run): void;
-  /**
-   * Only a consumer that has this gets loans, each as a Claim that it must end. While it is true, runs may be lent, and
-   * the consumer must then call the transport's `giveBack`.
-   */
+  /** While it is true, runs may be lent, and the consumer must then call the transport's `giveBack`. */
   readonly borrows?: boolean;
   /** Set if `place` names users' memory. That must be shared, unless `mayMove` says that it is given up before user code runs. */
   readonly placesUsersMemory?: boolean;
@@ -62,6 +59,7 @@ export class Receiver {
   private pulls: Set<number> | undefined = undefined;
   /** An answer may cross the withdrawal of its pull, so any pull that was ever made permits one. */
   private permits = 0;
+  private announced = false;
 
   constructor(readonly channel: Channel) {}
 
@@ -73,6 +71,14 @@ export class Receiver {
   /** Whether the next run may be lent. */
   get borrows(): boolean {
     return this.channel.consumer.borrows === true && this.order === 0 && this.head === '';
+  }
+
+  /** Tells the sender, once, that large messages are borrowed here. It is only a hint, which needs an open channel. */
+  announceBorrowing(): void {
+    const { channel } = this;
+    if (this.announced || channel.id < 0) return;
+    this.announced = true;
+    if (channel.multiplexer?.loans.exchange) channel.note(Frame.Borrow, 0, 0, false);
   }
 
   /** Asks for the sender's messages with this tag, one at a time, whatever waits before them; or stops asking. */

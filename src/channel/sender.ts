@@ -2,8 +2,8 @@ import { Buffer } from 'node:buffer';
 import { clone, EMPTY, isShared, resized } from '../base/bytes.js';
 import { copyPayload, Gather, type Payload } from '../base/gather.js';
 import type { Fill } from '../link/transport.js';
+import { Claim, discard } from '../memory/claim.js';
 import { isLent } from '../memory/lent.js';
-import { Claim } from '../memory/segment.js';
 import { BulkEnd } from '../protocol/engine-layout.js';
 import { Frame, INLINE_BYTES } from '../protocol/frames.js';
 import type { Channel, Queue } from './channel.js';
@@ -112,6 +112,24 @@ export class Sender implements Queue {
     return send;
   }
 
+  /** Like `sendNow`, for what was taken from a loan. After true, it is no longer the caller's. */
+  giveNow(data: Buffer, tag: number, head: string): boolean {
+    if (!(data instanceof Claim)) return this.sendNow(data, tag, head);
+    if (!this.ready || this.loans.passageOf(data) !== 'reference') return false;
+    this.credit -= data.length + head.length + MESSAGE_OVERHEAD;
+    if (head !== this.head) this.changeHead(head);
+    this.lastSerial = this.loans.send(this.id, tag, data);
+    return true;
+  }
+
+  /** Like `send`, for what was taken from a loan. It is discarded once it has left or failed to, but not if withdrawn. */
+  give(data: Buffer, tag: number, head: Send['head'], abortable: boolean, done: Done): Send {
+    return this.send(data, tag, head, memoryFor(data, abortable), (error) => {
+      discard(data);
+      done(error);
+    });
+  }
+
   afterQueued(done: Done): () => void {
     const marker = this.queue.add(undefined, 0, '', false, done);
     this.onQueued();
@@ -130,6 +148,10 @@ export class Sender implements Queue {
   grant(credit: number): void {
     this.credit += credit;
     this.advance();
+  }
+
+  onBorrowing(): void {
+    this.peerBorrows = true;
   }
 
   /** The peer has begun, or has ceased, to wait for this tag behind a full window. */
@@ -189,9 +211,8 @@ export class Sender implements Queue {
   /** For a send that has credit. It goes by reference, as one frame, or in pieces. */
   private begin(send: Send, data: Payload): boolean {
     const { output, loans, id } = this;
-    const passage = data instanceof Claim ? loans.passageOf(data) : 'copy';
-    if (passage === 'not yet known') return this.wait(Need.Mapping);
-    const claim = passage === 'reference' ? (data as Claim) : this.stage(data);
+    const claim = data instanceof Claim ? this.referenceTo(data) : this.stage(data);
+    if (claim === 'not yet known') return this.wait(Need.Mapping);
     const inPieces = !claim && send.size > INLINE_BYTES;
     if (inPieces && output.freeSlots.length === 0) return this.wait(Need.Slot);
     this.announce(send);
@@ -243,10 +264,23 @@ export class Sender implements Queue {
     return true;
   }
 
+  /** A large loan that the peer may not map reaches it as one copy, in memory that it may. */
+  private referenceTo(claim: Claim): Claim | 'not yet known' | undefined {
+    const { loans } = this;
+    const direct = loans.passageOf(claim);
+    if (direct !== 'copy') return direct === 'reference' ? claim : direct;
+    const staged = claim.length > INLINE_BYTES ? loans.prepareStage(claim.length) : 'copy';
+    if (staged !== 'reference') return staged === 'copy' ? undefined : staged;
+    return this.fill(loans.takeStage(claim.length), claim);
+  }
+
   /** Copies a large message into a segment, if the peer would borrow it and one is free. */
   private stage(data: Payload): Claim | undefined {
     const claim = this.peerBorrows && data.length > INLINE_BYTES ? this.loans.stage(data.length) : undefined;
-    if (!claim) return undefined;
+    return claim && this.fill(claim, data);
+  }
+
+  private fill(claim: Claim, data: Payload): Claim {
     copyPayload(claim, data);
     this.output.paths.copied += data.length;
     return claim;

@@ -49,6 +49,7 @@ export interface Terms
   readonly dialled: boolean;
   /** This end's own `maxMessageSize`. */
   readonly ownLimit: number;
+  readonly info?: PeerInfo;
 }
 
 /** Those of a connection that the runtime has made itself. */

@@ -4,6 +4,7 @@ import type { Connection } from '../channel/connection.js';
 import type { Limits } from '../loop/deadline.js';
 import { defer } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
+import { PoolReaders } from '../memory/readers.js';
 import { type Addresses, type Resolved, Resolver } from './resolver.js';
 import { type Backend, Subchannel } from './subchannel.js';
 
@@ -29,6 +30,8 @@ export class Backends {
   connects = 0;
   /** Each that has not ended, though it may take no more calls. */
   private readonly connections = new Set<Connection>();
+  /** The same, as those who may map the client's loans. */
+  readonly readers = new PoolReaders();
   readonly subchannels = new Map<string, Subchannel>();
   /** Those that take calls now, and once that is needed, the same in the order of their addresses. */
   private readonly open = new Set<Subchannel>();
@@ -122,8 +125,10 @@ export class Backends {
     const backend = await this.settings.dial(address, signal);
     const { connection } = backend;
     this.connects++;
-    if (!connection.ended) this.connections.add(connection);
+    if (connection.ended) return backend;
+    this.connections.add(connection);
     connection.observers.push({ onEnded: () => this.connections.delete(connection) });
+    connection.observers.push({ onEnded: this.readers.add(connection.transport.exchange) });
     return backend;
   }
 

@@ -3,6 +3,7 @@ import { callError, RinglaneError } from '../base/errors.js';
 import { type Answer, type Call, type Carrier, timedOut, timeLeft } from '../calls/call.js';
 import { ItemSource } from '../calls/item-source.js';
 import { now } from '../loop/timers.js';
+import { discard, share } from '../memory/claim.js';
 import type { Backends } from './backends.js';
 import type { Backend } from './subchannel.js';
 
@@ -23,9 +24,13 @@ export class Failover implements Carrier {
     const backend = this.backends.pick();
     const answer = backend && attempt(backend, call);
     if (call.since === 0 && call.timeout !== Infinity) call.since = now();
-    return answer
+    const outcome = answer
       ? answer.catch((error: unknown) => this.persist(call, { backend, error }))
       : this.persist(call, undefined);
+    // The client keeps a claim of its own on a loan, for the next server.
+    const letGo = (): void => discard(call.input);
+    if (call.given) outcome.then(letGo, letGo);
+    return outcome;
   }
 
   private async persist(call: Call, first: FailedAttempt | undefined): Promise<Answer> {
@@ -62,7 +67,8 @@ export class Failover implements Carrier {
     if (!(error instanceof RinglaneError) || error.mayHaveRun === undefined || error.code === 'ERR_TIMEOUT')
       return false;
     if (isAborted(call) || (input instanceof ItemSource && input.touched) || this.backends.closed) return false;
-    if (error.mayHaveRun) return call.idempotent && error.code !== 'ERR_REMOTE' && runs + 1 < MOST_RUNS;
+    // A handler may have changed a loan where it lay.
+    if (error.mayHaveRun) return call.idempotent && !call.given && error.code !== 'ERR_REMOTE' && runs + 1 < MOST_RUNS;
     // A server that is still there lacks the handler. Others may have it, but none is waited for.
     return backend.connection.workRefusal !== undefined || this.backends.ready.some((other) => !tried.has(other));
   }
@@ -91,9 +97,11 @@ function isAborted({ signal, left }: Call): boolean {
 }
 
 function attempt({ calls }: Backend, call: Call): Promise<Answer> {
+  const own = call.given ? { ...call, input: share(call.input) } : call;
   try {
-    return calls.send(call);
+    return calls.send(own);
   } catch (error) {
+    discard(own.input);
     return Promise.reject(error);
   }
 }

@@ -2,7 +2,7 @@ import { RinglaneError } from '../base/errors.js';
 import { BaseItems, FINISHED, type Iteration } from '../channel/item-reader.js';
 import { ignore } from '../channel/sender.js';
 import { doneWith } from '../loop/pump.js';
-import type { Subscription, SubscriptionReader, TopicItem } from '../topics/outgoing-subscriptions.js';
+import type { Reading, Subscription, SubscriptionReader, TopicItem } from '../topics/outgoing-subscriptions.js';
 import type { SubscriptionTerms } from '../topics/terms.js';
 import type { Backends } from './backends.js';
 
@@ -11,7 +11,7 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
   readonly ready: Promise<void>;
   readonly #backends: Backends;
   readonly #terms: SubscriptionTerms;
-  readonly #signal: AbortSignal | undefined;
+  readonly #reading: Reading;
   readonly #leaving = new AbortController();
   /** The latest subscription at a server, or the wait for it. Undefined stands for the end. */
   #opening: Promise<SubscriptionReader | undefined>;
@@ -21,11 +21,11 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
   /** How many items were missed since the last one, with 1 for each run of outages. */
   #missed = 0;
 
-  constructor(backends: Backends, terms: SubscriptionTerms, signal: AbortSignal | undefined) {
+  constructor(backends: Backends, terms: SubscriptionTerms, reading: Reading) {
     super();
     this.#backends = backends;
     this.#terms = terms;
-    this.#signal = signal;
+    this.#reading = reading;
     this.#opening = this.#open();
     this.ready = this.#awaitReady();
     this.ready.catch(ignore);
@@ -63,13 +63,13 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
     try {
       // Only the first wait follows `waitForReady`. After that, a subscription outlasts any outage.
       for (; !backend; backend = backends.pick())
-        await backends.change(this.#wasReady || undefined, { signals: [this.#signal, leaving] });
+        await backends.change(this.#wasReady || undefined, { signals: [this.#reading.signal, leaving] });
     } catch (error) {
       if (leaving.aborted || (this.#wasReady && error === backends.closed && backends.closedCleanly)) return undefined;
       throw error;
     }
     if (leaving.aborted) return undefined;
-    this.#current = backend.subscriptions.open(this.#terms, this.#signal);
+    this.#current = backend.subscriptions.open(this.#terms, this.#reading);
     return this.#current;
   }
 
@@ -89,9 +89,9 @@ export class Resubscription extends BaseItems<TopicItem> implements Subscription
   }
 
   #marked(item: TopicItem): Iteration<TopicItem> {
-    const value: TopicItem = this.#missed > 0 ? { ...item, dropped: item.dropped + this.#missed, gap: true } : item;
+    if (this.#missed > 0) Object.assign(item, { dropped: item.dropped + this.#missed, gap: true });
     this.#missed = 0;
-    return { value, done: false };
+    return { value: item, done: false };
   }
 
   /** A gap that no item follows has nothing else to tell of it. */

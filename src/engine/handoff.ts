@@ -4,7 +4,7 @@ import { allocateMemory, mapMemory, StepFlag, StepResult, Wake, Word } from '../
 import type { Readers } from './readers.js';
 import { RingReader } from './ring-reader.js';
 import { RingWriter } from './ring-writer.js';
-import { ApplicationState, announceApplication, hasEnded, Lease, ProgressState, wakeProgress } from './sleep.js';
+import { ApplicationState, announceApplication, hasEnded, ProgressState, StepLease, wakeProgress } from './sleep.js';
 import { WatchedSockets } from './watched-sockets.js';
 
 /** An assisting application steps after this much has been submitted, without waiting for its turn to end. */
@@ -217,7 +217,7 @@ export class Handoff {
 
   private step(flags: number): number {
     // Only a hint: a progress thread that misses it steps once more, and the Owner word keeps the two apart.
-    this.control[Word.Lease] = Lease.Renewed;
+    this.control[Word.Lease] = StepLease.Renewed;
     this.unstepped = 0;
     this.counts.assists++;
     const result = this.native.step(flags);
@@ -229,7 +229,7 @@ export class Handoff {
 
   private returnLease(): void {
     // Pairs with the second look in park.
-    Atomics.store(this.control, Word.Lease, Lease.Returned);
+    Atomics.store(this.control, Word.Lease, StepLease.Returned);
     this.wake(ProgressState.Watching);
   }
 

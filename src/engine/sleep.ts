@@ -22,7 +22,7 @@ export const enum ApplicationState {
   Blocked = 2,
 }
 
-export const enum Lease {
+export const enum StepLease {
   None = 0,
   /** The application has tried to step since the progress thread last looked. */
   Renewed = 1,
@@ -81,7 +81,7 @@ export function announcePolling(control: Int32Array): boolean {
 export function park(control: Int32Array, state: number, milliseconds: number): boolean {
   Atomics.store(control, Word.ProgressState, state);
   // Pairs with the application's store of Returned, after which it looks at the state above.
-  if (Atomics.load(control, Word.Lease) !== Lease.Returned) {
+  if (Atomics.load(control, Word.Lease) !== StepLease.Returned) {
     Atomics.wait(control, Word.ProgressState, state, milliseconds);
   }
   return Atomics.exchange(control, Word.ProgressState, ProgressState.Running) !== state;

@@ -61,6 +61,8 @@ export class Accessor {
     const fields = { address: 0, length: 0, verb: Verb.Detach, request: 0, attachment, offset: 0 };
     this.driver.command(Command.Access, this.link, fields);
     this.driver.commit(0);
+    // A view reaches the owner until the engine has acted.
+    this.driver.handoff.settle();
   }
 
   onAccessed(record: RingReader): void {

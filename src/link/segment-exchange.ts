@@ -1,23 +1,18 @@
 import type { Driver } from '../engine/driver.js';
+import type { PoolReader } from '../memory/readers.js';
 import { Segment } from '../memory/segment.js';
 import { Command, Parcel } from '../protocol/engine-layout.js';
 import { Violation } from '../protocol/frames.js';
 
-const OWN_USER = {};
-
 /** How the two ends of a Unix socket come to map the same loans. A segment's id is its owner's choice. */
-export class SegmentExchange {
-  /** A segment may be offered wherever these are the same. Another user has its own, so it maps nobody else's memory. */
-  readonly readers: object;
+export class SegmentExchange implements PoolReader {
   private readonly unanswered = new Set<number>();
 
   constructor(
     private readonly driver: Driver,
     private readonly link: number,
-    ownUser: boolean,
-  ) {
-    this.readers = ownUser ? OWN_USER : {};
-  }
+    readonly ownUser: boolean,
+  ) {}
 
   /** The other process answers with the sink's `onMapped`, whether or not its JavaScript is running. */
   offer(id: number, segment: Segment): void {
@@ -35,6 +30,6 @@ export class SegmentExchange {
   /** What the other end offered and this process has mapped. Each is given once. */
   take(id: number): Segment | undefined {
     const native = id < 2 ** 32 ? this.driver.handoff.native.takeMapped(this.link, id) : undefined;
-    return native && new Segment(native.size, native, this.readers);
+    return native && new Segment(native.size, native, true);
   }
 }

@@ -4,7 +4,7 @@ import { addon } from '../addon/addon.js';
 import { BufferView } from '../base/bytes.js';
 
 /** Its subclass adds private fields to the object that it is given. */
-class Stamp {
+export class Stamp {
   constructor(target: object) {
     // biome-ignore lint/correctness/noConstructorReturn: that is its purpose.
     return target;

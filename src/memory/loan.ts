@@ -1,29 +1,63 @@
 import { RinglaneError } from '../base/errors.js';
-import { lendBuffer, revoke } from './lent.js';
-import { Claim, Fate } from './segment.js';
+import type { Node } from '../base/list.js';
+import { Claim, discard } from './claim.js';
+import { lendBuffer, revoke, Stamp } from './lent.js';
+import { cancelWatch, type Origin, type Unwatched, watchSoon } from './origin.js';
+import { Fate } from './segment.js';
 
-const collector = new FinalizationRegistry<{ bytes: Buffer; onForgotten: () => void }>(({ bytes, onForgotten }) => {
-  // Views that were made from `data` may outlive it.
-  if (bytes instanceof Claim) bytes.end(Fate.Leave);
-  onForgotten();
+const collector = new FinalizationRegistry<{ bytes: Buffer; origin: Origin }>(({ bytes, origin }) => {
+  leave(bytes);
+  origin.warn();
 });
+
+/** Ends a claim whose views live on. */
+function leave(bytes: Buffer): void {
+  if (bytes instanceof Claim) bytes.end(Fate.Leave);
+}
+
+/** A loan's `data`, when that is all that user code is given. */
+class Bare extends Stamp {
+  readonly #loan: Loan;
+
+  constructor(data: Buffer, loan: Loan) {
+    super(data);
+    this.#loan = loan;
+  }
+
+  static loanOf(value: object): Loan | undefined {
+    return #loan in value ? value.#loan : undefined;
+  }
+}
+
+/** The loan that is given up by sending `value`, if any. A part of a loan, or the `data` of a Loan, is ordinary data. */
+export function loanIn(value: unknown): Loan | undefined {
+  if (typeof value !== 'object' || value === null) return undefined;
+  const loan = Bare.loanOf(value);
+  return loan ? (loan.isBare ? loan : undefined) : value instanceof Loan ? value : undefined;
+}
+
+/** Options that ask for loans in place of Buffers. */
+export type Borrowing<Options> = Omit<Options, 'borrow'> & { borrow: true };
 
 /** Memory that is yours until you send it or release it. */
 export class Loan implements Disposable {
-  /** After that it is empty, and so is every view of it. A send that fails puts a new Buffer here. */
+  /** After that it is empty, and so is every view of it. A `send` that fails puts a new Buffer here. */
   readonly data!: Buffer;
   /** Gives the memory back. It does nothing to a loan that has been sent or released. */
   readonly release: () => void = (): void => this.#release();
   readonly #bytes: Buffer;
-  readonly #onForgotten: () => void;
+  #origin: Origin | undefined;
   /** What `data` is, unless user code has assigned to that. */
   #view!: Buffer;
   #state: 'held' | 'sending' | 'sending, then released' | 'sent' | 'released' = 'held';
+  #bare = false;
+  /** Its place in the line for the collector, or true once that watches it. */
+  #watch: Node<Unwatched> | boolean = false;
 
-  /** @internal */
-  constructor(bytes: Buffer, onForgotten: () => void) {
+  /** @internal Without `origin` it is not watched, and whoever made it must end it. */
+  constructor(bytes: Buffer, origin: Origin | undefined) {
     this.#bytes = bytes;
-    this.#onForgotten = onForgotten;
+    this.#origin = origin;
     this.#hold();
   }
 
@@ -36,13 +70,55 @@ export class Loan implements Disposable {
   get bytes(): Buffer {
     if (this.#state === 'held') return this.#bytes;
     const what = this.#state === 'released' ? 'released' : 'sent';
-    throw new RinglaneError('ERR_INVALID_ARGUMENT', `the loan has already been ${what}`);
+    const fix = this.#bare ? '; to use borrowed data twice, pass data.subarray() first, which is copied' : '';
+    throw new RinglaneError('ERR_INVALID_ARGUMENT', `the loan has already been ${what}${fix}`);
+  }
+
+  /** @internal */
+  get isBare(): boolean {
+    return this.#bare;
+  }
+
+  /** @internal Makes `data` stand for the loan, for code that knows only Buffers. The caller must end it. */
+  bare(): Buffer {
+    this.#unwatch();
+    this.#bare = true;
+    if (!Bare.loanOf(this.#view)) new Bare(this.#view, this);
+    return this.#view;
+  }
+
+  /** @internal The reverse, for user code to release. It throws unless the loan is held. */
+  wrapped(origin: Origin): this {
+    void this.bytes;
+    this.#unwatch();
+    this.#bare = false;
+    this.#origin = origin;
+    this.#watch = watchSoon(this);
+    return this;
+  }
+
+  /** @internal Ends a bare loan, whose `data` becomes ordinary memory. The lender makes do with other pages. */
+  leave(): void {
+    if (this.#state !== 'held' || !this.#bare) return;
+    this.#bare = false;
+    this.#state = 'released';
+    leave(this.#bytes);
+  }
+
+  /** @internal Gives it up for good. The caller must discard the result. */
+  take(): Buffer {
+    const { bytes } = this;
+    this.onSending();
+    this.#state = 'sent';
+    return bytes;
   }
 
   /** @internal Call before sending `bytes`, and then `onSent`. */
   onSending(): void {
+    const bytes = this.#bytes;
     this.#state = 'sending';
     this.#giveUp();
+    if (bytes instanceof Claim) bytes.lease.diverged = bytes.lease.segment.diverges(bytes.length);
   }
 
   /** @internal A loan that was not sent is still its holder's. */
@@ -52,15 +128,28 @@ export class Loan implements Disposable {
     else this.#hold();
   }
 
+  /** @internal */
+  watch(): void {
+    this.#watch = true;
+    collector.register(this.#view, { bytes: this.#bytes, origin: (this.#origin as Origin).settle() }, this);
+  }
+
   #hold(): void {
     this.#state = 'held';
     this.#view = lendBuffer(this.#bytes);
     (this as { data: Buffer }).data = this.#view;
-    collector.register(this.#view, { bytes: this.#bytes, onForgotten: this.#onForgotten }, this);
+    if (this.#bare) this.bare();
+    else if (this.#origin) this.#watch = watchSoon(this);
+  }
+
+  #unwatch(): void {
+    if (this.#watch === true) collector.unregister(this);
+    else if (this.#watch) cancelWatch(this.#watch);
+    this.#watch = false;
   }
 
   #giveUp(): void {
-    collector.unregister(this);
+    this.#unwatch();
     revoke(this.#view.buffer);
   }
 
@@ -73,7 +162,7 @@ export class Loan implements Disposable {
 
   #end(state: 'sent' | 'released'): void {
     this.#state = state;
-    if (this.#bytes instanceof Claim) this.#bytes.end(Fate.Reuse);
+    discard(this.#bytes);
   }
 }
 
@@ -83,8 +172,8 @@ export class BorrowedMessage extends Loan {
   constructor(
     bytes: Buffer,
     readonly tag: number,
-    onForgotten: () => void,
+    origin: Origin,
   ) {
-    super(bytes, onForgotten);
+    super(bytes, origin);
   }
 }

@@ -1,10 +1,8 @@
 import { addon, type Handle, type NativeSegment } from '../addon/addon.js';
-import { BufferView } from '../base/bytes.js';
 import { allocatePages } from './pages.js';
-import type { PathCounts } from './paths.js';
-import { ownCopy, SLAB_BYTES } from './slab.js';
+import type { PoolReaders } from './readers.js';
 
-/** What becomes of a segment when a claim on it ends. */
+/** What becomes of a segment when a claim on it ends. Of several, the highest counts. */
 export const enum Fate {
   /** Nobody is reading it any more. */
   Reuse = 0,
@@ -14,30 +12,46 @@ export const enum Fate {
   Leave = 2,
 }
 
+/** A peer that has mapped a segment. */
+export interface Dependant {
+  /** Who that is, while it holds a claim on the segment. */
+  readonly holder: Holder | undefined;
+  onSegmentEnded(): void;
+}
+
+/** A process that may hold loans. */
+export interface Holder {
+  readonly remoteAddress: string;
+  readonly name?: string | undefined;
+  readonly pid?: number | undefined;
+}
+
 /**
  * The one kind of memory that processes share: a loan's, a pair of rings', a region's or a board's. Its addresses stay valid
  * for as long as any view of it exists. Without `native` it is private, and its bytes travel like any others.
  */
 export class Segment {
-  /** Each is called when the segment ends. */
-  readonly dependants = new Set<() => void>();
-  /** Cleared for one that is being copied only because something was short. A pool does not keep it. */
-  reusable = true;
+  readonly dependants = new Set<Dependant>();
+  /** The connections of other users to which it has been offered. A mapping cannot be taken back. */
+  readonly outsiders = new Set<object>();
+  /** Those of its pool, if this process has lent it. */
+  readers: PoolReaders | undefined = undefined;
+  /** Whether what this process writes stays here, because others read the same file. */
+  copyOnWrite = false;
   private buffer: ArrayBufferLike | undefined = undefined;
 
-  /** A loan's `readers` stand for those who may ever map it. */
   constructor(
     readonly size: number,
     private native?: NativeSegment,
-    readonly readers?: object,
+    private readonly forLoans: boolean = false,
   ) {}
 
-  /** Zeroed pages, which exist only once they are touched. */
-  static create(size: number, readers?: object): Segment {
-    const native = addon().createSegment(size, readers !== undefined);
+  /** Zeroed pages, which exist only once they are touched. `readers` are given for a loan's. */
+  static create(size: number, readers?: PoolReaders): Segment {
+    const native = addon().createSegment(size, readers !== undefined, readers?.readOnly === true);
     if (!native)
       throw new Error('there is no descriptor to spare for shared memory (ulimit -n), or ulimit -f forbids it');
-    return new Segment(size, native, readers);
+    return Object.assign(new Segment(size, native, readers !== undefined), { readers });
   }
 
   /** Maps the oldest file that has come over a socket, which must have this size. */
@@ -61,7 +75,22 @@ export class Segment {
   }
 
   view(offset: number, length: number): ArrayBuffer {
-    return addon().view(this.handle, offset, length, this.readers !== undefined);
+    return addon().view(this.handle, offset, length, this.forLoans);
+  }
+
+  /** For a peer's region: another mapping of it, which lasts. Call once. */
+  viewRegion(): SharedArrayBuffer | undefined {
+    return addon().viewRegion(this.handle);
+  }
+
+  /** Whether its first bytes may differ from the file's. */
+  diverges(length: number): boolean {
+    return this.copyOnWrite && addon().written(this.handle, length);
+  }
+
+  /** Makes those the file's again. */
+  revert(length: number): void {
+    addon().revert(this.handle, length);
   }
 
   /** The same as `fd`, for an engine to have. */
@@ -81,7 +110,7 @@ export class Segment {
 
   /** Unless it is left, its memory goes now, without waiting for the collector. Views then show zeros. */
   end(fate: Fate = Fate.Drop): void {
-    for (const onEnd of this.dependants) onEnd();
+    for (const dependant of this.dependants) dependant.onSegmentEnded();
     if (!this.native) return;
     this.closeFile();
     if (fate !== Fate.Leave) addon().retire(this.handle);
@@ -92,44 +121,4 @@ export class Segment {
   private get handle(): Handle {
     return (this.native as NativeSegment).handle;
   }
-}
-
-/** A message's bytes in a segment, and the sole right to them. Users never see one: they get a Loan, or a copy. */
-export class Claim extends BufferView {
-  /** Those of the connection on which it came. */
-  paths: PathCounts | undefined = undefined;
-  /** Undefined once the claim has ended, or has passed to a peer. */
-  private onEnd: ((fate: Fate) => void) | undefined;
-
-  constructor(
-    readonly segment: Segment,
-    size: number,
-    onEnd: (fate: Fate) => void,
-  ) {
-    super(segment.memory, 0, size);
-    this.onEnd = onEnd;
-  }
-
-  /** Makes `end` do nothing, and returns what it would have called. */
-  pass(): (fate: Fate) => void {
-    const onEnd = this.onEnd as (fate: Fate) => void;
-    this.onEnd = undefined;
-    return onEnd;
-  }
-
-  end(fate: Fate): void {
-    if (this.onEnd) this.pass()(fate);
-  }
-}
-
-/** A received message, as one that its reader owns for good. */
-export function owned(data: Buffer): Buffer {
-  return data instanceof Claim ? copyOut(data) : data;
-}
-
-function copyOut(claim: Claim): Buffer {
-  const data = ownCopy(claim);
-  if (claim.length > SLAB_BYTES && claim.paths) claim.paths.copied += claim.length;
-  claim.end(Fate.Reuse);
-  return data;
 }

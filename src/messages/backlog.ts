@@ -1,7 +1,7 @@
 import { compact } from '../base/bytes.js';
 import type { Node } from '../base/list.js';
 import { Queues } from '../base/queues.js';
-import { Claim } from '../memory/segment.js';
+import { Claim } from '../memory/claim.js';
 import { keysOf } from './keys.js';
 
 /** Whoever gets a message's cost back once it has been read. */
@@ -20,7 +20,7 @@ interface Pin {
 
 /** A message that waits for a reader. */
 export interface Unread {
-  readonly data: Buffer;
+  data: Buffer;
   readonly from: number;
   readonly tag: number;
   readonly creditor: Creditor;
@@ -54,6 +54,10 @@ export class Backlog {
     }
     this.firstUnindexed = undefined;
     return this.index.first(key);
+  }
+
+  *[Symbol.iterator](): Generator<Unread> {
+    for (let message = this.first; message; message = message.next) yield message;
   }
 
   add(arrived: Buffer, from: number, tag: number, creditor: Creditor, cost: number): Unread {

@@ -2,11 +2,10 @@ import { Buffer } from 'node:buffer';
 import { BufferView } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { Connection } from '../channel/connection.js';
-import { ignore, Memory, type Sender } from '../channel/sender.js';
+import { ignore, type Sender } from '../channel/sender.js';
 import type { Fill } from '../link/transport.js';
 import { isThenable } from '../loop/turnstile.js';
 import { lend, lendBuffer, lock, revoke } from '../memory/lent.js';
-import { Fate } from '../memory/segment.js';
 import { INLINE_BYTES } from '../protocol/frames.js';
 
 const LEAST_SCRATCH_BYTES = 16 * 1024;
@@ -85,11 +84,11 @@ export class Filler {
     try {
       fill(data);
       queued = !this.connection.refusal;
-      if (queued) this.sender.send(claim, tag, '', Memory.Read, () => claim.end(Fate.Reuse));
+      if (queued) this.sender.give(claim, tag, '', false, ignore);
       return queued;
     } finally {
       revoke(data.buffer);
-      if (!queued) claim.end(Fate.Reuse);
+      if (!queued) claim.end();
     }
   }
 

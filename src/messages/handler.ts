@@ -1,7 +1,7 @@
 import { inEveryScope, type Scope } from '../base/scope.js';
 import { isThenable } from '../loop/turnstile.js';
+import { Claim, owned } from '../memory/claim.js';
 import { lendBuffer, revoke } from '../memory/lent.js';
-import { Claim, Fate, owned } from '../memory/segment.js';
 
 /** Takes one message. A throw is an uncaught exception, and a rejection an unhandled one. */
 export type MessageHandler = (data: Buffer, tag: number) => unknown;
@@ -32,7 +32,7 @@ function lendClaim(registered: RegisteredHandler, claim: Claim, tag: number): vo
   const data = lendBuffer(claim);
   const end = (): void => {
     revoke(data.buffer);
-    claim.end(Fate.Reuse);
+    claim.end();
   };
   let result: unknown;
   try {

@@ -8,7 +8,9 @@ import type { Run } from '../link/run.js';
 import { outOfBreath } from '../loop/pump.js';
 import type { Task } from '../loop/tasks.js';
 import { isThenable } from '../loop/turnstile.js';
+import { Claim, owned } from '../memory/claim.js';
 import { BorrowedMessage } from '../memory/loan.js';
+import type { Origin } from '../memory/origin.js';
 import { SLAB_BYTES, slab } from '../memory/slab.js';
 import { Violation } from '../protocol/frames.js';
 import type { Unread } from './backlog.js';
@@ -27,7 +29,6 @@ export class Inbox extends MessageSource implements Observer, Task {
   private readonly blockage = new Blockage(this);
   private readonly handlers = new Map<number, RegisteredHandler>();
   private untagged: RegisteredHandler | undefined = undefined;
-  private channel: Channel | undefined = undefined;
   /** Whether a handler borrows now, and whether anything ever has. */
   borrows = false;
   private borrowers = 0;
@@ -57,23 +58,19 @@ export class Inbox extends MessageSource implements Observer, Task {
     return this.mailbox.backlog.size > 0 || this.batch.first ? (this.receiver?.window.unread ?? 0) + 1 : 0;
   }
 
-  readonly asBorrowed = (data: Buffer, tag: number): BorrowedMessage =>
-    new BorrowedMessage(data, tag, this.connection.multiplexer.loans.onForgotten);
-
   /** Whether a receive that takes any tag would not have to wait. */
   readonly hasNews = (): boolean =>
     this.batch.first !== undefined || this.mailbox.backlog.size > 0 || this.connection.ended;
 
   override attach(channel: Channel): void {
     super.attach(channel);
-    this.channel = channel;
-    if (this.everBorrowed) channel.signal(0);
+    if (this.everBorrowed) this.announceBorrowing();
   }
 
-  /** Tells the sender, once, that this end borrows. */
-  announceBorrowing(): void {
-    if (!this.everBorrowed) this.channel?.signal(0);
-    this.everBorrowed = true;
+  /** The shape for a receive that borrows. */
+  borrowing(origin: Origin): Shape<BorrowedMessage> {
+    this.announceBorrowing();
+    return (data, tag) => new BorrowedMessage(data, tag, origin);
   }
 
   subscribe(tag: number, handler: MessageHandler, borrow: boolean): () => void {
@@ -166,6 +163,10 @@ export class Inbox extends MessageSource implements Observer, Task {
   onEnded(error: RinglaneError): void {
     this.settle();
     this.mailbox.close(error);
+    // Loans that the peer has sent back belong to pools that live on, and these messages may never be read.
+    const { imports } = this.connection.multiplexer.loans;
+    for (const message of this.mailbox.backlog)
+      if (message.data instanceof Claim && !imports.lent(message.data)) message.data = owned(message.data);
     this.connection.scheduler.hold(-this.handlers.size);
   }
 
@@ -177,6 +178,11 @@ export class Inbox extends MessageSource implements Observer, Task {
 
   protected override onPulling(): void {
     for (const tag of this.handlers.keys()) this.lookAt(tag);
+  }
+
+  private announceBorrowing(): void {
+    this.everBorrowed = true;
+    this.receiver?.announceBorrowing();
   }
 
   private lookAt(tag: number): void {

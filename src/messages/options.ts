@@ -37,12 +37,5 @@ export interface HandlerOptions {
   borrow?: boolean;
 }
 
-/** Options of `peer.loan`. */
-export interface LoanOptions {
-  signal?: AbortSignal;
-  /** Milliseconds to wait for other loans to come back, before `ERR_TIMEOUT`. None by default. */
-  timeout?: number;
-}
-
 /** The options of a blocking call: `timeout`, in milliseconds, takes the place of `signal`. */
 export type Blocking<T> = Omit<T, 'signal'> & { timeout?: number };

@@ -4,13 +4,12 @@ import { Gather, type Payload } from '../base/gather.js';
 import { Channel } from '../channel/channel.js';
 import type { Connection, Observer } from '../channel/connection.js';
 import { Kind } from '../channel/kinds.js';
-import { NO_CONSUMER } from '../channel/receiver.js';
 import { ignore, Memory, memoryFor, type Sender } from '../channel/sender.js';
 import type { Fill } from '../link/transport.js';
 import { wait } from '../loop/deadline.js';
-import { done, doneWith } from '../loop/pump.js';
+import { done } from '../loop/pump.js';
 import { Waiters } from '../loop/waiters.js';
-import { Loan } from '../memory/loan.js';
+import { Loan, loanIn } from '../memory/loan.js';
 import { INLINE_BYTES } from '../protocol/frames.js';
 import { Filler } from './filler.js';
 
@@ -41,10 +40,6 @@ export class Outbox implements Observer {
 
   constructor(private readonly connection: Connection) {
     const channel = new Channel(Kind.Messages);
-    const onSignal = (): void => {
-      channel.sender.peerBorrows = true;
-    };
-    channel.consumer = { ...NO_CONSUMER, onSignal };
     this.sender = connection.open(channel).sender;
     this.smallBytes = connection.refusal ? 0 : connection.terms.maxMessageSize;
     this.filler = new Filler(connection, this.sender, (data, tag) => this.sendCopy(data, tag));
@@ -54,7 +49,7 @@ export class Outbox implements Observer {
 
   /** The commonest case, before any check. Returns false, having done nothing, for all the rest. */
   sendSmall(data: unknown, tag: unknown): boolean {
-    if (!isPlainBytes(data) || typeof tag !== 'number' || tag >>> 0 !== tag) return false;
+    if (!isPlainBytes(data) || typeof tag !== 'number' || tag >>> 0 !== tag || loanIn(data)) return false;
     const size = data.length;
     return size > 0 && size <= this.smallBytes && this.sender.sendNow(data, tag, '', size);
   }
@@ -89,14 +84,6 @@ export class Outbox implements Observer {
     this.admit(data);
     this.connection.transport.hurry();
     if (!this.sendNow(data, tag)) this.sendBlocking(data, tag, timeout);
-  }
-
-  loan(size: number, signal: AbortSignal | undefined, timeout: number): Promise<Loan> {
-    const { pool, onForgotten } = this.connection.multiplexer.loans;
-    this.admit({ length: size });
-    const claim = pool.lendNow(size);
-    if (claim) return doneWith(new Loan(claim, onForgotten));
-    return pool.lend(size, signal, timeout).then((granted) => new Loan(granted, onForgotten));
   }
 
   drain(signal: AbortSignal | undefined): Promise<void> {
@@ -150,7 +137,7 @@ export class Outbox implements Observer {
   private sendLoan(loan: Loan, tag: number, signal: AbortSignal | undefined): Promise<void> {
     const { bytes } = loan;
     this.admit(bytes);
-    loan.onSending();
+    if (this.giveNow(loan, bytes, tag)) return done();
     return sendLater(this.sender, this.connection.scheduler.hold, bytes, tag, signal).then(
       () => loan.onSent(true),
       (error: unknown) => {
@@ -164,18 +151,25 @@ export class Outbox implements Observer {
     const { bytes } = loan;
     this.connection.checkSize(bytes.length);
     if (this.connection.refusal || !(this.sender.ready || this.becomesReady())) return false;
+    if (!this.giveNow(loan, bytes, tag)) this.sender.give(bytes, tag, '', false, () => loan.onSent(true));
+    return true;
+  }
+
+  /** Begins to send a loan. Returns true if that was all it took. */
+  private giveNow(loan: Loan, bytes: Buffer, tag: number): boolean {
     loan.onSending();
-    this.sender.send(bytes, tag, '', memoryFor(bytes, false), () => loan.onSent(true));
+    if (!this.sender.giveNow(bytes, tag, '')) return false;
+    loan.onSent(true);
     return true;
   }
 
   private sendLoanSync(loan: Loan, tag: number, timeout: number): void {
     const { bytes } = loan;
     this.admit(bytes);
-    loan.onSending();
+    this.connection.transport.hurry();
+    if (this.giveNow(loan, bytes, tag)) return;
     let sent = false;
     try {
-      this.connection.transport.hurry();
       this.sendBlocking(bytes, tag, timeout);
       sent = true;
     } finally {

@@ -2,7 +2,7 @@
 import { RinglaneError } from '../base/errors.js';
 import { FINISHED, type Iteration } from '../channel/item-reader.js';
 import { doneWith } from '../loop/pump.js';
-import { owned } from '../memory/segment.js';
+import { owned } from '../memory/claim.js';
 import type { Inbox } from './inbox.js';
 import type { MessageInfo } from './options.js';
 import { Receive, type Shape } from './receive.js';

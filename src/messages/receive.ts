@@ -2,8 +2,8 @@ import { copy, resized, slice } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import type { Cancel } from '../loop/timers.js';
+import { Claim } from '../memory/claim.js';
 import type { PathCounts } from '../memory/paths.js';
-import { Claim, Fate } from '../memory/segment.js';
 import { INLINE_BYTES } from '../protocol/frames.js';
 
 /** Makes what a receive resolves to. */
@@ -44,7 +44,7 @@ export class Receive<T = unknown> {
       copy(into, 0, data);
       if (paths && data.length > INLINE_BYTES) paths.copied += data.length;
     }
-    if (into?.length && data instanceof Claim) data.end(Fate.Reuse);
+    if (into?.length && data instanceof Claim) data.end();
     this.resolve(this.shape(into?.length ? slice(into, 0, data.length) : data, tag, from));
     return true;
   }

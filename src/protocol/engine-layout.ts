@@ -85,6 +85,9 @@ export const enum Sharing {
   OwnUser = 2,
 }
 
+/** The bit of an offered segment's id which says that it is to be mapped privately. */
+export const PRIVATE_SEGMENT = 1;
+
 /**
  * The numbers in each command's payload, in order. `address` and `length` name memory. `clock` is the address of a double
  * that the engine keeps at no less than this process's clock less the peer's.

@@ -28,10 +28,21 @@ export const enum Frame {
   Loan = 16,
   Return = 17,
   Forget = 18,
+  /** About the selected channel. */
+  Borrow = 19,
   // From here on they are the link's own, and never reach a connection.
   Bulk = 64,
   Skip = 65,
   Time = 66,
+}
+
+/** What a Return frame says of a loan. */
+export const enum Returned {
+  /** It has ended, but its memory must never be written again. */
+  Spent = 0,
+  Reusable = 1,
+  /** It is still out, and its pool should not wait for it. */
+  Excused = 2,
 }
 
 export const FRAME_HEADER_BYTES = 8;

@@ -22,11 +22,20 @@ export class MappedRegion {
   private readonly bytes: Buffer;
   private readonly words: BigUint64Array;
 
-  constructor(region: Segment, status: Segment) {
+  constructor(
+    private readonly region: Segment,
+    status: Segment,
+  ) {
     this.memory = region.view(0, region.size);
     this.status = new Int32Array(status.view(0, 4));
     this.bytes = Buffer.from(this.memory);
     this.words = new BigUint64Array(this.memory, 0, Math.floor(region.size / 8));
+  }
+
+  /** Call once. Making it leaves the owner a mark, which the owner looks for after it has stored Closed. */
+  view(): Buffer | undefined {
+    const memory = this.open ? this.region.viewRegion() : undefined;
+    return memory && this.open ? Buffer.from(memory) : undefined;
   }
 
   /** Gets into `local`, or puts it. An aligned word goes whole. */

@@ -30,6 +30,7 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
   readonly #mapped: MappedRegion | undefined;
   readonly #running = new Set<Promise<unknown>>();
   #closing: Promise<void> | undefined = undefined;
+  #view: Buffer | undefined = undefined;
 
   /** @internal */
   constructor(attacher: Attacher, attachment: Attachment) {
@@ -39,6 +40,15 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
     this.#attacher = attacher;
     this.#attachment = attachment;
     this.#mapped = segments && new MappedRegion(segments.region, segments.status);
+  }
+
+  /**
+   * The region itself, in a SharedArrayBuffer, or undefined if it cannot be mapped. What is written to a read-only one
+   * stays here. Once either end has closed, or the owner is lost, it keeps its bytes, and reaches the owner no more.
+   */
+  get view(): Buffer | undefined {
+    if (!this.#closing) this.#view ??= this.#mapped?.view();
+    return this.#view;
   }
 
   /** Fills `into` with the bytes from `offset` on, and resolves to it. */

@@ -1,4 +1,5 @@
 import { Buffer } from 'node:buffer';
+import { invalidArgument } from '../base/errors.js';
 import { AnswerItems } from '../calls/answer-items.js';
 import type { CallInput } from '../calls/call.js';
 import type { CallMaker, ClientCallOptions } from '../calls/call-maker.js';
@@ -38,7 +39,7 @@ function remoteMethod(calls: CallMaker, coder: Coder, method: string): RemoteMet
    * goes as a streaming call, and what it returns can be both awaited and iterated.
    */
   const either = ({ answer, items }: ReturnType<CallMaker['open']>): unknown => {
-    const decoded = new MappedItems(items, decodeItem);
+    const decoded = new MappedItems(items as Items<Buffer>, decodeItem);
     const result = answer.then((given) => {
       if (!(given instanceof Buffer)) return decoded;
       calls.unary.add(method);
@@ -57,7 +58,9 @@ function remoteMethod(calls: CallMaker, coder: Coder, method: string): RemoteMet
   return (argument, options): unknown => {
     const unary = calls.unary.has(method);
     try {
-      if (unary) return calls.call(method, encode(argument), options).then(decodeResult);
+      if (options?.borrow)
+        throw invalidArgument('borrow', options.borrow, 'false for a typed service, which decodes its results');
+      if (unary) return (calls.call(method, encode(argument), options) as Promise<Buffer>).then(decodeResult);
       return either(calls.open(method, encode(argument), options));
     } catch (error) {
       const answer = Promise.reject(error);

@@ -1,5 +1,6 @@
 import { List, type Node } from '../base/list.js';
 import { MESSAGE_OVERHEAD } from '../channel/kinds.js';
+import { type Claim, discard } from '../memory/claim.js';
 import { type ItemQueue, MOST_BYTES, type Owed } from './item-queue.js';
 import type { Published } from './published.js';
 import type { Overflow } from './terms.js';
@@ -24,11 +25,12 @@ export class DroppingQueue implements ItemQueue {
   /** Only for `'latest'`. */
   private readonly byKey: Map<string, Node<QueuedItem>> | undefined;
   private bytes = 0;
+  private mostBytes = MOST_BYTES;
   private taken = 0;
 
   constructor(
     overflow: Overflow,
-    private readonly limit: number,
+    private limit: number,
     private readonly counts: { dropped: number },
   ) {
     this.byKey = overflow === 'latest' ? new Map() : undefined;
@@ -42,9 +44,14 @@ export class DroppingQueue implements ItemQueue {
     return this.entries.first?.order ?? this.added;
   }
 
-  add(item: Published): boolean {
+  widen(items: number, bytes: number): void {
+    this.limit += items;
+    this.mostBytes += bytes;
+  }
+
+  add(item: Published, frame: Claim | undefined): boolean {
     const { head } = item;
-    const data = item.copy();
+    const data = frame ?? item.copy();
     const older = this.byKey?.get(head);
     const entry: QueuedItem = { data, head, order: this.added++, since: older?.value.since ?? this.taken, dropped: 0 };
     // A key that is published often would go to the back again and again, so after a while it keeps its place.
@@ -55,7 +62,7 @@ export class DroppingQueue implements ItemQueue {
       if (older) this.drop(older);
       this.byKey?.set(head, node);
     }
-    while (this.size > 1 && (this.size > this.limit || this.bytes > MOST_BYTES))
+    while (this.size > 1 && (this.size > this.limit || this.bytes > this.mostBytes))
       this.drop(this.entries.head as Node<QueuedItem>);
     return true;
   }
@@ -75,12 +82,17 @@ export class DroppingQueue implements ItemQueue {
   clear(): number {
     let missed = 0;
     this.counts.dropped += this.size;
-    while (this.size > 0) missed += this.take().dropped + 1;
+    while (this.size > 0) {
+      const { data, dropped } = this.take();
+      discard(data);
+      missed += dropped + 1;
+    }
     return missed;
   }
 
   private replace(entry: QueuedItem, data: Uint8Array): void {
     this.bytes += data.length - entry.data.length;
+    discard(entry.data);
     entry.data = data;
     entry.dropped++;
     this.counts.dropped++;
@@ -90,6 +102,7 @@ export class DroppingQueue implements ItemQueue {
   private drop(node: Node<QueuedItem>): void {
     (node.next as Node<QueuedItem>).value.dropped += node.value.dropped + 1;
     this.remove(node);
+    discard(node.value.data);
     this.counts.dropped++;
   }
 

@@ -55,8 +55,10 @@ export class IncomingSubscriptions implements Observer {
       return;
     }
     const onEnded = (): unknown => all.delete(writer) && all.size === 0 && this.cancelGrace?.();
-    const writer = new SubscriptionWriter(connection, channel, terms, topics.feed(terms[0]), onEnded);
+    const feed = topics.feed(terms[0]);
+    const writer = new SubscriptionWriter(connection, channel, terms, feed, onEnded);
     all.add(writer);
     channel.signal(News.Subscribed);
+    writer.replay(feed.retained);
   }
 }

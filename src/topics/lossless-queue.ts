@@ -1,4 +1,5 @@
 import { List } from '../base/list.js';
+import { type Claim, discard } from '../memory/claim.js';
 import { type ItemQueue, MOST_BYTES, type Owed } from './item-queue.js';
 import { type BatchCursor, type Item, MOST_PACKED_BYTES, type Published } from './published.js';
 
@@ -18,12 +19,13 @@ function costOf({ data, head }: Item): number {
 export class LosslessQueue implements ItemQueue {
   size = 0;
   added = 0;
-  private spans = new List<Span>();
+  private readonly spans = new List<Span>();
   private last: Span | undefined = undefined;
   private bytes = 0;
+  private mostBytes = MOST_BYTES;
 
   constructor(
-    private readonly limit: number,
+    private limit: number,
     private readonly counts: { dropped: number },
   ) {}
 
@@ -31,10 +33,16 @@ export class LosslessQueue implements ItemQueue {
     return this.added - this.size;
   }
 
-  add(item: Published): boolean {
+  widen(items: number, bytes: number): void {
+    this.limit += items;
+    this.mostBytes += bytes;
+  }
+
+  add(item: Published, frame: Claim | undefined): boolean {
     const cost = costOf(item);
-    if (this.size > 0 && (this.size >= this.limit || this.bytes + cost > MOST_BYTES)) return false;
-    if (item.data.length >= MOST_PACKED_BYTES) this.push(undefined, { data: item.copy(), head: item.head });
+    if (this.size > 0 && (this.size >= this.limit || this.bytes + cost > this.mostBytes)) return false;
+    if (frame || item.data.length >= MOST_PACKED_BYTES)
+      this.push(undefined, { data: frame ?? item.copy(), head: item.head });
     else if (item.pack() === this.last?.cursor?.batch) this.last.count++;
     else this.push(item.cursor(), undefined);
     this.bytes += cost;
@@ -58,7 +66,7 @@ export class LosslessQueue implements ItemQueue {
 
   clear(): number {
     const { size } = this;
-    this.spans = new List();
+    for (const { large } of this.spans.drain()) discard(large?.data);
     this.last = undefined;
     this.size = this.bytes = 0;
     this.counts.dropped += size;

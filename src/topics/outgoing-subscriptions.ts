@@ -3,14 +3,23 @@ import { RinglaneError } from '../base/errors.js';
 import { Abandonable } from '../channel/abandonable.js';
 import { Channel } from '../channel/channel.js';
 import type { Connection, Observer } from '../channel/connection.js';
-import { type BaseItems, ItemReader, type Items } from '../channel/item-reader.js';
+import { type BaseItems, ItemReader, type Items, type Shaper } from '../channel/item-reader.js';
 import { Kind } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
 import { type Settle, wait } from '../loop/deadline.js';
+import { Loan } from '../memory/loan.js';
+import { Origin } from '../memory/origin.js';
 import { INLINE_BYTES, parseFields } from '../protocol/frames.js';
-import { MOST_SUBSCRIPTIONS, News, NO_LIMIT, SubscriptionEnd, type SubscriptionTerms } from './terms.js';
+import {
+  MOST_SUBSCRIPTIONS,
+  News,
+  NO_LIMIT,
+  type SubscribeOptions,
+  SubscriptionEnd,
+  type SubscriptionTerms,
+} from './terms.js';
 import { isKey, type Key } from './topic.js';
 
 /** What a subscriber gets. It owns `data` for good. */
@@ -23,8 +32,34 @@ export interface TopicItem {
   gap?: true;
 }
 
+/** An item of a subscription that borrows. What is written to its `data` reaches nobody else. */
+export class BorrowedItem extends Loan implements Omit<TopicItem, 'data'> {
+  declare gap?: true;
+
+  /** @internal */
+  constructor(
+    bytes: Buffer,
+    readonly key: Key | undefined,
+    public dropped: number,
+    origin: Origin,
+  ) {
+    super(bytes, origin);
+  }
+}
+
+/** What the application asked for, beside the terms that the publisher hears of. */
+export interface Reading {
+  readonly signal: AbortSignal | undefined;
+  /** Set if it borrows: where it subscribed. */
+  readonly borrow: Origin | undefined;
+}
+
+export function readingOf({ signal, borrow }: SubscribeOptions = {}): Reading {
+  return { signal, borrow: borrow ? new Origin(readingOf).settle() : undefined };
+}
+
 /** A topic's items, in the order in which they were published. */
-export interface Subscription extends Items<TopicItem> {
+export interface Subscription<T = TopicItem> extends Items<T> {
   /** Resolves once the publisher knows of it, so that it gets all that is published from then on. */
   readonly ready: Promise<void>;
 }
@@ -46,8 +81,8 @@ export class OutgoingSubscriptions implements Observer {
     connection.observers.push(this);
   }
 
-  open(terms: SubscriptionTerms, signal: AbortSignal | undefined): SubscriptionReader {
-    return new SubscriptionReader(this, terms, signal);
+  open(terms: SubscriptionTerms, reading: Reading): SubscriptionReader {
+    return new SubscriptionReader(this, terms, reading);
   }
 
   onRefusing(): void {
@@ -68,12 +103,14 @@ export class SubscriptionReader implements Consumer {
   private settleReady: Settle<void> | undefined;
   private widened = false;
   private head = '';
-  private key: Key | undefined = undefined;
+  private readonly borrow: Origin | undefined;
+  /** For the key of the latest head. */
+  private shape: Shaper<TopicItem>;
 
   constructor(
     private readonly owner: OutgoingSubscriptions,
     private readonly terms: SubscriptionTerms,
-    signal: AbortSignal | undefined,
+    { signal, borrow }: Reading,
   ) {
     const { connection, all } = owner;
     const [, overflow, limit] = terms;
@@ -83,7 +120,9 @@ export class SubscriptionReader implements Consumer {
     ready.catch(ignore);
     this.channel = new Channel(Kind.Subscription, JSON.stringify(terms));
     this.channel.consumer = this;
-    this.items = Object.assign(new ItemReader(connection, this.channel, asKeyless, () => this.end(undefined)), {
+    this.borrow = borrow;
+    this.shape = shapeFor(undefined, borrow);
+    this.items = Object.assign(new ItemReader(connection, this.channel, this.shape, () => this.end(undefined)), {
       ready,
     });
     this.unwatch = signal && watchAbort(signal, (reason) => this.abort(reason));
@@ -95,7 +134,10 @@ export class SubscriptionReader implements Consumer {
       all.add(this);
       // Whatever is on its way grows stale, so 'latest' stays with the first window, which is small.
       const window = overflow === 'latest' ? 0 : Math.min(limit * WINDOW_PER_ITEM, connection.terms.window);
-      connection.open(this.channel).whenOpen(() => this.channel.receiver.window.widen(window));
+      connection.open(this.channel).whenOpen(() => {
+        if (borrow) this.items.borrow();
+        this.channel.receiver.window.widen(window);
+      });
     }
   }
 
@@ -119,9 +161,10 @@ export class SubscriptionReader implements Consumer {
   }
 
   onMessage(data: Buffer, dropped: number, head: string, cost: number): void {
-    if (head !== this.head) this.key = head === '' ? undefined : parseFields<[Key]>(head, ([key]) => isKey(key))[0];
+    if (head !== this.head)
+      this.shape = shapeFor(head === '' ? undefined : parseFields<[Key]>(head, ([key]) => isKey(key))[0], this.borrow);
     this.head = head;
-    this.items.add(data, dropped, cost, (kept) => ({ data: kept, key: this.key, dropped }));
+    this.items.add(data, dropped, cost, this.shape);
   }
 
   onMessages(run: Run): void {
@@ -175,8 +218,10 @@ export class SubscriptionReader implements Consumer {
   }
 }
 
-function asKeyless(data: Buffer, dropped: number): TopicItem {
-  return { data, key: undefined, dropped };
+function shapeFor(key: Key | undefined, borrow: Origin | undefined): Shaper<TopicItem> {
+  return borrow
+    ? (data, dropped) => new BorrowedItem(data, key, dropped, borrow)
+    : (data, dropped) => ({ data, key, dropped });
 }
 
 function cutShort(topic: string, dropped: number): RinglaneError {

@@ -1,6 +1,7 @@
 // The copies of an item that is being published, which all the subscribers that are behind share.
 import { Buffer } from 'node:buffer';
 import { clone, copy, EMPTY, slice } from '../base/bytes.js';
+import { Claim } from '../memory/claim.js';
 
 export interface Item {
   readonly data: Uint8Array;
@@ -47,11 +48,11 @@ export class Published implements Item {
   /** Where it starts in the batch, or -1. */
   private start = -1;
 
-  /** Call again with no arguments once all have had it. */
-  set(data: Uint8Array = EMPTY, head: string = ''): this {
+  /** Data that is `settled` never changes. Call again with no arguments once all have had it. */
+  set(data: Uint8Array = EMPTY, head: string = '', settled: boolean = false): this {
     this.data = data;
     this.head = head;
-    this.whole = undefined;
+    this.whole = settled && !(data instanceof Claim) ? data : undefined;
     this.start = -1;
     return this;
   }

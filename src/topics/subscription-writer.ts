@@ -2,12 +2,16 @@ import type { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import type { Channel, Queue } from '../channel/channel.js';
 import type { Connection } from '../channel/connection.js';
+import { MESSAGE_OVERHEAD } from '../channel/kinds.js';
 import { type Consumer, NO_CONSUMER } from '../channel/receiver.js';
 import { type Done, ignore, Memory, type Sender } from '../channel/sender.js';
+import { sum } from '../channel/stats.js';
+import { Claim, discard } from '../memory/claim.js';
 import { DroppingQueue } from './dropping-queue.js';
 import type { ItemQueue } from './item-queue.js';
 import { LosslessQueue } from './lossless-queue.js';
-import type { Published } from './published.js';
+import { Pins } from './pins.js';
+import { Published } from './published.js';
 import { News, SubscriptionEnd, type SubscriptionTerms } from './terms.js';
 import type { Feed } from './topic.js';
 
@@ -26,6 +30,8 @@ export class SubscriptionWriter implements Consumer, Queue {
   private readonly lossless: boolean;
   private readonly sender: Sender;
   private readonly queue: ItemQueue;
+  private readonly pins: Pins;
+  private readonly stopReading: () => void;
   private readonly flushes = new List<Mark>();
   private readonly drains = new List<Mark>();
   private ending: SubscriptionEnd | undefined = undefined;
@@ -46,6 +52,8 @@ export class SubscriptionWriter implements Consumer, Queue {
     this.lossless = overflow === 'error';
     this.sender = channel.sender;
     this.queue = this.lossless ? new LosslessQueue(limit, feed) : new DroppingQueue(overflow, limit, feed);
+    this.pins = new Pins(connection.terms.maxLoanBytes);
+    this.stopReading = feed.readers.add(connection.transport.exchange);
     this.sender.onReady = (): void => this.advance();
     channel.consumer = this;
     channel.upstream = this;
@@ -81,14 +89,21 @@ export class SubscriptionWriter implements Consumer, Queue {
   }
 
   enqueue(item: Published): void {
-    const { queue, connection } = this;
-    if (queue.added % ITEMS_PER_LOOK === 0) connection.scheduler.catchUp();
-    if (this.ending || this.over) return;
-    if (item.data.length > connection.terms.maxMessageSize) this.end(SubscriptionEnd.TooLarge);
-    else if (!queue.add(item)) this.end(SubscriptionEnd.Overflow);
-    // This puts the sender in line, if it is the connection's window that is full.
-    else if (queue.size === 1) this.sender.advance();
-    this.review();
+    const { queue, sender } = this;
+    // A single frame can fill the window.
+    if (item.data instanceof Claim ? !sender.ready : queue.added % ITEMS_PER_LOOK === 0)
+      this.connection.scheduler.catchUp();
+    this.add(item);
+  }
+
+  /** Gives a new subscriber what the topic has retained, which its queue has room for beside the rest. */
+  replay(retained: ReadonlyMap<string, Uint8Array>): void {
+    const item = new Published();
+    this.queue.widen(
+      retained.size,
+      sum(retained, ([head, data]) => data.length + head.length + MESSAGE_OVERHEAD),
+    );
+    for (const [head, data] of retained) this.add(item.set(data, head, true));
   }
 
   afterQueued(done: Done): () => void {
@@ -130,6 +145,22 @@ export class SubscriptionWriter implements Consumer, Queue {
     this.finish(reason === undefined ? error : undefined);
   }
 
+  private add(item: Published): void {
+    const { queue } = this;
+    const { data } = item;
+    if (this.ending || this.over) return;
+    const frame = data instanceof Claim ? this.pins.pin(data) : undefined;
+    const fits = data.length <= this.connection.terms.maxMessageSize;
+    if (!fits || !queue.add(item, frame)) {
+      discard(frame);
+      this.end(fits ? SubscriptionEnd.Overflow : SubscriptionEnd.TooLarge);
+    } else if (queue.size === 1) {
+      // This puts the sender in line, if it is the connection's window that is full.
+      this.sender.advance();
+    }
+    this.review();
+  }
+
   private advance(): void {
     const { queue, sender } = this;
     if (this.advancing || this.over) return;
@@ -138,7 +169,9 @@ export class SubscriptionWriter implements Consumer, Queue {
       const { data, head, dropped } = queue.take();
       const tag = Math.min(dropped, 0xffffffff);
       this.lastTag = tag;
-      if (!sender.sendNow(data, tag, head)) sender.send(data, tag, head, Memory.Lend, ignore);
+      if (data instanceof Claim) {
+        if (!sender.giveNow(data, tag, head)) sender.give(data, tag, head, false, ignore);
+      } else if (!sender.sendNow(data, tag, head)) sender.send(data, tag, head, Memory.Lend, ignore);
     }
     if (queue.size > 0) sender.advance();
     this.advancing = false;
@@ -178,6 +211,7 @@ export class SubscriptionWriter implements Consumer, Queue {
   private finish(error: unknown): void {
     if (this.over) return;
     this.over = true;
+    this.stopReading();
     this.queue.clear();
     this.review(error);
     if (!this.ending) this.leaveFeed();

@@ -1,5 +1,13 @@
 // What a subscriber asks for, which is its channel's label, and the ways in which a publisher ends that channel.
-import { checkChoice, checkInteger, checkName, checkOptions, checkSignal, isName } from '../base/arguments.js';
+import {
+  checkBoolean,
+  checkChoice,
+  checkInteger,
+  checkName,
+  checkOptions,
+  checkSignal,
+  isName,
+} from '../base/arguments.js';
 import { parseFields } from '../protocol/frames.js';
 
 /** What a publisher does for a subscriber that is behind. */
@@ -11,6 +19,8 @@ export interface SubscribeOptions {
   overflow?: Overflow;
   /** How many items the publisher keeps for this subscriber, within 64 MiB. By default any number, or 1024 if it drops. */
   limit?: number;
+  /** Gives each item as a `BorrowedItem`, which must be released. A loan then comes without a copy. */
+  borrow?: boolean;
   /** Ends the subscription, whose loop then throws the signal's reason. */
   signal?: AbortSignal;
 }
@@ -43,7 +53,13 @@ export const NO_LIMIT = 1 << 29;
 export const MOST_SUBSCRIPTIONS = 65_536;
 
 export function checkTerms(topic: string, options: SubscribeOptions | undefined): SubscriptionTerms {
-  const { overflow = 'error', limit, signal } = checkOptions(options, ['overflow', 'limit', 'signal']);
+  const {
+    overflow = 'error',
+    limit,
+    borrow,
+    signal,
+  } = checkOptions(options, ['overflow', 'limit', 'borrow', 'signal']);
+  if (borrow !== undefined) checkBoolean('borrow', borrow);
   if (signal?.aborted !== true) checkSignal(signal);
   const usual = overflow === 'error' ? NO_LIMIT : DROPPING_LIMIT;
   return [

@@ -1,16 +1,26 @@
 import { checkNoOptions, checkOptions, limitsIn } from '../base/arguments.js';
-import { toBytes } from '../base/bytes.js';
+import { clone, copy, toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { gather, type Parts } from '../base/gather.js';
-import { tooLarge } from '../channel/terms.js';
 import { wait } from '../loop/deadline.js';
 import { done } from '../loop/pump.js';
+import { Claim, discard, excuse } from '../memory/claim.js';
+import { type Loan, loanIn } from '../memory/loan.js';
+import { type LoanOptions, type PoolHost, SegmentPool } from '../memory/pool.js';
+import type { PoolReaders } from '../memory/readers.js';
+import { INLINE_BYTES } from '../protocol/frames.js';
 import { Published } from './published.js';
 import type { SubscriptionWriter } from './subscription-writer.js';
 import { SubscriptionEnd } from './terms.js';
 
 /** What tells items apart for `overflow: 'latest'`. It reaches every subscriber with its item. */
 export type Key = string | number;
+
+/** Options of {@link Runtime.topic}. */
+export interface TopicOptions {
+  /** Whether a new subscriber first gets the last item of each key. Default false. */
+  retain?: boolean;
+}
 
 /** Options of {@link Topic.publish}. */
 export interface PublishOptions {
@@ -37,6 +47,10 @@ export interface TopicStats {
 /** All that has one name: the subscribers, who may come first, and the topic. */
 export interface Feed {
   readonly subscribers: Set<SubscriptionWriter>;
+  /** Their connections, which may map the topic's loans. */
+  readonly readers: PoolReaders;
+  /** The last item of each key, by its head, with the oldest first. */
+  readonly retained: Map<string, Uint8Array>;
   topic: Topic | undefined;
   dropped: number;
   /** Call once it may be of no more use. */
@@ -50,21 +64,26 @@ export function isKey(key: unknown): key is Key {
   return typeof key === 'string' ? key.length <= MOST_KEY_CHARACTERS : Number.isFinite(key);
 }
 
-/** Sends each item to every peer that has subscribed to its name. It keeps nothing for those who come later. */
+/** Sends each item to every peer that has subscribed to its name. */
 export class Topic implements Disposable {
   readonly name: string;
+  /** Whether a new subscriber first gets the last item of each key. */
+  readonly retain: boolean;
   readonly #feed: Feed;
-  readonly #maxMessageSize: number;
+  readonly #host: PoolHost;
+  readonly #pool: SegmentPool;
   readonly #item = new Published();
   /** Those that were owed items when it closed. */
   #leaving: SubscriptionWriter[] = [];
   #published = 0;
 
   /** @internal */
-  constructor(name: string, feed: Feed, maxMessageSize: number) {
+  constructor(name: string, feed: Feed, host: PoolHost, retain: boolean) {
     this.name = name;
     this.#feed = feed;
-    this.#maxMessageSize = maxMessageSize;
+    this.retain = retain;
+    this.#host = host;
+    this.#pool = new SegmentPool(`topic ${name}`, host, feed.readers);
   }
 
   /** How many subscriptions get what is published now. */
@@ -72,25 +91,30 @@ export class Topic implements Disposable {
     return this.#feed.topic === this ? this.#feed.subscribers.size : 0;
   }
 
-  /** Never waits. `data` is copied, so its memory may be reused at once. */
-  publish(data: Parts, options?: PublishOptions): void {
+  /** @internal */
+  get pool(): SegmentPool {
+    return this.#pool;
+  }
+
+  /** Memory to fill and then {@link publish}, which every subscriber on this host maps, whatever its user. */
+  loan(size: number, options?: LoanOptions): Promise<Loan> {
+    return this.#pool.loan(size, options);
+  }
+
+  /** Never waits. A loan is given up, unless this throws. Other data is copied, so its memory may be reused at once. */
+  publish(data: Parts | Loan, options?: PublishOptions): void {
     const { key } = checkOptions(options, PUBLISH_KEYS);
     if (key !== undefined && !isKey(key)) {
       throw invalidArgument('key', key, `a finite number, or a string of up to ${MOST_KEY_CHARACTERS} characters`);
     }
-    const bytes = Array.isArray(data) ? gather(data).join() : toBytes(data);
-    const limit = this.#maxMessageSize;
-    if (bytes.length > limit) throw tooLarge(bytes.length, { maxMessageSize: limit, ownLimit: limit });
-    if (this.#feed.topic !== this) throw new RinglaneError('ERR_CLOSED', `the topic '${this.name}' is closed`);
+    const loan = loanIn(data);
+    const bytes = loan ? loan.bytes : Array.isArray(data) ? gather(data).join() : toBytes(data);
+    this.#host.checkSize(bytes.length);
+    if (this.#feed.topic !== this) throw this.#closed();
     const head = key === undefined ? '' : JSON.stringify([key]);
-    let item: Published | undefined;
     this.#published++;
-    for (const subscriber of this.#feed.subscribers) {
-      if (subscriber.sendNow(bytes, head)) continue;
-      item ??= this.#item.set(bytes, head);
-      subscriber.enqueue(item);
-    }
-    item?.set();
+    if (loan) this.#spread(this.#frameOf(loan.take()), head, true);
+    else this.#spread(bytes, head, false);
   }
 
   /** Resolves once all that was published so far is on its way. It waits for no subscriber that has chosen to drop. */
@@ -114,6 +138,9 @@ export class Topic implements Disposable {
     checkNoOptions('close', none);
     if (this.#feed.topic !== this) return;
     this.#feed.topic = undefined;
+    this.#pool.close(this.#closed());
+    for (const data of this.#feed.retained.values()) discard(data);
+    this.#feed.retained.clear();
     this.#leaving = [...this.#feed.subscribers].filter(({ isOwed }) => isOwed);
     for (const subscriber of this.#feed.subscribers) subscriber.end(SubscriptionEnd.TopicClosed);
     this.#feed.review();
@@ -122,6 +149,42 @@ export class Topic implements Disposable {
   /** The same as {@link close}. */
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  #closed(): RinglaneError {
+    return new RinglaneError('ERR_CLOSED', `the topic '${this.name}' is closed`);
+  }
+
+  /** Each subscriber's pins bound what it holds, so no pool waits for a frame that has been published. */
+  #frameOf(bytes: Buffer): Buffer {
+    if (!(bytes instanceof Claim && bytes.lease.diverged)) {
+      excuse(bytes);
+      return bytes;
+    }
+    // It is another topic's item, and has been changed here. One copy serves all the subscribers.
+    const frame = this.#pool.claimNow(bytes.length);
+    copy(frame, 0, bytes);
+    if (bytes.paths && bytes.length > INLINE_BYTES) bytes.paths.copied += bytes.length;
+    bytes.end();
+    return frame;
+  }
+
+  /** It takes over bytes that are `given`. */
+  #spread(bytes: Uint8Array, head: string, given: boolean): void {
+    const { subscribers, retained } = this.#feed;
+    const isFrame = given && bytes instanceof Claim;
+    let item: Published | undefined;
+    for (const subscriber of subscribers) {
+      if (!isFrame && subscriber.sendNow(bytes, head)) continue;
+      item ??= this.#item.set(bytes, head, given);
+      subscriber.enqueue(item);
+    }
+    if (this.retain) {
+      discard(retained.get(head));
+      retained.delete(head);
+      retained.set(head, isFrame ? bytes : (item?.copy() ?? clone(bytes)));
+    } else if (isFrame) discard(bytes);
+    item?.set();
   }
 
   async #waitFor(behind: SubscriptionWriter[], timeout: number, signal: AbortSignal | undefined): Promise<void> {

@@ -175,24 +175,28 @@ testEachMode("a loan is sent once, and stays its holder's if the send fails", as
   await until(() => peer.stats().loanedBytes === 0);
 });
 
-testEachMode('the collector makes good a forgotten release, at either end, with one warning', async (t) => {
-  const forget = async ({ peer }) => {
-    const collecting = setInterval(collectGarbage, 10);
-    const parts = [];
-    for (const seed of range(4)) {
-      await peer.loan(MiB);
-      parts.push((await peer.recv({ borrow: true })).data.subarray(0, 100));
-      assertPattern(parts.at(-1), 100, seed);
-    }
-    // A view that outlives its message still has its bytes.
-    for (const [seed, part] of parts.entries()) assertPattern(part, 100, seed);
-    clearInterval(collecting);
-  };
-  const { peer, child } = await t.pair(forget, { options: { maxLoanBytes: MiB } });
-  for (const seed of range(4)) await peer.send(await loanOf(peer, MiB, seed));
-  await child.succeeded();
-  assert.equal(child.stderr.match(/RINGLANE_LOAN_FORGOTTEN.*release\(\)/g).length, 1);
-});
+testEachMode(
+  'the collector makes good a forgotten release, at either end, with one warning for each place',
+  async (t) => {
+    const forget = async ({ peer }) => {
+      const collecting = setInterval(collectGarbage, 10);
+      const parts = [];
+      for (const seed of range(4)) {
+        await peer.loan(MiB);
+        parts.push((await peer.recv({ borrow: true })).data.subarray(0, 100));
+        assertPattern(parts.at(-1), 100, seed);
+      }
+      // A view that outlives its message still has its bytes.
+      for (const [seed, part] of parts.entries()) assertPattern(part, 100, seed);
+      clearInterval(collecting);
+    };
+    const { peer, child } = await t.pair(forget, { options: { maxLoanBytes: MiB } });
+    for (const seed of range(4)) await peer.send(await loanOf(peer, MiB, seed));
+    await child.succeeded();
+    const warnings = child.stderr.matchAll(/RINGLANE_LOAN_FORGOTTEN.*release\(\).*\n +at (\S+).*\n +at default /g);
+    assert.deepEqual(Array.from(warnings, ([, method]) => method).sort(), ['Peer.loan', 'Peer.recv']);
+  },
+);
 
 test('loans reuse their memory, and give it back once it is idle', async (t) => {
   const { peer } = await t.pair(echo);

@@ -6,6 +6,8 @@ import { Handlers } from '../../dist/src/calls/handlers.js';
 import { Connection } from '../../dist/src/channel/connection.js';
 import { Tasks } from '../../dist/src/loop/tasks.js';
 import { now } from '../../dist/src/loop/timers.js';
+import { SegmentPool } from '../../dist/src/memory/pool.js';
+import { PoolReaders } from '../../dist/src/memory/readers.js';
 import { Segment } from '../../dist/src/memory/segment.js';
 import { Peer } from '../../dist/src/peer.js';
 import { Topics } from '../../dist/src/topics/topics.js';
@@ -13,30 +15,32 @@ import { Topics } from '../../dist/src/topics/topics.js';
 let loop;
 
 /** What another process would get for its descriptor. */
-function mapAgain({ fd }) {
+function mapAgain({ fd }, privately, keepFile) {
   loop ??= addon().loopSocket().handle;
   addon().expectDescriptors(loop);
   addon().transmit(loop, Buffer.of(0), fd);
   addon().receive(loop);
-  return addon().takeSegment(loop);
+  return addon().takeSegment(loop, privately, keepFile);
 }
 
-/** As over a Unix socket, an offer overtakes the frames. Every third segment cannot be mapped. */
+/** As over a Unix socket, an offer overtakes the frames. One offer in `refusals` cannot be mapped. */
 class Exchange {
-  readers = Exchange;
   /** Every segment that this end has offered or taken. */
   segments = new Set();
+  refusals = 3;
+  #offers = 0;
   #mapped = new Map();
 
-  constructor(end) {
+  constructor(end, ownUser) {
     this.end = end;
+    this.ownUser = ownUser;
   }
 
   offer(id, segment) {
     const { end } = this;
-    const mapped = id % 3 !== 0;
+    const mapped = ++this.#offers % this.refusals !== 0;
     this.segments.add(segment);
-    const native = mapped && mapAgain(segment);
+    const native = mapped && mapAgain(segment, id % 2 === 1, this.ownUser);
     const arrive = () => {
       if (mapped) end.other.exchange.#mapped.set(id, native);
       end.incoming.push(() => end.sink.onMapped(id, mapped));
@@ -48,7 +52,7 @@ class Exchange {
   take(id) {
     const native = this.#mapped.get(id);
     if (!this.#mapped.delete(id)) return undefined;
-    const segment = new Segment(native.size, native, this.readers);
+    const segment = new Segment(native.size, native, true);
     this.segments.add(segment);
     return segment;
   }
@@ -216,8 +220,21 @@ class End {
   }
 }
 
+/** What a runtime has for all its peers. */
+export class Host {
+  handlers = new Handlers();
+  holds = 0;
+
+  constructor({ maxLoanBytes = 256 << 20 } = {}) {
+    const pools = { maxLoanBytes, checkSize() {}, hold: (change) => (this.holds += change), catchUp() {} };
+    this.topics = new Topics(pools);
+    this.pool = new SegmentPool('runtime', pools, new PoolReaders());
+  }
+}
+
 export class MemoryPair {
-  constructor({ window = 4 << 20, maxMessageSize = 256 << 20, maxLoanBytes = 256 << 20, sharing = false } = {}) {
+  /** `hosts` are those of its two ends. `sharing` is false, true, or 'other user'. */
+  constructor({ window = 4 << 20, maxMessageSize = 256 << 20, maxLoanBytes = 256 << 20, sharing = false, hosts } = {}) {
     this.ends = [new End(), new End()];
     for (const [index, end] of this.ends.entries()) {
       const info = { transport: 'memory', remoteAddress: `end ${1 - index}`, maxMessageSize, remoteWindow: window };
@@ -230,9 +247,9 @@ export class MemoryPair {
         closeTimeout: 10_000,
       };
       end.other = this.ends[1 - index];
-      if (sharing) end.exchange = new Exchange(end);
-      end.handlers = new Handlers();
-      end.topics = new Topics(maxMessageSize);
+      if (sharing) end.exchange = new Exchange(end, sharing === true);
+      const { handlers, topics } = hosts?.[index] ?? new Host({ maxLoanBytes });
+      Object.assign(end, { handlers, topics });
       end.connection = new Connection(end, { ...terms, dialled: index === 0 });
       end.peer = new Peer(end.connection, end.handlers, end.topics);
     }
