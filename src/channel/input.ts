@@ -37,6 +37,14 @@ export class Input {
     receiver?.onMessage(data, tag);
   }
 
+  /** Its bytes are not on their way, so they take nothing of the connection's window. */
+  onLoan(receiver: Receiver | undefined, data: Buffer, tag: number): void {
+    this.take(0);
+    this.count(data.length);
+    this.unframedBytes += data.length;
+    receiver?.onMessage(data, tag);
+  }
+
   onMessages(receiver: Receiver | undefined, run: Run, largest: number, last: number): void {
     this.serial += run.count;
     this.bytes += run.bytes;

@@ -150,18 +150,17 @@ export class Multiplexer {
   /** Any other frame about a channel. */
   onFrame(frame: Frame, tag: number, payload: Buffer): void {
     const channel = this.selected;
-    const value = (): number => numberIn(payload);
     if (frame === Frame.Select) {
       this.selectedId = tag;
       this.selected = this.channels.get(tag);
     } else if (frame === Frame.Head) this.input.onHead(channel?.receiver, payload);
-    else if (frame === Frame.Begin) this.input.onBegin(channel?.receiver, tag, value(), numberIn(payload, 8));
+    else if (frame === Frame.Begin) this.input.onBegin(channel?.receiver, tag, numberIn(payload), numberIn(payload, 8));
     else if (frame === Frame.Loan) this.onLoan(channel, tag, payload);
-    else if (frame === Frame.Credit) channel?.sender.grant(value());
-    else if (frame === Frame.Signal) channel?.consumer.onSignal?.(tag, value());
-    else if (frame === Frame.Pull) channel?.sender.onPull(tag, value() > 0);
-    else if (frame === Frame.Pulled) channel?.receiver.onPulled(value());
-    else if (frame === Frame.Due) channel?.consumer.onDue?.(value());
+    else if (frame === Frame.Credit) channel?.sender.grant(numberIn(payload));
+    else if (frame === Frame.Signal) channel?.consumer.onSignal?.(tag, numberIn(payload));
+    else if (frame === Frame.Pull) channel?.sender.onPull(tag, numberIn(payload) > 0);
+    else if (frame === Frame.Pulled) channel?.receiver.onPulled(numberIn(payload));
+    else if (frame === Frame.Due) channel?.consumer.onDue?.(numberIn(payload));
     else if (frame === Frame.Borrow) channel?.sender.onBorrowing();
     else if (frame === Frame.Open) this.onOpen(this.selectedId, tag, payload.toString());
     else if (frame === Frame.Accept) this.onAccept(channel, tag);
@@ -172,13 +171,13 @@ export class Multiplexer {
 
   private onLoan(channel: Channel | undefined, tag: number, payload: Buffer): void {
     if (channel && !channel.traits.carriesLoans) throw new Violation('sent a loan where none belongs');
-    const [size, segment, back] = [numberIn(payload), numberIn(payload, 8), numberIn(payload, 16)];
+    const size = numberIn(payload);
+    const segment = numberIn(payload, 8);
     const { exports, imports } = this.loans;
-    const claim = back ? exports.onSentBack(segment, size) : imports.onLoan(segment, size);
+    const claim = numberIn(payload, 16) ? exports.onSentBack(segment, size) : imports.onLoan(segment, size);
     claim.paths = this.output.paths;
-    this.input.unframedBytes += size;
     try {
-      this.onMessage(claim, tag);
+      this.input.onLoan(channel?.receiver, claim, tag);
     } catch (violation) {
       claim.end(Fate.Drop);
       throw violation;

@@ -72,7 +72,8 @@ export class Output {
     numbers[2] = Number(back);
     this.frame(channel, Frame.Loan, tag, threeNumbers);
     this.unframedBytes += size;
-    return this.commitMessage(size);
+    this.bytes += size;
+    return this.commitMessage(0);
   }
 
   /** Writes and commits a frame that carries one number. */

@@ -27,6 +27,20 @@ function payloadLength(word: number): number {
   return length;
 }
 
+/** Most frames that are no messages have up to three numbers. There is a Buffer here for each of those sizes. */
+const numbers = new DataView(new ArrayBuffer(24));
+const NUMBERS = [0, 8, 16, 24].map((length) => Buffer.from(numbers.buffer, 0, length));
+
+/** It lasts until the next frame. */
+function copyOfPayload(source: FrameBytes, start: number, length: number): Buffer {
+  if (length > numbers.byteLength || (length & 7) !== 0) {
+    const offset = slab.append(source, start, start + padded(length));
+    return new BufferView(slab.memory, offset, length);
+  }
+  for (let at = 0; at < length; at += 4) numbers.setInt32(at, source.view.getInt32(start + at, true), true);
+  return NUMBERS[length >> 3];
+}
+
 /** Turns one link's bytes, cut anywhere, into frames whose payloads are aligned. */
 export class FrameParser {
   private readonly header = Buffer.alloc(FRAME_HEADER_BYTES);
@@ -102,8 +116,7 @@ export class FrameParser {
     const start = at + FRAME_HEADER_BYTES;
     if (kind >= Frame.Bulk && this.link)
       return this.link.onLinkFrame(kind, tag, slice(source.bytes, start, start + length));
-    const offset = slab.append(source, start, start + padded(length));
-    this.sink.onFrame(kind, tag, new BufferView(slab.memory, offset, length));
+    this.sink.onFrame(kind, tag, copyOfPayload(source, start, length));
     return false;
   }
 

@@ -43,7 +43,7 @@ export const enum Evidence {
 
 /** Gets what the other end wrote, in the same order. None of these runs user code. */
 export interface TransportSink {
-  /** The sink may keep `payload`. */
+  /** The sink may keep a Message's `payload`. Any other is valid only until the next frame. */
   onFrame(kind: number, tag: number, payload: Buffer): void;
   /** The same for several Message frames. `largest` and `last` are sizes among them. */
   onMessages(run: Run, largest: number, last: number): void;

@@ -1,6 +1,7 @@
 // The counting of a loan's holders. Each process counts its own and the peers that it has passed the loan to, and answers
 // for them all to whoever it had the loan from.
 import { BufferView } from '../base/bytes.js';
+import type { Node } from '../base/list.js';
 import type { PathCounts } from './paths.js';
 import { Fate, type Segment } from './segment.js';
 import { ownCopy, SLAB_BYTES } from './slab.js';
@@ -18,6 +19,8 @@ export class Lease {
   excused = false;
   /** Whether this process has written to a copy-on-write segment, so that its file does not have the message. */
   diverged = false;
+  /** Its place among its pool's. */
+  node: Node<Lease> | undefined = undefined;
 
   /** Bytes that are `frozen` have other readers, and nobody may change them. */
   constructor(

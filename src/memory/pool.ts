@@ -2,7 +2,7 @@ import { throwIfAborted } from '../base/abort.js';
 import { checkInteger, limitsIn, type WaitOptions } from '../base/arguments.js';
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import { List } from '../base/list.js';
+import { List, type Node } from '../base/list.js';
 import { wait } from '../loop/deadline.js';
 import { doneWith } from '../loop/pump.js';
 import { Claim, Lease, type Lender } from './claim.js';
@@ -13,7 +13,7 @@ import type { PoolReaders } from './readers.js';
 import { Fate, Segment } from './segment.js';
 import { Spares } from './spares.js';
 
-const PAGE_BYTES = 4096;
+const PAGE_BITS = 12;
 
 /** Options of `loan`. */
 export interface LoanOptions {
@@ -35,7 +35,7 @@ export interface PoolHost {
 
 /** Sizes within an eighth of each other share their segments. */
 export function capacityFor(size: number): number {
-  const step = Math.max(PAGE_BYTES, 2 ** (28 - Math.clz32(size)));
+  const step = 1 << Math.max(PAGE_BITS, 28 - Math.clz32(size));
   return Math.max(1, Math.ceil(size / step)) * step;
 }
 
@@ -46,8 +46,7 @@ export class SegmentPool implements Lender {
   /** Set while its loans may be copied to others than its readers, who must not find what earlier loans held. */
   clears = false;
   private readonly spares = new Spares();
-  /** Each of its segments that is out, with the lease on it. */
-  private readonly leases = new Set<Lease>();
+  private readonly leases = new List<Lease>();
   private readonly sites = new Map<number, LoanSite>();
   private readonly waiting = new List<{ readonly capacity: number; readonly done: (error?: unknown) => void }>();
   private refusal: unknown = undefined;
@@ -123,7 +122,7 @@ export class SegmentPool implements Lender {
   }
 
   onEnded(lease: Lease): void {
-    this.leases.delete(lease);
+    this.leases.remove(lease.node as Node<Lease>);
     this.putBack(lease.segment, lease.fate);
     if (!lease.excused) this.credit(lease.segment.size);
   }
@@ -160,7 +159,7 @@ export class SegmentPool implements Lender {
   private lend(segment: Segment, size: number, used: boolean): Claim {
     const lease = new Lease(segment, size, this);
     const claim = new Claim(lease);
-    this.leases.add(lease);
+    lease.node = this.leases.push(lease);
     if (used && this.clears) claim.fill(0);
     return claim;
   }
