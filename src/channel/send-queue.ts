@@ -14,6 +14,8 @@ export interface Send {
   /** Its place among all that the channel has queued. */
   readonly order: number;
   lend: boolean;
+  /** Whether it takes no turns with other large messages, once it has begun. */
+  atOnce: boolean;
   pulled: boolean;
   stalled: boolean;
   /** For a large message that has begun: its slot, else -1, and how much has been staged. */
@@ -55,6 +57,7 @@ export class SendQueue {
       done,
       order: ++this.orders,
       lend,
+      atOnce: false,
       pulled: false,
       stalled: false,
       slot: -1,

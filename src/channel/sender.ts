@@ -100,6 +100,8 @@ export class Sender implements Queue {
   send(data: Payload, tag: number, head: Send['head'], memory: Memory, done: Done): Send {
     const payload = data instanceof Gather && data.length > INLINE_BYTES ? data.coalesce() : data;
     const send = this.queue.add(payload, tag, head, memory === Memory.Lend, done);
+    // The ring has room for all of it, and the rest would have to be copied now in any case.
+    send.atOnce = memory === Memory.Copy && this.output?.transport.bulkNow !== undefined;
     this.onQueued();
     if (send.node && (memory === Memory.Copy || isRevocable(data))) {
       send.data = data instanceof Gather ? data.join().subarray(send.offset) : clone(data.subarray(send.offset));
@@ -252,7 +254,7 @@ export class Sender implements Queue {
       transport.commit(send.size);
     }
     while (!send.lend && send.offset < send.size) {
-      if (output.freeBlocks === 0) return this.wait(Need.Block);
+      if (output.freeBlocks <= 0 && !send.atOnce) return this.wait(Need.Block);
       output.waiting.delete(this);
       send.offset = output.piece(send.slot, data, send.offset, send.size);
     }

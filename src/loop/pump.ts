@@ -45,6 +45,7 @@ let breath: Promise<void> | undefined;
 let lastLook = 0;
 let stride = 1;
 let untilLook = 1;
+let chore: (() => void) | undefined;
 
 /** A tick waits for all the promises that are due. A turn in a microtask is followed at once by those that it settles. */
 function afterMicrotasks(): void {
@@ -93,9 +94,21 @@ function spin(): void {
     for (let polls = next === Idle.Poll ? POLLS_PER_LOOK : 1; polls > 0; polls--) {
       hurried = pollAll();
       if (hurried) return void RESOLVED.then(afterMicrotasks);
+      if (chore) doChore(chore);
     }
   }
   hurried = false;
+}
+
+/** Calls `action` when a poll next finds nothing to do, in place of any other. Returns false if the thread is not polling. */
+export function whenIdle(action: () => void): boolean {
+  if (hot.length > 0) chore = action;
+  return hot.length > 0;
+}
+
+function doChore(action: () => void): void {
+  chore = undefined;
+  action();
 }
 
 /** With more threads than cores, every yield outlasts the slice, and a trip round the event loop costs a message's time. */

@@ -1,9 +1,10 @@
 import { RinglaneError } from '../base/errors.js';
 import type { Node } from '../base/list.js';
 import { Claim, discard } from './claim.js';
-import { lendBuffer, revoke, Stamp } from './lent.js';
+import { revoke, Stamp } from './lent.js';
 import { cancelWatch, type Origin, type Unwatched, watchSoon } from './origin.js';
 import { Fate } from './segment.js';
+import { viewOf } from './views.js';
 
 const collector = new FinalizationRegistry<{ bytes: Buffer; origin: Origin }>(({ bytes, origin }) => {
   leave(bytes);
@@ -136,7 +137,7 @@ export class Loan implements Disposable {
 
   #hold(): void {
     this.#state = 'held';
-    this.#view = lendBuffer(this.#bytes);
+    this.#view = viewOf(this.#bytes);
     (this as { data: Buffer }).data = this.#view;
     if (this.#bare) this.bare();
     else if (this.#origin) this.#watch = watchSoon(this);

@@ -34,6 +34,8 @@ export class Segment {
   readonly dependants = new Set<Dependant>();
   /** The connections of other users to which it has been offered. A mapping cannot be taken back. */
   readonly outsiders = new Set<object>();
+  /** Made ahead for its next loans, and all of one length. */
+  readonly views: Buffer[] = [];
   /** Those of its pool, if this process has lent it. */
   readers: PoolReaders | undefined = undefined;
   /** Whether what this process writes stays here, because others read the same file. */
