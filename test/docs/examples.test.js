@@ -36,11 +36,11 @@ test('a slow subscriber holds up none of the other 49', async (t) => {
   );
 });
 
-test('4K frames pass through three processes, and none is copied', async (t) => {
-  assert.match(
-    await t.run([process.execPath, example('video')]),
-    /^display: 120 frames of 31.6 MiB, 120 right, .*\noverlay: 120 of 120 .*\ncamera: 120 of 120 frames sent by reference\n$/,
-  );
+test('4K frames pass through four processes, and none is copied', async (t) => {
+  const output = await t.run([process.execPath, example('video')]);
+  assert.deepEqual(output.match(/(?<=copied )\d+/g), ['0', '0', '0', '0']);
+  assert.match(output, /'error': 120 right frames of 120/);
+  assert.match(output, /'latest': [1-9]\d* right frames of 120/);
 });
 
 test('readers of the key-value table see no torn value while its owner rewrites it', async (t) => {

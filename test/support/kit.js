@@ -52,7 +52,7 @@ export async function loanOf(peer, length, seed) {
 /** The inode of the shared memory that holds these bytes, which is the same in every process. '' if they are private. */
 export function fileBehind(data) {
   const address = addon().addressOf(data);
-  const maps = readFileSync('/proc/self/maps', 'utf8').matchAll(/^(\w+)-(\w+) \S+s \S+ \S+ (\d+) /gm);
+  const maps = readFileSync('/proc/self/maps', 'utf8').matchAll(/^(\w+)-(\w+) \S+ \S+ \S+ (\d+) +\/memfd/gm);
   return [...maps].find(([, from, to]) => Number(`0x${from}`) <= address && address < Number(`0x${to}`))?.[3] ?? '';
 }
 
