@@ -1,75 +1,52 @@
-// Passes 4K video frames from a camera, through a process that draws on them, to a display. Each frame is a loan, so all
-// three work on the same memory, and only references travel.
+// Passes 4K video frames from a camera, through a filter that draws on them, to two viewers. Each frame is a loan, so all
+// four processes work on the same memory, and only references travel.
 //   node dist/examples/video.js
 import { fork } from 'node:child_process';
-import { createRuntime, type Peer } from 'ringlane';
+import { once } from 'node:events';
+import { createRuntime, type Overflow } from 'ringlane';
 
-const [WIDTH, HEIGHT] = [3840, 2160];
-const FRAME_BYTES = 4 * WIDTH * HEIGHT;
-const FRAMES = 120;
-const BANNER_ROWS = 40;
+const [WIDTH, HEIGHT, FRAMES] = [3840, 2160, 120];
 const WHITE = 0xffffffff;
-
-// The camera waits while four frames are on their way, so a slow display slows it down and nothing piles up.
-const runtime = await createRuntime({ maxLoanBytes: '128MiB', window: '128MiB' });
-
-function pixelsOf(data: Buffer): Uint32Array {
-  return new Uint32Array(data.buffer, data.byteOffset, WIDTH * HEIGHT);
-}
-
-function report(stage: string, peer: Peer): void {
-  console.log(`${stage}: ${peer.stats().messagesShared} of ${FRAMES} frames sent by reference`);
-}
-
-/** Starts the stage that feeds this one. */
-async function startStage(stage: string): Promise<Peer> {
-  const listener = await runtime.listen();
-  fork(process.argv[1], [stage, listener.address]);
-  return listener.accept();
-}
+const runtime = await createRuntime();
+const pixelsOf = (data: Buffer): Uint32Array => new Uint32Array(data.buffer, data.byteOffset, WIDTH * HEIGHT);
 
 async function camera(address: string): Promise<void> {
-  const next = await runtime.connect(address);
+  const filter = runtime.client(address);
   for (let number = 0; number < FRAMES; number++) {
-    const frame = await next.loan(FRAME_BYTES);
+    const frame = await runtime.loan(4 * WIDTH * HEIGHT);
     pixelsOf(frame.data).fill(number);
-    await next.send(frame, { tag: number });
+    await filter.call('draw', frame, { timeout: 10_000 });
   }
-  // A frame can go on by reference only while its lender is connected.
-  await next.recv();
-  report('camera', next);
 }
 
-async function overlay(address: string): Promise<void> {
-  const [source, next] = await Promise.all([startStage('camera'), runtime.connect(address)]);
-  for (let count = 0; count < FRAMES; count++) {
-    const frame = await source.recv({ borrow: true });
-    pixelsOf(frame.data).fill(WHITE, 0, BANNER_ROWS * WIDTH);
-    // It goes back to the camera when the display releases it.
-    await next.send(frame, { tag: frame.tag });
-  }
-  await next.recv();
-  report('overlay', next);
-  await source.send('done');
+async function filter(): Promise<void> {
+  const { address } = await runtime.listen();
+  const topic = runtime.topic('frames');
+  const draw = (data: Buffer): Promise<void> => {
+    pixelsOf(data).fill(WHITE, 0, 40 * WIDTH);
+    topic.publish(data);
+    // The camera waits for a viewer that wants every frame, and not for one that skips.
+    return topic.drain();
+  };
+  runtime.handle('draw', draw, { borrow: true });
+  for (const overflow of ['error', 'latest'])
+    await once(fork(process.argv[1], ['viewer', address, overflow]), 'message');
+  await once(fork(process.argv[1], ['camera', address]), 'exit');
 }
 
-async function display(): Promise<void> {
-  const source = await startStage('overlay');
-  let [right, start] = [0, 0];
-  for (let count = 0; count < FRAMES; count++) {
-    const frame = await source.recv({ borrow: true });
-    const pixels = pixelsOf(frame.data);
-    if (pixels[0] === WHITE && pixels[BANNER_ROWS * WIDTH] === frame.tag && pixels.at(-1) === count) right++;
-    frame.release();
-    start ||= performance.now();
+async function viewer(address: string, overflow: Overflow): Promise<void> {
+  const frames = (await runtime.connect(address)).subscribe('frames', { borrow: true, overflow });
+  await frames.ready.then(() => process.send?.('ready'));
+  let [number, right] = [-1, 0];
+  for await (const { data, dropped, release } of frames) {
+    number += dropped + 1;
+    if (pixelsOf(data)[0] === WHITE && pixelsOf(data).at(-1) === number) right++;
+    release();
   }
-  const rate = Math.round(((FRAMES - 1) * 1000) / (performance.now() - start));
-  console.log(
-    `display: ${FRAMES} frames of ${(FRAME_BYTES / 2 ** 20).toFixed(1)} MiB, ${right} right, ${rate} a second`,
-  );
-  await source.send('done');
+  console.log(`viewer with '${overflow}': ${right} right frames of ${number + 1}`);
 }
 
-const [stage, address] = process.argv.slice(2);
-await (stage === 'camera' ? camera(address) : stage === 'overlay' ? overlay(address) : display());
+const [stage = 'filter', address, overflow] = process.argv.slice(2);
+await (stage === 'camera' ? camera(address) : stage === 'viewer' ? viewer(address, overflow as Overflow) : filter());
+console.log(`${stage}: copied ${runtime.stats().copiedBytes} bytes`);
 await runtime.close();
