@@ -18,7 +18,7 @@ import { Failover } from './client/failover.js';
 import type { Addresses } from './client/resolver.js';
 import { Resubscription } from './client/resubscription.js';
 import { now } from './loop/timers.js';
-import type { Borrowing, Loan } from './memory/loan.js';
+import type { Borrowing, Loan, MaybeBorrowing } from './memory/loan.js';
 import { type LoanOptions, type PoolHost, SegmentPool } from './memory/pool.js';
 import type { Peer } from './peer.js';
 import { proxyOf, type ServiceProxy } from './services/proxy.js';
@@ -119,14 +119,14 @@ export class Client implements AsyncDisposable {
   /** Like {@link Peer.call}. A call that never ran moves to another server. An error says whether it `mayHaveRun`. */
   call(method: string, data: CallInput | undefined, options: Borrowing<ClientCallOptions>): Promise<Loan>;
   call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer>;
-  call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer | Loan> {
+  call(method: string, data?: CallInput, options?: MaybeBorrowing<ClientCallOptions>): Promise<Buffer | Loan> {
     return this.#callMaker.call(method, data, options);
   }
 
   /** Like {@link Peer.callStream}. Once an item has passed either way, the call stays with its server. */
   callStream(method: string, data: CallInput | undefined, options: Borrowing<ClientCallOptions>): Items<Loan>;
   callStream(method: string, data?: CallInput, options?: ClientCallOptions): Items<Buffer>;
-  callStream(method: string, data?: CallInput, options?: ClientCallOptions): Items<Buffer | Loan> {
+  callStream(method: string, data?: CallInput, options?: MaybeBorrowing<ClientCallOptions>): Items<Buffer | Loan> {
     return this.#callMaker.open(method, data, options).items;
   }
 
@@ -139,7 +139,7 @@ export class Client implements AsyncDisposable {
   /** Subscribes at one server, and at another when that has gone. The next item then has `gap`. */
   subscribe(topic: string, options: Borrowing<SubscribeOptions>): Subscription<BorrowedItem>;
   subscribe(topic: string, options?: SubscribeOptions): Subscription;
-  subscribe(topic: string, options?: SubscribeOptions): Subscription {
+  subscribe(topic: string, options?: MaybeBorrowing<SubscribeOptions>): Subscription {
     return abandonable(new Resubscription(this.#backends, checkTerms(topic, options), readingOf(options)));
   }
 

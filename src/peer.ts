@@ -27,7 +27,7 @@ import type { PeerInfo, TransportName } from './channel/terms.js';
 import type { Backend } from './client/subchannel.js';
 import type { Fill } from './link/transport.js';
 import { done, doneWith } from './loop/pump.js';
-import { type BorrowedMessage, type Borrowing, type Loan, loanIn } from './memory/loan.js';
+import { type BorrowedMessage, type Borrowing, type Loan, loanIn, type MaybeBorrowing } from './memory/loan.js';
 import { LoanSite } from './memory/origin.js';
 import type { LoanOptions } from './memory/pool.js';
 import type { MessageHandler } from './messages/handler.js';
@@ -258,14 +258,14 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   /** Runs the peer's handler for `method`, and resolves to its answer. A throw there is `ERR_REMOTE` here. */
   call(method: string, data: CallInput | undefined, options: Borrowing<CallOptions>): Promise<Loan>;
   call(method: string, data?: CallInput, options?: CallOptions): Promise<Buffer>;
-  call(method: string, data?: CallInput, options?: CallOptions): Promise<Buffer | Loan> {
+  call(method: string, data?: CallInput, options?: MaybeBorrowing<CallOptions>): Promise<Buffer | Loan> {
     return this.#callMaker.call(method, data, options);
   }
 
   /** Like {@link call}, for a handler that yields its answer item by item. Leaving the loop cancels the call. */
   callStream(method: string, data: CallInput | undefined, options: Borrowing<CallOptions>): Items<Loan>;
   callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer>;
-  callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer | Loan> {
+  callStream(method: string, data?: CallInput, options?: MaybeBorrowing<CallOptions>): Items<Buffer | Loan> {
     return this.#callMaker.open(method, data, options).items;
   }
 
@@ -278,7 +278,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   /** Yields what the peer publishes on `topic` from now on, until either closes. It throws if the peer is lost. */
   subscribe(topic: string, options: Borrowing<SubscribeOptions>): Subscription<BorrowedItem>;
   subscribe(topic: string, options?: SubscribeOptions): Subscription;
-  subscribe(topic: string, options?: SubscribeOptions): Subscription {
+  subscribe(topic: string, options?: MaybeBorrowing<SubscribeOptions>): Subscription {
     return abandonable(this.#outgoingSubscriptions.open(checkTerms(topic, options), readingOf(options)).items);
   }
 

@@ -25,7 +25,7 @@ import { Groups } from './group/groups.js';
 import type { BorrowingStreamHandler, CallHandler, Implementation, Interceptor, StreamHandler } from './handling.js';
 import { Listener } from './listener.js';
 import { arrangeLastCollection } from './loop/last-collection.js';
-import type { Borrowing, Loan } from './memory/loan.js';
+import type { Borrowing, Loan, MaybeBorrowing } from './memory/loan.js';
 import { allocatePages } from './memory/pages.js';
 import { type LoanOptions, type PoolHost, SegmentPool } from './memory/pool.js';
 import { PoolReaders } from './memory/readers.js';
@@ -156,7 +156,7 @@ export class Runtime implements AsyncDisposable {
   handle(method: string, handler: BorrowingStreamHandler, options: Borrowing<StreamHandleOptions>): () => void;
   handle(method: string, handler: StreamHandler, options: StreamHandleOptions): () => void;
   handle(method: string, handler: CallHandler | ModuleHandler, options?: HandleOptions): () => void;
-  handle(method: string, handler: unknown, options?: HandleOptions | StreamHandleOptions): () => void {
+  handle(method: string, handler: unknown, options?: HandleOptions | MaybeBorrowing<StreamHandleOptions>): () => void {
     this.#network.signal.throwIfAborted();
     return this.#handlers.add(method, handler, options);
   }

@@ -44,10 +44,11 @@ export class BareItems extends BaseItems<unknown> {
   readonly #items: MappedItems<unknown, unknown>;
   readonly #given: Loan[] = [];
 
-  constructor(items: Streamed<unknown>) {
+  /** `mapOther` is for the items that are no loans. */
+  constructor(items: Streamed<unknown>, mapOther?: (item: unknown) => unknown) {
     super();
     const bare = (item: unknown): unknown => {
-      if (!(item instanceof Loan)) return item;
+      if (!(item instanceof Loan)) return mapOther ? mapOther(item) : item;
       // Its maker may release it in the next microtask, as `using` does.
       const loan = new Loan(item.take(), undefined);
       this.#given.push(loan);

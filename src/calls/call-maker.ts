@@ -4,7 +4,7 @@ import { Abandonable } from '../channel/abandonable.js';
 import { BaseItems, type Items } from '../channel/item-reader.js';
 import { ignore, isRevocable } from '../channel/sender.js';
 import { discard } from '../memory/claim.js';
-import { loanIn } from '../memory/loan.js';
+import { loanIn, type MaybeBorrowing } from '../memory/loan.js';
 import { LoanSite, Origin } from '../memory/origin.js';
 import { ownCopy } from '../memory/slab.js';
 import { AnswerItems } from './answer-items.js';
@@ -49,7 +49,11 @@ export class CallMaker {
     this.keys = peer ? PEER_KEYS : CLIENT_KEYS;
   }
 
-  call(method: string, data: CallInput | undefined, options: ClientCallOptions | undefined): Promise<Reply> {
+  call(
+    method: string,
+    data: CallInput | undefined,
+    options: MaybeBorrowing<ClientCallOptions> | undefined,
+  ): Promise<Reply> {
     try {
       return this.send(this.check(method, data, options, undefined), data) as Promise<Reply>;
     } catch (error) {
@@ -61,7 +65,7 @@ export class CallMaker {
   open(
     method: string,
     data: CallInput | undefined,
-    options: ClientCallOptions | undefined,
+    options: MaybeBorrowing<ClientCallOptions> | undefined,
   ): { answer: Promise<Answer>; items: Items<Reply> } {
     const leaving = new AbortController();
     const call = this.check(method, data, options, leaving.signal);
@@ -70,7 +74,12 @@ export class CallMaker {
   }
 
   /** Nothing is given up unless every argument is good. */
-  private check(method: string, data: unknown, options: ClientCallOptions | undefined, left: Call['left']): Call {
+  private check(
+    method: string,
+    data: unknown,
+    options: MaybeBorrowing<ClientCallOptions> | undefined,
+    left: Call['left'],
+  ): Call {
     const { timeout, meta, signal, idempotent, borrow } = checkOptions(options, this.keys);
     if (method !== this.lastMethod || method === undefined) this.lastMethod = checkName('method', method);
     if (signal?.aborted !== true) checkSignal(signal);

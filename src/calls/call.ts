@@ -19,8 +19,8 @@ export interface CallOptions {
   timeout?: number;
   /** Strings for the handler, 8 KiB at most. */
   meta?: Meta;
-  /** Gives the result, or each item, as a `Loan`, which must be released. A loan then comes without a copy. */
-  borrow?: boolean;
+  /** The literal `true` gives the result, or each item, as a `Loan`, which must be released. A loan then comes without a copy. */
+  borrow?: false;
 }
 
 /** What a call sends: one message, or items for a handler with `input: 'stream'`. */

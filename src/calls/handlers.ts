@@ -1,7 +1,7 @@
 import { checkBoolean, checkChoice, checkInteger, checkName, checkOptions } from '../base/arguments.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { Scope } from '../base/scope.js';
-import type { Loan } from '../memory/loan.js';
+import type { Loan, MaybeBorrowing } from '../memory/loan.js';
 import { Origin } from '../memory/origin.js';
 import type { Context } from './context.js';
 import { HandlerPool } from './handler-pool.js';
@@ -19,8 +19,9 @@ export interface HandleOptions {
 
 /** The same, for a handler that gets the caller's items as an async iterable. */
 export interface StreamHandleOptions extends Omit<HandleOptions, 'input'> {
-  /** With `borrow`, each item is a `Loan`. */
   input: 'stream';
+  /** With the literal `true`, each item is a `Loan`. */
+  borrow?: false;
 }
 
 /** For a unary call, if its method has none. */
@@ -66,7 +67,11 @@ export class Handlers {
   }
 
   /** This and the next return the function that removes the handler. */
-  add(name: string, handler: unknown, options: HandleOptions | StreamHandleOptions | undefined): () => void {
+  add(
+    name: string,
+    handler: unknown,
+    options: HandleOptions | MaybeBorrowing<StreamHandleOptions> | undefined,
+  ): () => void {
     const {
       concurrency,
       input = 'message',

@@ -46,7 +46,7 @@ export async function interceptCall(
     left?.throwIfAborted();
     const loan = loanIn(changed.data);
     const same = changed.data === data && !call.given;
-    const input = loan ? loan.bytes : same ? call.input : ownInput(changed.data);
+    const input = loan ? loan.bytes : same ? call.input : inputOf(changed.data);
     const attempt: Call = {
       ...{ ...call, since, input },
       given: loan !== undefined,
@@ -68,12 +68,6 @@ export async function interceptCall(
     end(error === left?.reason ? undefined : error);
     throw error;
   }
-}
-
-/** A part of a loan may be gone before it has left. */
-function ownInput(data: unknown): Call['input'] {
-  const input = inputOf(data);
-  return input instanceof Uint8Array && isLent(input) ? ownCopy(input) : input;
 }
 
 /** If no handler has seen the loan, the interceptors have it again, and can try once more. */

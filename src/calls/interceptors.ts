@@ -156,9 +156,7 @@ function bared(data: unknown, call: Invocation): unknown {
 function secure(result: unknown, context: LazyContext, ended: Promise<unknown>): unknown {
   if (!isStreamed(result)) return result === undefined ? result : copyOf(result, "the handler's result");
   const name = 'each item of a streaming call';
-  const items: MappedItems<unknown, unknown> = new MappedItems(new BareItems(result), (item) =>
-    items.mayReuse ? copyOf(item, name) : item,
-  );
+  const items: BareItems = new BareItems(result, (item) => (items.mayReuse ? copyOf(item, name) : item));
   // An interceptor's generator would pass on no cancellation while it waits for an item, and none if it fails first.
   const close = (): void => void items.return().catch(ignore);
   if (context.signal.aborted) close();

@@ -26,6 +26,18 @@ function isNodeStream(value: object): value is stream.Readable {
   return typeof pipe === 'function' && typeof on === 'function';
 }
 
+/** Destroys it. A stream of objects would drop the loans that it has read ahead, and those that are being made for it. */
+function abandon(source: stream.Readable): void {
+  destroy(source);
+  if (!source.readableObjectMode) return;
+  const drop = (item: unknown): boolean => {
+    loanIn(item)?.release();
+    return false;
+  };
+  source.push = drop;
+  for (let left = source.readableLength; left > 0; left--) drop(source.read());
+}
+
 function isWebStream(value: object): value is ReadableStream {
   return typeof (value as ReadableStream).getReader === 'function';
 }
@@ -201,7 +213,7 @@ export class ItemSource<T = unknown> {
 
   private async leave(): Promise<void> {
     // A stream's iterator would leave only after its next chunk.
-    if (isNodeStream(this.iterable)) destroy(this.iterable);
+    if (isNodeStream(this.iterable)) abandon(this.iterable);
     else await (this.iterator ?? this.open()).return?.();
   }
 }

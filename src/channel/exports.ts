@@ -1,4 +1,5 @@
 import type { SegmentExchange } from '../link/segment-exchange.js';
+import { deadline } from '../loop/deadline.js';
 import { Claim, type Lease } from '../memory/claim.js';
 import { mayMap } from '../memory/readers.js';
 import { type Dependant, Fate, type Holder, type Segment } from '../memory/segment.js';
@@ -6,6 +7,9 @@ import { PRIVATE_SEGMENT } from '../protocol/engine-layout.js';
 import { Frame, Returned, Violation } from '../protocol/frames.js';
 import { MOST_SEGMENTS } from './kinds.js';
 import { CONNECTION, type Output } from './output.js';
+
+/** The peer's engine answers an offer whatever its JavaScript is doing, so after this long the whole process is stopped. */
+const ANSWER_MS = 250;
 
 /** One mapping of a segment at the peer. It serves one loan at a time, so that no two holders see each other's writes. */
 export class Export implements Dependant {
@@ -36,6 +40,10 @@ export class Exports {
   private readonly bySegment = new Map<Segment, Export[]>();
   private readonly byId = new Map<number, Export>();
   private lastId = 0;
+  private unanswered = 0;
+  private cancelTimer: (() => void) | undefined = undefined;
+  /** While an answer is overdue, no message waits for a mapping. */
+  private overdue = false;
 
   constructor(
     private readonly output: Output,
@@ -60,13 +68,14 @@ export class Exports {
     if (entries) {
       for (const entry of entries) {
         if (entry.lease || (entry.id & PRIVATE_SEGMENT) !== kind) continue;
+        if (entry.state === 'offered' && this.overdue) return undefined;
         if (entry.state !== 'refused') return entry;
         // What the peer lacked may not be short for long, so the next message asks again.
         this.remove(entry);
         return undefined;
       }
     }
-    return segment.fd >= 0 && this.byId.size < MOST_SEGMENTS && this.output.open
+    return this.byId.size < MOST_SEGMENTS && this.output.open && !this.overdue
       ? this.offer(exchange, segment, kind)
       : undefined;
   }
@@ -75,6 +84,8 @@ export class Exports {
     const entry = this.byId.get(id) as Export;
     entry.state = mapped ? 'mapped' : 'refused';
     if (entry.orphaned) this.forget(entry);
+    this.unanswered--;
+    this.awaitAnswer();
     this.output.resume();
   }
 
@@ -104,6 +115,7 @@ export class Exports {
   /** The peer may go on reading what it has borrowed. */
   close(): void {
     const { leases } = this;
+    this.cancelTimer?.();
     for (const entry of [...this.byId.values()]) this.remove(entry);
     for (const lease of leases) lease.drop(Fate.Drop);
   }
@@ -125,7 +137,18 @@ export class Exports {
     segment.dependants.add(entry);
     if (!exchange.ownUser) segment.outsiders.add(exchange);
     exchange.offer(entry.id, segment);
+    if (this.unanswered++ === 0) this.awaitAnswer();
     return entry;
+  }
+
+  private awaitAnswer(): void {
+    this.cancelTimer?.();
+    this.overdue = false;
+    if (this.unanswered === 0) return;
+    this.cancelTimer = deadline({ timeout: ANSWER_MS, clock: this.output.transport.scheduler }, () => {
+      this.overdue = true;
+      this.output.resume();
+    });
   }
 
   private lent(id: number): Export {

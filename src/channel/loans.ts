@@ -57,7 +57,8 @@ export class Loans {
     this.imports = new Imports(output, exchange);
     this.pool = new SegmentPool(`peer ${terms.remoteAddress}`, host, readers, (segment) => {
       // Now, so that the peer maps it while the user fills it.
-      if (!this.exports.mappingFor(segment, false)) throw new Error(`it has ${MOST_SEGMENTS} pieces of memory mapped`);
+      if (!this.exports.mappingFor(segment, false))
+        throw new Error(`it is stopped, or has ${MOST_SEGMENTS} pieces of memory mapped`);
     });
   }
 

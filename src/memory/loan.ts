@@ -40,6 +40,8 @@ export function loanIn(value: unknown): Loan | undefined {
 /** Options that ask for loans in place of Buffers. */
 export type Borrowing<Options> = Omit<Options, 'borrow'> & { borrow: true };
 
+export type MaybeBorrowing<Options> = Omit<Options, 'borrow'> & { borrow?: boolean };
+
 /** Memory that is yours until you send it or release it. */
 export class Loan implements Disposable {
   /** After that it is empty, and so is every view of it. A `send` that fails puts a new Buffer here. */

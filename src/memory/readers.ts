@@ -38,7 +38,8 @@ export class PoolReaders {
 }
 
 /** Whether a reader may have a segment's bytes by reference. If they are `frozen`, others are reading them too. */
-export function mayMap(reader: PoolReader, { readers, outsiders }: Segment, frozen: boolean): boolean {
+export function mayMap(reader: PoolReader, { fd, readers, outsiders }: Segment, frozen: boolean): boolean {
+  if (fd < 0) return false;
   const sealed = readers?.readOnly === true;
   // Another user that can write there could change a frame under a holder who has never heard of it.
   if (reader.ownUser && (sealed || outsiders.size === 0)) return true;

@@ -9,7 +9,7 @@ import type { Consumer } from '../channel/receiver.js';
 import { ignore } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
 import { type Settle, wait } from '../loop/deadline.js';
-import { Loan } from '../memory/loan.js';
+import { Loan, type MaybeBorrowing } from '../memory/loan.js';
 import { Origin } from '../memory/origin.js';
 import { INLINE_BYTES, parseFields } from '../protocol/frames.js';
 import {
@@ -54,7 +54,7 @@ export interface Reading {
   readonly borrow: Origin | undefined;
 }
 
-export function readingOf({ signal, borrow }: SubscribeOptions = {}): Reading {
+export function readingOf({ signal, borrow }: MaybeBorrowing<SubscribeOptions> = {}): Reading {
   return { signal, borrow: borrow ? new Origin(readingOf).settle() : undefined };
 }
 

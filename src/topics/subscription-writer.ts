@@ -7,6 +7,8 @@ import { type Consumer, NO_CONSUMER } from '../channel/receiver.js';
 import { type Done, ignore, Memory, type Sender } from '../channel/sender.js';
 import { sum } from '../channel/stats.js';
 import { Claim, discard } from '../memory/claim.js';
+import type { PathCounts } from '../memory/paths.js';
+import { mayMap } from '../memory/readers.js';
 import { DroppingQueue } from './dropping-queue.js';
 import type { ItemQueue } from './item-queue.js';
 import { LosslessQueue } from './lossless-queue.js';
@@ -72,6 +74,16 @@ export class SubscriptionWriter implements Consumer, Queue {
       this.ending !== SubscriptionEnd.Overflow &&
       this.ending !== SubscriptionEnd.TooLarge
     );
+  }
+
+  get paths(): PathCounts {
+    return this.connection.multiplexer.output.paths;
+  }
+
+  /** Whether it shares memory, and yet cannot map the memory of these bytes. */
+  wouldCopy(bytes: Buffer): boolean {
+    const { exchange } = this.connection.transport;
+    return exchange !== undefined && !(bytes instanceof Claim && mayMap(exchange, bytes.lease.segment, true));
   }
 
   /** Whether it is owed items, and has taken some since this was last called. */

@@ -8,6 +8,7 @@ import {
   checkSignal,
   isName,
 } from '../base/arguments.js';
+import type { MaybeBorrowing } from '../memory/loan.js';
 import { parseFields } from '../protocol/frames.js';
 
 /** What a publisher does for a subscriber that is behind. */
@@ -19,8 +20,8 @@ export interface SubscribeOptions {
   overflow?: Overflow;
   /** How many items the publisher keeps for this subscriber, within 64 MiB. By default any number, or 1024 if it drops. */
   limit?: number;
-  /** Gives each item as a `BorrowedItem`, which must be released. A loan then comes without a copy. */
-  borrow?: boolean;
+  /** The literal `true` gives each item as a `BorrowedItem`, which must be released. A loan then comes without a copy. */
+  borrow?: false;
   /** Ends the subscription, whose loop then throws the signal's reason. */
   signal?: AbortSignal;
 }
@@ -52,7 +53,7 @@ export const NO_LIMIT = 1 << 29;
 /** How many subscriptions one end may have at the other. */
 export const MOST_SUBSCRIPTIONS = 65_536;
 
-export function checkTerms(topic: string, options: SubscribeOptions | undefined): SubscriptionTerms {
+export function checkTerms(topic: string, options: MaybeBorrowing<SubscribeOptions> | undefined): SubscriptionTerms {
   const {
     overflow = 'error',
     limit,

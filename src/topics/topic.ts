@@ -157,15 +157,18 @@ export class Topic implements Disposable {
 
   /** Each subscriber's pins bound what it holds, so no pool waits for a frame that has been published. */
   #frameOf(bytes: Buffer): Buffer {
-    if (!(bytes instanceof Claim && bytes.lease.diverged)) {
+    const unable = [...this.#feed.subscribers].filter((subscriber) => subscriber.wouldCopy(bytes));
+    const changed = bytes instanceof Claim && bytes.lease.diverged;
+    if (!changed && (unable.length < 2 || bytes.length <= INLINE_BYTES)) {
       excuse(bytes);
       return bytes;
     }
-    // It is another topic's item, and has been changed here. One copy serves all the subscribers.
+    // One copy, in the topic's own pool, serves them all.
     const frame = this.#pool.claimNow(bytes.length);
+    const paths = bytes instanceof Claim && bytes.paths ? bytes.paths : unable[0]?.paths;
     copy(frame, 0, bytes);
-    if (bytes.paths && bytes.length > INLINE_BYTES) bytes.paths.copied += bytes.length;
-    bytes.end();
+    if (paths && bytes.length > INLINE_BYTES) paths.copied += bytes.length;
+    discard(bytes);
     return frame;
   }
 

@@ -1,3 +1,4 @@
+import { Readable } from 'node:stream';
 import {
   assert,
   assertPattern,
@@ -200,6 +201,21 @@ testEachTransport(
   },
 );
 
+test('a Node stream of loans that is cut short strands none', async (t) => {
+  const { runtime, peer } = await t.local();
+  async function* frames() {
+    for (;;) yield await sleep(2, await runtime.loan(MiB));
+  }
+  runtime.handle('frames', () => Readable.from(frames(), { highWaterMark: 3 }));
+  for (const pause of [0, 100]) {
+    const items = peer.callStream('frames', '', BORROW);
+    (await items.next()).value.release();
+    await sleep(pause);
+    await items.return();
+    await whole(runtime);
+  }
+});
+
 test('interceptors see loans as Buffers, and what they replace, refuse or keep still goes back', async (t) => {
   const { runtime, near, peer } = await t.local({ maxLoanBytes: MiB });
   const sizes = [];
@@ -250,9 +266,10 @@ test('interceptors see loans as Buffers, and what they replace, refuse or keep s
     },
   });
   let seed = 0;
-  await peer
-    .callStream('frames', '', BORROW)
-    .forEach((item) => assertPattern(item.data, MiB, seed++) ?? item.release());
+  await peer.callStream('frames', '', BORROW).forEach(({ data, release }) => {
+    assertPattern(data, MiB, seed++);
+    release();
+  });
   assert.equal(seed, 3);
   await Promise.all([whole(runtime), whole(near)]);
 });

@@ -115,3 +115,13 @@ runtime.handle(
 runtime.handle('length', (data: Buffer) => String(data.length), { input: 'stream' });
 // @ts-expect-error a number is no data
 runtime.handle('numbers', numbers);
+
+const reply = await peer.call('frame', await runtime.loan(1), { borrow: true });
+reply.release();
+for await (const { release } of peer.subscribe('frames', { borrow: true })) release();
+runtime.handle('frames', (items) => items, { input: 'stream', borrow: true });
+const undecided = { borrow: Boolean(reply) };
+// @ts-expect-error it may give a Buffer or a loan
+await peer.call('frame', '', undecided);
+// @ts-expect-error the same
+peer.subscribe('frames', undecided);

@@ -1,7 +1,18 @@
 // Frames whose holders die, or are other users.
 import { readFileSync } from 'node:fs';
 import { Worker } from 'node:worker_threads';
-import { assert, assertPattern, fileBehind, loanOf, MiB, once, range, rejects, until } from '../support/kit.js';
+import {
+  assert,
+  assertPattern,
+  fileBehind,
+  loanOf,
+  MiB,
+  once,
+  pattern,
+  range,
+  rejects,
+  until,
+} from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 
 const STRANGER = 54321;
@@ -37,10 +48,10 @@ for (const how of ['killed', 'terminated']) {
     const ringlane = JSON.stringify(import.meta.resolve('ringlane'));
     const inThread = `import(${ringlane}).then(({ createRuntime }) =>
       (${start})(createRuntime, '${listener.address}', () => require('node:worker_threads').parentPort.postMessage(0)))`;
-    const worker = how === 'terminated' && new Worker(inThread, { eval: true });
+    const worker = how === 'terminated' ? new Worker(inThread, { eval: true }) : undefined;
     const child = !worker && t.child(`({ tell }) => (${start})(createRuntime, '${listener.address}', tell)`);
     const holding = worker ? once(worker, 'message') : child.heard();
-    t.cleanup(() => worker && worker.terminate());
+    t.cleanup(() => worker?.terminate());
     const peer = await listener.accept();
     await peer.recv();
     const calls = [];
@@ -84,6 +95,27 @@ test('a frame outlives its killed lender, and a killed middle gives back what li
   for (const [index, loan] of [item, result].entries()) assertPattern(await other.call('same', loan), MiB, index + 1);
 });
 
+test('a loan to a stopped process waits only a moment for its mapping, and then goes as a copy', async (t) => {
+  const read = async ({ peer }) => {
+    for (const seed of range(4)) {
+      const { data, release } = await peer.recv({ borrow: true });
+      assertPattern(data, MiB / 2, seed);
+      release();
+      if (seed === 2) await peer.send('awake');
+    }
+  };
+  const { runtime, peer, child } = await t.pair(read, { options: { peerTimeout: 120_000 } });
+  await child.stop();
+  for (const [seed, lender] of [runtime, runtime, peer].entries()) await peer.send(await loanOf(lender, MiB / 2, seed));
+  assert.deepEqual([peer.stats().messagesShared, runtime.stats().loans], [0, []]);
+  child.kill('SIGCONT');
+  await peer.recv();
+  await peer.flush();
+  await peer.send(await loanOf(runtime, MiB / 2, 3));
+  assert.equal(peer.stats().messagesShared, 1);
+  await child.result;
+});
+
 /** Another user's server and subscriber. Each answer tells the files of the frames that it got, and its copies. */
 async function stranger(t, listener) {
   const serve = async ({ arg: [address, uid], tell, heard }) => {
@@ -93,7 +125,11 @@ async function stranger(t, listener) {
     const look = (data) => ({ file: fileBehind(data), first: data[0], last: data.at(-1) });
     runtime.handle('look', (data) => JSON.stringify(look(data)), { borrow: true });
     const frames = peer.subscribe('frames', { borrow: true });
-    void frames.forEach(({ data, release }) => release(tell(look(data)), data.fill(0xee)));
+    void frames.forEach(({ data, release }) => {
+      tell(look(data));
+      data.fill(0xee);
+      release();
+    });
     await frames.ready;
     tell((await runtime.listen()).address);
     await heard();
@@ -140,6 +176,15 @@ test("another user maps the pools that are for it, and gets one copy of the runt
   const next = await topic.loan(20 * MiB);
   assert.ok(!maps(child, fileBehind(next.data)), 'one that has left can read the next frame');
   next.release();
+});
+
+test('a loan that several subscribers may not map is copied once for them all', async (t) => {
+  const runtime = await t.runtime({ allowUsers: [STRANGER] });
+  const [topic, listener] = [runtime.topic('frames'), await runtime.listen()];
+  const viewers = [await stranger(t, listener), await stranger(t, listener)];
+  topic.publish(await loanOf(runtime, MiB, 1));
+  const [first, second] = await Promise.all(viewers.map(({ child }) => child.heard()));
+  assert.deepEqual([second, first.last, runtime.stats().copiedBytes], [first, pattern(MiB, 1).at(-1), MiB]);
 });
 
 test("the kernel refuses a subscriber that would write to a topic's memory", async (t) => {

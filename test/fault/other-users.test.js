@@ -233,7 +233,7 @@ test("taking a region's pages back loses no write of the owner's threads, and a 
     await peer.send(region.key);
     assert.equal(String((await peer.recv()).data), String(round));
     await region.close();
-    assert.equal(fileBehind(memory), '');
+    assert.equal(fileBehind(memory, 'shared'), '');
   }
   const words = new Int32Array(memory.buffer);
   Atomics.store(words, 0, 1);

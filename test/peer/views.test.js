@@ -11,9 +11,8 @@ testEachTransport('a view shows the region itself where memory is shared, and is
   const remote = await peer.attach(whole.key);
   assert.equal((await peer.attach(part.key)).view, undefined);
   if (!t.sharesMemory) return assert.equal(remote.view, undefined);
-  assert.ok(
-    Buffer.isBuffer(remote.view) && remote.view === remote.view && remote.view.buffer instanceof SharedArrayBuffer,
-  );
+  const { view } = remote;
+  assert.ok(Buffer.isBuffer(view) && view === remote.view && view.buffer instanceof SharedArrayBuffer);
   memory[0] = 2;
   remote.view[4999] = 3;
   assert.deepEqual([remote.view.length, remote.view[0], memory[4999]], [5000, 2, 3]);

@@ -49,10 +49,12 @@ export async function loanOf(peer, length, seed) {
   return loan;
 }
 
-/** The inode of the shared memory that holds these bytes, which is the same in every process. '' if they are private. */
-export function fileBehind(data) {
+/** The inode of the file that holds these bytes, which is the same in every process, or ''. `only` may be 'shared'. */
+export function fileBehind(data, only) {
   const address = addon().addressOf(data);
-  const maps = readFileSync('/proc/self/maps', 'utf8').matchAll(/^(\w+)-(\w+) \S+ \S+ \S+ (\d+) +\/memfd/gm);
+  const maps = readFileSync('/proc/self/maps', 'utf8').matchAll(
+    RegExp(`^(\\w+)-(\\w+) \\S+${only === 'shared' ? 's' : ''} \\S+ \\S+ (\\d+) +/memfd`, 'gm'),
+  );
   return [...maps].find(([, from, to]) => Number(`0x${from}`) <= address && address < Number(`0x${to}`))?.[3] ?? '';
 }
 
