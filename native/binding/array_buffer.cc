@@ -61,7 +61,9 @@ Napi::Value Wrap(Napi::Env env, Store store) {
 }
 
 Napi::Value Alias(const Napi::CallbackInfo& call) {
-  const auto view = Local<v8::ArrayBufferView>(call[0].As<Napi::Uint8Array>());
+  // Not by `As`, which would fetch all that follows a second time.
+  if (!call[0].IsTypedArray()) throw std::invalid_argument("that is no typed array");
+  const auto view = Local<v8::ArrayBufferView>(call[0]);
   const Store original = view->Buffer()->GetBackingStore();
   uint8_t* const data = static_cast<uint8_t*>(original->Data()) + view->ByteOffset();
   const Napi::Value buffer = ExternalBuffer(call.Env(), data, view->ByteLength(), original, false);
