@@ -16,6 +16,9 @@ function leave(bytes: Buffer): void {
   if (bytes instanceof Claim) bytes.end(Fate.Leave);
 }
 
+/** Looking for a stamp costs a third of a small send. */
+let everBare = false;
+
 /** A loan's `data`, when that is all that user code is given. */
 class Bare extends Stamp {
   readonly #loan: Loan;
@@ -23,6 +26,7 @@ class Bare extends Stamp {
   constructor(data: Buffer, loan: Loan) {
     super(data);
     this.#loan = loan;
+    everBare = true;
   }
 
   static loanOf(value: object): Loan | undefined {
@@ -32,9 +36,9 @@ class Bare extends Stamp {
 
 /** The loan that is given up by sending `value`, if any. A part of a loan, or the `data` of a Loan, is ordinary data. */
 export function loanIn(value: unknown): Loan | undefined {
-  if (typeof value !== 'object' || value === null) return undefined;
-  const loan = Bare.loanOf(value);
-  return loan ? (loan.isBare ? loan : undefined) : value instanceof Loan ? value : undefined;
+  if (!ArrayBuffer.isView(value)) return value instanceof Loan ? value : undefined;
+  const loan = everBare ? Bare.loanOf(value) : undefined;
+  return loan?.isBare ? loan : undefined;
 }
 
 /** Options that ask for loans in place of Buffers. */
