@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { kMostTrips = 1 << 21, kWarmUpMicros = 200000 };
+enum { kMostTrips = 1 << 21, kConnectMicros = 1000000, kWarmUpMicros = 200000, kMostSeconds = 60 };
 
 static iox_pub_storage_t publisher_storage;
 static iox_sub_storage_t subscriber_storage;
@@ -33,12 +33,9 @@ static void Join(const char* publishes, const char* reads) {
   iox_runtime_init(name);
   iox_pub_options_t publishing;
   iox_pub_options_init(&publishing);
-  // For a subscriber that is connected only after the first chunk.
-  publishing.historyCapacity = 1;
   publisher = iox_pub_init(&publisher_storage, "bench", "frames", publishes, &publishing);
   iox_sub_options_t reading;
   iox_sub_options_init(&reading);
-  reading.historyRequest = 1;
   subscriber = iox_sub_init(&subscriber_storage, "bench", "frames", reads, &reading);
 }
 
@@ -77,7 +74,10 @@ int main(int argc, char** argv) {
     Join("answers", "questions");
     for (;;) Publish(answer_bytes, Take(bytes));
   }
+  alarm(kMostSeconds);
   Join("questions", "answers");
+  // The daemon connects the ports in its own time, and a chunk that is published before that is lost.
+  usleep(kConnectMicros);
 
   static double trips[kMostTrips];
   size_t count = 0;

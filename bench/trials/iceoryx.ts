@@ -7,6 +7,7 @@ const { subscribers, bytes, answerBytes, milliseconds } = parameters<Record<stri
 const pools = [...new Set([answerBytes, bytes])].map((size) => `[[segment.mempool]]\nsize = ${size}\ncount = 16\n`);
 const SCRIPT = `mount -t tmpfs none /tmp && mount -t tmpfs none /dev/shm || exit
 iox-roudi --log-level off --config-file iceoryx.toml > /dev/null &
+sleep 1
 ./iceoryx "$@"`;
 
 // The new /tmp may hide this folder's path.
