@@ -49,6 +49,11 @@ export class Channel {
     return !this.over && this.sender.queued + (this.upstream?.queued ?? 0) > 0;
   }
 
+  /** How many of its bytes count against the window, for a message that passes by reference. */
+  costOfLoan(size: number): number {
+    return Math.min(size, this.traits.loanBytes ?? 0);
+  }
+
   /** Call when `unsent` may have changed. */
   review(): void {
     this.multiplexer?.review(this);

@@ -42,7 +42,7 @@ export class Input {
     this.take(0);
     this.count(data.length);
     this.unframedBytes += data.length;
-    receiver?.onMessage(data, tag);
+    receiver?.onMessage(data, tag, receiver.channel.costOfLoan(data.length));
   }
 
   onMessages(receiver: Receiver | undefined, run: Run, largest: number, last: number): void {

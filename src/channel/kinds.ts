@@ -26,8 +26,8 @@ export interface Traits {
   readonly reportsLoss?: boolean;
   /** A reset is its ordinary end, and says that the peer wants nothing more. What is unsent then is no loss. */
   readonly endsByReset?: boolean;
-  /** Its messages may come as Claims, which its consumer must end. */
-  readonly carriesLoans?: boolean;
+  /** Set if its messages may come as Claims, which its consumer must end: the most bytes that one takes of the window. */
+  readonly loanBytes?: number;
 }
 
 export const STREAM_WINDOW = 64 * 1024;
@@ -36,15 +36,16 @@ export const PIECE_BYTES = 256 * 1024;
 export const CONTROL_BYTES = 8 << 20;
 
 export const TRAITS: Readonly<Record<Kind, Traits>> = {
-  [Kind.Messages]: { outlastsGoodbye: true, essential: 'messages', carriesLoans: true },
-  [Kind.Calls]: { reportsLoss: true, carriesLoans: true },
+  [Kind.Messages]: { outlastsGoodbye: true, essential: 'messages', loanBytes: Infinity },
+  // So that several frames can wait at a busy server. Anywhere else, the window is what bounds unread ones.
+  [Kind.Calls]: { reportsLoss: true, loanBytes: 256 * 1024 },
   [Kind.Stream]: { firstWindow: STREAM_WINDOW, pieceBytes: PIECE_BYTES },
   [Kind.Control]: { pieceBytes: CONTROL_BYTES, essential: 'part in a group' },
   [Kind.Collective]: { pieceBytes: 1 << 20, reportsLoss: true },
   [Kind.Tunnel]: { pieceBytes: PIECE_BYTES, reportsLoss: true },
   [Kind.RankMessages]: { outlastsGoodbye: true, reportsLoss: true },
-  [Kind.StreamingCall]: { firstWindow: 16 * 1024, reportsLoss: true, endsByReset: true, carriesLoans: true },
-  [Kind.Subscription]: { firstWindow: 4096, reportsLoss: true, endsByReset: true, carriesLoans: true },
+  [Kind.StreamingCall]: { firstWindow: 16 * 1024, reportsLoss: true, endsByReset: true, loanBytes: Infinity },
+  [Kind.Subscription]: { firstWindow: 4096, reportsLoss: true, endsByReset: true, loanBytes: Infinity },
 };
 
 /** What a message costs beyond its size and its head, so that a window bounds empty ones too. */

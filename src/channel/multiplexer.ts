@@ -170,7 +170,7 @@ export class Multiplexer {
   }
 
   private onLoan(channel: Channel | undefined, tag: number, payload: Buffer): void {
-    if (channel && !channel.traits.carriesLoans) throw new Violation('sent a loan where none belongs');
+    if (channel && !channel.traits.loanBytes) throw new Violation('sent a loan where none belongs');
     const size = numberIn(payload);
     const segment = numberIn(payload, 8);
     const { exports, imports } = this.loans;

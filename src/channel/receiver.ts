@@ -115,8 +115,8 @@ export class Receiver {
     this.order = order;
   }
 
-  onMessage(data: Buffer, tag: number): void {
-    const cost = this.admit(data.length);
+  onMessage(data: Buffer, tag: number, counted: number = data.length): void {
+    const cost = this.admit(data.length, counted);
     if (cost > 0) this.channel.consumer.onMessage(data, tag, this.head, cost);
     else this.deliverPulled(data, tag);
   }
@@ -160,10 +160,10 @@ export class Receiver {
   }
 
   /** Returns what the message costs, which is nothing if it was pulled. */
-  private admit(size: number): number {
+  private admit(size: number, counted: number = size): number {
     if (this.transfer || this.channel.endReceived || size > this.maxSize) throw this.refusal(size);
     if (this.order > 0) return 0;
-    const cost = this.costOf(size);
+    const cost = this.costOf(counted);
     this.window.charge(cost);
     return cost;
   }

@@ -118,7 +118,7 @@ export class Sender implements Queue {
   giveNow(data: Buffer, tag: number, head: string): boolean {
     if (!(data instanceof Claim)) return this.sendNow(data, tag, head);
     if (!this.ready || this.loans.passageOf(data) !== 'reference') return false;
-    this.credit -= data.length + head.length + MESSAGE_OVERHEAD;
+    this.credit -= this.channel.costOfLoan(data.length) + head.length + MESSAGE_OVERHEAD;
     if (head !== this.head) this.changeHead(head);
     this.lastSerial = this.loans.send(this.id, tag, data);
     return true;
@@ -217,7 +217,7 @@ export class Sender implements Queue {
     if (claim === 'not yet known') return this.wait(Need.Mapping);
     const inPieces = !claim && send.size > INLINE_BYTES;
     if (inPieces && output.freeSlots.length === 0) return this.wait(Need.Slot);
-    this.announce(send);
+    this.announce(send, claim ? this.channel.costOfLoan(send.size) : send.size);
     if (inPieces) {
       send.slot = output.begin(id, send.tag, send.size);
       return this.writeLarge(send, data);
@@ -229,11 +229,11 @@ export class Sender implements Queue {
   }
 
   /** Pays for a message, and writes the frames that must come before it. */
-  private announce(send: Send): void {
+  private announce(send: Send, counted: number): void {
     this.output.waiting.delete(this);
     const head = typeof send.head === 'string' ? send.head : send.head();
     if (send.pulled) this.channel.note(Frame.Pulled, 0, send.order);
-    else this.credit -= send.size + head.length + MESSAGE_OVERHEAD;
+    else this.credit -= counted + head.length + MESSAGE_OVERHEAD;
     if (head !== this.head) this.changeHead(head);
   }
 

@@ -5,12 +5,14 @@ import {
   collectGarbage,
   defineService,
   fileBehind,
+  holdUntilInput,
   isPending,
   KiB,
   loanOf,
   MiB,
   once,
   pattern,
+  plateau,
   range,
   rejects,
   sleep,
@@ -160,6 +162,18 @@ test('an exhausted pool makes a loan wait, and the error and stats() say who hol
   await Promise.all(calls);
   for (const loan of [own, await waiting]) loan.release();
   assert.deepEqual(runtime.stats().loans, []);
+});
+
+test('frames that are larger than the window still wait at a busy server, up to a bound', async (t) => {
+  const serve = ({ runtime }) => void runtime.handle('first', (data) => holdUntilInput() ?? data, { borrow: true });
+  const { runtime, peer, child } = await t.pair(serve, { options: { window: MiB } });
+  await child.result;
+  const calls = [];
+  for (const _ of range(6)) calls.push(peer.call('first', await runtime.loan(2 * MiB)));
+  assert.equal(await plateau(() => peer.stats().loansHeld), 4);
+  for (const _ of calls) child.release();
+  await Promise.all(calls);
+  await whole(runtime);
 });
 
 test('a call that is given up frees its pool at once, and its handler keeps the frame as it was', async (t) => {
