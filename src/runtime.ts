@@ -15,7 +15,7 @@ import { invalidTls, readTlsOptions, type TlsOptions } from './base/tls-options.
 import { type HandleOptions, Handlers, type StreamHandleOptions } from './calls/handlers.js';
 import type { ModuleHandler } from './calls/pool-settings.js';
 import { addTraffic, type DirectConnection } from './channel/stats.js';
-import { tooLarge } from './channel/terms.js';
+import { checkSize } from './channel/terms.js';
 import type { Addresses, Resolved } from './client/resolver.js';
 import type { Backend } from './client/subchannel.js';
 import { Client, type ClientOptions } from './client.js';
@@ -51,11 +51,10 @@ export interface ConnectOptions {
 
 function poolHostOf(network: Network): PoolHost {
   const { maxLoanBytes, maxMessageSize } = network.settings;
+  const limits = { maxMessageSize, ownLimit: maxMessageSize };
   return {
     maxLoanBytes,
-    checkSize(size: number): void {
-      if (size > maxMessageSize) throw tooLarge(size, { maxMessageSize, ownLimit: maxMessageSize });
-    },
+    checkSize: (size) => checkSize(size, limits),
     hold: (change) => network.drivers[0].hold(change),
     catchUp(): void {
       for (const driver of network.drivers) driver.catchUp();

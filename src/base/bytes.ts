@@ -32,11 +32,6 @@ export function clone(source: Uint8Array): Buffer {
   return target;
 }
 
-/** For data that may wait a long time: a small message must not keep a whole slab alive. */
-export function compact(data: Buffer): Buffer {
-  return data.length * 4 < data.buffer.byteLength ? clone(data) : data;
-}
-
 export function slice(bytes: Uint8Array, start: number, end: number): Buffer {
   return new BufferView(bytes.buffer, bytes.byteOffset + start, end - start);
 }

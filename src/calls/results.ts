@@ -1,9 +1,9 @@
 // What a handler takes and gives, when its caller sends or wants only one message.
-import { compact, EMPTY, toBytes } from '../base/bytes.js';
+import { EMPTY, toBytes } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import type { Connection } from '../channel/connection.js';
 import { ignore } from '../channel/sender.js';
-import { Claim, owned } from '../memory/claim.js';
+import { owned } from '../memory/claim.js';
 import type { Loan } from '../memory/loan.js';
 import { CallLoans, toLoan } from './call-loans.js';
 import type { Invocation } from './dispatcher.js';
@@ -34,9 +34,4 @@ export function resultBytes(result: unknown, connection: Connection): Uint8Array
   const bytes = result === undefined ? EMPTY : toBytes(result, "the handler's result");
   connection.checkSize(bytes.length);
   return bytes;
-}
-
-/** For a request that may wait: a small one must not keep a whole slab alive. */
-export function keepRequest(data: Buffer): Buffer {
-  return data instanceof Claim ? data : compact(data);
 }

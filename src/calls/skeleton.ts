@@ -5,7 +5,7 @@ import type { Node } from '../base/list.js';
 import type { Channel } from '../channel/channel.js';
 import type { Consumer } from '../channel/receiver.js';
 import { Memory } from '../channel/sender.js';
-import { discard } from '../memory/claim.js';
+import { compact, discard } from '../memory/claim.js';
 import { loanIn } from '../memory/loan.js';
 import { Violation } from '../protocol/frames.js';
 import { givenUp, type LazyContext } from './context.js';
@@ -13,7 +13,7 @@ import type { Dispatcher, Invocation } from './dispatcher.js';
 import { NESTED, parseRequest, type RequestHead } from './envelope.js';
 import { DEFAULT_CONCURRENCY, type HandlerInput, type Method } from './handlers.js';
 import { takeWithin } from './item-source.js';
-import { keepRequest, messageInput, resultBytes } from './results.js';
+import { messageInput, resultBytes } from './results.js';
 
 /** One for all calls, and one for the nested calls that it would hold up. */
 const MOST_CHANNELS = 2;
@@ -46,7 +46,7 @@ export class Skeleton implements Consumer {
       channel.sender.send(EMPTY, id, refusal, Memory.Read, () => channel.receiver.window.free(cost));
       return;
     }
-    const kept = dispatcher.isBusy(DEFAULT_CONCURRENCY) ? keepRequest(data) : data;
+    const kept = dispatcher.isBusy(DEFAULT_CONCURRENCY) ? compact(data) : data;
     const call = new UnaryInvocation(this, id, tag !== id, cost, dispatcher.contextFor(this.request), kept);
     this.calls.add(call);
     dispatcher.admit(call);

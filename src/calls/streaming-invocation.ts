@@ -6,7 +6,7 @@ import { asBytes, ItemReader } from '../channel/item-reader.js';
 import type { Consumer } from '../channel/receiver.js';
 import { ignore, Memory } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
-import { discard } from '../memory/claim.js';
+import { compact, discard } from '../memory/claim.js';
 import { Loan, loanIn } from '../memory/loan.js';
 import { Violation } from '../protocol/frames.js';
 import { expired, givenUp, type LazyContext } from './context.js';
@@ -14,7 +14,7 @@ import type { Dispatcher, Invocation } from './dispatcher.js';
 import { CallSignal, errorHead, LATE, Part, parseRequest, RequestFlag, SUCCEEDED } from './envelope.js';
 import type { HandlerInput, Method } from './handlers.js';
 import { ItemSource, isStreamed, takeWithin } from './item-source.js';
-import { keepRequest, messageInput, resultBytes } from './results.js';
+import { messageInput, resultBytes } from './results.js';
 
 /** For a typed service's calls, while it is not known whether they give streams. */
 const CONCURRENCY = 1024;
@@ -37,7 +37,7 @@ export function awaitRequest(channel: Channel, dispatcherOf: () => Dispatcher): 
           channel,
           dispatcher.contextFor(request),
           shape,
-          keepRequest(data),
+          compact(data),
           cost,
         );
         channel.consumer = call;

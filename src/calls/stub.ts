@@ -61,10 +61,7 @@ export class Stub implements Consumer {
     if (timeout !== Infinity && sender.ready) transport.stampTime?.();
     if (borrow) this.channel.receiver.announceBorrowing();
     // The request goes first, so that the bookkeeping overlaps its journey.
-    const head = meta ? requestHead(timeout, meta) : this.headFor(timeout);
-    const sent = given
-      ? sender.giveNow(data as Buffer, tag, head)
-      : !(data instanceof Gather) && sender.sendNow(data, tag, head);
+    const sent = !(data instanceof Gather) && this.sendNow(call, data, tag, timeout);
     return new Promise<Reply>((resolve, reject) => {
       const pending: Pending = { resolve, reject, nested, borrow, send: undefined, endDeadline: undefined };
       this.pending.set(id, pending);
@@ -112,6 +109,12 @@ export class Stub implements Consumer {
   /** A peer that closes cleanly has answered each call that it ran. */
   private get failed(): boolean {
     return this.owner.connection.failure !== undefined;
+  }
+
+  private sendNow({ meta, given }: Call, data: Uint8Array, tag: number, timeout: number): boolean {
+    const { sender } = this.channel;
+    const head = meta ? requestHead(timeout, meta) : this.headFor(timeout);
+    return given ? sender.giveNow(data as Buffer, tag, head) : sender.sendNow(data, tag, head);
   }
 
   private headFor(timeout: number): string {

@@ -11,7 +11,7 @@ import { Goodbye } from './goodbye.js';
 import type { Kind } from './kinds.js';
 import { Multiplexer, type MultiplexerOwner } from './multiplexer.js';
 import { CONNECTION } from './output.js';
-import { type Terms, tooLarge } from './terms.js';
+import { checkSize, type Terms } from './terms.js';
 
 /** Follows a connection's life. These must not run user code. */
 export interface Observer {
@@ -79,7 +79,7 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   }
 
   checkSize(size: number): void {
-    if (size > this.terms.maxMessageSize) throw tooLarge(size, this.terms);
+    checkSize(size, this.terms);
   }
 
   flush(signal?: AbortSignal): Promise<void> {

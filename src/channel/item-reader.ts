@@ -1,11 +1,10 @@
 import { checkFunction } from '../base/arguments.js';
-import { compact } from '../base/bytes.js';
 import { List } from '../base/list.js';
 import { Scope } from '../base/scope.js';
 import type { Run } from '../link/run.js';
 import { breathe, doneWith } from '../loop/pump.js';
 import { isThenable } from '../loop/turnstile.js';
-import { Claim, discard, excuse, owned } from '../memory/claim.js';
+import { compact, discard, excuse, owned } from '../memory/claim.js';
 import type { Channel } from './channel.js';
 import type { Connection } from './connection.js';
 import { MESSAGE_OVERHEAD } from './kinds.js';
@@ -179,8 +178,10 @@ export class ItemReader<T> extends BaseItems<T> {
     if (this.#ending) {
       discard(data);
       this.#free(cost);
-    } else if (data instanceof Claim) this.#push(undefined, this.#borrows ? data : owned(data), tag, shape, cost);
-    else this.#push(undefined, this.#crowded ? compact(data) : data, tag, shape, cost);
+    } else {
+      const kept = this.#crowded ? compact(data) : data;
+      this.#push(undefined, this.#borrows ? kept : owned(kept), tag, shape, cost);
+    }
   }
 
   /** The loop ends after what has arrived. */

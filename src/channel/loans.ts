@@ -7,7 +7,7 @@ import { type Export, Exports } from './exports.js';
 import { Imports } from './imports.js';
 import { MOST_SEGMENTS } from './kinds.js';
 import type { Output } from './output.js';
-import { type Terms, tooLarge } from './terms.js';
+import { checkSize, type Terms } from './terms.js';
 
 /** A staged message is copied in one go, which must not hold up the event loop for long. */
 const MOST_STAGED_BYTES = 16 << 20;
@@ -25,9 +25,9 @@ export class Loans {
   readonly pool: SegmentPool;
   readonly exports: Exports;
   readonly imports: Imports;
-  readonly exchange: SegmentExchange | undefined;
   /** How many messages have been sent by reference. */
   shared = 0;
+  private readonly exchange: SegmentExchange | undefined;
   private stagedBytes = 0;
   private readonly stager: Lender = {
     onExcused(): void {},
@@ -47,9 +47,7 @@ export class Loans {
       maxLoanBytes: terms.maxLoanBytes,
       hold: scheduler.hold,
       catchUp: (): void => scheduler.catchUp(),
-      checkSize(size: number): void {
-        if (size > terms.maxMessageSize) throw tooLarge(size, terms);
-      },
+      checkSize: (size: number): void => checkSize(size, terms),
     };
     readers?.add(exchange);
     this.exchange = exchange;

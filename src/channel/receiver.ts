@@ -78,7 +78,7 @@ export class Receiver {
     const { channel } = this;
     if (this.announced || channel.id < 0) return;
     this.announced = true;
-    if (channel.multiplexer?.loans.exchange) channel.note(Frame.Borrow, 0, 0, false);
+    if (channel.multiplexer?.output.transport.exchange) channel.note(Frame.Borrow, 0, 0, false);
   }
 
   /** Asks for the sender's messages with this tag, one at a time, whatever waits before them; or stops asking. */

@@ -59,10 +59,13 @@ export interface DirectTerms extends Terms {
   readonly remoteRuntime: string;
 }
 
-export function tooLarge(
-  size: number,
-  { maxMessageSize, ownLimit }: Pick<Terms, 'maxMessageSize' | 'ownLimit'>,
-): RinglaneError {
+type SizeLimits = Pick<Terms, 'maxMessageSize' | 'ownLimit'>;
+
+export function checkSize(size: number, limits: SizeLimits): void {
+  if (size > limits.maxMessageSize) throw tooLarge(size, limits);
+}
+
+function tooLarge(size: number, { maxMessageSize, ownLimit }: SizeLimits): RinglaneError {
   const end = ownLimit === maxMessageSize ? 'this end' : 'the peer';
   return new RinglaneError(
     'ERR_MESSAGE_TOO_LARGE',

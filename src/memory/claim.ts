@@ -1,6 +1,6 @@
 // The counting of a loan's holders. Each process counts its own and the peers that it has passed the loan to, and answers
 // for them all to whoever it had the loan from.
-import { BufferView } from '../base/bytes.js';
+import { BufferView, clone } from '../base/bytes.js';
 import type { Node } from '../base/list.js';
 import type { PathCounts } from './paths.js';
 import { Fate, type Segment } from './segment.js';
@@ -92,6 +92,11 @@ export function excuse(data: unknown): void {
 /** The same bytes, for one more holder to discard. */
 export function share<T>(data: T): T | Claim {
   return data instanceof Claim ? new Claim(data.lease) : data;
+}
+
+/** For data that may wait a long time: a small message must not keep a whole slab alive. A claim stays where it is. */
+export function compact(data: Buffer): Buffer {
+  return data.length * 4 < data.buffer.byteLength && !(data instanceof Claim) ? clone(data) : data;
 }
 
 /** A received message, as one that its reader owns for good. */

@@ -152,8 +152,8 @@ export class SegmentPool implements Lender {
   }
 
   private siteOf(capacity: number): LoanSite {
-    const site = this.sites.get(capacity);
-    return site ?? (this.sites.set(capacity, new LoanSite()).get(capacity) as LoanSite);
+    if (!this.sites.has(capacity)) this.sites.set(capacity, new LoanSite());
+    return this.sites.get(capacity) as LoanSite;
   }
 
   private lend(segment: Segment, size: number, used: boolean): Claim {

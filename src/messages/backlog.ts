@@ -1,7 +1,6 @@
-import { compact } from '../base/bytes.js';
 import type { Node } from '../base/list.js';
 import { Queues } from '../base/queues.js';
-import { Claim } from '../memory/claim.js';
+import { compact } from '../memory/claim.js';
 import { keysOf } from './keys.js';
 
 /** Whoever gets a message's cost back once it has been read. */
@@ -61,7 +60,7 @@ export class Backlog {
   }
 
   add(arrived: Buffer, from: number, tag: number, creditor: Creditor, cost: number): Unread {
-    const data = this.pinnedBytes > this.mostPinnedBytes && !(arrived instanceof Claim) ? compact(arrived) : arrived;
+    const data = this.pinnedBytes > this.mostPinnedBytes ? compact(arrived) : arrived;
     const memory = data.buffer;
     if (this.pin?.memory !== memory) {
       this.pin = { memory, bytes: memory.byteLength, messages: 0 };

@@ -1,5 +1,5 @@
 import { Duplex } from 'node:stream';
-import { clone, compact } from '../base/bytes.js';
+import { clone } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { List } from '../base/list.js';
 import { Scope } from '../base/scope.js';
@@ -7,6 +7,7 @@ import type { Channel } from '../channel/channel.js';
 import { STREAM_WINDOW } from '../channel/kinds.js';
 import type { Consumer } from '../channel/receiver.js';
 import type { Task } from '../loop/tasks.js';
+import { compact } from '../memory/claim.js';
 import { isLent } from '../memory/lent.js';
 import type { Streams } from './streams.js';
 import { type Callback, Writer } from './writer.js';

@@ -1,5 +1,5 @@
 import { checkNoOptions, checkOptions, limitsIn } from '../base/arguments.js';
-import { clone, copy, toBytes } from '../base/bytes.js';
+import { copy, toBytes } from '../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { gather, type Parts } from '../base/gather.js';
 import { wait } from '../loop/deadline.js';
@@ -185,7 +185,8 @@ export class Topic implements Disposable {
     if (this.retain) {
       discard(retained.get(head));
       retained.delete(head);
-      retained.set(head, isFrame ? bytes : (item?.copy() ?? clone(bytes)));
+      item ??= this.#item.set(bytes, head, given);
+      retained.set(head, isFrame ? bytes : item.copy());
     } else if (isFrame) discard(bytes);
     item?.set();
   }

@@ -1,11 +1,12 @@
 // Two ranks that cannot reach each other run an ordinary connection through the hub, so everything above is the same.
-import { compact, EMPTY } from '../../base/bytes.js';
+import { EMPTY } from '../../base/bytes.js';
 import type { Channel } from '../../channel/channel.js';
 import { PIECE_BYTES } from '../../channel/kinds.js';
 import type { Consumer } from '../../channel/receiver.js';
 import { ignore, Memory } from '../../channel/sender.js';
 import { Chunks } from '../../link/chunks.js';
 import type { Scheduler, Transport, TransportSink } from '../../link/transport.js';
+import { compact } from '../../memory/claim.js';
 import { BulkEnd } from '../../protocol/engine-layout.js';
 import { Frame, Violation } from '../../protocol/frames.js';
 
