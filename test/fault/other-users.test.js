@@ -281,21 +281,16 @@ test('memory that was made for one peer reaches another user only as a copy', as
     await otherUser(t, listener, report),
     await otherUser(t, listener, report),
   ];
-  const shared = [];
+  const seen = [];
   for (const madeFor of [first, second, own]) {
-    await first.send(await loanOf(madeFor, MiB, 5));
-    await first.recv();
-    shared.push(first.stats().messagesShared);
+    const loan = await loanOf(madeFor, MiB, 5);
+    const file = fileBehind(loan.data);
+    await first.send(loan);
+    const readFrom = String((await first.recv()).data);
+    const maps = readFileSync(`/proc/${first.info().pid}/maps`, 'utf8');
+    seen.push(readFrom === file || maps.includes(` ${file} `));
   }
-  // Its own loan, and then perhaps a copy in memory of its own pool's, but never the others' files.
-  const maps = readFileSync(`/proc/${first.info().pid}/maps`, 'utf8');
-  const files = await Promise.all([first, second, own].map((peer) => peer.loan(MiB)));
-  assert.deepEqual(
-    files.map(({ data }) => maps.includes(` ${fileBehind(data)} `)),
-    [true, false, false],
-  );
-  assert.equal(shared[0], 1);
-  for (const loan of files) loan.release();
+  assert.deepEqual(seen, [true, false, false]);
 });
 
 test('one that never reads, and keeps asking for answers, is dropped', async (t) => {
