@@ -9,13 +9,15 @@ import {
   withoutOptions,
 } from './base/arguments.js';
 import { RinglaneError } from './base/errors.js';
+import type { Parts } from './base/gather.js';
 import type { CallInput } from './calls/call.js';
-import { CallMaker, type ClientCallOptions } from './calls/call-maker.js';
+import { CallMaker, type ClientCallOptions, type ClientSyncCallOptions } from './calls/call-maker.js';
 import type { Interceptors } from './calls/interceptors.js';
+import type { Connection } from './channel/connection.js';
 import type { Items } from './channel/item-reader.js';
 import { Backends, type BackendsSettings, type Balance } from './client/backends.js';
 import { Failover } from './client/failover.js';
-import type { Addresses } from './client/resolver.js';
+import { type Addresses, Resolver, type ResolverSettings } from './client/resolver.js';
 import { Resubscription } from './client/resubscription.js';
 import { now } from './loop/timers.js';
 import type { Borrowing, Loan, MaybeBorrowing } from './memory/loan.js';
@@ -42,25 +44,49 @@ export type ClientState = 'connecting' | 'ready' | 'closed';
 /** One client's counters. */
 export interface ClientStats {
   state: ClientState;
-  /** The IP addresses that it has now, each with why it cannot be reached, if that is known. */
+  /** The IP addresses or the workers that it has now, each with why it cannot be reached, if that is known. */
   servers: { address: string; ready: boolean; problem: string | undefined }[];
-  /** Connections that it has made. */
+  /** Connections that it has made, or workers that it has started. */
   connects: number;
-  /** Calls that wait for a server now. */
+  /** Calls that wait for a server or a worker now, and for how long the oldest has. */
   callsWaiting: number;
+  oldestWaitMs: number;
+  /** How many calls have had to wait, and for how long in all. */
+  callsQueued: number;
+  totalWaitMs: number;
   /** How often a call went to another server because it had not run, and because it was `idempotent`. */
   callsMoved: number;
   callsRepeated: number;
 }
 
-/** What a client has from its runtime. */
-interface ClientHost extends Pick<BackendsSettings, 'dial' | 'hold' | 'patience'> {
+/** @internal What a client has from its runtime. */
+export interface ClientHost {
   readonly interceptors: Interceptors;
   readonly pools: PoolHost;
-  onClosed(): void;
+  onClosed(client: Client): void;
 }
 
-/** Calls and subscriptions to a set of interchangeable servers, which may come and go. */
+/** @internal The servers at some addresses, for {@link Runtime.client}. */
+export function backendsAt(
+  addresses: Addresses,
+  options: ClientOptions | undefined,
+  host: Pick<BackendsSettings, 'scheduler'> & Omit<ResolverSettings, 'interval'>,
+): Backends {
+  const {
+    balance = 'least-busy',
+    waitForReady = true,
+    lookupInterval = 5000,
+  } = checkOptions(options, ['balance', 'waitForReady', 'lookupInterval']);
+  const settings = {
+    ...host,
+    balance: checkChoice('balance', balance, ['least-busy', 'round-robin']),
+    waitForReady: checkBoolean('waitForReady', waitForReady),
+    interval: checkInteger('lookupInterval', lookupInterval, 1, LONGEST_TIMEOUT),
+  };
+  return new Backends(settings, (backends) => new Resolver(addresses, backends, settings));
+}
+
+/** Calls and subscriptions to a set of interchangeable servers or workers, which may come and go. */
 export class Client implements AsyncDisposable {
   readonly #backends: Backends;
   readonly #failover: Failover;
@@ -70,26 +96,16 @@ export class Client implements AsyncDisposable {
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(addresses: Addresses, options: ClientOptions | undefined, host: ClientHost) {
-    const {
-      balance = 'least-busy',
-      waitForReady = true,
-      lookupInterval = 5000,
-    } = checkOptions(options, ['balance', 'waitForReady', 'lookupInterval']);
-    this.#backends = new Backends(addresses, {
-      ...host,
-      balance: checkChoice('balance', balance, ['least-busy', 'round-robin']),
-      waitForReady: checkBoolean('waitForReady', waitForReady),
-      interval: checkInteger('lookupInterval', lookupInterval, 1, LONGEST_TIMEOUT),
-    });
+  constructor(backends: Backends, host: ClientHost) {
+    this.#backends = backends;
     this.#pool = new SegmentPool('client', host.pools, this.#backends.readers);
     this.#failover = new Failover(this.#backends);
     this.#callMaker = new CallMaker(this.#failover, host.interceptors, undefined);
-    this.#onClosed = host.onClosed;
+    this.#onClosed = (): void => host.onClosed(this);
   }
 
   get state(): ClientState {
-    return this.#backends.closed ? 'closed' : this.#backends.starved ? 'connecting' : 'ready';
+    return this.#failover.refusal ? 'closed' : this.#backends.starved ? 'connecting' : 'ready';
   }
 
   /** The connections that take calls now. */
@@ -97,18 +113,24 @@ export class Client implements AsyncDisposable {
     return this.#backends.ready.map(({ peer }) => peer as Peer);
   }
 
-  /** Resolves once a server is ready, whatever `waitForReady` is. */
+  /** Resolves once a server is ready, whatever `waitForReady` is. For workers: once each has loaded or failed to. */
   async ready(options?: { signal?: AbortSignal; timeout?: number }): Promise<void> {
     const backends = this.#backends;
     const { signal, timeout } = limitsIn(options);
     const expiry = now() + timeout;
     const late = (): RinglaneError => backends.timedOut('the client', timeout);
-    while (backends.starved) await backends.change(true, { signals: [signal], timeout: expiry - now(), late });
+    while (backends.starved || backends.source.starting)
+      await backends.change(true, { signals: [signal], timeout: expiry - now(), late });
   }
 
   /** @internal */
   get pool(): SegmentPool {
     return this.#pool;
+  }
+
+  /** @internal */
+  get connections(): Iterable<Connection> {
+    return this.#backends.connections;
   }
 
   /** Memory to fill and then pass to {@link call}, which any of the servers may map, whatever its user. */
@@ -121,6 +143,13 @@ export class Client implements AsyncDisposable {
   call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer>;
   call(method: string, data?: CallInput, options?: MaybeBorrowing<ClientCallOptions>): Promise<Buffer | Loan> {
     return this.#callMaker.call(method, data, options);
+  }
+
+  /** Like {@link Peer.callSync}. It waits for workers that are starting, but cannot connect to a server. */
+  callSync(method: string, data: Parts | Loan | undefined, options: Borrowing<ClientSyncCallOptions>): Loan;
+  callSync(method: string, data?: Parts | Loan, options?: ClientSyncCallOptions): Buffer;
+  callSync(method: string, data?: Parts | Loan, options?: MaybeBorrowing<ClientSyncCallOptions>): Buffer | Loan {
+    return this.#callMaker.callSync(method, data, options);
   }
 
   /** Like {@link Peer.callStream}. Once an item has passed either way, the call stays with its server. */
@@ -145,17 +174,24 @@ export class Client implements AsyncDisposable {
 
   /** This client's entry in {@link Runtime.stats}. */
   stats(): ClientStats {
-    const { subchannels, connects } = this.#backends;
-    const { waiting, moved, repeated } = this.#failover;
-    const servers = Array.from(subchannels, ([address, { backend, failure }]) => ({
+    const { keepers, connects, source } = this.#backends;
+    const { waiting, oldestWaitMs, queued, waitedMs, moved, repeated } = this.#failover;
+    const servers = Array.from(keepers, ([address, { backend, failure }]) => ({
       address,
       ready: backend !== undefined,
       problem: failure?.message,
     }));
-    return { state: this.state, servers, connects, callsWaiting: waiting, callsMoved: moved, callsRepeated: repeated };
+    return {
+      ...{ state: this.state, servers, connects },
+      ...{ callsWaiting: waiting + (source.sentAhead ?? 0), oldestWaitMs },
+      ...{ callsQueued: queued, totalWaitMs: Math.abs(waitedMs), callsMoved: moved, callsRepeated: repeated },
+    };
   }
 
-  /** Refuses new calls and those that wait for a server, and closes each peer. It rejects if any of those did. */
+  /**
+   * Refuses new calls and those that wait for a server, and closes each peer. It rejects if any of those did. Workers first
+   * answer the calls that wait for them, and have ended when it resolves.
+   */
   close(...none: []): Promise<void> {
     return withoutOptions('close', none, () => (this.#closing ??= this.#close()));
   }
@@ -173,14 +209,30 @@ export class Client implements AsyncDisposable {
 
   /** @internal */
   stop(reason: RinglaneError): void {
-    this.#pool.close(reason);
+    this.#refuse(reason);
     this.#backends.destroy(reason);
     this.#onClosed();
   }
 
+  #refuse(reason: RinglaneError): void {
+    this.#failover.refusal ??= reason;
+    this.#pool.close(reason);
+  }
+
+  async #drain(patience: number): Promise<void> {
+    try {
+      await this.#failover.drain(patience);
+    } catch (error) {
+      this.stop(error as RinglaneError);
+      throw error;
+    }
+  }
+
   async #close(): Promise<void> {
     const reason = new RinglaneError('ERR_CLOSED', 'the client is closed');
-    this.#pool.close(reason);
+    const { pool } = this.#backends.settings;
+    this.#refuse(reason);
+    if (pool) await this.#drain(pool.closeTimeout);
     const outcomes = await this.#backends.close(reason);
     this.#onClosed();
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;

@@ -16,7 +16,7 @@ import { toBytes, viewBytes } from './base/bytes.js';
 import { channels } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
 import { gather, type Parts } from './base/gather.js';
-import type { CallInput, CallOptions } from './calls/call.js';
+import type { CallInput, CallOptions, SyncCallOptions } from './calls/call.js';
 import { CallMaker } from './calls/call-maker.js';
 import type { Handlers } from './calls/handlers.js';
 import { IncomingCalls } from './calls/incoming-calls.js';
@@ -24,7 +24,7 @@ import { OutgoingCalls } from './calls/outgoing-calls.js';
 import type { Items } from './channel/item-reader.js';
 import { type DirectConnection, type LinkStats, linkStats } from './channel/stats.js';
 import type { PeerInfo, TransportName } from './channel/terms.js';
-import type { Backend } from './client/subchannel.js';
+import type { PeerParts } from './client/backends.js';
 import type { Fill } from './link/transport.js';
 import { done, doneWith } from './loop/pump.js';
 import { type BorrowedMessage, type Borrowing, type Loan, loanIn, type MaybeBorrowing } from './memory/loan.js';
@@ -109,8 +109,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     this.#connection = connection;
     this.#inbox = new Inbox(connection);
     this.#outbox = new Outbox(connection);
-    this.#outgoingCalls = new OutgoingCalls(connection, this, handlers);
     this.#incomingCalls = new IncomingCalls(connection, this, handlers);
+    this.#outgoingCalls = new OutgoingCalls(this.#incomingCalls);
     this.#callMaker = new CallMaker(this.#outgoingCalls, handlers.interceptors, this);
     this.#outgoingSubscriptions = new OutgoingSubscriptions(connection);
     this.#incomingSubscriptions = new IncomingSubscriptions(connection, topics);
@@ -262,6 +262,13 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     return this.#callMaker.call(method, data, options);
   }
 
+  /** Like {@link call}, but blocks the thread. No handler on it runs meanwhile, and a call that needs one is `ERR_DEADLOCK`. */
+  callSync(method: string, data: Parts | Loan | undefined, options: Borrowing<SyncCallOptions>): Loan;
+  callSync(method: string, data?: Parts | Loan, options?: SyncCallOptions): Buffer;
+  callSync(method: string, data?: Parts | Loan, options?: MaybeBorrowing<SyncCallOptions>): Buffer | Loan {
+    return this.#callMaker.callSync(method, data, options);
+  }
+
   /** Like {@link call}, for a handler that yields its answer item by item. Leaving the loop cancels the call. */
   callStream(method: string, data: CallInput | undefined, options: Borrowing<CallOptions>): Items<Loan>;
   callStream(method: string, data?: CallInput, options?: CallOptions): Items<Buffer>;
@@ -329,7 +336,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** @internal */
-  get backend(): Backend {
+  get backend(): PeerParts {
     return {
       peer: this,
       connection: this.#connection,

@@ -16,9 +16,9 @@ import { type HandleOptions, Handlers, type StreamHandleOptions } from './calls/
 import type { ModuleHandler } from './calls/pool-settings.js';
 import { addTraffic, type DirectConnection } from './channel/stats.js';
 import { checkSize } from './channel/terms.js';
+import type { Backends, PeerParts } from './client/backends.js';
 import type { Addresses, Resolved } from './client/resolver.js';
-import type { Backend } from './client/subchannel.js';
-import { Client, type ClientOptions } from './client.js';
+import { backendsAt, Client, type ClientOptions } from './client.js';
 import type { JoinOptions } from './group/bootstrap/plan.js';
 import type { Group } from './group/group.js';
 import { Groups } from './group/groups.js';
@@ -122,22 +122,12 @@ export class Runtime implements AsyncDisposable {
     const network = this.#network;
     const { secret, connectTimeout } = network.settings;
     network.signal.throwIfAborted();
-    const client: Client = new Client(addresses, options, {
-      interceptors: this.#handlers.interceptors,
-      pools: this.#poolHost,
-      patience: connectTimeout,
-      hold: network.drivers[0].hold,
-      dial: (address: Resolved, signal: AbortSignal): Promise<Backend> =>
-        dial(
-          network,
-          address,
-          { secret, signal, names: [address.name], background: true },
-          (connection) => this.#adopt(connection).backend,
-        ),
-      onClosed: () => this.#clients.delete(client),
-    });
-    this.#clients.add(client);
-    return client;
+    const dialServer = (address: Resolved, signal: AbortSignal): Promise<PeerParts> => {
+      const options = { secret, signal, names: [address.name], background: true };
+      return dial(network, address, options, (connection) => this.#adopt(connection).backend);
+    };
+    const host = { scheduler: network.drivers[0], patience: connectTimeout, dial: dialServer };
+    return this.#addClient(backendsAt(addresses, options, host));
   }
 
   /** Replaces these fields of the `tls` option, for new connections. If it throws, nothing has changed. */
@@ -258,10 +248,10 @@ export class Runtime implements AsyncDisposable {
     const reason = new RinglaneError('ERR_CLOSED', 'the runtime is closed');
     this.#network.refuseConnections(reason);
     // Clients close last, because the handlers that are finishing may still call other servers.
-    const ofClients = new Set([...this.#clients].flatMap((client) => client.peers));
+    const ofClients = new Set([...this.#clients].flatMap((client) => [...client.connections]));
     const outcomes = await Promise.allSettled([
       ...this.#groups.close(reason),
-      ...[...this.#peers.values()].filter((peer) => !ofClients.has(peer)).map((peer) => peer.close()),
+      ...[...this.#peers].flatMap(([connection, peer]) => (ofClients.has(connection) ? [] : peer.close())),
     ]);
     outcomes.push(...(await Promise.allSettled(Array.from(this.#clients, (client) => client.close()))));
     this.#stop(reason);
@@ -276,6 +266,16 @@ export class Runtime implements AsyncDisposable {
     this.#topics.close();
     unwatchExit(this.#network);
     this.#handlers.destroy();
+  }
+
+  #addClient(backends: Backends): Client {
+    const client = new Client(backends, {
+      interceptors: this.#handlers.interceptors,
+      pools: this.#poolHost,
+      onClosed: (closed) => this.#clients.delete(closed),
+    });
+    this.#clients.add(client);
+    return client;
   }
 
   #countRegions(change: number): void {

@@ -20,6 +20,7 @@ export type ErrorCode =
   | 'ERR_CODEC'
   | 'ERR_OVERFLOW'
   | 'ERR_OVERLOADED'
+  | 'ERR_DEADLOCK'
   | 'ERR_COLLECTIVE_MISMATCH'
   | 'ERR_ABORTED'
   | 'ERR_INVALID_KEY'
@@ -35,6 +36,10 @@ const MOST_AGGREGATED = 8;
 const MOST_NESTING = 2;
 /** As `inspect` prints it. The comma or the brace after a stack's last line is no part of it. */
 const STACK_LINE = /\n +(?:at |\.\.\. \d+ lines matching ).*?(?=(?:,| \{)?$)/gm;
+
+/** They must fit in one frame of the wire, beside the rest of the error. */
+const MOST_FRAME_CHARACTERS = 2000;
+const workerFrames = new WeakMap<Error, string>();
 
 /** The flags of Node's permission model, whose own errors do not name them. */
 const PERMISSION_FLAGS: Record<string, string> = {
@@ -117,7 +122,22 @@ function nestedMessage(error: unknown, depth: number): string {
 
 /** A copy for one call, since a connection's error is shared by all that was pending on it. */
 export function callError(error: RinglaneError, mayHaveRun: boolean): RinglaneError {
-  return new RinglaneError(error.code, error.message, { ...error, cause: error.cause, mayHaveRun });
+  const copy = new RinglaneError(error.code, error.message, { ...error, cause: error.cause, mayHaveRun });
+  return withFrames(copy, workerFrames.get(error));
+}
+
+/** The lines of a stack that name places. */
+export function framesOf(thrown: unknown): string | undefined {
+  const lines = unlessItThrows(() => (thrown as Error).stack?.match(/\n +at .*/g));
+  return lines?.join('').slice(0, MOST_FRAME_CHARACTERS);
+}
+
+/** Makes its stack show where in a worker it began, in place of where ringlane heard of that. */
+export function withFrames(error: RinglaneError, frames: string | undefined): RinglaneError {
+  if (frames === undefined) return error;
+  workerFrames.set(error, frames);
+  error.stack = `${error}${frames}`;
+  return error;
 }
 
 export function invalidArgument(name: string, value: unknown, allowed: string): RinglaneError {

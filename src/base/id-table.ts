@@ -21,6 +21,12 @@ export class IdTable<T> {
     return this.lastId;
   }
 
+  /** In place of `nextId`, for an id from a table of which this one holds a part. It grows to that one's size at most. */
+  makeRoomFor(id: number): number {
+    while (this.values[id & (this.ids.length - 1)] !== undefined) this.resize(2 * this.ids.length);
+    return id;
+  }
+
   set(id: number, value: T): void {
     const slot = id & (this.ids.length - 1);
     this.ids[slot] = id;

@@ -8,7 +8,7 @@ export interface Node<T> {
 export class List<T> {
   head: Node<T> | undefined = undefined;
   size = 0;
-  private tail: Node<T> | undefined = undefined;
+  tail: Node<T> | undefined = undefined;
 
   get first(): T | undefined {
     return this.head?.value;
@@ -19,6 +19,15 @@ export class List<T> {
     if (this.tail) this.tail.next = node;
     else this.head = node;
     this.tail = node;
+    this.size++;
+    return node;
+  }
+
+  unshift(value: T): Node<T> {
+    const node: Node<T> = { value, previous: undefined, next: this.head };
+    if (this.head) this.head.previous = node;
+    else this.tail = node;
+    this.head = node;
     this.size++;
     return node;
   }

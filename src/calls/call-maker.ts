@@ -1,5 +1,5 @@
 import { checkBoolean, checkName, checkOptions, checkSignal, checkTimeout } from '../base/arguments.js';
-import { Gather } from '../base/gather.js';
+import { Gather, type Payload } from '../base/gather.js';
 import { Abandonable } from '../channel/abandonable.js';
 import { BaseItems, type Items } from '../channel/item-reader.js';
 import { ignore, isRevocable } from '../channel/sender.js';
@@ -7,19 +7,22 @@ import { discard } from '../memory/claim.js';
 import { loanIn, type MaybeBorrowing } from '../memory/loan.js';
 import { LoanSite, Origin } from '../memory/origin.js';
 import { ownCopy } from '../memory/slab.js';
+import { INLINE_BYTES } from '../protocol/frames.js';
 import { AnswerItems } from './answer-items.js';
+import { blockFor } from './blocking-call.js';
 import {
   type Answer,
   type Call,
   type CallInput,
   type CallOptions,
   type Carrier,
+  carry,
   inputOf,
   type Reply,
   sizeOf,
 } from './call.js';
 import { checkMeta } from './envelope.js';
-import { interceptCall } from './intercepted-call.js';
+import { interceptBlocking, interceptCall } from './intercepted-call.js';
 import type { Interceptors } from './interceptors.js';
 import { ItemSource } from './item-source.js';
 
@@ -29,6 +32,9 @@ export interface ClientCallOptions extends CallOptions {
   idempotent?: boolean;
 }
 
+/** Options of {@link Client.callSync}. */
+export type ClientSyncCallOptions = Omit<ClientCallOptions, 'signal'>;
+
 const PEER_KEYS = ['signal', 'timeout', 'meta', 'borrow'] as const;
 const CLIENT_KEYS = [...PEER_KEYS, 'idempotent'] as const;
 
@@ -37,6 +43,7 @@ export class CallMaker {
   /** The methods of typed services that are known to give no stream. */
   readonly unary = new Set<string>();
   private readonly keys: readonly (keyof ClientCallOptions)[];
+  private readonly syncKeys: readonly (keyof ClientCallOptions)[];
   private readonly site = new LoanSite();
   private lastMethod: string | undefined = undefined;
 
@@ -47,6 +54,7 @@ export class CallMaker {
     private readonly peer: object | undefined,
   ) {
     this.keys = peer ? PEER_KEYS : CLIENT_KEYS;
+    this.syncKeys = this.keys.filter((key) => key !== 'signal');
   }
 
   call(
@@ -55,10 +63,18 @@ export class CallMaker {
     options: MaybeBorrowing<ClientCallOptions> | undefined,
   ): Promise<Reply> {
     try {
-      return this.send(this.check(method, data, options, undefined), data) as Promise<Reply>;
+      return this.send(this.check(method, data, options, undefined, false), data) as Promise<Reply>;
     } catch (error) {
       return Promise.reject(error);
     }
+  }
+
+  callSync(method: string, data: CallInput | undefined, options: MaybeBorrowing<ClientCallOptions> | undefined): Reply {
+    const call = this.check(method, data, options, undefined, true);
+    const steps = this.interceptors.call;
+    return steps.length === 0
+      ? blockFor(this.carrier, call)
+      : interceptBlocking(steps, this.carrier, this.peer, call, data);
   }
 
   /** A streaming call, and what its handler turns out to give. It throws for a bad argument, and the loop all else. */
@@ -68,7 +84,7 @@ export class CallMaker {
     options: MaybeBorrowing<ClientCallOptions> | undefined,
   ): { answer: Promise<Answer>; items: Items<Reply> } {
     const leaving = new AbortController();
-    const call = this.check(method, data, options, leaving.signal);
+    const call = this.check(method, data, options, leaving.signal, false);
     const answer = new Promise<Answer>((resolve) => resolve(this.send(call, data)));
     return { answer, items: new Abandonable(new AnswerItems(answer, call.signal, leaving)) };
   }
@@ -79,8 +95,9 @@ export class CallMaker {
     data: unknown,
     options: MaybeBorrowing<ClientCallOptions> | undefined,
     left: Call['left'],
+    blocking: boolean,
   ): Call {
-    const { timeout, meta, signal, idempotent, borrow } = checkOptions(options, this.keys);
+    const { timeout, meta, signal, idempotent, borrow } = checkOptions(options, blocking ? this.syncKeys : this.keys);
     if (method !== this.lastMethod || method === undefined) this.lastMethod = checkName('method', method);
     if (signal?.aborted !== true) checkSignal(signal);
     const limit = checkTimeout(timeout);
@@ -97,6 +114,7 @@ export class CallMaker {
       signal,
       idempotent: repeats,
       left,
+      blocking,
       input,
       given: loan !== undefined,
       // A stream's origin is kept for as long as the stream lasts.
@@ -108,10 +126,9 @@ export class CallMaker {
   private send(call: Call, data: CallInput | undefined): Promise<Answer> {
     const { input } = call;
     if (!(input instanceof ItemSource)) {
-      if (call.given || !isRevocable(input)) return this.dispatch(call, data);
-      // Borrowed data may be gone by the time an interceptor, a server or a repeat is ready for it.
-      const kept = input instanceof Gather ? input.join() : ownCopy(input);
-      return this.dispatch({ ...call, input: kept }, kept);
+      if (call.given || !this.mustCopy(input, data)) return this.dispatch(call, data);
+      call.input = input instanceof Gather ? input.join() : ownCopy(input);
+      return this.dispatch(call, call.input);
     }
     const answer = new Promise<Answer>((resolve) => resolve(this.dispatch(call, input.iterable as CallInput)));
     // A call that never started has not touched its input, which may hold a file open.
@@ -128,11 +145,17 @@ export class CallMaker {
     );
   }
 
+  /** Borrowed data may be gone, and a small Buffer reused, by the time an interceptor, a server or a repeat is ready for it. */
+  private mustCopy(input: Payload, data: unknown): boolean {
+    if (!this.carrier.readsLate || input.length > INLINE_BYTES) return isRevocable(input);
+    return typeof data === 'object';
+  }
+
   private dispatch(call: Call, data: CallInput | undefined): Promise<Answer> {
     const steps = this.interceptors.call;
     try {
       checkSignal(call.signal);
-      return steps.length === 0 ? this.carrier.send(call) : interceptCall(steps, this.carrier, this.peer, call, data);
+      return steps.length === 0 ? carry(this.carrier, call) : interceptCall(steps, this.carrier, this.peer, call, data);
     } catch (error) {
       discard(call.input);
       throw error;

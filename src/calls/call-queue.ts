@@ -16,7 +16,7 @@ export class CallQueue {
   private readonly streams = new List<Invocation>();
 
   get nestedWaiting(): boolean {
-    return this.nested.size > 0;
+    return this.nested.size > 0 || this.streams.first?.nested === true;
   }
 
   enqueue(call: Invocation): void {

@@ -23,13 +23,16 @@ export interface CallOptions {
   borrow?: false;
 }
 
+/** Options of {@link Peer.callSync}. */
+export type SyncCallOptions = Omit<CallOptions, 'signal'>;
+
 /** What a call sends: one message, or items for a handler with `input: 'stream'`. */
 export type CallInput = Parts | Loan | Streamed<Data | Loan>;
 
 export interface Call {
   readonly method: string;
-  readonly input: Payload | ItemSource;
-  /** Whether `input` was taken from a loan. A carrier's `send` then takes it over, unless that throws. */
+  input: Payload | ItemSource;
+  /** Whether `input` was taken from a loan. A carrier's `start` then takes it over, unless that throws. */
   readonly given: boolean;
   /** Set if the caller borrows the answer: where it asked for that. */
   readonly borrow: Origin | undefined;
@@ -43,6 +46,8 @@ export interface Call {
   readonly idempotent: boolean;
   /** Set if the caller takes a stream for an answer. It aborts when the caller leaves its loop. */
   readonly left: AbortSignal | undefined;
+  /** Whether its thread waits for it, and so runs no timer. That thread gives it up in time. */
+  readonly blocking: boolean;
 }
 
 /** A Loan if the caller borrows. */
@@ -51,10 +56,46 @@ export type Reply = Buffer | Loan;
 /** A handler's result, or its items. Those are given once the first has come, or their end. */
 export type Answer = Reply | Items<Reply>;
 
+/** Hears how a call goes: one of the first two, once. None of these may run user code. */
+export interface CallSink {
+  resolve(answer: Answer): void;
+  reject(error: unknown): void;
+  /** Comes last, once any stream is over too. An `abandoned` call's handler may still be running. `error` is a stream's. */
+  onEnded?(abandoned: boolean, error?: unknown): void;
+}
+
+/** A call that is under way. */
+export interface CallHandle {
+  /** Fails it with `reason`, or without one, as late. */
+  giveUp(reason?: unknown): void;
+  /** Blocks until `isDone`, or for at most so long. */
+  block(isDone: () => boolean, milliseconds: number): void;
+  /** Why its answer seems to be waiting for this thread's event loop, if it does. */
+  readonly obstacle: string | undefined;
+}
+
 /** Carries calls: to one peer, or to whichever server a client picks. */
 export interface Carrier {
-  /** It may throw. */
-  send(call: Call): Promise<Answer>;
+  /** Set if it may read a small input long after it has taken the call. */
+  readonly readsLate?: boolean;
+  /** It may throw, and may tell `sink` before it returns. */
+  start(call: Call, sink: CallSink): CallHandle;
+}
+
+export class PromisedAnswer implements CallSink {
+  resolve!: (answer: Answer) => void;
+  reject!: (error: unknown) => void;
+  readonly promise = new Promise<Answer>((resolve, reject) => {
+    this.resolve = resolve;
+    this.reject = reject;
+  });
+}
+
+/** It throws if `start` does. */
+export function carry(carrier: Carrier, call: Call): Promise<Answer> {
+  const answer = new PromisedAnswer();
+  carrier.start(call, answer);
+  return answer.promise;
 }
 
 export function inputOf(data: unknown): Payload | ItemSource {
@@ -69,6 +110,15 @@ export function replyOf({ borrow }: Pick<Call, 'borrow'>, data: Buffer): Reply {
 
 export function sizeOf(input: Call['input']): number {
   return input instanceof ItemSource ? 0 : input.length;
+}
+
+export function isStreaming({ input, left }: Call): boolean {
+  return left !== undefined || input instanceof ItemSource;
+}
+
+export function deadlock(method: string, obstacle: string): RinglaneError {
+  const problem = `callSync of '${method}' cannot be answered while it blocks this thread: ${obstacle}`;
+  return new RinglaneError('ERR_DEADLOCK', `${problem}; use call`);
 }
 
 export function timeLeft({ timeout, since }: Call): number {

@@ -6,6 +6,7 @@ import type { CallLoans } from './call-loans.js';
 import { CallQueue, MOST_RUNNING } from './call-queue.js';
 import { LazyContext } from './context.js';
 import { errorHead, type RequestHead } from './envelope.js';
+import type { Gate } from './gate.js';
 import type { HandlerInput, Method } from './handlers.js';
 import type { IncomingCalls } from './incoming-calls.js';
 import { interceptHandler } from './interceptors.js';
@@ -13,7 +14,11 @@ import { nesting } from './nesting.js';
 
 /** A call as the answering end sees it. Once it has been answered, it calls the dispatcher's `release`. */
 export interface Invocation {
+  readonly dispatcher: Dispatcher;
   readonly context: LazyContext;
+  /** Above 0 for a call from a worker's pool, which must pass the `Gate`. */
+  readonly ticket: number;
+  atGate: Node<Invocation> | undefined;
   /** How many calls may run when it starts, if its method has no `concurrency`. */
   readonly defaultConcurrency: number;
   /** Whether a handler may be waiting for it. */
@@ -68,6 +73,10 @@ export class Dispatcher implements Task {
     return errorHead('ERR_PEER_CLOSED', `the peer is closing, and did not run '${this.name}'`);
   }
 
+  get nestedWaiting(): boolean {
+    return this.queue.nestedWaiting;
+  }
+
   /** Whether a unary call that arrives now would have to wait for others. */
   isBusy(defaultConcurrency: number): boolean {
     return this.queue.running + this.queue.waiting >= (this.cached?.concurrency ?? defaultConcurrency);
@@ -80,19 +89,31 @@ export class Dispatcher implements Task {
   }
 
   admit(call: Invocation): void {
-    this.queue.enqueue(call);
     this.server.waiting++;
     this.count(1);
-    if (this.next()) this.defer();
+    if (call.ticket > 0) {
+      this.gate.add(call);
+    } else {
+      this.queue.enqueue(call);
+      if (this.next()) this.defer();
+    }
+  }
+
+  /** For a call that has passed the gate. It runs user code. */
+  pass(call: Invocation): void {
+    this.queue.enqueue(call);
+    if (this.next() === call) this.start(call);
+    else this.review();
   }
 
   /** The caller has given up, or is gone. A stream frees its place now, since its source may never notice. */
   drop(call: Invocation, reason: unknown): void {
-    if (call.node) {
-      this.queue.dequeue(call);
+    if (call.node || call.atGate) {
+      if (call.atGate) this.gate.remove(call);
+      else this.dequeue(call);
       this.server.waiting--;
       call.onDequeued();
-    } else {
+    } else if (call.wanted) {
       this.server.connection.scheduler.defer({ run: () => call.context.abort(reason) });
       if (call.stream) this.leave(call);
     }
@@ -212,14 +233,24 @@ export class Dispatcher implements Task {
     Promise.resolve(result).then(onAnswer, onFailure);
   }
 
+  private get gate(): Gate {
+    return this.server.gate as Gate;
+  }
+
+  private dequeue(call: Invocation): void {
+    this.queue.dequeue(call);
+    if (call.ticket > 0) this.gate.leave(call);
+  }
+
   private leave(call: Invocation): void {
     this.queue.leave(call);
+    if (call.ticket > 0) this.gate.leave(call);
     this.server.running--;
     this.server.handlers.running--;
   }
 
   fail(call: Invocation, error: unknown): void {
-    call.fail(errorHead('ERR_REMOTE', error));
+    call.fail(this.server.thrownHead(error));
     this.onHandled(call, error);
   }
 

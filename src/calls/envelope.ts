@@ -1,7 +1,7 @@
 // The labels of methods' channels, and the heads of requests and replies.
 import { Buffer } from 'node:buffer';
 import { isName } from '../base/arguments.js';
-import { invalidArgument, RinglaneError } from '../base/errors.js';
+import { invalidArgument, RinglaneError, withFrames } from '../base/errors.js';
 import { describeThrown, isThrown, partsOf, type Thrown } from '../base/thrown.js';
 import { parseFields } from '../protocol/frames.js';
 
@@ -66,12 +66,13 @@ export function checkMeta(meta: unknown, most: number = MOST_META_BYTES): Meta {
   return { ...meta };
 }
 
-export function methodLabel(method: string): string {
-  return JSON.stringify([method]);
+/** A pool's calls have `ticket`: a streaming call's own, or 0 for unary calls, whose ids are their tickets. */
+export function methodLabel(method: string, ticket?: number): string {
+  return JSON.stringify(ticket === undefined ? [method] : [method, ticket]);
 }
 
-export function parseMethod(label: string): string {
-  return parseFields<[string]>(label, ([method]) => isName(method))[0];
+export function parseMethod(label: string): [method: string, ticket?: number] {
+  return parseFields(label, ([method, ticket = 0]) => isName(method) && Number.isInteger(ticket));
 }
 
 /** A request with neither has an empty head. */
@@ -87,21 +88,23 @@ export function parseRequest(head: string): RequestHead {
   return { timeout, meta: Object.freeze(meta) };
 }
 
-/** A reply that succeeded has an empty head. */
-export function errorHead(code: ReplyCode, thrown: unknown): string {
-  return JSON.stringify([code, describeThrown(thrown)]);
+/** A reply that succeeded has an empty head. Only a worker's parent gets `frames`. */
+export function errorHead(code: ReplyCode, thrown: unknown, frames?: string): string {
+  return JSON.stringify([code, describeThrown(thrown), ...(frames ? [frames] : [])]);
 }
 
 /** Only a handler that has run can have thrown. `started` says that it has, whatever the error. */
 export function parseError(head: string, started: boolean = false): RinglaneError {
-  const [code, thrown] = parseFields<[ReplyCode, Thrown]>(
+  const [code, thrown, frames] = parseFields<[ReplyCode, Thrown, string?]>(
     head,
-    ([code, thrown]) => REPLY_CODES.some((known) => known === code) && isThrown(thrown),
+    ([code, thrown, frames = '']) =>
+      REPLY_CODES.some((known) => known === code) && isThrown(thrown) && typeof frames === 'string',
   );
-  return new RinglaneError(code, thrown.message, {
+  const error = new RinglaneError(code, thrown.message, {
     remoteCode: thrown.code,
     remoteName: thrown.name,
     ...partsOf(thrown),
     mayHaveRun: started || code === 'ERR_REMOTE',
   });
+  return withFrames(error, frames);
 }

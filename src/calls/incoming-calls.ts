@@ -1,7 +1,10 @@
+import { framesOf } from '../base/errors.js';
 import type { Connection } from '../channel/connection.js';
 import { Kind } from '../channel/kinds.js';
+import { Violation } from '../protocol/frames.js';
 import { Dispatcher } from './dispatcher.js';
-import { parseMethod } from './envelope.js';
+import { errorHead, parseMethod } from './envelope.js';
+import type { Gate } from './gate.js';
 import type { Handlers } from './handlers.js';
 import { Skeleton } from './skeleton.js';
 import { awaitRequest } from './streaming-invocation.js';
@@ -11,6 +14,8 @@ export class IncomingCalls {
   running = 0;
   waiting = 0;
   readonly dispatchers = new Map<string, Dispatcher>();
+  /** Set in a worker, for its parent. */
+  gate: Gate | undefined = undefined;
 
   constructor(
     readonly connection: Connection,
@@ -18,12 +23,31 @@ export class IncomingCalls {
     readonly handlers: Handlers,
   ) {
     connection.serve(Kind.Calls, (channel) => {
-      channel.consumer = new Skeleton(this.dispatcherOf(parseMethod(channel.label)), channel);
+      const [name, ticket] = this.parse(channel.label);
+      channel.consumer = new Skeleton(this.dispatcherOf(name), channel, ticket !== undefined);
     });
     connection.serve(Kind.StreamingCall, (channel) => {
-      const name = parseMethod(channel.label);
-      awaitRequest(channel, () => this.dispatcherOf(name));
+      const [name, ticket = 0] = this.parse(channel.label);
+      awaitRequest(channel, ticket, () => this.dispatcherOf(name));
     });
+  }
+
+  /** The method of a call that has not started, and for which one of the peer's handlers may be waiting. */
+  get nestedWaiting(): string | undefined {
+    for (const dispatcher of this.dispatchers.values()) if (dispatcher.nestedWaiting) return dispatcher.name;
+    for (const { nested, dispatcher } of this.gate?.waiting ?? []) if (nested) return dispatcher.name;
+    return undefined;
+  }
+
+  /** The head of the reply for what a handler threw. */
+  thrownHead(thrown: unknown): string {
+    return errorHead('ERR_REMOTE', thrown, this.gate && framesOf(thrown));
+  }
+
+  private parse(label: string): ReturnType<typeof parseMethod> {
+    const fields = parseMethod(label);
+    if (fields[1] !== undefined && !this.gate) throw new Violation('gave a call a ticket, and is no parent');
+    return fields;
   }
 
   private dispatcherOf(name: string): Dispatcher {

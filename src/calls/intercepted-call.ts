@@ -1,13 +1,26 @@
 // A call's way through the interceptors of the runtime that makes it.
 import { checkSignal, checkTimeout } from '../base/arguments.js';
-import type { RinglaneError } from '../base/errors.js';
+import { callError, type RinglaneError } from '../base/errors.js';
 import { ignore } from '../channel/sender.js';
 import { now } from '../loop/timers.js';
+import { isThenable } from '../loop/turnstile.js';
 import { discard, owned, share } from '../memory/claim.js';
 import { isLent } from '../memory/lent.js';
 import { Loan, loanIn } from '../memory/loan.js';
 import { ownCopy } from '../memory/slab.js';
-import { type Answer, type Call, type CallInput, type Carrier, inputOf, type Reply, sizeOf } from './call.js';
+import { blockFor } from './blocking-call.js';
+import {
+  type Answer,
+  type Call,
+  type CallInput,
+  type Carrier,
+  carry,
+  deadlock,
+  inputOf,
+  PromisedAnswer,
+  type Reply,
+  sizeOf,
+} from './call.js';
 import { BareItems, CallLoans, toLoan } from './call-loans.js';
 import { checkMeta } from './envelope.js';
 import { chain, type Interceptors, type OutgoingRequest, toBuffer } from './interceptors.js';
@@ -16,38 +29,43 @@ import { MappedItems } from './mapped-items.js';
 
 const RESULT = "an interceptor's result";
 
-export async function interceptCall(
-  steps: Interceptors['call'],
-  carrier: Carrier,
-  peer: object | undefined,
-  call: Call,
-  given: CallInput | undefined,
-): Promise<Answer> {
-  const { method, signal, left, borrow } = call;
-  const since = now();
-  const loans = new CallLoans();
-  const data = call.given ? loans.lend(call.input as Buffer) : given;
-  let onEnded: (error?: unknown) => void = ignore;
-  const request: OutgoingRequest<object> = {
-    ...{ method, data, signal, peer },
-    meta: { ...call.meta },
-    timeout: call.timeout === Infinity ? undefined : call.timeout,
-    ended: new Promise((resolve) => (onEnded = resolve)),
+/** One call, as its interceptors see it. */
+class InterceptedCall {
+  readonly request: OutgoingRequest<object>;
+  readonly loans = new CallLoans();
+  private readonly since = now();
+  private readonly data: CallInput | undefined;
+  private onEnded: (error?: unknown) => void = ignore;
+
+  constructor(
+    private readonly call: Call,
+    peer: object | undefined,
+    given: CallInput | undefined,
+  ) {
+    const { method, signal } = call;
+    this.data = call.given ? this.loans.lend(call.input as Buffer) : given;
+    this.request = {
+      ...{ method, data: this.data, signal, peer },
+      meta: { ...call.meta },
+      timeout: call.timeout === Infinity ? undefined : call.timeout,
+      ended: new Promise((resolve) => (this.onEnded = resolve)),
+    };
+  }
+
+  readonly end = (error?: unknown): void => {
+    this.loans.end();
+    this.onEnded(error);
   };
-  const end = (error?: unknown): void => {
-    loans.end();
-    onEnded(error);
-  };
-  const bare = (answer: Answer): unknown =>
-    answer instanceof Loan ? loans.adopt(answer) : new BareItems(answer as AsyncIterable<Loan>);
-  const last = (changed: OutgoingRequest<object>): Promise<unknown> => {
+
+  /** The call that the interceptors have made of it. `loan` is the one that its data is. */
+  attemptFor(changed: OutgoingRequest<object>, loan: Loan | undefined): Call {
+    const { call, since } = this;
     const meta = checkMeta(changed.meta);
     checkSignal(changed.signal);
-    left?.throwIfAborted();
-    const loan = loanIn(changed.data);
-    const same = changed.data === data && !call.given;
+    call.left?.throwIfAborted();
+    const same = changed.data === this.data && !call.given;
     const input = loan ? loan.bytes : same ? call.input : inputOf(changed.data);
-    const attempt: Call = {
+    return {
       ...{ ...call, since, input },
       given: loan !== undefined,
       size: same ? call.size : sizeOf(input),
@@ -55,19 +73,81 @@ export async function interceptCall(
       meta: Object.keys(meta).length > 0 ? meta : undefined,
       signal: changed.signal,
     };
-    const answer = loan ? sendLoan(carrier, attempt, loan, loans, changed) : carrier.send(attempt);
+  }
+}
+
+export async function interceptCall(
+  steps: Interceptors['call'],
+  carrier: Carrier,
+  peer: object | undefined,
+  call: Call,
+  given: CallInput | undefined,
+): Promise<Answer> {
+  const { left, borrow } = call;
+  const intercepted = new InterceptedCall(call, peer, given);
+  const { request, loans, end } = intercepted;
+  const bare = (answer: Answer): unknown =>
+    answer instanceof Loan ? loans.adopt(answer) : new BareItems(answer as AsyncIterable<Loan>);
+  const last = (changed: OutgoingRequest<object>): Promise<unknown> => {
+    const loan = loanIn(changed.data);
+    const attempt = intercepted.attemptFor(changed, loan);
+    const answer = loan ? sendLoan(carrier, attempt, loan, loans, changed) : carry(carrier, attempt);
     return borrow ? answer.then(bare) : answer;
   };
   try {
     const result = await chain(steps, request, last);
     if (left && isStreamed(result)) return new MappedItems(result, (item) => toReply(call, item), end);
-    const answer = toReply(call, result === undefined ? '' : result);
+    const answer = toReply(call, result);
     end();
     return answer;
   } catch (error) {
     end(error === left?.reason ? undefined : error);
     throw error;
   }
+}
+
+/**
+ * No promise settles while a thread is blocked. So `next` only notes the request, and the call is made once it is known
+ * that every interceptor has returned what `next` gave it.
+ */
+export function interceptBlocking(
+  steps: Interceptors['call'],
+  carrier: Carrier,
+  peer: object | undefined,
+  call: Call,
+  given: CallInput | undefined,
+): Reply {
+  const intercepted = new InterceptedCall(call, peer, given);
+  const promised = new PromisedAnswer();
+  let changed = intercepted.request;
+  const step = (at: number, request: OutgoingRequest<object>): unknown => {
+    changed = request;
+    if (at === steps.length) return promised.promise;
+    return steps[at](request, (next = request) => step(at + 1, next) as Promise<never>);
+  };
+  promised.promise.catch(ignore);
+  try {
+    const result = step(0, changed);
+    if (result !== promised.promise && isThenable(result)) {
+      result.then(ignore, ignore);
+      const obstacle = 'an interceptor is async, or returns a promise other than the one from next()';
+      throw callError(deadlock(call.method, obstacle), false);
+    }
+    const answer = result === promised.promise ? sendBlocking(carrier, intercepted, changed) : toReply(call, result);
+    promised.resolve(answer instanceof Loan ? answer.data : answer);
+    intercepted.end();
+    return answer;
+  } catch (error) {
+    promised.reject(error);
+    intercepted.end(error);
+    throw error;
+  }
+}
+
+function sendBlocking(carrier: Carrier, intercepted: InterceptedCall, request: OutgoingRequest<object>): Reply {
+  const loan = loanIn(request.data);
+  const attempt = intercepted.attemptFor(request, loan);
+  return blockFor(carrier, { ...attempt, signal: undefined, input: loan ? loan.take() : attempt.input });
 }
 
 /** If no handler has seen the loan, the interceptors have it again, and can try once more. */
@@ -83,7 +163,7 @@ async function sendLoan(
   loan.onSending();
   let sending: Promise<Answer> | undefined;
   try {
-    sending = carrier.send({ ...call, input });
+    sending = carry(carrier, { ...call, input });
     const answer = await sending;
     loan.onSent(true);
     return answer;
@@ -96,7 +176,7 @@ async function sendLoan(
   }
 }
 
-function toReply({ borrow }: Call, result: unknown): Reply {
+function toReply({ borrow }: Call, result: unknown = ''): Reply {
   if (borrow) return toLoan(result, RESULT, borrow);
   const loan = loanIn(result);
   const bytes = loan ? owned(loan.take()) : toBuffer(result, RESULT);

@@ -1,55 +1,58 @@
-import { AsyncResource } from 'node:async_hooks';
 import { resized } from '../base/bytes.js';
-import { channels } from '../base/diagnostics.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import type { Connection, Observer } from '../channel/connection.js';
-import type { Answer, Call, Carrier } from './call.js';
-import type { Handlers } from './handlers.js';
+import { Announcer, isAnnounced } from './announcer.js';
+import { type Call, type CallHandle, type CallSink, type Carrier, deadlock, isStreaming } from './call.js';
+import type { IncomingCalls } from './incoming-calls.js';
 import { ItemSource } from './item-source.js';
 import { nesting } from './nesting.js';
 import { type StartQueue, StreamingCall } from './streaming-call.js';
-import { Stub } from './stub.js';
-
-/** Past this many methods, new ones take the places of idle ones. */
-const MOST_STUBS = 1024;
+import { type Stub, Stubs } from './stub.js';
 
 /** The calls that this end makes on one connection. */
 export class OutgoingCalls implements Carrier, Observer {
   /** How many have not ended. */
   size = 0;
+  /** How many of those are streaming calls. */
+  streams = 0;
   /** Called each time that the last one has. It must not run user code. */
   onIdle: (() => void) | undefined = undefined;
-  private readonly stubs = new Map<string, Stub>();
-  /** Goes round the stubs, in search of idle ones. */
-  private hand: Iterator<Stub, undefined> = this.stubs.values();
+  readonly connection: Connection;
+  private readonly stubs = new Stubs(this, 'ordinary');
   /** For nested calls, while their method's channel is full of calls that may be waiting for them. */
-  private readonly bypasses = new Map<string, Stub>();
+  private readonly bypasses = new Stubs(this, 'bypass');
+  private readonly pooled = new Stubs(this, 'pool');
   readonly startQueues = new Map<string, StartQueue>();
 
-  constructor(
-    readonly connection: Connection,
-    readonly peer: object,
-    private readonly handlers: Handlers,
-  ) {
-    connection.observers.push(this);
+  /** `incoming` are the peer's calls on the same connection. */
+  constructor(readonly incoming: IncomingCalls) {
+    this.connection = incoming.connection;
+    this.connection.observers.push(this);
   }
 
-  send(call: Call): Promise<Answer> {
+  /** See CallHandle. */
+  get obstacle(): string | undefined {
+    const method = this.incoming.nestedWaiting;
+    return method && `${this.connection.terms.remoteAddress} is calling '${method}' here`;
+  }
+
+  /** A pool gives each of its calls a `ticket`. */
+  start(call: Call, sink: CallSink, ticket?: number): CallHandle {
     const { connection } = this;
-    const { method, input } = call;
-    const streams = input instanceof ItemSource || call.left !== undefined;
-    const refusal = connection.workRefusal;
+    const { method, input, blocking } = call;
+    const refusal = connection.workRefusal ?? (blocking ? this.selfCall(method) : undefined);
     if (refusal) throw callError(refusal, false);
-    const nested = nesting.inHandler || this.handlers.running > 0;
+    const nested = blocking || nesting.inHandler || this.incoming.handlers.running > 0;
     if (!(input instanceof ItemSource)) {
       if (input.length !== call.size) throw resized('data');
       connection.checkSize(call.size);
     }
-    if (streams) return new StreamingCall(this, call, nested, this.announce(call)).answer;
-    const answer = this.stubFor(method, nested).call(call, input, nested);
-    const onEnd = this.announce(call);
-    if (onEnd) answer.then(() => onEnd(undefined), onEnd);
-    return answer;
+    const announcer = isAnnounced() ? new Announcer(sink, this.incoming.peer, call) : undefined;
+    const handle = isStreaming(call)
+      ? new StreamingCall(this, call, announcer ?? sink, nested, ticket)
+      : this.stubFor(method, nested, ticket).start(call, announcer ?? sink, nested, ticket);
+    announcer?.announce();
+    return handle;
   }
 
   /** Counts the calls that have not ended. */
@@ -66,27 +69,14 @@ export class OutgoingCalls implements Carrier, Observer {
     for (const { waiting } of [...this.startQueues.values()]) for (const call of [...waiting]) call.fail(error);
   }
 
-  private stubFor(method: string, nested: boolean): Stub {
-    const stub = this.stubs.get(method) ?? this.newStub(method);
-    if (!nested) return stub;
-    return this.bypasses.get(method) ?? (stub.jammed ? new Stub(this, method, this.bypasses, true) : stub);
+  private stubFor(method: string, nested: boolean, ticket: number | undefined): Stub {
+    if (ticket !== undefined) return this.pooled.of(method);
+    const stub = this.stubs.of(method);
+    return nested && (stub.jammed || this.bypasses.has(method)) ? this.bypasses.of(method) : stub;
   }
 
-  private newStub(method: string): Stub {
-    // Two at a time, so that their number falls again after a burst.
-    for (let looks = 0; looks < 2 && this.stubs.size >= MOST_STUBS; looks++) {
-      const { value: stub } = this.hand.next();
-      if (stub) stub.retire();
-      else this.hand = this.stubs.values();
-    }
-    return new Stub(this, method, this.stubs, false);
-  }
-
-  /** Returns the function that announces its end, if anyone listens. */
-  private announce({ method, meta }: Call): ((error: unknown) => void) | undefined {
-    if (!channels.callStart.hasSubscribers && !channels.callEnd.hasSubscribers) return undefined;
-    const event = { peer: this.peer, method, meta: meta ?? {}, error: undefined as unknown };
-    channels.callStart.publish(event);
-    return AsyncResource.bind((error: unknown): void => channels.callEnd.publish(Object.assign(event, { error })));
+  private selfCall(method: string): RinglaneError | undefined {
+    if (!this.connection.terms.sameThread) return undefined;
+    return deadlock(method, 'the peer is a runtime of this same thread');
   }
 }

@@ -15,8 +15,8 @@ import { DEFAULT_CONCURRENCY, type HandlerInput, type Method } from './handlers.
 import { takeWithin } from './item-source.js';
 import { messageInput, resultBytes } from './results.js';
 
-/** One for all calls, and one for the nested calls that it would hold up. */
-const MOST_CHANNELS = 2;
+/** One for all calls, one for the nested calls that it would hold up, and one for a pool's. */
+const MOST_CHANNELS = 3;
 
 /** The other end of a Stub. The calls that wait for their turn fill the window of its channel, and no other. */
 export class Skeleton implements Consumer {
@@ -27,8 +27,10 @@ export class Skeleton implements Consumer {
   constructor(
     readonly dispatcher: Dispatcher,
     readonly channel: Channel,
+    /** Whether its ids are tickets. */
+    readonly pooled: boolean,
   ) {
-    if (dispatcher.attached === MOST_CHANNELS) throw new Violation('opened a third channel for one method');
+    if (dispatcher.attached === MOST_CHANNELS) throw new Violation('opened too many channels for one method');
     dispatcher.attached++;
   }
 
@@ -72,6 +74,7 @@ export class Skeleton implements Consumer {
 }
 
 class UnaryInvocation implements Invocation {
+  atGate: Node<Invocation> | undefined = undefined;
   node: Node<Invocation> | undefined = undefined;
   order = 0;
   running = false;
@@ -89,8 +92,16 @@ class UnaryInvocation implements Invocation {
     private data: Buffer,
   ) {}
 
+  get dispatcher(): Dispatcher {
+    return this.skeleton.dispatcher;
+  }
+
+  get ticket(): number {
+    return this.skeleton.pooled ? this.id : 0;
+  }
+
   get defaultConcurrency(): number {
-    return DEFAULT_CONCURRENCY;
+    return this.skeleton.pooled ? Infinity : DEFAULT_CONCURRENCY;
   }
 
   onDequeued(): void {

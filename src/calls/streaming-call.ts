@@ -11,7 +11,18 @@ import { deadline } from '../loop/deadline.js';
 import { type Cancel, defer } from '../loop/timers.js';
 import { discard, excuse } from '../memory/claim.js';
 import { Violation } from '../protocol/frames.js';
-import { type Answer, type Call, headWhenSent, type Reply, replyOf, sizeOf, timedOut, timeLeft } from './call.js';
+import {
+  type Answer,
+  type Call,
+  type CallHandle,
+  type CallSink,
+  headWhenSent,
+  type Reply,
+  replyOf,
+  sizeOf,
+  timedOut,
+  timeLeft,
+} from './call.js';
 import { CallSignal, LATE, methodLabel, Part, parseError, RequestFlag, SUCCEEDED } from './envelope.js';
 import { ItemSource } from './item-source.js';
 import type { OutgoingCalls } from './outgoing-calls.js';
@@ -38,10 +49,8 @@ const enum CallState {
 }
 
 /** The calling end of a call with a stream in either direction. It has a channel to itself. */
-export class StreamingCall implements Consumer {
-  readonly answer: Promise<Answer>;
-  private resolve!: (answer: Answer) => void;
-  private reject!: (error: unknown) => void;
+export class StreamingCall implements Consumer, CallHandle {
+  readonly obstacle = undefined;
   private state = CallState.Waiting;
   private readonly channel: Channel;
   private readonly reader: ItemReader<Reply>;
@@ -53,19 +62,22 @@ export class StreamingCall implements Consumer {
   private onStarted: (() => void) | undefined = undefined;
   private holding = false;
   private streams = false;
+  private settled = false;
+  /** Whether the callee, or the connection, has ended it. */
+  private cut = false;
   private whole: Buffer | undefined = undefined;
 
   constructor(
     private readonly owner: OutgoingCalls,
     private readonly call: Call,
+    private readonly sink: CallSink,
     private readonly nested: boolean,
-    private readonly onEnded: ((error: unknown) => void) | undefined,
+    ticket: number | undefined,
   ) {
     const { connection, startQueues } = owner;
     const { method, input, signal, left } = call;
     const timeout = timeLeft(call);
-    this.answer = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }));
-    this.channel = new Channel(Kind.StreamingCall, methodLabel(method));
+    this.channel = new Channel(Kind.StreamingCall, methodLabel(method, ticket));
     this.channel.consumer = this;
     const shape = call.borrow ? (data: Buffer): Reply => replyOf(call, data) : asBytes;
     this.reader = new ItemReader(connection, this.channel, shape, () => this.end(undefined), connection.terms.window);
@@ -74,6 +86,7 @@ export class StreamingCall implements Consumer {
     if (input instanceof ItemSource)
       void new Promise<void>((start) => (this.onStarted = start)).then(() => this.pipe(input));
     owner.count(1);
+    owner.streams++;
     this.setHolding(true);
     // Those that are not nested may be waiting for those that are.
     this.queueKey = `${Number(nested)}${method}`;
@@ -113,6 +126,7 @@ export class StreamingCall implements Consumer {
 
   onCut(error: RinglaneError, reason: string | undefined): void {
     const started = this.state === CallState.Started;
+    this.cut = true;
     if (reason === SUCCEEDED) {
       if (this.whole) this.resolve(replyOf(this.call, this.whole));
       else this.beginItems();
@@ -126,6 +140,20 @@ export class StreamingCall implements Consumer {
         callError(error, started || (this.state === CallState.Sent && this.owner.connection.failure !== undefined)),
       );
     }
+  }
+
+  block(isDone: () => boolean, milliseconds: number): void {
+    this.owner.connection.scheduler.block(isDone, milliseconds);
+  }
+
+  private resolve(answer: Answer): void {
+    if (!this.settled) this.sink.resolve(answer);
+    this.settled = true;
+  }
+
+  private reject(error: unknown): void {
+    if (!this.settled) this.sink.reject(error);
+    this.settled = true;
   }
 
   private keepWhole(data: Buffer): void {
@@ -184,7 +212,7 @@ export class StreamingCall implements Consumer {
     if (input instanceof ItemSource) defer(() => input.close().catch(ignore));
   }
 
-  private giveUp(reason: unknown): void {
+  giveUp(reason?: unknown): void {
     // The peer may be stopped, or its handler may never end.
     if (this.state >= CallState.Sent) excuse(this.call.input);
     if (reason === undefined) {
@@ -207,16 +235,17 @@ export class StreamingCall implements Consumer {
   }
 
   private end(error: unknown): void {
-    const { state, onEnded } = this;
+    const { state } = this;
     if (state === CallState.Ended) return;
     if (state === CallState.Started) this.closeInput();
     this.leaveQueue(CallState.Ended);
     this.endDeadline();
     discard(this.whole);
     if (state === CallState.Waiting) discard(this.call.input);
-    if (onEnded) defer(() => onEnded(error));
     this.setHolding(false);
+    this.owner.streams--;
     this.owner.count(-1);
+    this.sink.onEnded?.(!this.cut, error);
   }
 
   private leaveQueue(next: CallState): void {

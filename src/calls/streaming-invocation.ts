@@ -20,7 +20,7 @@ import { messageInput, resultBytes } from './results.js';
 const CONCURRENCY = 1024;
 
 /** Waits on a new channel for its first message, which is the request. */
-export function awaitRequest(channel: Channel, dispatcherOf: () => Dispatcher): void {
+export function awaitRequest(channel: Channel, ticket: number, dispatcherOf: () => Dispatcher): void {
   channel.consumer = {
     onMessage(data: Buffer, shape: number, head: string, cost: number): void {
       const request = parseRequest(head);
@@ -35,6 +35,7 @@ export function awaitRequest(channel: Channel, dispatcherOf: () => Dispatcher): 
         const call = new StreamingInvocation(
           dispatcher,
           channel,
+          ticket,
           dispatcher.contextFor(request),
           shape,
           compact(data),
@@ -54,6 +55,7 @@ class StreamingInvocation implements Invocation, Consumer {
   readonly nested: boolean;
   stream: boolean;
   node: Node<Invocation> | undefined = undefined;
+  atGate: Node<Invocation> | undefined = undefined;
   order = 0;
   running = false;
   wanted = true;
@@ -66,8 +68,9 @@ class StreamingInvocation implements Invocation, Consumer {
   private takesLoans = false;
 
   constructor(
-    private readonly dispatcher: Dispatcher,
+    readonly dispatcher: Dispatcher,
     private readonly channel: Channel,
+    readonly ticket: number,
     readonly context: LazyContext,
     private readonly shapes: number,
     private data: Buffer,
@@ -155,7 +158,7 @@ class StreamingInvocation implements Invocation, Consumer {
     } catch (error) {
       // The generator may be at a `yield` of something that cannot be sent.
       await output.close().catch(ignore);
-      this.onOutputEnded(errorHead('ERR_REMOTE', error), error);
+      this.onOutputEnded(this.dispatcher.server.thrownHead(error), error);
     }
   }
 

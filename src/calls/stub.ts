@@ -9,21 +9,69 @@ import { memoryFor } from '../channel/sender.js';
 import { deadline } from '../loop/deadline.js';
 import type { Cancel } from '../loop/timers.js';
 import { discard, excuse } from '../memory/claim.js';
-import { type Call, headWhenSent, type Reply, replyOf, timedOut, timeLeft } from './call.js';
+import { type Call, type CallHandle, type CallSink, headWhenSent, replyOf, timedOut, timeLeft } from './call.js';
 import { methodLabel, NESTED, parseError, requestHead } from './envelope.js';
 import type { OutgoingCalls } from './outgoing-calls.js';
 
-interface Pending {
-  readonly resolve: (answer: Reply) => void;
-  readonly reject: (error: unknown) => void;
-  readonly nested: boolean;
-  readonly borrow: Call['borrow'];
-  send: Send | undefined;
-  endDeadline: Cancel | undefined;
+/** Past this many methods, new ones take the places of idle ones. */
+const MOST_STUBS = 1024;
+
+/** A unary call that has not ended. */
+class Pending implements CallHandle {
+  send: Send | undefined = undefined;
+  endDeadline: Cancel | undefined = undefined;
+
+  constructor(
+    private readonly stub: Stub,
+    readonly id: number,
+    readonly call: Call,
+    readonly sink: CallSink,
+    readonly nested: boolean,
+  ) {}
+
+  get obstacle(): string | undefined {
+    return this.stub.owner.obstacle;
+  }
+
+  giveUp(reason?: unknown): void {
+    this.stub.giveUp(this, reason);
+  }
+
+  block(isDone: () => boolean, milliseconds: number): void {
+    this.stub.owner.connection.scheduler.block(isDone, milliseconds);
+  }
+}
+
+/** One connection's stubs, by method: for ordinary calls, for those that bypass a full channel, or for a pool's. */
+export class Stubs extends Map<string, Stub> {
+  /** Goes round them, in search of idle ones. */
+  private hand: Iterator<Stub, undefined> = this.values();
+
+  constructor(
+    readonly owner: OutgoingCalls,
+    readonly use: 'ordinary' | 'bypass' | 'pool',
+  ) {
+    super();
+  }
+
+  of(method: string): Stub {
+    return this.get(method) ?? this.open(method);
+  }
+
+  private open(method: string): Stub {
+    // Two at a time, so that their number falls again after a burst.
+    for (let looks = 0; looks < 2 && this.size >= MOST_STUBS; looks++) {
+      const { value: stub } = this.hand.next();
+      if (stub) stub.retire();
+      else this.hand = this.values();
+    }
+    return new Stub(this, method);
+  }
 }
 
 /** One method's unary calls, on a channel of their own. A request's tag is its id, and so is its reply's. */
 export class Stub implements Consumer {
+  readonly owner: OutgoingCalls;
   private readonly channel: Channel;
   private readonly pending = new IdTable<Pending>();
   // Calls in a row are mostly alike, and then they share a head, which is sent only once.
@@ -33,16 +81,14 @@ export class Stub implements Consumer {
   private plain = 0;
 
   constructor(
-    private readonly owner: OutgoingCalls,
+    private readonly stubs: Stubs,
     private readonly method: string,
-    private readonly stubs: Map<string, Stub>,
-    /** Whether it ends with its last call. */
-    private readonly temporary: boolean,
   ) {
-    this.channel = new Channel(Kind.Calls, methodLabel(method));
+    this.owner = stubs.owner;
+    this.channel = new Channel(Kind.Calls, methodLabel(method, stubs.use === 'pool' ? 0 : undefined));
     this.channel.consumer = this;
     stubs.set(method, this);
-    owner.connection.open(this.channel);
+    this.owner.connection.open(this.channel);
   }
 
   /** Whether a new call would wait behind some that the peer keeps waiting. */
@@ -51,52 +97,61 @@ export class Stub implements Consumer {
     return this.plain > 0 && (sender.credit <= 0 || sender.queued > 0);
   }
 
-  call(call: Call, data: Payload, nested: boolean): Promise<Reply> {
-    const { sender } = this.channel;
-    const { meta, signal, given, borrow } = call;
+  start(call: Call, sink: CallSink, nested: boolean, ticket: number | undefined): CallHandle {
+    const { signal, borrow, blocking } = call;
+    const data = call.input as Payload;
     const timeout = timeLeft(call);
-    const id = this.pending.nextId();
+    const id = ticket === undefined ? this.pending.nextId() : this.pending.makeRoomFor(ticket);
     const tag = nested ? id + NESTED : id;
     const { transport, scheduler } = this.owner.connection;
-    if (timeout !== Infinity && sender.ready) transport.stampTime?.();
+    if (timeout !== Infinity && this.channel.sender.ready) transport.stampTime?.();
     if (borrow) this.channel.receiver.announceBorrowing();
     // The request goes first, so that the bookkeeping overlaps its journey.
     const sent = !(data instanceof Gather) && this.sendNow(call, data, tag, timeout);
-    return new Promise<Reply>((resolve, reject) => {
-      const pending: Pending = { resolve, reject, nested, borrow, send: undefined, endDeadline: undefined };
-      this.pending.set(id, pending);
-      if (!nested) this.plain++;
-      scheduler.hold(1);
-      this.owner.count(1);
-      if (signal || timeout !== Infinity) pending.endDeadline = this.watch(id, call, timeout);
-      if (sent) return;
-      const onSent = (error: unknown): void => {
-        if (!error) return;
-        // Of the requests that fail to leave, only one whose memory the engine was given may be whole at the peer.
-        const lent = pending.send?.lend === true && pending.send.slot >= 0;
-        this.take(id)?.reject(callError(error as RinglaneError, lent && this.failed));
-      };
-      const abortable = signal !== undefined || timeout !== Infinity;
-      const lateHead = headWhenSent(transport, timeout, meta);
-      pending.send = given
-        ? sender.give(data as Buffer, tag, lateHead, abortable, onSent)
-        : sender.send(data, tag, lateHead, memoryFor(data, abortable), onSent);
-    });
+    const pending = new Pending(this, id, call, sink, nested);
+    this.pending.set(id, pending);
+    if (!nested) this.plain++;
+    scheduler.hold(1);
+    this.owner.count(1);
+    if (signal || (timeout !== Infinity && !blocking)) pending.endDeadline = this.watch(pending, timeout);
+    if (!sent)
+      this.sendLater(
+        pending,
+        tag,
+        timeout,
+        ticket !== undefined || signal !== undefined || timeout !== Infinity || blocking,
+      );
+    return pending;
+  }
+
+  giveUp(pending: Pending, reason: unknown): void {
+    const { id, call, send } = pending;
+    if (this.pending.get(id) !== pending) return;
+    const late = reason === undefined;
+    const sent = !send || !this.channel.sender.withdraw(send);
+    if (sent) this.channel.signal(id, Number(late));
+    // The peer may be stopped, or its handler may never end.
+    (sent ? excuse : discard)(call.input);
+    this.fail(id, late ? timedOut(call, sent) : reason, sent);
   }
 
   onMessage(data: Buffer, id: number, head: string, cost: number): void {
     const error = head === '' ? undefined : parseError(head);
     this.channel.receiver.window.free(cost);
-    const pending = this.take(id);
-    if (pending && !error) pending.resolve(replyOf(pending, data));
-    else discard(data);
-    if (error) pending?.reject(error);
+    const pending = error ? undefined : this.take(id);
+    if (pending) {
+      pending.sink.resolve(replyOf(pending.call, data));
+      pending.sink.onEnded?.(false);
+    } else {
+      discard(data);
+      this.fail(id, error, false);
+    }
   }
 
   onCut(cut: RinglaneError): void {
     this.stubs.delete(this.method);
     const error = callError(cut, this.failed);
-    for (const id of this.pending.keys()) this.take(id)?.reject(error);
+    for (const id of this.pending.keys()) this.fail(id, error, false);
   }
 
   /** Gives up the channel, unless a call is using it. */
@@ -123,18 +178,32 @@ export class Stub implements Consumer {
     return this.lastHead;
   }
 
-  private watch(id: number, call: Call, timeout: number): Cancel {
-    const limits = { signals: call.signal && [call.signal], timeout, clock: this.owner.connection.scheduler };
-    return deadline(limits, (reason) => {
-      const pending = this.pending.get(id);
-      if (!pending) return;
-      const late = reason === undefined;
-      const sent = !pending.send || !this.channel.sender.withdraw(pending.send);
-      if (sent) this.channel.signal(id, Number(late));
-      // The peer may be stopped, or its handler may never end.
-      (sent ? excuse : discard)(call.input);
-      this.take(id)?.reject(late ? timedOut(call, sent) : reason);
-    });
+  private sendLater(pending: Pending, tag: number, timeout: number, abortable: boolean): void {
+    const { sender } = this.channel;
+    const { given, meta } = pending.call;
+    const data = pending.call.input as Payload;
+    const onSent = (error: unknown): void => {
+      if (!error) return;
+      // Of the requests that fail to leave, only one whose memory the engine was given may be whole at the peer.
+      const lent = pending.send?.lend === true && pending.send.slot >= 0;
+      this.fail(pending.id, callError(error as RinglaneError, lent && this.failed), false);
+    };
+    const lateHead = headWhenSent(this.owner.connection.transport, timeout, meta);
+    pending.send = given
+      ? sender.give(data as Buffer, tag, lateHead, abortable, onSent)
+      : sender.send(data, tag, lateHead, memoryFor(data, abortable), onSent);
+  }
+
+  private watch(pending: Pending, timeout: number): Cancel {
+    const { signal } = pending.call;
+    const limits = { signals: signal && [signal], timeout, clock: this.owner.connection.scheduler };
+    return deadline(limits, (reason) => this.giveUp(pending, reason));
+  }
+
+  private fail(id: number, error: unknown, abandoned: boolean): void {
+    const sink = this.take(id)?.sink;
+    sink?.reject(error);
+    sink?.onEnded?.(abandoned);
   }
 
   private take(id: number): Pending | undefined {
@@ -153,6 +222,6 @@ export class Stub implements Consumer {
     // Each request has been answered or given up, so the peer is owed none of them.
     if (!this.owner.connection.ended) channel.sender.lastSerial = 0;
     // The peer accepts only the channels of methods that it has. Those of other names must not pile up.
-    if ((this.temporary || !channel.accepted) && !channel.over) this.retire();
+    if ((this.stubs.use === 'bypass' || !channel.accepted) && !channel.over) this.retire();
   }
 }

@@ -50,6 +50,8 @@ export interface Terms
   /** This end's own `maxMessageSize`. */
   readonly ownLimit: number;
   readonly info?: PeerInfo;
+  /** Whether the other end is a runtime of this very thread. */
+  readonly sameThread?: boolean;
 }
 
 /** Those of a connection that the runtime has made itself. */

@@ -1,57 +1,107 @@
 import { throwIfAborted } from '../base/abort.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
+import type { Call, Carrier } from '../calls/call.js';
+import type { OutgoingCalls } from '../calls/outgoing-calls.js';
 import type { Connection } from '../channel/connection.js';
+import { ignore } from '../channel/sender.js';
+import type { Scheduler } from '../link/transport.js';
 import type { Limits } from '../loop/deadline.js';
-import { defer } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
 import { PoolReaders } from '../memory/readers.js';
-import { type Addresses, type Resolved, Resolver } from './resolver.js';
-import { type Backend, Subchannel } from './subchannel.js';
+import type { OutgoingSubscriptions } from '../topics/outgoing-subscriptions.js';
 
 /** How a client chooses among the servers that are ready. */
 export type Balance = 'least-busy' | 'round-robin';
 
+/** The calls that a client has at one server. */
+export interface BackendCalls extends Carrier {
+  readonly size: number;
+  /** Whether it has room for this one. Without the method, it always has. */
+  takes?(call: Call): boolean;
+}
+
+/** A connection to one of a client's servers, with the parts of its peer that the client uses. */
+export interface Backend<Calls extends BackendCalls = BackendCalls> {
+  readonly peer: object;
+  readonly connection: Connection;
+  readonly calls: Calls;
+  readonly subscriptions: OutgoingSubscriptions;
+}
+
+export type PeerParts = Backend<OutgoingCalls>;
+
+/** Keeps one of a client's servers there: by dialling its address, or by starting it. */
+export interface ServerKeeper {
+  /** Set while it takes calls. */
+  readonly backend: Backend | undefined;
+  /** Why the latest attempt failed, until one succeeds. */
+  readonly failure: RinglaneError | undefined;
+  /** Whether `backend` can take a call now. If not, that has become undefined. */
+  vouch(): boolean;
+  /** The client no longer wants it. */
+  retire(): void;
+}
+
+/** Where a client's servers come from: addresses, or a pool of workers. It tells `Backends.onListed` of them. */
+export interface ServerSource {
+  /** Why a call that blocks this thread seems never to get a server, if it does. */
+  readonly obstacle: string | undefined;
+  /** The client has closed. Resolves once all that the source has started has ended. */
+  stop(): Promise<void> | void;
+  /** A server has gone. This must not run user code. */
+  onLoss?(): void;
+  /** Does what its timers would, while this thread is blocked. */
+  tend?(): void;
+  /** Whether `ready()` should wait for more servers. */
+  readonly starting?: boolean;
+  /** Calls that wait at a server, and can still be taken back. */
+  readonly sentAhead?: number;
+}
+
 export interface BackendsSettings {
   readonly balance: Balance;
   readonly waitForReady: boolean;
-  /** Milliseconds between lookups, and how long one may take. */
-  readonly interval: number;
-  readonly patience: number;
-  readonly dial: (address: Resolved, signal: AbortSignal) => Promise<Backend>;
-  readonly hold: (change: number) => void;
+  /** Set for workers. */
+  readonly pool?: {
+    /** How many calls may be running or waiting. */
+    readonly capacity: number;
+    /** `close` first lets the calls that wait have their turns, as long as one ends this often. */
+    readonly closeTimeout: number;
+  };
+  readonly scheduler: Scheduler;
 }
 
-/** A client's servers: it finds them, keeps them connected, and picks one. */
+/** A client's servers: which are ready, why the others are not, and which one gets a call. */
 export class Backends {
+  readonly source: ServerSource;
+  /** Called when a call that found no server may find one, or a verdict. It must not run user code. */
+  onRoom: () => void = ignore;
   /** Why no call is taken any more. */
   closed: RinglaneError | undefined = undefined;
   closedCleanly = false;
   /** How many connections it has made. */
   connects = 0;
   /** Each that has not ended, though it may take no more calls. */
-  private readonly connections = new Set<Connection>();
+  readonly connections = new Set<Connection>();
   /** The same, as those who may map the client's loans. */
   readonly readers = new PoolReaders();
-  readonly subchannels = new Map<string, Subchannel>();
+  readonly keepers = new Map<string, ServerKeeper>();
   /** Those that take calls now, and once that is needed, the same in the order of their addresses. */
-  private readonly open = new Set<Subchannel>();
-  private listed: readonly Subchannel[] | undefined = undefined;
+  private readonly open = new Set<ServerKeeper>();
+  private listed: readonly ServerKeeper[] | undefined = undefined;
   /** Those whose latest attempt has failed, and of these, the ones that waiting does not mend. */
-  private readonly failed = new Set<Subchannel>();
-  private readonly hopeless = new Set<Subchannel>();
-  private readonly resolver: Resolver;
+  private readonly failed = new Set<ServerKeeper>();
+  private readonly hopeless = new Set<ServerKeeper>();
   private readonly waiters = new Waiters<void>();
-  private readonly stopping = new AbortController();
-  /** Set once the addresses have been looked up, with why some are missing. */
+  /** Set once the source has listed the servers, with why some are missing. */
   private lookup: { problem: RinglaneError | undefined } | undefined = undefined;
   private turn = 0;
 
   constructor(
-    addresses: Addresses,
     readonly settings: BackendsSettings,
+    sourceFor: (backends: Backends) => ServerSource,
   ) {
-    this.resolver = new Resolver(addresses, this);
-    void this.resolver.run(this.stopping.signal);
+    this.source = sourceFor(this);
   }
 
   get ready(): Backend[] {
@@ -70,94 +120,95 @@ export class Backends {
   }
 
   /** It may find that a server which seemed ready is not, and so leave the client starved. */
-  pick(except?: ReadonlySet<Backend>): Backend | undefined {
-    const best = this.choose(except);
+  pick(call?: Call, except?: ReadonlySet<Backend>): Backend | undefined {
+    const best = this.choose(call, except);
     if (!best || best.vouch()) return best?.backend;
     // A pause is the whole process's.
-    for (const subchannel of this.usable) subchannel.vouch();
-    return this.choose(except)?.backend;
+    for (const keeper of this.usable) keeper.vouch();
+    return this.choose(call, except)?.backend;
   }
 
   /** Call when no server is ready. Resolves when that may have changed, and throws if waiting is of no use. */
   change(patient: boolean | undefined, limits: Limits): Promise<void> {
     limits.signals?.forEach(throwIfAborted);
-    const verdict = this.verdict(patient ?? this.settings.waitForReady);
+    const verdict = this.verdict(patient);
     if (verdict) throw verdict;
-    return this.waiters.wait({ ...limits, hold: this.settings.hold });
+    return this.waiters.wait({ ...limits, hold: this.settings.scheduler.hold });
   }
 
   /** For the error of a wait that ran out of time. */
   timedOut(what: string, timeout: number): RinglaneError {
+    if (!this.starved)
+      return new RinglaneError('ERR_TIMEOUT', `${what} waited ${timeout} ms for workers that were busy`);
     const { problem: cause } = this;
     const why = cause ? `: ${messageOf(cause)}` : '';
     return new RinglaneError('ERR_TIMEOUT', `${what} found no server ready within ${timeout} ms${why}`, { cause });
   }
 
-  close(reason: RinglaneError): Promise<PromiseSettledResult<void>[]> {
+  async close(reason: RinglaneError): Promise<PromiseSettledResult<void>[]> {
     this.closedCleanly ||= !this.closed;
-    this.refuse(reason);
-    return Promise.allSettled(Array.from(this.connections, (connection) => connection.close()));
+    const stopped = this.refuse(reason);
+    const outcomes = await Promise.allSettled(Array.from(this.connections, (connection) => connection.close()));
+    await stopped;
+    return outcomes;
   }
 
   destroy(reason: RinglaneError): void {
     this.closed ??= reason;
     for (const connection of this.connections) connection.destroy(reason);
-    this.refuse(reason);
+    void this.refuse(reason);
   }
 
-  /** `problem` says why some addresses may be missing. */
-  onResolved(addresses: ReadonlyMap<string, Resolved>, problem: RinglaneError | undefined): void {
-    const { subchannels } = this;
+  /** `keep` is called for each server that is new. `problem` says why some may be missing. */
+  onListed<T>(servers: ReadonlyMap<string, T>, keep: (server: T) => ServerKeeper, problem?: RinglaneError): void {
+    const { keepers } = this;
     this.lookup = { problem };
-    for (const [key, address] of addresses)
-      if (!subchannels.has(key)) subchannels.set(key, new Subchannel(address, this));
-    for (const [key, subchannel] of subchannels) {
-      if (addresses.has(key)) continue;
-      subchannels.delete(key);
-      subchannel.retire();
-      this.failed.delete(subchannel);
-      this.hopeless.delete(subchannel);
+    for (const [key, server] of servers) if (!keepers.has(key)) keepers.set(key, keep(server));
+    for (const [key, keeper] of keepers) {
+      if (servers.has(key)) continue;
+      keepers.delete(key);
+      keeper.retire();
+      this.failed.delete(keeper);
+      this.hopeless.delete(keeper);
     }
     this.wakeWaiters();
   }
 
-  async dial(address: Resolved, signal: AbortSignal): Promise<Backend> {
-    const backend = await this.settings.dial(address, signal);
-    const { connection } = backend;
+  onConnected(connection: Connection): void {
     this.connects++;
-    if (connection.ended) return backend;
+    if (connection.ended) return;
     this.connections.add(connection);
     connection.observers.push({ onEnded: () => this.connections.delete(connection) });
     connection.observers.push({ onEnded: this.readers.add(connection.transport.exchange) });
-    return backend;
   }
 
   /** Its `backend` or `failure` has changed. This runs no user code. */
-  onChange(subchannel: Subchannel): void {
-    const { backend, failure } = subchannel;
-    if (backend) this.open.add(subchannel);
-    else if (this.open.delete(subchannel)) defer(() => this.resolver.hurry());
+  onChange(keeper: ServerKeeper): void {
+    const { backend, failure } = keeper;
+    if (backend) this.open.add(keeper);
+    else if (this.open.delete(keeper)) this.source.onLoss?.();
     this.listed = undefined;
-    this.failed[failure ? 'add' : 'delete'](subchannel);
-    this.hopeless[failure && failure.code !== 'ERR_CONNECT' ? 'add' : 'delete'](subchannel);
+    this.failed[failure ? 'add' : 'delete'](keeper);
+    this.hopeless[failure && failure.code !== 'ERR_CONNECT' ? 'add' : 'delete'](keeper);
     this.wakeWaiters();
   }
 
-  private get usable(): readonly Subchannel[] {
-    this.listed ??= [...this.subchannels.values()].filter(({ backend }) => backend);
+  private get usable(): readonly ServerKeeper[] {
+    this.listed ??= [...this.keepers.values()].filter(({ backend }) => backend);
     return this.listed;
   }
 
   /** Equals take turns. */
-  private choose(except: ReadonlySet<Backend> | undefined): Subchannel | undefined {
+  private choose(call: Call | undefined, except: ReadonlySet<Backend> | undefined): ServerKeeper | undefined {
     const { usable } = this;
     const start = this.turn;
-    let best: Subchannel | undefined;
+    let best: ServerKeeper | undefined;
     let least = Infinity;
     for (let i = 0; i < usable.length; i++) {
       const at = (start + i) % usable.length;
       const backend = usable[at].backend as Backend;
-      if (except?.has(backend) || least <= backend.calls.size) continue;
+      if (except?.has(backend) || least <= backend.calls.size || (call && backend.calls.takes?.(call) === false))
+        continue;
       best = usable[at];
       least = backend.calls.size;
       this.turn = at + 1;
@@ -167,19 +218,21 @@ export class Backends {
   }
 
   private wakeWaiters(): void {
-    if (!this.starved || this.verdict(this.settings.waitForReady)) this.waiters.resolveAll();
+    if (this.starved && !this.verdict()) return;
+    this.waiters.resolveAll();
+    this.onRoom();
   }
 
-  private refuse(reason: RinglaneError): void {
+  private refuse(reason: RinglaneError): Promise<void> | void {
     this.closed ??= reason;
-    this.stopping.abort();
-    this.onResolved(new Map(), undefined);
+    this.onListed(new Map<string, ServerKeeper>(), (keeper) => keeper);
+    return this.source.stop();
   }
 
-  /** As in gRPC, even a call that does not wait for readiness waits for first attempts that are under way. */
-  private verdict(patient: boolean): RinglaneError | undefined {
+  /** Why waiting is of no use. As in gRPC, even a call that does not wait for readiness waits for first attempts that are under way. */
+  verdict(patient: boolean = this.settings.waitForReady): RinglaneError | undefined {
     if (this.closed) return this.closed;
-    if (!this.lookup || this.failed.size < this.subchannels.size) return undefined;
+    if (!this.lookup || this.failed.size < this.keepers.size) return undefined;
     const problem = this.problem ?? new RinglaneError('ERR_CONNECT', "the client's list of addresses is empty");
     return patient && problem.code === 'ERR_CONNECT' ? undefined : problem;
   }

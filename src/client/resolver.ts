@@ -2,9 +2,11 @@ import { trace } from '../base/diagnostics.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
 import { pause, RUNNING_TIME, within } from '../loop/deadline.js';
 import { Backoff } from '../loop/retry.js';
+import { defer } from '../loop/timers.js';
 import { type Address, formatAddress, parseDialAddress } from '../net/address.js';
 import { addressesOf } from '../net/lookup.js';
-import type { Backends } from './backends.js';
+import type { Backends, PeerParts, ServerSource } from './backends.js';
+import { Subchannel } from './subchannel.js';
 
 /** Where a client's servers are: an address, a list of them, or a function that gives either. */
 export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);
@@ -12,6 +14,15 @@ type AddressList = string | readonly string[];
 
 /** One server's address, and the host that led to it. */
 export type Resolved = Address & { readonly name: string };
+
+export type DialServer = (address: Resolved, signal: AbortSignal) => Promise<PeerParts>;
+
+export interface ResolverSettings {
+  /** Milliseconds between lookups, and how long one may take. */
+  readonly interval: number;
+  readonly patience: number;
+  readonly dial: DialServer;
+}
 
 /** However often connections fail, there is this long between two lookups. */
 const LEAST_PAUSE_MS = 100;
@@ -24,7 +35,9 @@ function parseList(list: unknown): Address[] {
 }
 
 /** Turns what the user gave into IP addresses, again and again. What fails to resolve keeps its last records. */
-export class Resolver {
+export class Resolver implements ServerSource {
+  readonly obstacle = 'no server is ready, and connecting needs the event loop; await ready() first';
+  private readonly stopping = new AbortController();
   private names: Address[] = [];
   private records = new Map<string, string[]>();
   /** Aborting it brings the next lookup forward. */
@@ -33,28 +46,36 @@ export class Resolver {
   constructor(
     private readonly addresses: Addresses,
     private readonly owner: Backends,
+    private readonly settings: ResolverSettings,
   ) {
-    if (typeof addresses === 'function') return;
-    this.names = parseList(addresses);
-    if (this.names.length === 0) throw invalidArgument('addresses', addresses, 'a list with at least one address');
+    if (typeof addresses !== 'function') {
+      this.names = parseList(addresses);
+      if (this.names.length === 0) throw invalidArgument('addresses', addresses, 'a list with at least one address');
+    }
+    void this.run(this.stopping.signal);
   }
 
-  hurry(): void {
-    this.pause.abort();
+  onLoss(): void {
+    defer(() => this.pause.abort());
   }
 
-  async run(signal: AbortSignal): Promise<void> {
+  stop(): void {
+    this.stopping.abort();
+  }
+
+  private async run(signal: AbortSignal): Promise<void> {
+    const { owner, settings } = this;
     const backoff = new Backoff(false);
     while (!signal.aborted) {
       this.pause = new AbortController();
       const problem = await this.resolve();
       if (signal.aborted) return;
-      this.owner.onResolved(this.current(), problem);
-      await pause({ timeout: Math.min(LEAST_PAUSE_MS, this.owner.settings.interval), background: true });
-      if (this.owner.starved) await backoff.wait(signal);
+      owner.onListed(this.current(), (address) => new Subchannel(address, owner, settings.dial), problem);
+      await pause({ timeout: Math.min(LEAST_PAUSE_MS, settings.interval), background: true });
+      if (owner.starved) await backoff.wait(signal);
       else {
         backoff.reset();
-        const rest = Math.max(0, this.owner.settings.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
+        const rest = Math.max(0, settings.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
         await pause({ signals: [signal, this.pause.signal], timeout: rest, background: true });
       }
     }
@@ -99,7 +120,7 @@ export class Resolver {
   }
 
   private inTime<T>(start: () => T | Promise<T>): Promise<T> {
-    const timeout = this.owner.settings.patience;
+    const timeout = this.settings.patience;
     const late = (): Error => new Error(`no answer within ${timeout} ms (connectTimeout)`);
     // Not while the client is being made, which the function may want to use.
     return within({ timeout, late, clock: RUNNING_TIME, background: true }, Promise.resolve().then(start));

@@ -1,32 +1,19 @@
 import { watchAbort } from '../base/abort.js';
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
-import type { OutgoingCalls } from '../calls/outgoing-calls.js';
-import type { Connection } from '../channel/connection.js';
 import { ignore } from '../channel/sender.js';
 import { Backoff } from '../loop/retry.js';
 import { defer, now } from '../loop/timers.js';
 import { formatAddress } from '../net/address.js';
-import type { OutgoingSubscriptions } from '../topics/outgoing-subscriptions.js';
-import type { Backends } from './backends.js';
-import type { Resolved } from './resolver.js';
-
-/** A connection to one of a client's servers, with the parts of its peer that the client uses. */
-export interface Backend {
-  readonly peer: object;
-  readonly connection: Connection;
-  readonly calls: OutgoingCalls;
-  readonly subscriptions: OutgoingSubscriptions;
-}
+import type { Backends, PeerParts, ServerKeeper } from './backends.js';
+import type { DialServer, Resolved } from './resolver.js';
 
 /** A server that drops connections sooner than this is not dialled again any sooner than before. */
 const STABLE_MS = 1000;
 
 /** Keeps one address connected. */
-export class Subchannel {
-  /** Set while it takes calls. */
-  backend: Backend | undefined = undefined;
-  /** Why the latest attempt failed, until one succeeds. */
+export class Subchannel implements ServerKeeper {
+  backend: PeerParts | undefined = undefined;
   failure: RinglaneError | undefined = undefined;
   /** When the server was last asked for a sign of life that it then gave, by `now()`. */
   private confirmedAt = 0;
@@ -37,6 +24,7 @@ export class Subchannel {
   constructor(
     private readonly address: Resolved,
     private readonly owner: Backends,
+    private readonly dial: DialServer,
   ) {
     void this.run(this.stopping.signal);
   }
@@ -51,13 +39,13 @@ export class Subchannel {
    * found out so could not say whether it had run.
    */
   vouch(): boolean {
-    const { stops } = (this.backend as Backend).connection.transport;
+    const { stops } = (this.backend as PeerParts).connection.transport;
     if (!stops || stops.thawedAt <= this.confirmedAt) return true;
     this.confirm();
     return false;
   }
 
-  private offer(backend: Backend | undefined): void {
+  private offer(backend: PeerParts | undefined): void {
     this.backend = backend;
     this.failure = undefined;
     this.owner.onChange(this);
@@ -66,7 +54,8 @@ export class Subchannel {
   private async run(signal: AbortSignal): Promise<void> {
     for (const backoff = new Backoff(false); !signal.aborted; await backoff.wait(signal)) {
       try {
-        const backend = await this.owner.dial(this.address, signal);
+        const backend = await this.dial(this.address, signal);
+        this.owner.onConnected(backend.connection);
         const start = now();
         await this.use(backend, signal);
         if (now() - start > STABLE_MS) backoff.reset();
@@ -80,7 +69,7 @@ export class Subchannel {
   }
 
   /** Resolves when the connection takes no more calls. */
-  private async use(backend: Backend, signal: AbortSignal): Promise<void> {
+  private async use(backend: PeerParts, signal: AbortSignal): Promise<void> {
     const { connection, calls } = backend;
     const close = (): void => void connection.close().catch(ignore);
     this.confirmedAt = now();

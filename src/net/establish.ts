@@ -13,7 +13,7 @@ import { Sharing } from '../protocol/engine-layout.js';
 import { formatAddress } from './address.js';
 import { type Role, shakeHands } from './handshake.js';
 import type { HandshakeSocket } from './handshake-socket.js';
-import type { Network, Reservation } from './network.js';
+import { type Network, type Reservation, runtimesHere } from './network.js';
 import type { Offer } from './offer.js';
 import { Routing } from './routing.js';
 import { SecretSession } from './tls/secret-session.js';
@@ -158,10 +158,12 @@ class Establishment {
       ? new RingLink(driver, settings, remains, rings)
       : new EngineLink(driver, wireup?.id ?? driver.newId(), settings, remains);
     if (link instanceof EngineLink && info.oneSided) link.device = { onUnregistered };
+    const [remoteRuntime] = theirs.engine.split('_');
     const connection = new Connection(link, {
       ...info,
       info,
-      remoteRuntime: theirs.engine.split('_')[0],
+      remoteRuntime,
+      sameThread: runtimesHere.has(remoteRuntime),
       window,
       closeTimeout,
       maxLoanBytes,

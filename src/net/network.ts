@@ -32,6 +32,9 @@ export interface Trust {
   readonly hasSecret: boolean;
 }
 
+/** The ids of this thread's runtimes. */
+export const runtimesHere = new Set<string>();
+
 /** What all the connections of one runtime share: its engines, UCX, and its limits. */
 export class Network {
   readonly drivers: Driver[] = [];
@@ -81,6 +84,7 @@ export class Network {
 
   async start(onFailure: (error: RinglaneError) => void): Promise<void> {
     const { threads, cpus } = this.settings;
+    runtimesHere.add(this.id);
     try {
       while (this.drivers.length < threads)
         this.drivers.push(new Driver(this.drivers.length, this.settings, onFailure));
@@ -103,6 +107,7 @@ export class Network {
   /** Ends the engines, and with them every connection that is left. */
   stop(reason: RinglaneError): void {
     this.stopped = true;
+    runtimesHere.delete(this.id);
     this.refuseConnections(reason);
     for (const driver of this.drivers) driver.stop(reason);
   }

@@ -82,8 +82,10 @@ class Application {
       get ready() {
         return open();
       },
-      pick: (except) => open().find((backend) => !except?.has(backend)),
-      change: () => Promise.reject(Object.assign(new Error('no server'), { code: 'ERR_CONNECT' })),
+      pick: (_, except) => open().find((backend) => !except?.has(backend)),
+      starved: true,
+      verdict: () => Object.assign(new Error('no server'), { code: 'ERR_CONNECT' }),
+      settings: { scheduler: { hold() {}, defer: (task) => queueMicrotask(() => task.run()) } },
     };
     this.failover = new Failover(backends);
     this.client = new CallMaker(this.failover, host.handlers.interceptors, undefined);
