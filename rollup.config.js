@@ -10,7 +10,7 @@ const bundle = (input, output = { chunkFileNames: 'shared-[name].js' }, plugins 
   output: { dir: 'dist/lib', minifyInternalExports: false, ...output },
 });
 
-const COMMONJS = { format: 'cjs', entryFileNames: '[name].cjs' };
+const COMMONJS = { format: 'cjs', entryFileNames: '[name].cjs', chunkFileNames: 'shared-[name].cjs' };
 const forNode = {
   // Rollup's own looks for a `document` first, which jsdom has.
   resolveImportMeta: (name) => (name === 'url' ? "require('node:url').pathToFileURL(__filename).href" : null),
@@ -28,8 +28,8 @@ export const { ${names} } = createRequire(import.meta.url)('./index.cjs');\n`,
 };
 
 export default [
-  // Node runs this one for both `require` and `import`, so that they share their state.
-  bundle({ index: 'dist/src/index.js' }, COMMONJS, [forNode]),
+  // Node runs this one for both `require` and `import`, so that they share their state. So do a worker and its module.
+  bundle({ index: 'dist/src/index.js', worker: 'dist/workers/worker.js' }, COMMONJS, [forNode]),
   // Bundlers take index.js, which can load inside either kind of bundle, and then say that it should not be there.
   bundle({ index: 'dist/src/index.js', cli: 'dist/src/cli/main.js' }),
   bundle({ leader: 'dist/src/cli/leader.js' }),

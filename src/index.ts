@@ -35,6 +35,8 @@ export type {
   Interceptor,
   OutgoingCall,
   StreamHandler,
+  WorkerContext,
+  WorkerSetup,
 } from './handling.js';
 export type { Fill } from './link/transport.js';
 export type { Listener } from './listener.js';
@@ -64,3 +66,4 @@ export type { Stats, ThreadStats } from './stats.js';
 export type { BorrowedItem, Subscription, TopicItem } from './topics/outgoing-subscriptions.js';
 export type { Overflow, SubscribeOptions } from './topics/terms.js';
 export type { DrainOptions, Key, PublishOptions, Topic, TopicOptions, TopicStats } from './topics/topic.js';
+export type { SpawnOptions } from './workers/options.js';

@@ -10,10 +10,11 @@ import {
 } from './base/arguments.js';
 import { channels } from './base/diagnostics.js';
 import { RinglaneError } from './base/errors.js';
-import { type RuntimeOptions, resolveOptions } from './base/options.js';
+import { type RuntimeOptions, resolveOptions, type Settings } from './base/options.js';
 import { invalidTls, readTlsOptions, type TlsOptions } from './base/tls-options.js';
 import { type HandleOptions, Handlers, type StreamHandleOptions } from './calls/handlers.js';
 import type { ModuleHandler } from './calls/pool-settings.js';
+import { ignore } from './channel/sender.js';
 import { addTraffic, type DirectConnection } from './channel/stats.js';
 import { checkSize } from './channel/terms.js';
 import type { Backends, PeerParts } from './client/backends.js';
@@ -41,6 +42,10 @@ import type { Service } from './services/service.js';
 import { type Stats, threadStats } from './stats.js';
 import type { Topic, TopicOptions } from './topics/topic.js';
 import { Topics } from './topics/topics.js';
+import type { Briefing } from './workers/dossier.js';
+import { attachLink, type LinkEnd } from './workers/link.js';
+import { type SpawnOptions, spawnSettingsOf } from './workers/options.js';
+import { startPool } from './workers/pool.js';
 
 /** Options of {@link Runtime.connect}. */
 export interface ConnectOptions {
@@ -62,6 +67,9 @@ function poolHostOf(network: Network): PoolHost {
   };
 }
 
+/** Set in a worker. */
+let thisWorker: { readonly runtime: Runtime; readonly url: string } | undefined;
+
 /** Progress threads, and the listeners, peers and groups that live on them. */
 export class Runtime implements AsyncDisposable {
   readonly #network: Network;
@@ -74,29 +82,44 @@ export class Runtime implements AsyncDisposable {
   readonly #clients = new Set<Client>();
   readonly #groups: Groups;
   readonly #peers = new Map<DirectConnection, Peer>();
+  /** Those that may call at any time. Its own workers do not count, or a pool would keep it alive for ever. */
+  readonly #callers = new Set<DirectConnection>();
   #regions = 0;
   /** Whether there is a handler or a region. With an open peer, that keeps the process alive. */
   #serving = false;
   #closing: Promise<void> | undefined;
 
-  private constructor(options: RuntimeOptions) {
-    const settings = resolveOptions(options);
+  private constructor(settings: Settings, id?: string) {
     addon();
     arrangeLastCollection();
-    this.#network = new Network(settings);
+    this.#network = new Network(settings, (error) => this.#stop(error), id);
     this.#handlers = new Handlers(settings.closeTimeout, () => this.#reviewServing());
     this.#poolHost = poolHostOf(this.#network);
     this.#pool = new SegmentPool('runtime', this.#poolHost, new PoolReaders());
     this.#topics = new Topics(this.#poolHost);
     this.#groups = new Groups(this.#network);
+    watchExit(this.#network, () => this.#groups.leaveAtExit());
   }
 
   /** @internal */
   static async start(options: RuntimeOptions): Promise<Runtime> {
-    const runtime = new Runtime(options);
-    await runtime.#network.start((error) => runtime.#stop(error));
-    watchExit(runtime.#network, () => runtime.#groups.leaveAtExit());
+    const runtime = new Runtime(resolveOptions(options));
+    try {
+      await runtime.#network.start();
+    } catch (error) {
+      runtime.#stop(error as RinglaneError);
+      throw error;
+    }
     return runtime;
+  }
+
+  /** @internal A worker's runtime. It has no progress thread until it needs one for other peers than its parent. */
+  static inWorker({ settings, id, parent, index, source }: Briefing, own: LinkEnd): { runtime: Runtime; parent: Peer } {
+    const runtime = new Runtime(settings, id);
+    const network = runtime.#network;
+    const other = { ...parent, isParent: true, localAddress: `worker ${index}`, remoteAddress: 'parent' };
+    thisWorker = { runtime, url: source.url };
+    return { runtime, parent: runtime.#adopt(attachLink(network, network.drivers[0], own, other)) };
   }
 
   /** Listens on `host:port`, `[IPv6]:port` or `unix:path`. Port 0 takes a free one. Beyond loopback, it needs a `secret` or `tls.ca`. */
@@ -128,6 +151,21 @@ export class Runtime implements AsyncDisposable {
     };
     const host = { scheduler: network.drivers[0], patience: connectTimeout, dial: dialServer };
     return this.#addClient(backendsAt(addresses, options, host));
+  }
+
+  /** Starts workers, each of which passes a runtime of its own to the module's default export, and spreads calls over them. */
+  spawn(module: string | URL, options?: SpawnOptions): Client {
+    const network = this.#network;
+    const settings = spawnSettingsOf(module, options);
+    network.signal.throwIfAborted();
+    if (thisWorker?.url === settings.source.url && thisWorker.runtime !== this) {
+      const problem = 'it spawns itself as it loads, which would never end; give the workers a module of their own';
+      throw new RinglaneError('ERR_INVALID_ARGUMENT', problem);
+    }
+    // They share one, because a thread that blocks can wait for only one.
+    const driver = network.drivers[this.#clients.size % network.drivers.length];
+    const adopt = (connection: DirectConnection): PeerParts => this.#adopt(connection, false).backend;
+    return this.#addClient(startPool({ network, driver, adopt }, settings));
   }
 
   /** Replaces these fields of the `tls` option, for new connections. If it throws, nothing has changed. */
@@ -198,6 +236,8 @@ export class Runtime implements AsyncDisposable {
   /** Opens memory from {@link alloc}, or a part of it, to the peers that are given the region's key. */
   expose(memory: ArrayBufferView, options?: ExposeOptions): Region {
     this.#network.signal.throwIfAborted();
+    // Its owner's JavaScript may be busy. Should the thread not start, the region is served whenever that is not.
+    this.#network.start().catch(ignore);
     const region = new Region(this.#network, memory, options, () => this.#countRegions(-1));
     this.#countRegions(1);
     return region;
@@ -292,18 +332,19 @@ export class Runtime implements AsyncDisposable {
     const serving = this.#handlers.size > 0 || this.#regions > 0;
     if (serving === this.#serving) return;
     this.#serving = serving;
-    for (const connection of this.#peers.keys()) connection.scheduler.hold(serving ? 1 : -1);
+    for (const connection of this.#callers) connection.scheduler.hold(serving ? 1 : -1);
   }
 
-  #adopt(connection: DirectConnection): Peer {
+  #adopt(connection: DirectConnection, isCaller: boolean = true): Peer {
     const peer = new Peer(connection, this.#handlers, this.#topics);
     this.#peers.set(connection, peer);
     this.#countOutsiders(connection, 1);
-    if (this.#serving) connection.scheduler.hold(1);
+    if (isCaller) this.#callers.add(connection);
+    if (isCaller && this.#serving) connection.scheduler.hold(1);
     const onEnded = (): void => {
       this.#peers.delete(connection);
       this.#countOutsiders(connection, -1);
-      if (this.#serving) connection.scheduler.hold(-1);
+      if (this.#callers.delete(connection) && this.#serving) connection.scheduler.hold(-1);
     };
     connection.observers.push({ onEnded });
     if (channels.peerOpen.hasSubscribers) channels.peerOpen.publish({ peer });

@@ -46,13 +46,14 @@ class Handle : public std::enable_shared_from_this<Handle> {
     KeepAlive(progress_);
   }
 
-  // Blocks until the progress thread rings, or a watched socket is ready. Returns whether either happened.
-  bool Wait(double milliseconds) {
+  // Blocks until the progress thread rings, a watched socket is ready, or with `events` the engine has work.
+  // Returns whether any of those happened.
+  bool Wait(double milliseconds, bool events) {
     if (closed_) return true;
-    pollfd sources[2] = {{bell(), POLLIN, 0}, {sockets_->fd(), POLLIN, 0}};
+    pollfd sources[] = {{bell(), POLLIN, 0}, {sockets_->fd(), POLLIN, 0}, {engine_->events_fd(), POLLIN, 0}};
     const Nanos limit = milliseconds * kMilli;
     const timespec timeout{limit / kSecond, limit % kSecond};
-    const bool woken = ppoll(sources, 2, &timeout, nullptr) > 0;
+    const bool woken = ppoll(sources, events ? 3 : 2, &timeout, nullptr) > 0;
     if (sources[0].revents) ReadCounter(bell());
     return woken;
   }
@@ -188,7 +189,7 @@ Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine
     return Napi::Number::New(call.Env(), uint32_t(handle->TrySchedule(Uint32(call[0]), schedule)));
   });
   object["wait"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
-    return Napi::Boolean::New(call.Env(), handle->Wait(call[0].ToNumber()));
+    return Napi::Boolean::New(call.Env(), handle->Wait(call[0].ToNumber(), call[1].ToBoolean()));
   });
   DefineParcels(object, handle);
   DefineWatching(object, handle);

@@ -1,5 +1,8 @@
 // The system calls that Node does not offer.
+#include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -25,6 +28,17 @@ void AdviseHugePages(const Napi::CallbackInfo& call) {
   if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
 }
 
+// Unlike PR_SET_PDEATHSIG, this outlasts a change of user, and a wrapper between the two processes.
+void KillOnHangup(const Napi::CallbackInfo& call) {
+  const int fd = Uint32(call[0]);
+  Checked(fcntl(fd, F_SETOWN, Uint32(call[1])), "F_SETOWN");
+  Checked(fcntl(fd, F_SETSIG, SIGKILL), "F_SETSIG");
+  Checked(fcntl(fd, F_SETFL, O_NONBLOCK | O_ASYNC), "F_SETFL");
+  // It may have closed already.
+  pollfd socket{fd, 0, 0};
+  if (poll(&socket, 1, 0) > 0) kill(Uint32(call[1]), SIGKILL);
+}
+
 template <typename Compute>
 Napi::Function NumberFunction(Napi::Env env, Compute compute) {
   return Napi::Function::New(env, [compute](const Napi::CallbackInfo& call) {
@@ -44,6 +58,7 @@ void ExportSystem(Napi::Env env, Napi::Object exports) {
   });
   exports["lockableBytes"] = NumberFunction(env, [](Napi::Value) { return LockableBytes(); });
   exports["adviseHugePages"] = Napi::Function::New(env, AdviseHugePages);
+  exports["killOnHangup"] = Napi::Function::New(env, KillOnHangup);
   exports["pinThread"] = Napi::Function::New(env, PinThread);
   exports["yieldCpu"] = Napi::Function::New(env, [](const Napi::CallbackInfo&) { sched_yield(); });
 }

@@ -160,7 +160,7 @@ void Engine::Attach(uint32_t id, const AttachCommand& command) {
                               reinterpret_cast<std::atomic<double>*>(Pointer(command.clock))};
   link->Attach(std::move(socket), std::move(tls), settings, heartbeat, Input(command));
   if (tick_interval_ == 0) last_tick_ = context_.now;
-  if (tick_interval_ == 0 || link->tick_interval() < tick_interval_) {
+  if (link->beats() && (tick_interval_ == 0 || link->tick_interval() < tick_interval_)) {
     tick_interval_ = link->tick_interval();
     ScheduleTick();
   }

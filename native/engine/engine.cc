@@ -136,7 +136,7 @@ void Engine::Tick() {
   const Nanos interval = std::exchange(tick_interval_, 0);
   last_tick_ = context_.now;
   for (auto& [id, link] : links_) {
-    if (!link.attached()) continue;
+    if (!link.beats()) continue;
     link.Tick(ran, interval);
     if (tick_interval_ == 0 || link.tick_interval() < tick_interval_) tick_interval_ = link.tick_interval();
   }

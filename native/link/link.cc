@@ -105,7 +105,7 @@ void Link::Attach(std::shared_ptr<Socket> socket, std::shared_ptr<TlsSession> tl
   Inbound& from_socket = ucx_ ? control_ : data_;
   if (sharing() != Sharing::Nobody) from_socket.CarryAlso(Inbound::kSharing);
   socket_ = std::make_unique<SocketBackend>(context_.poller, std::move(socket), std::move(tls), from_socket);
-  Beat();
+  if (beats()) Beat();
   control_.Release();
   data_.Release();
   if (one_sided_) ucx_->Resume();
@@ -222,7 +222,8 @@ void Link::OnHangup() {
 // A Hangup is lost with the network, so a closed socket proves a death only within the lease.
 Ending Link::Verdict() const {
   if (ending_ != Ending::Disconnected) return *ending_;
-  return peer_hung_up_ || !heartbeat_.Leased(Millis(Now())) ? Ending::Dropped : Ending::Disconnected;
+  const bool leased = settings_.beat == 0 || heartbeat_.Leased(Millis(Now()));
+  return peer_hung_up_ || !leased ? Ending::Dropped : Ending::Disconnected;
 }
 
 void Link::End() {

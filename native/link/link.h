@@ -73,6 +73,8 @@ class Link {
   Nanos CheckHold();
   // Beats, and judges silence. `ran` is the time since the last tick for which this engine was running.
   void Tick(Nanos ran, Nanos interval);
+  // Without beats, only the end of its socket tells that the peer has gone.
+  bool beats() const { return attached() && settings_.beat > 0; }
   Nanos tick_interval() const { return std::min(settings_.beat, settings_.timeout / 8); }
   bool attached() const { return socket_ != nullptr; }
   void Fail(Ending ending, std::string detail);

@@ -29,8 +29,8 @@ export interface NativeEngine {
   trySchedule(board: number, schedule: number): Attempt;
   /** Makes the other thread's event loop call its `onWake`. */
   ringOther(): void;
-  /** Blocks until the other thread rings, or a watched socket is ready. Returns whether either happened. */
-  wait(milliseconds: number): boolean;
+  /** Blocks until the other thread rings, a watched socket is ready, or with `events` the engine has work. Returns whether any did. */
+  wait(milliseconds: number, events: boolean): boolean;
   /** Leaves a Parcel for the engine, and releases the handle. */
   give(link: number, parcel: number, handle: Handle): void;
   /** What the engine has mapped for a link. Each is given once. */
@@ -163,6 +163,8 @@ export interface Addon extends SocketCalls {
   /** How much more an RDMA device may lock, or Infinity. */
   lockableBytes(): number;
   adviseHugePages(bytes: Uint8Array): void;
+  /** The kernel kills the process as soon as the other end of this socket closes. Nothing may be sent on it. */
+  killOnHangup(fd: number, pid: number): void;
   pinThread(cpu: number): void;
   yieldCpu(): void;
   /** Calls `listener` whenever this thread's event loop is about to end. It must start no work. */

@@ -104,6 +104,12 @@ export function checkChoice<T extends string>(name: string, value: unknown, choi
   throw invalidArgument(name, value, `one of ${choices.map((choice) => `'${choice}'`).join(', ')}`);
 }
 
+/** Returns a copy. */
+export function checkStrings(name: string, value: unknown): string[] {
+  if (Array.isArray(value) && value.every((each) => typeof each === 'string')) return [...value];
+  throw invalidArgument(name, value, 'an array of strings');
+}
+
 /** The name of a method, a service or a topic. */
 export function checkName(name: string, value: unknown): string {
   if (isName(value)) return value;

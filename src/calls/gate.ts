@@ -40,8 +40,11 @@ export class Gate implements Task {
 
   run(): void {
     for (let call = this.next; call; call = this.next) {
-      if (isHeld()) return whenFree(this);
-      if (++this.passed % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath()) return this.scheduler.defer(this);
+      if (isHeld() || (++this.passed % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath())) {
+        if (isHeld()) whenFree(this);
+        else this.scheduler.defer(this);
+        return;
+      }
       if (this.tickets.claim(call.ticket)) {
         this.remove(call);
         this.running++;

@@ -1,11 +1,8 @@
-import { existsSync } from 'node:fs';
-import { createRequire } from 'node:module';
-import { availableParallelism } from 'node:os';
-import { resolve } from 'node:path';
-import { fileURLToPath, pathToFileURL } from 'node:url';
 import type { HandlerSource } from '../../workers/handler.js';
-import { checkChoice, checkInteger, checkOptions } from '../base/arguments.js';
+import { checkChoice, checkInteger, checkOptions, checkStrings } from '../base/arguments.js';
+import { usableCpus } from '../base/cpus.js';
 import { invalidArgument, unlessItThrows } from '../base/errors.js';
+import { locateModule } from '../base/modules.js';
 
 /** A handler that runs in a pool of worker threads. Its export gets `(data, { meta, deadline })`. */
 export interface ModuleHandler {
@@ -32,36 +29,24 @@ export interface PoolSettings {
   readonly workerData: unknown;
 }
 
-/** A name that is no file's may be a package's. */
-function urlOf(name: string): string {
-  const found = unlessItThrows(() => !existsSync(name) && createRequire(resolve('package.json')).resolve(name));
-  return pathToFileURL(found || name).href;
-}
-
 export function settingsOf(handler: ModuleHandler): PoolSettings {
   const {
     module,
     name = 'default',
-    threads = availableParallelism(),
+    threads = usableCpus(),
     onAbort = 'terminate',
     execArgv,
     workerData,
   } = checkOptions(handler, ['module', 'name', 'threads', 'onAbort', 'execArgv', 'workerData']);
-  // As in Node, a URL is whatever has its shape.
-  const location: unknown = typeof module === 'string' ? module : module?.href;
-  if (typeof location !== 'string' || location === '') throw invalidArgument('module', module, 'a path or a file: URL');
+  const source = locateModule(module);
   if (typeof name !== 'string') throw invalidArgument('name', name, "the name of one of the module's exports");
-  if (execArgv !== undefined && !(Array.isArray(execArgv) && execArgv.every((flag) => typeof flag === 'string'))) {
-    throw invalidArgument('execArgv', execArgv, 'an array of strings');
-  }
   const copied = unlessItThrows(() => structuredClone({ workerData }));
   if (!copied) throw invalidArgument('workerData', workerData, 'what structuredClone can copy');
-  const url = location !== module || location.startsWith('file:') ? location : urlOf(location);
   return {
-    source: { url, path: unlessItThrows(() => fileURLToPath(url)) ?? url, name },
+    source: { ...source, name },
     threads: checkInteger('threads', threads, 1, 1024),
     terminates: checkChoice('onAbort', onAbort, ['finish', 'terminate']) === 'terminate',
-    execArgv: execArgv && [...execArgv],
+    execArgv: execArgv === undefined ? undefined : checkStrings('execArgv', execArgv),
     workerData: copied.workerData,
   };
 }

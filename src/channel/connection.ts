@@ -35,6 +35,8 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   /** What that failure says of the other process. */
   evidence: Evidence = Evidence.None;
   ended = false;
+  /** If it is set, it is called in place of failing for a peer that is lost. It must `destroy` this soon, with a better reason. */
+  onLost: (() => void) | undefined = undefined;
   private readonly goodbye: Goodbye;
   private closing: Promise<void> | undefined = undefined;
   private running = 0;
@@ -179,6 +181,11 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
 
   onDisconnected(why: string, evidence: Evidence = Evidence.None): void {
     if (!this.goodbye.clean && !this.failure) {
+      if (this.onLost) {
+        this.multiplexer.output.suspend();
+        this.onLost();
+        return;
+      }
       this.evidence = evidence;
       this.failure = new RinglaneError('ERR_PEER_LOST', `lost the peer at ${this.terms.remoteAddress}: ${why}`);
     }

@@ -11,6 +11,8 @@ export const enum Kind {
   RankMessages = 6,
   StreamingCall = 7,
   Subscription = 8,
+  /** A worker opens it when it takes calls, and then answers each signal from its parent with one. */
+  Pulse = 9,
 }
 
 export interface Traits {
@@ -46,6 +48,7 @@ export const TRAITS: Readonly<Record<Kind, Traits>> = {
   [Kind.RankMessages]: { outlastsGoodbye: true, reportsLoss: true },
   [Kind.StreamingCall]: { firstWindow: 16 * 1024, reportsLoss: true, endsByReset: true, loanBytes: Infinity },
   [Kind.Subscription]: { firstWindow: 4096, reportsLoss: true, endsByReset: true, loanBytes: Infinity },
+  [Kind.Pulse]: {},
 };
 
 /** What a message costs beyond its size and its head, so that a window bounds empty ones too. */

@@ -101,6 +101,12 @@ export class Output {
     this.credit -= connectionCost(size, this.share);
   }
 
+  /** From now on sends wait, and nothing is written. */
+  suspend(): void {
+    this.open = false;
+    this.credit = -Infinity;
+  }
+
   grant(credit: number): void {
     this.credit += credit;
     this.resume();

@@ -93,7 +93,10 @@ export class Failover implements Carrier, Task {
   onFailed(trip: Trip, backend: Backend, error: unknown): void {
     if (error !== TAKEN_BACK) {
       trip.tried = (trip.tried ?? new Set()).add(backend);
-      if (!this.mayGoOn(trip, backend, error)) return trip.fail(error);
+      if (!this.mayGoOn(trip, backend, error)) {
+        trip.fail(error);
+        return;
+      }
       const ran = (error as RinglaneError).mayHaveRun;
       trip.retry = ran ? 'repeated' : 'moved';
       if (ran) trip.runs++;
@@ -168,7 +171,10 @@ export class Failover implements Carrier, Task {
   }
 
   private dispatch(trip: Trip, backend: Backend): void {
-    if (timeLeft(trip.call) <= 0) return trip.fail(timedOut(trip.call, false));
+    if (timeLeft(trip.call) <= 0) {
+      trip.fail(timedOut(trip.call, false));
+      return;
+    }
     if (trip.retry) this[trip.retry]++;
     trip.retry = undefined;
     trip.attempt(backend);

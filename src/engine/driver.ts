@@ -64,6 +64,7 @@ export class Driver implements Pumped {
   async start(cpu: number | undefined): Promise<void> {
     const { memory, native } = this.handoff;
     this.thread = await startThread({ memory, engineId: native.id, spinMicros: this.settings.spinMicros, cpu });
+    this.handoff.alone = false;
     this.thread.on('error', (error) => this.fail(error));
   }
 

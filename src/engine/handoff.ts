@@ -17,6 +17,9 @@ const LONGEST_NATIVE_WAIT_MS = 50;
 /** After this many polls in which only the peers' rings had work, the application stops stepping the engine. */
 const NEEDLESS_STEPS = 64;
 
+/** Without a progress thread, it looks in again after this many, since a thread that blocks hears no events. */
+const UNSTEPPED_POLLS = 4096;
+
 const UNFINISHED = StepResult.Polling | StepResult.Room | StepResult.Taken;
 
 /** The application's side of the rings: who steps the engine, and who must be woken. */
@@ -36,7 +39,10 @@ export class Handoff {
   };
   private readonly control: Int32Array;
   readonly assist: boolean;
+  /** Until there is a progress thread, only the application steps the engine. */
+  alone = true;
   private unstepped = 0;
+  private unsteppedPolls = 0;
   /** The first send since the last poll is probably awaited, so it leaves at once. Later ones are batched. */
   private eager = true;
   private eventsReady = false;
@@ -84,6 +90,10 @@ export class Handoff {
   commit(bytes: number): void {
     this.writer.publish();
     this.engage();
+    if (this.alone) {
+      this.stepForSend();
+      return;
+    }
     if (!this.assist || bytes === 0) {
       this.wake(ProgressState.Polling);
       return;
@@ -111,7 +121,8 @@ export class Handoff {
 
   /** Call after a poll in which a peer's ring had work, and the engine had none. */
   onNeedlessStep(): void {
-    if (this.stepsLeft === 0 || --this.stepsLeft > 0) return;
+    if (this.alone && ++this.unsteppedPolls % UNSTEPPED_POLLS === 0) this.engage();
+    if (!this.assist || this.stepsLeft === 0 || --this.stepsLeft > 0) return;
     if (this.arm()) this.returnLease();
     else this.engage();
   }
@@ -153,17 +164,19 @@ export class Handoff {
 
   /** Blocks until something has arrived, or for at most `milliseconds`. */
   wait(milliseconds: number): void {
+    if (this.alone && !this.arm()) return;
     if (this.assist && this.stepsLeft > 0) this.returnLease();
-    if (this.readers.size > 0) this.waitForBells(milliseconds);
+    if (this.alone || this.readers.size > 0) this.waitForBells(milliseconds);
     else this.waitForCompletions(milliseconds);
   }
 
   /** No other process can end an `Atomics.wait`, so this sleeps as the event loop would. */
   private waitForBells(milliseconds: number): void {
     if (!this.readers.rest() || !announceApplication(this.control, ApplicationState.InLoop)) return;
-    if (this.native.wait(Math.min(milliseconds, LONGEST_NATIVE_WAIT_MS))) this.counts.applicationWakeups++;
+    if (this.native.wait(Math.min(milliseconds, LONGEST_NATIVE_WAIT_MS), this.alone)) this.counts.applicationWakeups++;
     this.markAwake();
     this.sockets.serve();
+    if (this.alone) this.engage();
   }
 
   private waitForCompletions(milliseconds: number): void {

@@ -152,6 +152,7 @@ export async function dial<T>(network: Network, address: Address, options: DialO
     return options.retry === true && error.code === 'ERR_CONNECT';
   };
   try {
+    await network.start();
     return await retry(signal, () => new Dial(network, address, options, signal).run(adopt), mayHeal);
   } catch (error) {
     // Callers compare the error with the signal's reason, so the platform's bare one is given a cause and not wrapped.

@@ -2,7 +2,6 @@
 import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { Connection } from '../channel/connection.js';
-import { CONTROL_BYTES, SHARES, shareOf } from '../channel/kinds.js';
 import type { DirectConnection } from '../channel/stats.js';
 import type { PeerInfo, TransportName } from '../channel/terms.js';
 import { EngineLink } from '../link/engine-link.js';
@@ -13,6 +12,7 @@ import { Sharing } from '../protocol/engine-layout.js';
 import { formatAddress } from './address.js';
 import { type Role, shakeHands } from './handshake.js';
 import type { HandshakeSocket } from './handshake-socket.js';
+import { inboundLimitOf, outboundLimitOf } from './limits.js';
 import { type Network, type Reservation, runtimesHere } from './network.js';
 import type { Offer } from './offer.js';
 import { Routing } from './routing.js';
@@ -32,8 +32,6 @@ interface Side {
 }
 
 const BEATS_PER_TIMEOUT = 4;
-/** Beyond the windows: control frames, and the engine's own bookkeeping. */
-const SLACK_BYTES = 16 << 20;
 
 class Establishment {
   private reservation: Reservation | undefined;
@@ -52,7 +50,8 @@ class Establishment {
   }
 
   async run<T>(adopt: Adopt<T>): Promise<T> {
-    const { handshake, inboundLimit } = this;
+    const { handshake } = this;
+    const inboundLimit = inboundLimitOf(this.network.settings);
     const { role } = this.side;
     try {
       const { mine, theirs } = await shakeHands(handshake, { ...this.side, makeOffer: () => this.makeOffer() });
@@ -71,12 +70,6 @@ class Establishment {
       this.reservation?.release();
       throw error;
     }
-  }
-
-  /** Far more than an honest peer can have in the engine while this thread is busy. */
-  private get inboundLimit(): number {
-    const { window, maxMessageSize } = this.network.settings;
-    return 1.25 * (SHARES + 1) * (shareOf(window) + Math.max(maxMessageSize, CONTROL_BYTES)) + SLACK_BYTES;
   }
 
   private makeOffer(): Offer {
@@ -150,8 +143,8 @@ class Establishment {
       beatMs: Math.min(peerTimeout, theirs.peerTimeout) / BEATS_PER_TIMEOUT,
       timeoutMs: peerTimeout,
       peerTimeoutMs: theirs.peerTimeout,
-      inboundLimit: this.inboundLimit,
-      outboundLimit: 1.25 * SHARES * shareOf(theirs.window) + SLACK_BYTES,
+      inboundLimit: inboundLimitOf(this.network.settings),
+      outboundLimit: outboundLimitOf(theirs.window),
     };
     const remains = this.handshake.surrender();
     const link = rings

@@ -35,36 +35,47 @@ export interface Trust {
 /** The ids of this thread's runtimes. */
 export const runtimesHere = new Set<string>();
 
+export function newRuntimeId(): string {
+  return randomBytes(12).toString('hex');
+}
+
 /** What all the connections of one runtime share: its engines, UCX, and its limits. */
 export class Network {
   readonly drivers: Driver[] = [];
   readonly connections = new Set<DirectConnection>();
   /** For each engine, the totals of its connections that have ended. */
   readonly pastTraffic: Traffic[];
-  readonly ucx: Ucx | undefined;
+  ucx: Ucx | undefined;
   /** Why there is no `ucx`. */
-  readonly ucxProblem: string = "transport is 'tcp'";
-  readonly id = randomBytes(12).toString('hex');
+  ucxProblem = "transport is 'tcp'";
   readonly fabric = new Fabric();
   /** Those for new connections, if they have TLS. */
   credentials: Credentials | undefined;
   stopped = false;
   private readonly sharedWorkers: SharedWorker[];
   private readonly closing = new AbortController();
+  private starting: Promise<void> | undefined;
   private reserved = 0;
   private shmReserved = 0;
 
-  constructor(readonly settings: Settings) {
+  /** Call `start` before it makes any connection but that of a worker to its parent. */
+  constructor(
+    readonly settings: Settings,
+    onFailure: (error: RinglaneError) => void,
+    readonly id: string = newRuntimeId(),
+  ) {
     this.credentials = settings.tls ? new Credentials(settings.tls) : undefined;
     this.pastTraffic = Array.from({ length: settings.threads }, () => addTraffic([]));
-    this.sharedWorkers = this.pastTraffic.map((_, index) => new SharedWorker(`${this.id}_${index}`));
+    this.sharedWorkers = this.pastTraffic.map((_, index) => new SharedWorker(`${id}_${index}`));
     try {
-      if (settings.transport !== 'tcp') this.ucx = loadUcx(settings.ucx);
-    } catch (error) {
-      if (settings.transport === 'ucx' || (error as RinglaneError).code !== 'ERR_UCX_UNAVAILABLE') throw error;
-      this.ucxProblem = (error as RinglaneError).message;
+      while (this.drivers.length < settings.threads)
+        this.drivers.push(new Driver(this.drivers.length, settings, onFailure));
+    } catch (cause) {
+      const error = new RinglaneError('ERR_RUNTIME_FAILED', `an engine did not start: ${messageOf(cause)}`, { cause });
+      this.stop(error);
+      throw error;
     }
-    trace('UCX: %j', this.ucx ?? this.ucxProblem);
+    runtimesHere.add(id);
   }
 
   /** Aborts when the runtime stops taking connections. Its reason says why. */
@@ -82,22 +93,21 @@ export class Network {
     return secret !== undefined || this.credentials?.demandsCertificate || this.settings.insecure;
   }
 
-  async start(onFailure: (error: RinglaneError) => void): Promise<void> {
-    const { threads, cpus } = this.settings;
-    runtimesHere.add(this.id);
-    try {
-      while (this.drivers.length < threads)
-        this.drivers.push(new Driver(this.drivers.length, this.settings, onFailure));
-      const starts = await Promise.allSettled(this.drivers.map((driver, i) => driver.start(cpus?.[i % cpus.length])));
-      for (const start of starts) if (start.status === 'rejected') throw start.reason;
-    } catch (cause) {
-      const error =
-        cause instanceof RinglaneError
-          ? cause
-          : new RinglaneError('ERR_RUNTIME_FAILED', `an engine did not start: ${messageOf(cause)}`, { cause });
-      this.stop(error);
-      throw error;
-    }
+  /** Loads UCX and starts the progress threads, unless that has been done. */
+  start(): Promise<void> {
+    this.starting ??= this.startThreads();
+    return this.starting;
+  }
+
+  /** Counts a connection's traffic. */
+  track(connection: DirectConnection): void {
+    const { index } = connection.scheduler;
+    this.connections.add(connection);
+    const onEnded = (): void => {
+      this.connections.delete(connection);
+      this.pastTraffic[index] = addTraffic([this.pastTraffic[index], linkStats(connection)]);
+    };
+    connection.observers.push({ onEnded });
   }
 
   refuseConnections(reason: RinglaneError): void {
@@ -147,16 +157,24 @@ export class Network {
       releaseShm,
       release,
       fill: (connection: DirectConnection): void => {
-        this.connections.add(connection);
-        const onEnded = (): void => {
-          this.connections.delete(connection);
-          this.pastTraffic[driver.index] = addTraffic([this.pastTraffic[driver.index], linkStats(connection)]);
-          release();
-        };
-        connection.observers.push({ onEnded });
+        this.track(connection);
+        connection.observers.push({ onEnded: release });
       },
     };
     return reservation;
+  }
+
+  private async startThreads(): Promise<void> {
+    const { transport, ucx, cpus } = this.settings;
+    try {
+      if (transport !== 'tcp') this.ucx = loadUcx(ucx);
+    } catch (error) {
+      if (transport === 'ucx' || (error as RinglaneError).code !== 'ERR_UCX_UNAVAILABLE') throw error;
+      this.ucxProblem = (error as RinglaneError).message;
+    }
+    trace('UCX: %j', this.ucx ?? this.ucxProblem);
+    const starts = await Promise.allSettled(this.drivers.map((driver, i) => driver.start(cpus?.[i % cpus.length])));
+    for (const start of starts) if (start.status === 'rejected') throw start.reason;
   }
 
   private obstacles({ ownUser, hasSecret }: Trust, ends: Ends): Offer['obstacles'] {

@@ -1,10 +1,9 @@
 import { RinglaneError } from '../base/errors.js';
-import { SHARES, shareOf } from '../channel/kinds.js';
 import type { PeerInfo, TransportName } from '../channel/terms.js';
 import type { RingPair } from '../link/ring-pair.js';
-import { blocksFor } from '../protocol/peer-layout.js';
 import type { Role } from './handshake.js';
 import type { HandshakeSocket } from './handshake-socket.js';
+import { ringBlocksOf } from './limits.js';
 import type { Network, Reservation } from './network.js';
 import { type Offer, obstacleTo } from './offer.js';
 import { Obstacle, SharingSteps } from './sharing.js';
@@ -110,9 +109,8 @@ export class Routing {
       await (byPath ? steps.passSocket() : steps.findSocket());
       this.sharesMemory = true;
       const unwanted = obstacleTo('rings', mine, theirs);
-      // Each ring holds its reader's connection window, and the largest message, for which any credit is enough.
       const largest = Math.min(mine.maxMessageSize, theirs.maxMessageSize);
-      const [own, other] = [mine, theirs].map(({ window }) => blocksFor(SHARES * shareOf(window), largest));
+      const [own, other] = [mine, theirs].map(({ window }) => ringBlocksOf(window, largest));
       const sizes = role === 'dialler' ? { dialler: own, listener: other } : { dialler: other, listener: own };
       if (!unwanted) this.rings = await steps.makeRings(sizes);
       return unwanted;

@@ -54,6 +54,7 @@ export class Server {
     const endings = disconnection && (shared || !disconnection.aborted) ? [signal, disconnection] : [signal];
     this.watches = endings.map((ending) => watchAbort(ending, (reason) => this.close(reason)));
     try {
+      await this.network.start();
       if (credentials && !credentials.settings.cert) throw new Error('the tls option has no key and cert');
       if ('path' in address) await this.bindPath(address, shared);
       else await this.bindAll(await addressesOf(address.host), address.port, shared);

@@ -90,7 +90,7 @@ export const PRIVATE_SEGMENT = 1;
 
 /**
  * The numbers in each command's payload, in order. `address` and `length` name memory. `clock` is the address of a double
- * that the engine keeps at no less than this process's clock less the peer's.
+ * that the engine keeps at no less than this process's clock less the peer's. With a `beatMs` of 0 there are no heartbeats.
  */
 export const COMMAND_FIELDS = {
   [Command.Bulk]: ['address', 'length', 'slot', 'end'],

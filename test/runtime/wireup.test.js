@@ -9,8 +9,8 @@ import { assert, footprint, once } from '../support/kit.js';
 import { run, test } from '../support/suite.js';
 
 async function startEngine(t) {
-  const network = new Network(resolveOptions({ transport: 'ucx' }));
-  await network.start(assert.ifError);
+  const network = new Network(resolveOptions({ transport: 'ucx' }), assert.ifError);
+  await network.start();
   t.cleanup(() => network.stop(new Error('the test is over')));
   const plan = {
     settings: settingsFor('tcp', network.ucx, {}, '127.0.0.1'),

@@ -1,0 +1,96 @@
+import type { ResourceLimits } from 'node:worker_threads';
+import { checkChoice, checkInteger, checkOptions, checkStrings, LONGEST_TIMEOUT } from '../base/arguments.js';
+import { usableCpus } from '../base/cpus.js';
+import { invalidArgument } from '../base/errors.js';
+import { locateModule, type ModuleSource } from '../base/modules.js';
+import { type PackedData, packData } from './data.js';
+
+/** Options of {@link Runtime.spawn}. */
+export interface SpawnOptions {
+  /** By default, the CPUs that this process may use, quota included. */
+  count?: number;
+  /** `'threads'` by default. */
+  as?: 'threads' | 'processes';
+  /** Each worker gets a copy. Threads share any SharedArrayBuffer in it. */
+  data?: unknown;
+  /** How many calls a worker runs at once. Default 1. */
+  concurrency?: number;
+  /** Milliseconds for which a call that was given up may go on blocking a worker, before that is replaced. Default 1000. */
+  killAfter?: number;
+  /** How many calls may wait for a worker. The next fails with `ERR_OVERLOADED`. Default 131 072. */
+  maxQueue?: number;
+  /** In place of this process's variables. */
+  env?: Readonly<Record<string, string | undefined>>;
+  /** Node's flags, in place of this process's. */
+  execArgv?: readonly string[];
+  /** As for a `Worker`. A process gets V8's flags for them. */
+  resourceLimits?: ResourceLimits;
+  /** The `node` that runs processes. By default this one. */
+  execPath?: string;
+}
+
+export interface SpawnSettings
+  extends Required<Pick<SpawnOptions, 'count' | 'as' | 'concurrency' | 'killAfter' | 'maxQueue'>> {
+  readonly source: ModuleSource;
+  readonly data: PackedData;
+  readonly env: NodeJS.ProcessEnv | undefined;
+  readonly execArgv: string[] | undefined;
+  readonly resourceLimits: ResourceLimits;
+  readonly execPath: string;
+}
+
+const KEYS = [
+  ...(['count', 'as', 'data', 'concurrency', 'killAfter', 'maxQueue'] as const),
+  ...(['env', 'execArgv', 'resourceLimits', 'execPath'] as const),
+];
+const LIMITS = ['maxOldGenerationSizeMb', 'maxYoungGenerationSizeMb', 'codeRangeSizeMb', 'stackSizeMb'] as const;
+
+function checkBound(name: string, value: unknown): number {
+  return value === Infinity ? value : checkInteger(name, value, 0, LONGEST_TIMEOUT);
+}
+
+function checkEnv(env: unknown): NodeJS.ProcessEnv {
+  if (typeof env !== 'object' || env === null || Array.isArray(env))
+    throw invalidArgument('env', env, 'an object of variables');
+  // The worker must find the same addon.
+  const entries = Object.entries({ RINGLANE_PREBUILD: process.env.RINGLANE_PREBUILD, ...env });
+  return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
+}
+
+function checkLimits(limits: ResourceLimits | undefined): ResourceLimits {
+  const given = Object.entries(checkOptions(limits, LIMITS)).filter(([, size]) => size !== undefined);
+  for (const [name, size] of given)
+    if (!(Number.isFinite(size) && size > 0))
+      throw invalidArgument(`resourceLimits.${name}`, size, 'megabytes, above 0');
+  return Object.fromEntries(given);
+}
+
+export function spawnSettingsOf(module: string | URL, options: SpawnOptions | undefined): SpawnSettings {
+  const source = locateModule(module);
+  const {
+    count = usableCpus(),
+    as = 'threads',
+    concurrency = 1,
+    killAfter = 1000,
+    maxQueue = 1 << 17,
+  } = checkOptions(options, KEYS);
+  const { data, env, execArgv, resourceLimits, execPath } = options ?? {};
+  checkChoice('as', as, ['threads', 'processes']);
+  if (execPath !== undefined && as === 'threads')
+    throw invalidArgument('as', as, "'processes' if there is an execPath");
+  if (execPath !== undefined && (typeof execPath !== 'string' || execPath === ''))
+    throw invalidArgument('execPath', execPath, 'the path of a program');
+  return {
+    source,
+    as,
+    count: checkInteger('count', count, 1, 1024),
+    concurrency: checkInteger('concurrency', concurrency, 1, 16_384),
+    killAfter: checkBound('killAfter', killAfter),
+    maxQueue: checkBound('maxQueue', maxQueue),
+    data: packData(data, as === 'threads'),
+    env: env === undefined ? undefined : checkEnv(env),
+    execArgv: execArgv === undefined ? undefined : checkStrings('execArgv', execArgv),
+    resourceLimits: checkLimits(resourceLimits),
+    execPath: execPath ?? process.execPath,
+  };
+}
