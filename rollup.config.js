@@ -1,6 +1,7 @@
 // Joins the compiled modules into the few files that the package carries, because Node takes several times as long to
 // load them one by one. Rollup leaves each `const` as it is, so V8 still folds them.
 import { writeFileSync } from 'node:fs';
+import { transformSync } from 'esbuild';
 
 const bundle = (input, output = { chunkFileNames: 'shared-[name].js' }, plugins = []) => ({
   input,
@@ -10,10 +11,11 @@ const bundle = (input, output = { chunkFileNames: 'shared-[name].js' }, plugins 
   output: { dir: 'dist/lib', minifyInternalExports: false, ...output },
 });
 
-const COMMONJS = { format: 'cjs', entryFileNames: '[name].cjs', chunkFileNames: 'shared-[name].cjs' };
+const COMMONJS = { format: 'cjs', entryFileNames: '[name].cjs', chunkFileNames: '[name].cjs' };
+// Rollup's own looks for a `document` first, which jsdom has.
+const resolveImportMeta = (name) => (name === 'url' ? "require('node:url').pathToFileURL(__filename).href" : null);
 const forNode = {
-  // Rollup's own looks for a `document` first, which jsdom has.
-  resolveImportMeta: (name) => (name === 'url' ? "require('node:url').pathToFileURL(__filename).href" : null),
+  resolveImportMeta,
   writeBundle(_, files) {
     // An `import` of index.cjs itself would scan it for its exports, which doubles the time to load.
     const names = files['index.cjs'].exports.join(', ');
@@ -27,11 +29,38 @@ export const { ${names} } = createRequire(import.meta.url)('./index.cjs');\n`,
   },
 };
 
+// Each worker pays for what it loads, in time and in memory, and most talk only to their parents. So theirs is a bundle
+// without comments, in ASCII, whose other part and heavier built-in modules are loaded when they are first used.
+const RARELY_IN_WORKERS = RegExp(
+  [
+    '/src/(group|regions|client|listener)[/.]',
+    '/src/net/(?!network|limits|exit|ucx/fabric|ucx/shared-worker)',
+    '/src/workers/(?!data|dossier|link|stdio)',
+    '/src/calls/(handler-pool|pool-)',
+  ].join('|'),
+);
+const LATE_REQUIRE = /^var (\S+) = (require\('(?:\.\/worker-rest\.cjs|node:(?:crypto|net|os|v8))'\));/gm;
+const IN_TWO_PARTS = {
+  ...COMMONJS,
+  hoistTransitiveImports: false,
+  manualChunks: (id) => (RARELY_IN_WORKERS.test(id) ? 'worker-rest' : 'worker-core'),
+};
+const forWorkers = {
+  resolveImportMeta,
+  options: (options) => ({ ...options, preserveEntrySignatures: 'allow-extension' }),
+  renderChunk(code) {
+    const lazy = code.replace(LATE_REQUIRE, 'var $1 = new Proxy({}, { get: (_, key) => ($1 = $2)[key] });');
+    return transformSync(lazy, { minifyWhitespace: true, lineLimit: 200 }).code;
+  },
+};
+
 export default [
-  // Node runs this one for both `require` and `import`, so that they share their state. So do a worker and its module.
-  bundle({ index: 'dist/src/index.js', worker: 'dist/workers/worker.js' }, COMMONJS, [forNode]),
+  // Node runs this one for both `require` and `import`, so that they share their state.
+  bundle({ index: 'dist/src/index.js' }, COMMONJS, [forNode]),
   // Bundlers take index.js, which can load inside either kind of bundle, and then say that it should not be there.
   bundle({ index: 'dist/src/index.js', cli: 'dist/src/cli/main.js' }),
+  bundle({ 'worker-core': 'dist/src/worker.js' }, IN_TWO_PARTS, [forWorkers]),
+  bundle({ worker: 'dist/workers/worker.js' }, COMMONJS, [{ resolveImportMeta }]),
   bundle({ leader: 'dist/src/cli/leader.js' }),
   bundle({ progress: 'dist/workers/progress.js' }),
   // Yarn's Plug'n'Play resolves `require` in a thread, but not always `import`.

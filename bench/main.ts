@@ -18,10 +18,12 @@ import { options, scale, sizes } from './suites/sweeps.js';
 import { busy, handoff } from './suites/thread.js';
 import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
 import { tlsBandwidth, tlsLatency } from './suites/tls.js';
+import { spawning, speedUp, task, tasks, weight } from './suites/workers.js';
 
 const SUITES: Record<string, Suite> = {
   ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, frames, words, regions, calls, streams },
   ...{ client, typed, items, 'fan-out': fanOut, 'tls-latency': tlsLatency, 'tls-bandwidth': tlsBandwidth },
+  ...{ tasks, task, 'speed-up': speedUp, spawning, weight },
   ...{ sidecar, copies, footprint, handoff, busy, collectives, solver, overlap, sizes, scale, options },
 };
 

@@ -80,7 +80,8 @@ export class Runtime implements AsyncDisposable {
   /** How many peers get this runtime's loans as copies. */
   #outsiders = 0;
   readonly #clients = new Set<Client>();
-  readonly #groups: Groups;
+  /** Made when it is first needed, so that a worker need not load it. */
+  #groups: Groups | undefined;
   readonly #peers = new Map<DirectConnection, Peer>();
   /** Those that may call at any time. Its own workers do not count, or a pool would keep it alive for ever. */
   readonly #callers = new Set<DirectConnection>();
@@ -97,8 +98,7 @@ export class Runtime implements AsyncDisposable {
     this.#poolHost = poolHostOf(this.#network);
     this.#pool = new SegmentPool('runtime', this.#poolHost, new PoolReaders());
     this.#topics = new Topics(this.#poolHost);
-    this.#groups = new Groups(this.#network);
-    watchExit(this.#network, () => this.#groups.leaveAtExit());
+    watchExit(this.#network, () => this.#groups?.leaveAtExit() === true);
   }
 
   /** @internal */
@@ -221,6 +221,7 @@ export class Runtime implements AsyncDisposable {
 
   /** Joins a job of several processes. Under a launcher it needs no options. */
   async join(options?: JoinOptions): Promise<Group> {
+    this.#groups ??= new Groups(this.#network);
     return this.#groups.join(options ?? {});
   }
 
@@ -253,7 +254,7 @@ export class Runtime implements AsyncDisposable {
       clients: Array.from(this.#clients, (client) => client.stats()),
       topics: this.#topics.stats(),
       loans: this.#loanPools.flatMap((pool) => pool.stats()),
-      groups: this.#groups.stats(),
+      groups: this.#groups?.stats() ?? [],
       regions: this.#network.stopped ? 0 : this.#regions,
       pools: Object.fromEntries(Array.from(this.#handlers.pools, ([method, pool]) => [method, pool.stats()])),
     };
@@ -290,7 +291,7 @@ export class Runtime implements AsyncDisposable {
     // Clients close last, because the handlers that are finishing may still call other servers.
     const ofClients = new Set([...this.#clients].flatMap((client) => [...client.connections]));
     const outcomes = await Promise.allSettled([
-      ...this.#groups.close(reason),
+      ...(this.#groups?.close(reason) ?? []),
       ...[...this.#peers].flatMap(([connection, peer]) => (ofClients.has(connection) ? [] : peer.close())),
     ]);
     outcomes.push(...(await Promise.allSettled(Array.from(this.#clients, (client) => client.close()))));
@@ -300,7 +301,7 @@ export class Runtime implements AsyncDisposable {
 
   #stop(reason: RinglaneError): void {
     this.#pool.close(reason);
-    this.#groups.destroy(reason);
+    this.#groups?.destroy(reason);
     this.#network.stop(reason);
     for (const client of this.#clients) client.stop(reason);
     this.#topics.close();

@@ -5,8 +5,9 @@ import type { MessagePort } from 'node:worker_threads';
 import { move, transferableSymbol, valueSymbol } from 'piscina';
 import { clone, toBytes } from '../src/base/bytes.js';
 import { unlessItThrows } from '../src/base/errors.js';
-import { loadFunction, type ModuleSource } from '../src/base/modules.js';
+import type { ModuleSource } from '../src/base/modules.js';
 import { describeFailure, describeThrown, type Thrown } from '../src/base/thrown.js';
+import { loadFunction } from './load.js';
 
 export interface HandlerSource extends ModuleSource {
   name: string;

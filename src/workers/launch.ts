@@ -3,6 +3,7 @@ import type * as Children from 'node:child_process';
 import { Worker } from 'node:worker_threads';
 import { addon, type Descriptor } from '../addon/addon.js';
 import { entryPath, requireFromPackage } from '../base/package.js';
+import { compileForWorker } from './bundle.js';
 import type { PackedData } from './data.js';
 import type { SpawnSettings } from './options.js';
 
@@ -10,13 +11,6 @@ import type { SpawnSettings } from './options.js';
 export interface ThreadData {
   readonly parcel: number;
   readonly data: PackedData;
-}
-
-/** The descriptors of a process. */
-export const enum Inherited {
-  Parcel = 3,
-  /** When its other end closes, the kernel kills the process. */
-  Lifeline = 4,
 }
 
 /** How a worker has ended, as Node tells it. */
@@ -36,6 +30,8 @@ export interface Launched {
 const SCRIPT_FLAGS =
   /^(-e|-p|-pe|--eval|--print|--input-type|--inspect-port|--watch-path|--test-[a-z-]*(pattern|reporter|destination))$/;
 const PARENT_FLAGS = /^(-i|--interactive|--inspect.*|--watch.*|--test.*|--(eval|print|input-type)=.*)$/s;
+
+let codeCache: Uint8Array | undefined;
 
 function inheritedFlags(): string[] {
   const flags = [...process.execArgv];
@@ -86,6 +82,9 @@ function launchThread(
     onExit({ error, exitCode });
   });
   thread.unref();
+  // The first is made while that thread boots. One that does not find it in time compiles for itself.
+  codeCache ??= new Uint8Array(compileForWorker(entryPath('worker-core.cjs')).createCachedData());
+  thread.postMessage(codeCache);
   return {
     pid: process.pid,
     kill(): void {
@@ -102,6 +101,7 @@ function launchProcess(settings: SpawnSettings, parcel: Descriptor, onExit: (exi
   const { execPath, execArgv = inheritedFlags(), env } = settings;
   const [lifeline, theirs] = socketPair();
   try {
+    // See Inherited.
     const stdio: Children.StdioOptions = ['ignore', 'inherit', 'inherit', parcel.fd, theirs.fd];
     const child = spawn(execPath, [...execArgv, ...limitFlags(settings), entryPath('worker.cjs')], { env, stdio });
     const end = (exit: Exit): void => {

@@ -1,0 +1,44 @@
+// Loading a user's module in another thread or process.
+import { createRequire } from 'node:module';
+import { pathToFileURL } from 'node:url';
+import type { ModuleSource } from '../src/base/modules.js';
+
+type Namespace = Record<string, unknown>;
+
+function resolved(require: NodeJS.Require, path: string): URL | undefined {
+  try {
+    return pathToFileURL(require.resolve(path));
+  } catch {
+    return undefined;
+  }
+}
+
+/** Like piscina, this takes what either `import` or `require` can, such as a folder, or a file that needs a hook. */
+async function namespaceOf({ url, path }: ModuleSource): Promise<Namespace> {
+  const require = createRequire(process.execPath);
+  const found = resolved(require, path);
+  const { search, hash } = new URL(url);
+  try {
+    return await import(found ? found.href + search + hash : url);
+  } catch (importError) {
+    try {
+      return { default: require(path) };
+    } catch (requireError) {
+      const [importCode, requireCode] = [importError, requireError].map((error) => (error as { code?: string })?.code);
+      // Node 20 fails an assertion when it is asked to require an ES module that it could not import.
+      const needsRequire = importCode === 'ERR_UNKNOWN_FILE_EXTENSION' && requireCode !== 'ERR_INTERNAL_ASSERTION';
+      throw needsRequire ? requireError : importError;
+    }
+  }
+}
+
+/** See LoadFunction. */
+export async function loadFunction<F>(source: ModuleSource, name: string): Promise<F | undefined> {
+  const namespace = await namespaceOf(source);
+  // CommonJS has its exports under `default`. They have a `default` of their own if a compiler wrote them.
+  for (const exports of [namespace, namespace.default as Namespace | undefined]) {
+    const exported = await exports?.[name];
+    if (typeof exported === 'function') return exported as F;
+  }
+  return undefined;
+}
