@@ -7,6 +7,7 @@ import { clone, toBytes } from '../src/base/bytes.js';
 import { unlessItThrows } from '../src/base/errors.js';
 import type { ModuleSource } from '../src/base/modules.js';
 import { describeFailure, describeThrown, type Thrown } from '../src/base/thrown.js';
+import { MOST_COPIED_BYTES } from '../src/protocol/worker-layout.js';
 import { loadFunction } from './load.js';
 
 export interface HandlerSource extends ModuleSource {
@@ -19,19 +20,17 @@ export interface LoadTask {
   report: MessagePort;
 }
 
-export interface HandlerTask {
-  data: Uint8Array;
+interface TaskContext {
   meta: Readonly<Record<string, string>>;
   deadline: number | undefined;
 }
 
-export interface HandlerOutcome {
-  data?: Uint8Array;
-  /** Not an Error, which would lose its code between threads. */
-  error?: Thrown;
-}
+export type HandlerTask = ArrayBuffer | (TaskContext & { bytes: ArrayBuffer });
 
-type Handler = (data: Buffer, context: Omit<HandlerTask, 'data'>) => unknown;
+/** A failure is not an Error, which would lose its code between threads. */
+export type HandlerOutcome = ArrayBuffer | Uint8Array | Thrown | undefined;
+
+type Handler = (data: Buffer, context: TaskContext) => unknown;
 
 /** Each call's async context starts as a copy of this one, in which nothing runs. */
 const origin = new AsyncResource('ringlane.pool');
@@ -66,17 +65,18 @@ function take(result: unknown): Uint8Array {
   return (moves ? unlessItThrows(() => structuredClone(bytes, { transfer })) : undefined) ?? clone(bytes);
 }
 
-export async function call({ data, meta, deadline }: HandlerTask): Promise<unknown> {
-  const payload = Buffer.from(data.buffer, data.byteOffset, data.length);
+export async function call(task: HandlerTask): Promise<unknown> {
+  const { bytes, meta, deadline } = task instanceof ArrayBuffer ? { bytes: task, meta: {}, deadline: undefined } : task;
   const scope = origin.runInAsyncScope(() => new AsyncResource('ringlane.call'));
   try {
-    const returned = scope.runInAsyncScope(handler, undefined, payload, { meta, deadline });
+    const returned = scope.runInAsyncScope(handler, undefined, Buffer.from(bytes), { meta, deadline });
     // Awaiting a plain result would let the module's other work change it first.
     const result = typeof (returned as Promise<unknown>)?.then === 'function' ? await returned : returned;
-    if (result === undefined) return {};
+    if (result === undefined) return undefined;
     const taken = take(result);
-    return move({ [transferableSymbol]: [taken.buffer], [valueSymbol]: { data: taken } } as never);
+    if (taken.buffer.byteLength > MOST_COPIED_BYTES) return move({ [transferableSymbol]: [taken.buffer], [valueSymbol]: taken } as never);
+    return taken.length === taken.buffer.byteLength ? taken.buffer : taken;
   } catch (error) {
-    return { error: describeThrown(error) };
+    return describeThrown(error);
   }
 }

@@ -7,7 +7,8 @@ import { invalidArgument, RinglaneError } from './errors.js';
 export const LONGEST_TIMEOUT = 2 ** 31 - 1;
 
 const MOST_NAME_BYTES = 256;
-const NONE = Object.freeze(Object.create(null));
+/** `Object.create(null)` would make a dictionary, in which each absent option is a slow lookup. */
+const NONE = Object.freeze(Object.setPrototypeOf({}, null));
 
 /** Refuses unknown keys: a misspelt `tag` or `timeout` would otherwise misroute or hang in silence. */
 export function checkOptions<T extends object>(options: T | undefined, known: readonly (keyof T)[]): Partial<T> {

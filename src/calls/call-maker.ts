@@ -18,6 +18,7 @@ import {
   type Carrier,
   carry,
   inputOf,
+  isStreaming,
   type Reply,
   sizeOf,
 } from './call.js';
@@ -57,13 +58,16 @@ export class CallMaker {
     this.syncKeys = this.keys.filter((key) => key !== 'signal');
   }
 
+  /** Bytes that are `fresh` are nobody else's. */
   call(
     method: string,
     data: CallInput | undefined,
     options: MaybeBorrowing<ClientCallOptions> | undefined,
+    fresh: boolean = false,
   ): Promise<Reply> {
     try {
-      return this.send(this.check(method, data, options, undefined, false), data) as Promise<Reply>;
+      const call = this.check(method, data, options, undefined, false);
+      return (fresh && !isStreaming(call) ? this.dispatch(call, data) : this.send(call, data)) as Promise<Reply>;
     } catch (error) {
       return Promise.reject(error);
     }

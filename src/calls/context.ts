@@ -21,6 +21,7 @@ export class LazyContext implements Context<object> {
   /** The signal's listeners run in the async context of whoever first asked for it. */
   #listening: AsyncResource | undefined;
   #cancelTimer: Cancel | undefined;
+  #onAbort: (() => void) | undefined;
   #reason: unknown;
   #finished = false;
   readonly #expiry: number;
@@ -51,12 +52,15 @@ export class LazyContext implements Context<object> {
     if (this.#controller) return this.#controller.signal;
     this.#controller = new AbortController();
     this.#listening = currentContext();
-    if (this.#reason) {
-      this.#controller.abort(this.#reason);
-    } else if (!this.#finished) {
-      this.#cancelTimer = after(this.timeLeft, () => this.abort(expired()));
-    }
+    if (this.#reason) this.#controller.abort(this.#reason);
+    else this.#watchDeadline();
     return this.#controller.signal;
+  }
+
+  /** For ringlane's own handlers, in place of a signal. It keeps only one listener. */
+  onAbort(listener: (() => void) | undefined): void {
+    this.#onAbort = listener;
+    if (listener) this.#watchDeadline();
   }
 
   /** Runs user code. */
@@ -64,12 +68,17 @@ export class LazyContext implements Context<object> {
     if (this.#finished) return;
     this.finish();
     this.#reason = reason;
+    this.#onAbort?.();
     this.#listening?.runInAsyncScope(() => this.#controller?.abort(reason));
   }
 
   finish(): void {
     this.#finished = true;
     this.#cancelTimer?.();
+  }
+
+  #watchDeadline(): void {
+    if (!this.#finished) this.#cancelTimer ??= after(this.timeLeft, () => this.abort(expired()));
   }
 }
 

@@ -1,5 +1,5 @@
 import type { HandlerOutcome, HandlerTask } from '../../workers/handler.js';
-import { watchAbort } from '../base/abort.js';
+import { countDueByLoop } from '../loop/pump.js';
 import { clone } from '../base/bytes.js';
 import { trace, warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
@@ -7,7 +7,7 @@ import { errorOf, type Thrown } from '../base/thrown.js';
 import { after, type Cancel } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
 import { INLINE_BYTES } from '../protocol/frames.js';
-import type { Context } from './context.js';
+import type { LazyContext } from './context.js';
 import type { PoolSettings } from './pool-settings.js';
 import { PoolThread } from './pool-thread.js';
 
@@ -18,6 +18,12 @@ export interface PoolStats {
   /** Calls that wait for a thread. */
   queued: number;
   completed: number;
+}
+
+/** Each object that passes between threads costs about a microsecond, so a call that is only bytes goes as those. */
+function taskOf(data: Buffer, { meta, deadline }: LazyContext): HandlerTask {
+  const bytes = data.buffer as ArrayBuffer;
+  return deadline === undefined && Object.keys(meta).length === 0 ? bytes : { bytes, meta, deadline };
 }
 
 const FIRST_PAUSE_MS = 100;
@@ -45,7 +51,8 @@ export class HandlerPool {
   private pause = FIRST_PAUSE_MS;
   private cancelPause: Cancel | undefined;
   private completed = 0;
-  private readonly unfinished = new Set<Promise<unknown>>();
+  private unfinished = 0;
+  private readonly drained = new Waiters<void>();
   private takesCalls = true;
   private ended = false;
 
@@ -64,21 +71,26 @@ export class HandlerPool {
     if (this.failure) throw new RinglaneError('ERR_NO_HANDLER', this.failure.message, { cause: errorOf(this.failure) });
   }
 
-  async run(received: Buffer, { meta, deadline, signal }: Context<object>, owned: boolean): Promise<unknown> {
+  async run(received: Buffer, context: LazyContext, owned: boolean): Promise<unknown> {
     if (!this.takesCalls) throw this.closed();
     // A large message has a buffer to itself, which moves. A small one shares a slab, which must stay.
     const moves = owned && received.length > INLINE_BYTES && received.length === received.buffer.byteLength;
-    const call = this.runInThread({ data: moves ? received : clone(received), meta, deadline }, signal);
-    this.unfinished.add(call);
-    const outcome = await call.finally(() => this.unfinished.delete(call));
-    if (outcome.error) throw errorOf(outcome.error);
-    return outcome.data;
+    const task = taskOf(moves ? received : clone(received), context);
+    this.unfinished++;
+    try {
+      const thread = this.takeIdle() ?? (await this.awaitThread(context.signal));
+      const outcome = await this.runIn(thread, task, context);
+      if (outcome && 'message' in outcome) throw errorOf(outcome);
+      return outcome;
+    } finally {
+      if (--this.unfinished === 0) this.drained.resolveAll();
+    }
   }
 
   /** Takes no more calls, and resolves when those that it has are done. */
   async drain(): Promise<void> {
     this.takesCalls = false;
-    await Promise.allSettled(this.unfinished);
+    if (this.unfinished > 0) await this.drained.wait({});
   }
 
   /** Threads that are loading get `patience` milliseconds to finish that. */
@@ -124,19 +136,39 @@ export class HandlerPool {
     }
   }
 
-  private async runInThread(task: HandlerTask, signal: AbortSignal): Promise<HandlerOutcome> {
+  /** While any is idle, no call waits. */
+  private takeIdle(): PoolThread | undefined {
+    const [thread] = this.idle;
+    if (thread) this.occupy(thread);
+    return thread;
+  }
+
+  private occupy(thread: PoolThread): void {
+    this.idle.delete(thread);
+    thread.state = 'busy';
+  }
+
+  private async awaitThread(signal: AbortSignal): Promise<PoolThread> {
     const turn = this.calls.wait({ signals: [signal] });
     this.dispatch();
     const thread = await turn;
-    if (!thread) return { error: this.failure };
-    const unwatch = this.settings.terminates ? watchAbort(signal, () => this.replace(thread)) : undefined;
+    if (!thread) throw errorOf(this.failure as Thrown);
+    return thread;
+  }
+
+  private async runIn(thread: PoolThread, task: HandlerTask, context: LazyContext): Promise<HandlerOutcome> {
+    const wanted = context.reason === undefined;
+    if (wanted && this.settings.terminates) context.onAbort(() => this.replace(thread));
+    countDueByLoop(1);
     try {
-      signal.throwIfAborted();
-      return await thread.call(task).finally(() => this.completed++);
+      if (!wanted) throw context.reason;
+      return await thread.call(task);
     } catch (error) {
-      throw signal.aborted ? signal.reason : error;
+      throw context.reason ?? error;
     } finally {
-      unwatch?.();
+      countDueByLoop(-1);
+      context.onAbort(undefined);
+      if (wanted) this.completed++;
       if (thread.state === 'busy') this.release(thread);
     }
   }
@@ -154,8 +186,7 @@ export class HandlerPool {
   private dispatch(): void {
     for (const thread of this.idle) {
       if (!this.calls.resolveOne(thread)) return;
-      this.idle.delete(thread);
-      thread.state = 'busy';
+      this.occupy(thread);
     }
     if (this.calls.size === 0) return;
     if (!this.failure) this.fill();

@@ -1,6 +1,7 @@
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import type * as Library from 'piscina';
 import type { HandlerOutcome, HandlerSource, HandlerTask, LoadTask } from '../../workers/handler.js';
+import { MOST_COPIED_BYTES } from '../protocol/worker-layout.js';
 import { entryPath, requireFromPackage } from '../base/package.js';
 import { describeFailure, type Thrown } from '../base/thrown.js';
 import type { HandlerPool } from './handler-pool.js';
@@ -37,7 +38,8 @@ export class PoolThread {
   /** Rejects if the thread ends first. */
   call(task: HandlerTask): Promise<HandlerOutcome> {
     this.used = true;
-    const transferList = [task.data.buffer] as never;
+    const bytes = 'bytes' in task ? task.bytes : task;
+    const transferList = (bytes.byteLength > MOST_COPIED_BYTES ? [bytes] : undefined) as never;
     return (this.piscina as Library.Piscina).run(task, { name: 'call', transferList });
   }
 

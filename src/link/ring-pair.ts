@@ -1,5 +1,6 @@
 import { Buffer } from 'node:buffer';
 import { addon, type Handle } from '../addon/addon.js';
+import { endSlice } from '../loop/pump.js';
 import type { Segment } from '../memory/segment.js';
 import { blockStart } from '../protocol/peer-layout.js';
 
@@ -32,6 +33,8 @@ export interface RingSizes {
 export class RingPair {
   readonly inbound: RingMemory;
   readonly outbound: RingMemory;
+  /** Whether the peer is a runtime of this thread, which cannot hear its bell while the thread polls. */
+  sameThread = false;
   private silent = false;
 
   constructor(
@@ -51,6 +54,7 @@ export class RingPair {
 
   ringPeer(): void {
     if (!this.silent) addon().ring(this.bell);
+    if (this.sameThread) endSlice();
   }
 
   closeBell(): void {

@@ -45,6 +45,8 @@ let breath: Promise<void> | undefined;
 let lastLook = 0;
 let stride = 1;
 let untilLook = 1;
+/** How many answers are due that only the event loop can bring. */
+let dueByLoop = 0;
 let chore: (() => void) | undefined;
 
 /** A tick waits for all the promises that are due. A turn in a microtask is followed at once by those that it settles. */
@@ -149,11 +151,21 @@ function tend(): number {
   if (hot.length === 0) {
     scheduled = false;
     sliceStart = Number.NaN;
-  } else if (breath !== undefined || time - sliceStart >= sliceMs + awayMs) {
+  } else if (breath !== undefined || (dueByLoop > 0 && !hurried) || time - sliceStart >= sliceMs + awayMs) {
     requestLoopTurn();
     return Idle.Sleep;
   }
   return next;
+}
+
+/** Counts the answers that come by the event loop, such as a thread's. While there are any, it turns between polls. */
+export function countDueByLoop(change: number): void {
+  dueByLoop += change;
+}
+
+/** Something is known to be waiting in the event loop. */
+export function endSlice(): void {
+  sliceStart = -Infinity;
 }
 
 /** Starts polling an engine that was asleep. `fromLoop` says that no user code is on the stack. */

@@ -152,11 +152,13 @@ class Establishment {
       : new EngineLink(driver, wireup?.id ?? driver.newId(), settings, remains);
     if (link instanceof EngineLink && info.oneSided) link.device = { onUnregistered };
     const [remoteRuntime] = theirs.engine.split('_');
+    const sameThread = runtimesHere.has(remoteRuntime);
+    if (rings) rings.sameThread = sameThread;
     const connection = new Connection(link, {
       ...info,
       info,
       remoteRuntime,
-      sameThread: runtimesHere.has(remoteRuntime),
+      sameThread,
       window,
       closeTimeout,
       maxLoanBytes,

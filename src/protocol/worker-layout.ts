@@ -27,3 +27,6 @@ export const enum DossierPart {
   /** It leaves room for the largest `Thrown`, and a stack. */
   Tickets = 131072,
 }
+
+/** Up to this size, a module handler's bytes are quicker to copy to or from its thread than to transfer. */
+export const MOST_COPIED_BYTES = 4096;

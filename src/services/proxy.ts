@@ -60,7 +60,7 @@ function remoteMethod(calls: CallMaker, coder: Coder, method: string): RemoteMet
     try {
       if (options?.borrow)
         throw invalidArgument('borrow', options.borrow, 'false for a typed service, which decodes its results');
-      if (unary) return (calls.call(method, encode(argument), options) as Promise<Buffer>).then(decodeResult);
+      if (unary) return (calls.call(method, encode(argument), options, true) as Promise<Buffer>).then(decodeResult);
       return either(calls.open(method, encode(argument), options));
     } catch (error) {
       const answer = Promise.reject(error);
