@@ -35,7 +35,7 @@ const RARELY_IN_WORKERS = RegExp(
   [
     '/src/(group|regions|client|listener)[/.]',
     '/src/net/(?!network|limits|exit|ucx/fabric|ucx/shared-worker)',
-    '/src/workers/(?!data|dossier|link|stdio)',
+    '/src/workers/(?!data|dossier|identity|link|stdio)',
     '/src/calls/(handler-pool|pool-)',
   ].join('|'),
 );

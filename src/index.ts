@@ -66,4 +66,5 @@ export type { Stats, ThreadStats } from './stats.js';
 export type { BorrowedItem, Subscription, TopicItem } from './topics/outgoing-subscriptions.js';
 export type { Overflow, SubscribeOptions } from './topics/terms.js';
 export type { DrainOptions, Key, PublishOptions, Topic, TopicOptions, TopicStats } from './topics/topic.js';
+export { isWorker } from './workers/identity.js';
 export type { SpawnOptions } from './workers/options.js';

@@ -43,6 +43,7 @@ import { type Stats, threadStats } from './stats.js';
 import type { Topic, TopicOptions } from './topics/topic.js';
 import { Topics } from './topics/topics.js';
 import type { Briefing } from './workers/dossier.js';
+import { identity } from './workers/identity.js';
 import { attachLink, type LinkEnd } from './workers/link.js';
 import { type SpawnOptions, spawnSettingsOf } from './workers/options.js';
 import { startPool } from './workers/pool.js';
@@ -67,9 +68,6 @@ function poolHostOf(network: Network): PoolHost {
   };
 }
 
-/** Set in a worker. */
-let thisWorker: { readonly runtime: Runtime; readonly url: string } | undefined;
-
 /** Progress threads, and the listeners, peers and groups that live on them. */
 export class Runtime implements AsyncDisposable {
   readonly #network: Network;
@@ -83,8 +81,6 @@ export class Runtime implements AsyncDisposable {
   /** Made when it is first needed, so that a worker need not load it. */
   #groups: Groups | undefined;
   readonly #peers = new Map<DirectConnection, Peer>();
-  /** Those that may call at any time. Its own workers do not count, or a pool would keep it alive for ever. */
-  readonly #callers = new Set<DirectConnection>();
   #regions = 0;
   /** Whether there is a handler or a region. With an open peer, that keeps the process alive. */
   #serving = false;
@@ -118,7 +114,7 @@ export class Runtime implements AsyncDisposable {
     const runtime = new Runtime(settings, id);
     const network = runtime.#network;
     const other = { ...parent, isParent: true, localAddress: `worker ${index}`, remoteAddress: 'parent' };
-    thisWorker = { runtime, url: source.url };
+    Object.assign(identity ?? {}, { runtime, url: source.url });
     return { runtime, parent: runtime.#adopt(attachLink(network, network.drivers[0], own, other)) };
   }
 
@@ -158,13 +154,13 @@ export class Runtime implements AsyncDisposable {
     const network = this.#network;
     const settings = spawnSettingsOf(module, options);
     network.signal.throwIfAborted();
-    if (thisWorker?.url === settings.source.url && thisWorker.runtime !== this) {
-      const problem = 'it spawns itself as it loads, which would never end; give the workers a module of their own';
+    if (identity?.url === settings.source.url && identity.runtime !== this) {
+      const problem = 'it spawns itself as it loads, which would never end; spawn only if (!isWorker)';
       throw new RinglaneError('ERR_INVALID_ARGUMENT', problem);
     }
     // They share one, because a thread that blocks can wait for only one.
     const driver = network.drivers[this.#clients.size % network.drivers.length];
-    const adopt = (connection: DirectConnection): PeerParts => this.#adopt(connection, false).backend;
+    const adopt = (connection: DirectConnection): PeerParts => this.#adopt(connection).backend;
     return this.#addClient(startPool({ network, driver, adopt }, settings));
   }
 
@@ -333,19 +329,23 @@ export class Runtime implements AsyncDisposable {
     const serving = this.#handlers.size > 0 || this.#regions > 0;
     if (serving === this.#serving) return;
     this.#serving = serving;
-    for (const connection of this.#callers) connection.scheduler.hold(serving ? 1 : -1);
+    for (const connection of this.#peers.keys()) this.#holdFor(connection, serving ? 1 : -1);
   }
 
-  #adopt(connection: DirectConnection, isCaller: boolean = true): Peer {
+  /** Its own workers do not count as callers, or a pool would keep it alive for ever. */
+  #holdFor({ scheduler, terms }: DirectConnection, change: number): void {
+    if (!terms.toWorker) scheduler.hold(change);
+  }
+
+  #adopt(connection: DirectConnection): Peer {
     const peer = new Peer(connection, this.#handlers, this.#topics);
     this.#peers.set(connection, peer);
     this.#countOutsiders(connection, 1);
-    if (isCaller) this.#callers.add(connection);
-    if (isCaller && this.#serving) connection.scheduler.hold(1);
+    if (this.#serving) this.#holdFor(connection, 1);
     const onEnded = (): void => {
       this.#peers.delete(connection);
       this.#countOutsiders(connection, -1);
-      if (this.#callers.delete(connection) && this.#serving) connection.scheduler.hold(-1);
+      if (this.#serving) this.#holdFor(connection, -1);
     };
     connection.observers.push({ onEnded });
     if (channels.peerOpen.hasSubscribers) channels.peerOpen.publish({ peer });

@@ -74,7 +74,8 @@ export async function call(task: HandlerTask): Promise<unknown> {
     const result = typeof (returned as Promise<unknown>)?.then === 'function' ? await returned : returned;
     if (result === undefined) return undefined;
     const taken = take(result);
-    if (taken.buffer.byteLength > MOST_COPIED_BYTES) return move({ [transferableSymbol]: [taken.buffer], [valueSymbol]: taken } as never);
+    if (taken.buffer.byteLength > MOST_COPIED_BYTES)
+      return move({ [transferableSymbol]: [taken.buffer], [valueSymbol]: taken } as never);
     return taken.length === taken.buffer.byteLength ? taken.buffer : taken;
   } catch (error) {
     return describeThrown(error);

@@ -4,6 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { parentPort, receiveMessageOnPort } from 'node:worker_threads';
 import type * as Core from '../src/worker.js';
 import { compileForWorker } from '../src/workers/bundle.js';
+import { becomeWorker } from '../src/workers/identity.js';
 import { loadFunction } from './load.js';
 
 const require = createRequire(import.meta.url);
@@ -17,6 +18,7 @@ function provide(filename: string, exports: object): Module {
   return require.cache[filename];
 }
 
+becomeWorker();
 const core = {} as typeof Core;
 const codeCache = parentPort ? receiveMessageOnPort(parentPort)?.message : undefined;
 compileForWorker(corePath, codeCache).runInThisContext()(core, require, provide(corePath, core), corePath);

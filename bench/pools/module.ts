@@ -1,16 +1,16 @@
-// A module handler, which another runtime of the same thread calls. Under the variant 'function' it is an ordinary handler.
-import { createRuntime } from 'ringlane';
+// A module handler in another process. Under the variant 'function' it is an ordinary handler.
+import { createRuntime, type WorkerSetup } from 'ringlane';
 import { type PoolContender, TASK } from './pool.js';
 import echo from './tasks.js';
 
-export const contender: PoolContender = async ({ variant, count }) => {
-  const [server, caller] = [await createRuntime(), await createRuntime()];
-  const peer = await caller.connect((await server.listen()).address);
+const serve: WorkerSetup = (runtime, { data }) =>
+  runtime.handle('echo', data === 'function' ? echo : { module: new URL('tasks.js', import.meta.url), threads: 1 });
+export default serve;
+
+export const contender: PoolContender = async ({ variant }) => {
+  const runtime = await createRuntime();
   return () => {
-    server.handle(
-      'echo',
-      variant === 'function' ? echo : { module: new URL('tasks.js', import.meta.url), threads: count },
-    );
-    return { echo: () => peer.call('echo', TASK) };
+    const server = runtime.spawn(import.meta.url, { as: 'processes', count: 1, data: variant });
+    return { echo: () => server.call('echo', TASK) };
   };
 };

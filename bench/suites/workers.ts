@@ -31,7 +31,8 @@ function flood(task: PoolTrial['task'], contender: string, variant?: string): Ca
 }
 
 function computing(contender: string, rest: Partial<PoolTrial> = {}): Case {
-  const spec = { count: CORES, inFlight: IN_FLIGHT * CORES, milliseconds: 2 * MILLISECONDS, ...rest };
+  // V8 optimises by the number of calls, and at this rate it takes seconds, on the same cores.
+  const spec = { count: CORES, inFlight: IN_FLIGHT * CORES, milliseconds: 2 * MILLISECONDS, warmUp: 6000, ...rest };
   return () => pool('compute', contender, { ...spec, steps: stepsOfTask() })();
 }
 

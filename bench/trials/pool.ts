@@ -8,6 +8,7 @@ export interface PoolTrial extends PoolSpec {
   readonly contender: string;
   readonly task: keyof Pool | 'start' | 'memory';
   readonly milliseconds: number;
+  readonly warmUp?: number;
   /** Of one `compute`, and how many tasks that stands for. */
   readonly steps?: number;
   readonly batch?: number;
@@ -63,7 +64,7 @@ async function measure(): Promise<Sample> {
     await setTimeout(500);
     return { megabytes: (process.memoryUsage.rss() - before) / THREADS_WEIGHED / 1e6 };
   }
-  for (let i = 0; i < 4; i++) await load(pool, WARM_UP_MS / 4);
+  for (let i = 0; i < 4; i++) await load(pool, (spec.warmUp ?? WARM_UP_MS) / 4);
   return load(pool, spec.milliseconds);
 }
 

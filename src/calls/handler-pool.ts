@@ -1,9 +1,9 @@
 import type { HandlerOutcome, HandlerTask } from '../../workers/handler.js';
-import { countDueByLoop } from '../loop/pump.js';
 import { clone } from '../base/bytes.js';
 import { trace, warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { errorOf, type Thrown } from '../base/thrown.js';
+import { countDueByLoop } from '../loop/pump.js';
 import { after, type Cancel } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
 import { INLINE_BYTES } from '../protocol/frames.js';

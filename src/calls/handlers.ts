@@ -87,7 +87,8 @@ export class Handlers {
     if (borrow) throw invalidArgument('borrow', borrow, 'false for a handler in a pool');
     const pool = new HandlerPool(settingsOf(handler as ModuleHandler));
     // An interceptor may still use the payload, or have put its own in its place.
-    const run: RunHandler = (data, context) => pool.run(data as Buffer, context as LazyContext, this.interceptors.handle.length === 0);
+    const run: RunHandler = (data, context) =>
+      pool.run(data as Buffer, context as LazyContext, this.interceptors.handle.length === 0);
     // A pool's handler makes no calls from this thread, so nothing need pass.
     const remove = this.register(name, input, concurrency === undefined ? DEFAULT_CONCURRENCY : concurrency, run);
     this.pools.set(name, pool);

@@ -1,9 +1,9 @@
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import type * as Library from 'piscina';
 import type { HandlerOutcome, HandlerSource, HandlerTask, LoadTask } from '../../workers/handler.js';
-import { MOST_COPIED_BYTES } from '../protocol/worker-layout.js';
 import { entryPath, requireFromPackage } from '../base/package.js';
 import { describeFailure, type Thrown } from '../base/thrown.js';
+import { MOST_COPIED_BYTES } from '../protocol/worker-layout.js';
 import type { HandlerPool } from './handler-pool.js';
 import type { PoolSettings } from './pool-settings.js';
 

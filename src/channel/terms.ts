@@ -59,6 +59,8 @@ export interface DirectTerms extends Terms {
   readonly info: PeerInfo;
   /** The id of the peer's runtime, with which the keys of its regions start. */
   readonly remoteRuntime: string;
+  /** Whether the peer is a worker of this runtime's, which ends when this thread does. */
+  readonly toWorker?: boolean;
 }
 
 type SizeLimits = Pick<Terms, 'maxMessageSize' | 'ownLimit'>;

@@ -193,6 +193,6 @@ export class Failover implements Carrier, Task {
     // A handler may have changed a loan where it lay.
     if (error.mayHaveRun) return idempotent && !given && error.code !== 'ERR_REMOTE' && trip.runs + 1 < MOST_RUNS;
     // A server that is still there lacks the handler. Others may have it, but none is waited for.
-    return backend.connection.workRefusal !== undefined || this.hasUntried(trip);
+    return backend.connection.ended || backend.connection.workRefusal !== undefined || this.hasUntried(trip);
   }
 }

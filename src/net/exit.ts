@@ -12,6 +12,11 @@ const GOODBYE_MS = 250;
 const open = new Map<Network, () => boolean>();
 let ranOutOfWork = false;
 
+/** The connections whose peers live on after this thread. */
+function survivorsOf({ connections }: Network): Connection[] {
+  return [...connections].filter(({ terms }) => !terms.toWorker);
+}
+
 async function drain(connection: Connection, closeTimeout: number): Promise<void> {
   const late = new RinglaneError('ERR_TIMEOUT', `it took no more data within ${closeTimeout} ms (closeTimeout)`);
   const cancelTimer = afterRunning(closeTimeout, () => connection.destroy(late));
@@ -36,7 +41,7 @@ function beforeExit(): void {
       ranOutOfWork = false;
       continue;
     }
-    for (const connection of network.connections) {
+    for (const connection of survivorsOf(network)) {
       if (!connection.acknowledgements.dirty) continue;
       ranOutOfWork = false;
       void drain(connection, network.settings.closeTimeout);
@@ -49,7 +54,7 @@ function beforeExit(): void {
 /** Tells peers that this was an end and not a death. After process.exit() or a crash, they find the peer lost. */
 function atExit(): void {
   if (!ranOutOfWork) return;
-  const connections = [...open.keys()].flatMap((network) => [...network.connections]);
+  const connections = [...open.keys()].flatMap(survivorsOf);
   const deadline = now() + GOODBYE_MS;
   for (const connection of connections) connection.leave();
   for (const connection of connections) connection.awaitGoodbye(deadline - now());

@@ -98,7 +98,7 @@ export function attachLink(
   addon().expectDescriptors(own.socket);
   const link = new RingLink(driver, linkSettings, { socket: own.socket, session: undefined, unread: EMPTY }, rings);
   const terms = { ...info, info, remoteRuntime: id, window, closeTimeout, maxLoanBytes, ownLimit: maxMessageSize };
-  const connection = new Connection(link, { ...terms, dialled: isParent });
+  const connection = new Connection(link, { ...terms, dialled: isParent, toWorker: !isParent });
   network.track(connection);
   return connection;
 }
