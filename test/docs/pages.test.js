@@ -18,7 +18,11 @@ test('every code sample passes the type checker', async (t) => {
   mkdirSync(folder, { recursive: true });
   t.cleanup(() => rmSync(folder, { recursive: true }));
   const samples = PAGES.flatMap((page) =>
-    samplesOf(page, '[jt]s').map((text, index) => [`${page.replace('/', '-')}.${index}.mts`, text]),
+    // In plain JavaScript, a worker's function has no types.
+    samplesOf(page, '[jt]s').map((text, index) => [
+      `${page.replace('/', '-')}.${index}.mts`,
+      text.replace('export default function (runtime)', "export default function (runtime: import('ringlane').Runtime)"),
+    ]),
   );
   assert.ok(samples.length >= 8);
   for (const [name, text] of [...samples, ['given.d.ts', GIVEN]]) writeFileSync(`${folder}/${name}`, text);
