@@ -10,7 +10,6 @@ import type { IncomingCalls } from './calls/incoming-calls.js';
 import { Channel } from './channel/channel.js';
 import { Kind } from './channel/kinds.js';
 import { NO_CONSUMER } from './channel/receiver.js';
-import { ignore } from './channel/sender.js';
 import type { WorkerSetup } from './handling.js';
 import { Inherited } from './protocol/worker-layout.js';
 import { Runtime } from './runtime.js';
@@ -59,21 +58,18 @@ export async function runWorker(loadFunction: LoadFunction): Promise<void> {
   const { runtime, parent } = Runtime.inWorker(briefing, own);
   const { incoming } = parent.backend.calls;
 
-  // It lets its calls finish, and then ends whatever else the module has going.
-  const leave = (): void =>
-    void runtime
-      .close()
-      .catch(ignore)
-      .then(() => process.exit());
+  // Its parent may be waiting for it, as for a handler.
+  incoming.handlers.running++;
+  const loading = loadFunction<WorkerSetup>(briefing.source, 'default');
+  // It lets its calls finish, and then ends whatever else the module has going. An end in mid-load would leak open files.
+  const leave = (): void => void Promise.allSettled([runtime.close(), loading]).then(() => process.exit());
   // A signal for the whole group, from a terminal or from systemd, must leave the parent time to finish its calls.
   if (!thread) for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, leave);
   void parent.closed.then(leave);
   incoming.connection.scheduler.hold(1);
 
   try {
-    // Its parent may be waiting for it, as for a handler.
-    incoming.handlers.running++;
-    const setup = await loadFunction<WorkerSetup>(briefing.source, 'default');
+    const setup = await loading;
     if (!setup) throw new Error('its default export is no function');
     await setup(runtime, { parent, data, index: briefing.index });
     incoming.handlers.running--;

@@ -1,6 +1,9 @@
 // Loading a user's module in another thread or process.
-import { createRequire } from 'node:module';
+import { createRequire, register } from 'node:module';
+import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import { parseArgs } from 'node:util';
+import { isMainThread } from 'node:worker_threads';
 import type { ModuleSource } from '../src/base/modules.js';
 
 type Namespace = Record<string, unknown>;
@@ -13,8 +16,26 @@ function resolved(require: NodeJS.Require, path: string): URL | undefined {
   }
 }
 
+/**
+ * Before Node 22, a loader such as tsx registers its hooks only in the main thread, and no thread inherits them. So each
+ * module that `--import` names, and that exports such hooks, is registered here.
+ */
+async function inheritHooks(): Promise<void> {
+  if (isMainThread || Number.parseInt(process.versions.node, 10) >= 22) return;
+  const args = [...(process.env.NODE_OPTIONS ?? '').split(' '), ...process.execArgv];
+  if (!args.some((flag) => flag.startsWith('--import'))) return;
+  const { values } = parseArgs({ args, strict: false, options: { import: { type: 'string', multiple: true } } });
+  const require = createRequire(resolve('package.json'));
+  for (const name of (values.import ?? []) as string[]) {
+    const url = name.startsWith('file:') ? name : resolved(require, name)?.href;
+    const hooks = url && (await import(url).catch(() => undefined));
+    if (typeof hooks?.load === 'function') register(url as string, { data: {} });
+  }
+}
+
 /** Like piscina, this takes what either `import` or `require` can, such as a folder, or a file that needs a hook. */
 async function namespaceOf({ url, path }: ModuleSource): Promise<Namespace> {
+  await inheritHooks();
   const require = createRequire(process.execPath);
   const found = resolved(require, path);
   const { search, hash } = new URL(url);

@@ -5,6 +5,9 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <thread>
 
 #include "base/posix.h"
 #include "binding/binding.h"
@@ -39,6 +42,20 @@ void KillOnHangup(const Napi::CallbackInfo& call) {
   if (poll(&socket, 1, 0) > 0) kill(Uint32(call[1]), SIGKILL);
 }
 
+// libuv never reaps the children of a thread that was terminated.
+struct Reaper {
+  explicit Reaper(pid_t pid) : pid(pid) {}
+  ~Reaper() {
+    if (waitpid(pid, nullptr, WNOHANG) != 0) return;
+    try {
+      std::thread([child = pid] { waitpid(child, nullptr, 0); }).detach();
+    } catch (const std::system_error&) {
+      // With no thread to be had, it stays a zombie.
+    }
+  }
+  const pid_t pid;
+};
+
 template <typename Compute>
 Napi::Function NumberFunction(Napi::Env env, Compute compute) {
   return Napi::Function::New(env, [compute](const Napi::CallbackInfo& call) {
@@ -59,6 +76,9 @@ void ExportSystem(Napi::Env env, Napi::Object exports) {
   exports["lockableBytes"] = NumberFunction(env, [](Napi::Value) { return LockableBytes(); });
   exports["adviseHugePages"] = Napi::Function::New(env, AdviseHugePages);
   exports["killOnHangup"] = Napi::Function::New(env, KillOnHangup);
+  Define(exports, "reaperOf", [](const Napi::CallbackInfo& call) {
+    return Hold(call.Env(), std::make_shared<Reaper>(Uint32(call[0])));
+  });
   exports["pinThread"] = Napi::Function::New(env, PinThread);
   exports["yieldCpu"] = Napi::Function::New(env, [](const Napi::CallbackInfo&) { sched_yield(); });
 }

@@ -165,6 +165,8 @@ export interface Addon extends SocketCalls {
   adviseHugePages(bytes: Uint8Array): void;
   /** The kernel kills the process as soon as the other end of this socket closes. Nothing may be sent on it. */
   killOnHangup(fd: number, pid: number): void;
+  /** Once it is let go, it reaps a child that Node has not. */
+  reaperOf(pid: number): Handle;
   pinThread(cpu: number): void;
   yieldCpu(): void;
   /** Calls `listener` whenever this thread's event loop is about to end. It must start no work. */

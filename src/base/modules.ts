@@ -16,8 +16,16 @@ export type LoadFunction = <F>(source: ModuleSource, name: string) => Promise<F 
 
 /** A name that is no file's may be a package's. */
 function urlOf(name: string): string {
-  const found = unlessItThrows(() => !existsSync(name) && createRequire(resolve('package.json')).resolve(name));
-  return pathToFileURL(found || name).href;
+  try {
+    return pathToFileURL(existsSync(name) ? name : createRequire(resolve('package.json')).resolve(name)).href;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'ERR_PACKAGE_PATH_NOT_EXPORTED') return pathToFileURL(name).href;
+    throw invalidArgument(
+      'module',
+      name,
+      `a URL, as from import.meta.resolve('${name}'), since require cannot find it`,
+    );
+  }
 }
 
 export function locateModule(module: string | URL | undefined): ModuleSource {

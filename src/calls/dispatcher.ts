@@ -18,7 +18,9 @@ export interface Invocation {
   readonly context: LazyContext;
   /** Above 0 for a call from a worker's pool, which must pass the `Gate`. */
   readonly ticket: number;
+  /** The `Gate` keeps these two. */
   atGate: Node<Invocation> | undefined;
+  hasPlace: boolean;
   /** How many calls may run when it starts, if its method has no `concurrency`. */
   readonly defaultConcurrency: number;
   /** Whether a handler may be waiting for it. */
@@ -106,7 +108,10 @@ export class Dispatcher implements Task {
     else this.review();
   }
 
-  /** The caller has given up, or is gone. A stream frees its place now, since its source may never notice. */
+  /**
+   * The caller has given up, or is gone. A stream frees its place now, since its source may never notice. In a worker it
+   * keeps its place at the gate, so that `killAfter` covers it.
+   */
   drop(call: Invocation, reason: unknown): void {
     if (call.node || call.atGate) {
       if (call.atGate) this.gate.remove(call);
@@ -136,6 +141,7 @@ export class Dispatcher implements Task {
 
   /** Doing so again is harmless. */
   release(call: Invocation): void {
+    if (call.hasPlace) this.gate.leave(call);
     if (!call.running) return;
     this.leave(call);
     this.forget(call);
@@ -239,12 +245,11 @@ export class Dispatcher implements Task {
 
   private dequeue(call: Invocation): void {
     this.queue.dequeue(call);
-    if (call.ticket > 0) this.gate.leave(call);
+    if (call.hasPlace) this.gate.leave(call);
   }
 
   private leave(call: Invocation): void {
     this.queue.leave(call);
-    if (call.ticket > 0) this.gate.leave(call);
     this.server.running--;
     this.server.handlers.running--;
   }

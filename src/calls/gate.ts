@@ -32,8 +32,9 @@ export class Gate implements Task {
   }
 
   /** For a call that has passed. */
-  leave({ ticket }: Invocation): void {
-    this.tickets.finish(ticket);
+  leave(call: Invocation): void {
+    call.hasPlace = false;
+    this.tickets.finish(call.ticket);
     this.running--;
     this.defer();
   }
@@ -48,6 +49,7 @@ export class Gate implements Task {
       if (this.tickets.claim(call.ticket)) {
         this.remove(call);
         this.running++;
+        call.hasPlace = true;
         call.dispatcher.pass(call);
       } else {
         call.dispatcher.drop(call, undefined);

@@ -33,7 +33,11 @@ export class OutgoingCalls implements Carrier, Observer {
   /** See CallHandle. */
   get obstacle(): string | undefined {
     const method = this.incoming.nestedWaiting;
-    return method && `${this.connection.terms.remoteAddress} is calling '${method}' here`;
+    const { terms, multiplexer } = this.connection;
+    if (method) return `${terms.remoteAddress} is calling '${method}' here`;
+    // Any other peer may well be sending for reasons of its own.
+    const flooded = terms.toWorker && multiplexer.unreadBytes >= terms.window;
+    return flooded ? `${terms.remoteAddress} has filled its window with messages` : undefined;
   }
 
   /** A pool gives each of its calls a `ticket`. */

@@ -75,6 +75,7 @@ export class Skeleton implements Consumer {
 
 class UnaryInvocation implements Invocation {
   atGate: Node<Invocation> | undefined = undefined;
+  hasPlace = false;
   node: Node<Invocation> | undefined = undefined;
   order = 0;
   running = false;

@@ -56,6 +56,7 @@ class StreamingInvocation implements Invocation, Consumer {
   stream: boolean;
   node: Node<Invocation> | undefined = undefined;
   atGate: Node<Invocation> | undefined = undefined;
+  hasPlace = false;
   order = 0;
   running = false;
   wanted = true;

@@ -52,6 +52,8 @@ export interface Terms
   readonly info?: PeerInfo;
   /** Whether the other end is a runtime of this very thread. */
   readonly sameThread?: boolean;
+  /** Whether the peer is a worker of this runtime's, which ends when this thread does. */
+  readonly toWorker?: boolean;
 }
 
 /** Those of a connection that the runtime has made itself. */
@@ -59,8 +61,6 @@ export interface DirectTerms extends Terms {
   readonly info: PeerInfo;
   /** The id of the peer's runtime, with which the keys of its regions start. */
   readonly remoteRuntime: string;
-  /** Whether the peer is a worker of this runtime's, which ends when this thread does. */
-  readonly toWorker?: boolean;
 }
 
 type SizeLimits = Pick<Terms, 'maxMessageSize' | 'ownLimit'>;

@@ -81,7 +81,7 @@ export class Failover implements Carrier, Task {
     }
     const time = queue.size > 0 ? now() : 0;
     for (let trip = queue.first; trip; trip = queue.first) {
-      const backend = backends.pick(trip.call, this.hasUntried(trip) ? trip.tried : undefined);
+      const backend = (trip.tried && backends.pick(trip.call, trip.tried)) ?? backends.pick(trip.call);
       const verdict = backend ? undefined : backends.verdict();
       if (!backend && !verdict) return;
       this.leaveQueue(trip, time);
@@ -180,10 +180,6 @@ export class Failover implements Carrier, Task {
     trip.attempt(backend);
   }
 
-  private hasUntried({ tried }: Trip): boolean {
-    return tried !== undefined && this.backends.ready.some((other) => !tried.has(other));
-  }
-
   private mayGoOn(trip: Trip, backend: Backend, error: unknown): boolean {
     const { input, idempotent, given, blocking } = trip.call;
     if (!(error instanceof RinglaneError) || error.mayHaveRun === undefined || error.code === 'ERR_TIMEOUT')
@@ -192,7 +188,8 @@ export class Failover implements Carrier, Task {
     if (blocking && error.code === 'ERR_DEADLOCK' && !backend.connection.terms.sameThread) return false;
     // A handler may have changed a loan where it lay.
     if (error.mayHaveRun) return idempotent && !given && error.code !== 'ERR_REMOTE' && trip.runs + 1 < MOST_RUNS;
-    // A server that is still there lacks the handler. Others may have it, but none is waited for.
-    return backend.connection.ended || backend.connection.workRefusal !== undefined || this.hasUntried(trip);
+    if (backend.connection.ended || backend.connection.workRefusal) return true;
+    // A server that is still there lacks the handler. Others may have it, but none is waited for, and workers are all alike.
+    return !this.backends.settings.pool && this.backends.ready.some((other) => !trip.tried?.has(other));
   }
 }

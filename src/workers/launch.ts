@@ -2,6 +2,7 @@
 import type * as Children from 'node:child_process';
 import { Worker } from 'node:worker_threads';
 import { addon, type Descriptor } from '../addon/addon.js';
+import { unlessItThrows } from '../base/errors.js';
 import { entryPath, requireFromPackage } from '../base/package.js';
 import { compileForWorker } from './bundle.js';
 import type { PackedData } from './data.js';
@@ -61,7 +62,7 @@ function launchThread(
   parcel: Descriptor,
   onExit: (exit: Exit) => void,
 ): Launched {
-  const { data, env, resourceLimits } = settings;
+  const { data, env, argv, resourceLimits } = settings;
   // A thread inherits flags that it could not be given, so they are only listed where one must be left out.
   const execArgv =
     settings.execArgv ??
@@ -71,6 +72,7 @@ function launchThread(
     name: `ringlane ${name}`,
     workerData,
     env,
+    argv,
     execArgv,
     resourceLimits,
   });
@@ -83,7 +85,7 @@ function launchThread(
   });
   thread.unref();
   // The first is made while that thread boots. One that does not find it in time compiles for itself.
-  codeCache ??= new Uint8Array(compileForWorker(entryPath('worker-core.cjs')).createCachedData());
+  codeCache ??= unlessItThrows(() => new Uint8Array(compileForWorker(entryPath('worker-core.cjs')).createCachedData()));
   thread.postMessage(codeCache);
   return {
     pid: process.pid,
@@ -97,14 +99,19 @@ function launchThread(
 
 function launchProcess(settings: SpawnSettings, parcel: Descriptor, onExit: (exit: Exit) => void): Launched {
   const { spawn } = requireFromPackage('node:child_process') as typeof Children;
-  const { socketPair, killOnHangup, release } = addon();
-  const { execPath, execArgv = inheritedFlags(), env } = settings;
+  const { socketPair, killOnHangup, reaperOf, release } = addon();
+  const { execPath, execArgv = inheritedFlags(), env, argv } = settings;
   const [lifeline, theirs] = socketPair();
   try {
     // See Inherited.
     const stdio: Children.StdioOptions = ['ignore', 'inherit', 'inherit', parcel.fd, theirs.fd];
-    const child = spawn(execPath, [...execArgv, ...limitFlags(settings), entryPath('worker.cjs')], { env, stdio });
+    const child = spawn(execPath, [...execArgv, ...limitFlags(settings), entryPath('worker.cjs'), ...argv], {
+      env,
+      stdio,
+    });
+    const reaper = child.pid === undefined ? undefined : reaperOf(child.pid);
     const end = (exit: Exit): void => {
+      if (reaper) release(reaper);
       release(lifeline.handle);
       onExit(exit);
     };

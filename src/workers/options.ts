@@ -33,7 +33,8 @@ export interface SpawnSettings
   extends Required<Pick<SpawnOptions, 'count' | 'as' | 'concurrency' | 'killAfter' | 'maxQueue'>> {
   readonly source: ModuleSource;
   readonly data: PackedData;
-  readonly env: NodeJS.ProcessEnv | undefined;
+  readonly env: NodeJS.ProcessEnv;
+  readonly argv: string[];
   readonly execArgv: string[] | undefined;
   readonly resourceLimits: ResourceLimits;
   readonly execPath: string;
@@ -88,7 +89,8 @@ export function spawnSettingsOf(module: string | URL, options: SpawnOptions | un
     killAfter: checkBound('killAfter', killAfter),
     maxQueue: checkBound('maxQueue', maxQueue),
     data: packData(data, as === 'threads'),
-    env: env === undefined ? undefined : checkEnv(env),
+    env: checkEnv(env === undefined ? process.env : env),
+    argv: process.argv.slice(2),
     execArgv: execArgv === undefined ? undefined : checkStrings('execArgv', execArgv),
     resourceLimits: checkLimits(resourceLimits),
     execPath: execPath ?? process.execPath,

@@ -8,6 +8,9 @@ import type { PoolPlace, Spawned } from './spawned.js';
 
 /** How often workers are reviewed while one has a call that it has not started, or that was given up. */
 const REVIEW_MS = 2;
+/** While no call is sent or given up, the interval grows by REVIEW_MS in so many reviews, up to a limit. */
+const QUIET_REVIEWS = 8;
+const LONGEST_REVIEW_MS = 50;
 
 /** A client's source of servers, when those are workers: it starts them, replaces them, and evens out their calls. */
 export class WorkerPool implements ServerSource {
@@ -17,6 +20,7 @@ export class WorkerPool implements ServerSource {
   private dueAt = Infinity;
   /** Whether the next review is no more than REVIEW_MS away. */
   private soon = false;
+  private quietReviews = 0;
   private cancelTimer: Cancel | undefined = undefined;
 
   constructor(
@@ -70,6 +74,7 @@ export class WorkerPool implements ServerSource {
     if (this.soon) return;
     this.reviewAt(now() + REVIEW_MS);
     this.soon = true;
+    this.quietReviews = 0;
   }
 
   reviewAt(time: number): void {
@@ -92,13 +97,14 @@ export class WorkerPool implements ServerSource {
     place.driver.catchUp();
     const time = now();
     const { workers } = this;
+    const interval = Math.min(REVIEW_MS * Math.ceil(++this.quietReviews / QUIET_REVIEWS), LONGEST_REVIEW_MS);
     const othersIdle = workers.some(({ backend, workload }) => backend && workload.free);
     for (const worker of workers) {
       const { workload } = worker;
       workload.review(othersIdle);
       if (keepers.length > 1 && workload.checkStart()) worker.ask();
       worker.reviewAbandoned(time);
-      if (!worker.connection.ended && workload.unsettled) this.reviewSoon();
+      if (!worker.connection.ended && workload.unsettled) this.reviewAt(time + interval);
     }
     for (const keeper of keepers) {
       if (keeper.startAt <= time) keeper.start();

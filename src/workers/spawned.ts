@@ -20,7 +20,6 @@ import { ticketsFor, Workload, type WorkloadOwner } from './workload.js';
 const EXIT_MS = 500;
 /** Terminating a thread in mid-load can abort the process, so it has this long to find that its link has gone. */
 const LOADING_MS = 1000;
-
 /** A worker that is not blocked gives a sign of life within this. */
 const LEAST_ANSWER_MS = 100;
 
@@ -187,19 +186,20 @@ export class Spawned {
     this.connection.destroy(obituaryOf(loaded ? name : undefined, settings.source, dossier.lastWords, exit));
   }
 
+  /** How long it has to end by itself, once its connection has. */
+  private get graceMs(): number {
+    const { connection, settings } = this;
+    if (!connection.failure) return connection.terms.closeTimeout;
+    if (settings.as === 'threads' && !this.loaded) return LOADING_MS;
+    // It is ending, and Node may still be printing why.
+    return this.dossier.lastWords ? EXIT_MS : 0;
+  }
+
   private onEnded(): void {
-    const { connection, launched, settings } = this;
-    const grace = !connection.failure
-      ? connection.terms.closeTimeout
-      : settings.as === 'threads' && !this.loaded
-        ? LOADING_MS
-        : 0;
+    const { launched, graceMs } = this;
     this.cancelTimer?.();
-    // One that has said its last words is ending, and Node may still be printing them.
-    if (this.exit) this.cancelTimer = undefined;
-    else if (grace > 0 || this.dossier.lastWords)
-      this.cancelTimer = after(Math.max(grace, EXIT_MS), () => launched.kill(), false);
-    else launched.kill();
+    if (!this.exit && graceMs > 0) this.cancelTimer = after(graceMs, () => launched.kill(), false);
+    else if (!this.exit) launched.kill();
     this.dossier.segment.end();
     this.owner.onEnded();
   }

@@ -21,7 +21,10 @@ test('every code sample passes the type checker', async (t) => {
     // In plain JavaScript, a worker's function has no types.
     samplesOf(page, '[jt]s').map((text, index) => [
       `${page.replace('/', '-')}.${index}.mts`,
-      text.replace('export default function (runtime)', "export default function (runtime: import('ringlane').Runtime)"),
+      text.replace(
+        'export default function (runtime)',
+        "export default function (runtime: import('ringlane').Runtime)",
+      ),
     ]),
   );
   assert.ok(samples.length >= 8);

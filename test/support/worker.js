@@ -19,6 +19,7 @@ export default function (runtime, { parent, data, index }) {
     who,
     overlap,
     overlap2: overlap,
+    running: () => String(runtime.stats().peers[0].callsRunning - 1),
     echo: (bytes) => bytes,
     busy: (milliseconds) => busy(Number(milliseconds)) ?? who(),
     sleep: (milliseconds) => sleep(Number(milliseconds)).then(who),
@@ -45,9 +46,13 @@ export default function (runtime, { parent, data, index }) {
     async *count(length) {
       for (let item = 0; item < Number(length); item++) yield String(item);
     },
-    *'spin in a stream'() {
+    async *'spin in a stream'(milliseconds) {
       yield 'first';
+      if (milliseconds.length > 0) await sleep(Number(milliseconds));
       busy(Infinity);
+    },
+    async flood() {
+      for (;;) await parent.send(Buffer.alloc(60_000));
     },
   };
   for (const [name, handler] of Object.entries(handlers)) runtime.handle(name, handler);

@@ -131,6 +131,7 @@ testEachKind('a worker can block on its parent, and the two cannot block on each
   // Its only worker is waiting for the handler that makes the call.
   await assert.rejects(workers.call('call back', 'again'), { remoteCode: 'ERR_DEADLOCK' });
   await workers.call('echo');
+  assert.throws(() => workers.callSync('flood'), { code: 'ERR_DEADLOCK', message: /filled its window/ });
 });
 
 run();

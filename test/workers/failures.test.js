@@ -54,11 +54,13 @@ testEachKind('killAfter ends a worker that a cancelled call blocks, and no other
     await start();
     assert.notDeepEqual(await who(workers), before);
   }
-  const stream = workers.callStream('spin in a stream');
-  await stream.next();
-  await stream.return();
-  await workers.call('echo');
-  assert.deepEqual([workers.stats().connects, runtime.stats().peers.length], [4, 1]);
+  for (const pause of ['', '100']) {
+    const stream = workers.callStream('spin in a stream', pause);
+    await stream.next();
+    await stream.return();
+    await workers.call('echo');
+  }
+  assert.deepEqual([workers.stats().connects, runtime.stats().peers.length], [5, 1]);
   if (as === 'processes') assert.ok(!isRunning(first.pid));
 });
 
@@ -78,7 +80,8 @@ test("a killed process's stream fails with the signal, its loan comes back, and 
   await stream.next();
   const lost = rejects(workers.call('obey', await runtime.loan(MiB)), 'ERR_PEER_LOST', /killed by SIGKILL/);
   const repeated = workers.call('sleep', '500', { idempotent: true });
-  await workers.peers[0].call('echo');
+  // One that had not started would only move.
+  await until(async () => String(await workers.peers[0].call('running')) === '3');
   process.kill(pid, 'SIGKILL');
   assert.equal((await collect(stream)).at(-1), 'ERR_PEER_LOST');
   await lost;

@@ -1,4 +1,4 @@
-import { chmodSync, readdirSync, readFileSync, readlinkSync, symlinkSync } from 'node:fs';
+import { chmodSync, existsSync, readdirSync, readFileSync, readlinkSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { Worker } from 'node:worker_threads';
 import { assert, once, range, rejects, sleep, until } from '../support/kit.js';
@@ -112,7 +112,7 @@ test('nor a Worker that is terminated', async (t) => {
   const thread = new Worker(join(folder, 'main.mjs'));
   const [pid] = await once(thread, 'message');
   await thread.terminate();
-  await until(() => !isRunning(pid));
+  await until(() => !existsSync(`/proc/${pid}`));
 });
 
 test('a signal for the whole process group lets the calls finish', async (t) => {
@@ -156,10 +156,10 @@ testEachKind(
       'compiled.cjs': `exports.__esModule = true; exports.default = ${body("'compiled'")};`,
       'node_modules/tasks/index.js': `module.exports = ${body("'package'")};`,
       'words.ts': "export enum Word { Typed = 'typed' }",
-      'typed.ts': `import { Word } from './words.js';\nconst word: string = Word.Typed;\nexport default ${body('word')};`,
+      'typed.ts': `import { Word } from './words.js';\nconst word: string = await Word.Typed;\nexport default ${body('word')};`,
       'typed-main.ts': `${START}\n${call("new URL('./typed.ts', import.meta.url)")}`,
       'both.js': `import { createRuntime, isWorker } from 'ringlane';
-      export default ${body("'both'")};
+      export default ${body('process.argv[2]')};
       if (!isWorker) { const runtime = await createRuntime(); ${call('import.meta.url')} }`,
     });
     symlinkSync(`${ROOT}node_modules/tsx`, join(folder, 'node_modules/tsx'));
@@ -169,7 +169,7 @@ testEachKind(
       await node('--input-type=module', '--import', 'node:os', '-e', script),
       'true here\ncompiled\npackage\n',
     );
-    assert.equal(await node('--max-old-space-size=200', 'both.js'), 'both\n');
+    assert.equal(await node('--max-old-space-size=200', 'both.js', 'both'), 'both\n');
     assert.equal(await node('--import', 'tsx', 'typed-main.ts'), 'typed\n');
     assert.equal(await node('node_modules/tsx/dist/cli.mjs', 'typed-main.ts'), 'typed\n');
     const { workers } = await spawn(t, { as, module: join(folder, 'plain.cjs'), env: { WORD: ' there' } });

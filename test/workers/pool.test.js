@@ -140,6 +140,7 @@ test('bad options are refused by name, and start nothing', async (t) => {
   ])
     assert.throws(() => runtime.spawn(WORKER, options), { code: 'ERR_INVALID_ARGUMENT', message });
   assert.throws(() => runtime.spawn(), /module must be/);
+  assert.throws(() => runtime.spawn('uvu/none'), /import\.meta\.resolve\('uvu\/none'\)/);
   assert.deepEqual([runtime.stats().peers, runtime.stats().clients], [[], []]);
   assert.equal(runtime.spawn(WORKER).stats().servers.length, usableCpus());
 });
@@ -180,6 +181,7 @@ testEachKind('pools that come and go, and workers that die, leave nothing behind
     await workers.call('echo');
     await workers.close();
     runtime.spawn(WORKER, { as, count: 1 }).destroy();
+    await runtime.spawn(WORKER, { as, count: 1 }).close();
   };
   await cycle();
   const before = await footprint();

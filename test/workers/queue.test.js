@@ -15,6 +15,7 @@ testEachKind('calls that were sent ahead of a long one go to the worker that is 
     [true, true],
   );
   assert.equal(new Set((await Promise.all(short)).map(({ index }) => index)).size, 1);
+  await rejects(workers.call('misspelt'), 'ERR_NO_HANDLER');
   assert.ok(await isPending(long, 1));
 });
 
