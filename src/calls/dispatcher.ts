@@ -118,7 +118,7 @@ export class Dispatcher implements Task {
       else this.dequeue(call);
       this.server.waiting--;
       call.onDequeued();
-    } else if (call.wanted) {
+    } else {
       this.server.connection.scheduler.defer({ run: () => call.context.abort(reason) });
       if (call.stream) this.leave(call);
     }

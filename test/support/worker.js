@@ -38,7 +38,7 @@ export default function (runtime, { parent, data, index }) {
     reject: () => new Promise(() => Promise.reject(new Error('nobody caught it'))),
     exit: () => process.exit(3),
     hoard() {
-      for (const kept = []; ; ) kept.push(Array(1000).fill(kept.length));
+      for (const kept = []; ; ) kept.push(Array(10_000).fill(kept.length));
     },
     'call back': (method) => parent.call(String(method)),
     'call back blocking': (method) => parent.callSync(String(method)),
