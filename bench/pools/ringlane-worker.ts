@@ -6,7 +6,10 @@ export const Users = defineService<{ get(query: { id: number }): User }>('users'
 
 export default function setUp(runtime: Runtime): void {
   runtime.handle('echo', (data) => data);
-  runtime.handle('compute', (steps) => Int32Array.of(compute(steps.readInt32LE())));
+  runtime.handle('compute', (number) => {
+    number.writeInt32LE(compute(number.readInt32LE()));
+    return number;
+  });
   runtime.handle('bump', (frame) => frame.fill(frame[0] + 1, 0, 1), { borrow: true });
   runtime.serve(Users, { get: ({ id }) => userOf(id) });
 }

@@ -8,11 +8,15 @@ export const contender: PoolContender = async ({ variant, count }) => {
   return () => {
     const as = variant === 'processes' ? variant : 'threads';
     const workers = runtime.spawn(new URL('ringlane-worker.js', import.meta.url), { count, as });
+    const number = Buffer.alloc(4);
     const users = workers.use(Users);
     return {
       echo: variant === 'blocking' ? () => workers.callSync('echo', TASK) : () => workers.call('echo', TASK),
       user: (query) => users.get(query),
-      compute: (steps) => workers.call('compute', Int32Array.of(steps)),
+      compute(steps: number): Promise<unknown> {
+        number.writeInt32LE(steps);
+        return workers.call('compute', number);
+      },
       async frame(first: number): Promise<number> {
         const frame = await runtime.loan(FRAME_BYTES);
         frame.data[0] = first;

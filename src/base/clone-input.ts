@@ -33,6 +33,14 @@ export class CloneInput {
     return at;
   }
 
+  skipIfNext(expected: readonly number[]): boolean {
+    const { bytes, at } = this;
+    if (expected.length > this.end - at) return false;
+    for (let i = 0; i < expected.length; i++) if (bytes[at + i] !== expected[i]) return false;
+    this.at = at + expected.length;
+    return true;
+  }
+
   byte(): number {
     if (this.at >= this.end) throw cutShort();
     return this.bytes[this.at++];

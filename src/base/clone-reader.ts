@@ -13,6 +13,17 @@ interface KeyList {
 /** An object with more keys is a table. V8 fills one that has no prototype without making a shape for each key. */
 const MOST_FIELDS = 127;
 
+/** Most values have the keys of an earlier one, so the latest lists are kept, with their bytes. */
+const shapes: ({ readonly list: KeyList; readonly bytes: readonly number[] } | undefined)[] =
+  Array(256).fill(undefined);
+const MOST_SHAPE_BYTES = 256;
+
+function copyOf(bytes: Buffer, start: number, end: number): number[] {
+  const copy: number[] = [];
+  for (let at = start; at < end; at++) copy.push(bytes[at]);
+  return copy;
+}
+
 /** The value shares no memory with `data`. It throws if that is no structured clone. */
 export function decodeClone(data: Buffer): unknown {
   const first = data.length < 4 ? 0 : data[0] | (data[1] << 8) | (data[2] << 16) | (data[3] << 24);
@@ -122,6 +133,19 @@ class CloneReader {
   }
 
   private keyList(): KeyList {
+    const { input } = this;
+    const { bytes, at } = input;
+    // The number of keys, and the length and the first letter of the first.
+    const slot = (bytes[at] * 61 + bytes[at + 1] * 13 + bytes[at + 2]) & (shapes.length - 1);
+    const known = shapes[slot];
+    const list = known && input.skipIfNext(known.bytes) ? known.list : this.newKeyList();
+    if (list !== known?.list && input.at - at <= MOST_SHAPE_BYTES)
+      shapes[slot] = { list, bytes: copyOf(bytes, at, input.at) };
+    this.keyLists.push(list);
+    return list;
+  }
+
+  private newKeyList(): KeyList {
     const keys: string[] = [];
     let inherited = false;
     const size = this.input.size();
@@ -130,9 +154,7 @@ class CloneReader {
       inherited ||= size <= MOST_FIELDS && key in Object.prototype;
       keys.push(key);
     }
-    const list = { keys, inherited };
-    this.keyLists.push(list);
-    return list;
+    return { keys, inherited };
   }
 
   private properties({ keys, inherited }: KeyList): Properties {
