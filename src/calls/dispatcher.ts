@@ -1,6 +1,6 @@
 import { channels } from '../base/diagnostics.js';
 import type { Node } from '../base/list.js';
-import { outOfBreath } from '../loop/pump.js';
+import { CALLS_PER_CLOCK_CHECK, outOfBreath } from '../loop/pump.js';
 import { hold, isHeld, isThenable, letGo, type Task, whenFree } from '../loop/turnstile.js';
 import type { CallLoans } from './call-loans.js';
 import { CallQueue, MOST_RUNNING } from './call-queue.js';
@@ -45,7 +45,6 @@ export interface Invocation {
   fail(head: string): void;
 }
 
-const CALLS_PER_CLOCK_CHECK = 16;
 /** No timer is shorter, so a caller waits this long even with a timeout of 0. */
 const LEEWAY_MS = 1;
 

@@ -1,11 +1,9 @@
 import { List, type Node } from '../base/list.js';
 import type { Scheduler } from '../link/transport.js';
-import { outOfBreath } from '../loop/pump.js';
+import { CALLS_PER_CLOCK_CHECK, outOfBreath } from '../loop/pump.js';
 import { isHeld, type Task, whenFree } from '../loop/turnstile.js';
 import type { Invocation } from './dispatcher.js';
 import type { Tickets } from './tickets.js';
-
-const CALLS_PER_CLOCK_CHECK = 16;
 
 /** Where the calls from a worker's pool wait, whatever their methods, until one of its places is free. */
 export class Gate implements Task {

@@ -26,6 +26,8 @@ const LONGEST_STRIDE = 16;
 const FAST_MS = 0.002;
 /** Looking at the clock takes longer than a poll of a ring, and a message that comes meanwhile must wait. */
 export const POLLS_PER_LOOK = 4;
+/** A loop that starts handlers asks `outOfBreath` once in so many. */
+export const CALLS_PER_CLOCK_CHECK = 16;
 
 /** It may be a fake that never calls back, so it only makes haste: the event loop takes a turn that it has not given. */
 const { nextTick } = process;

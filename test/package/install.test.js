@@ -126,7 +126,10 @@ const TALK = `async function talk(createRuntime) {
   const runtime = await createRuntime();
   runtime.handle('echo', { module: ${JSON.stringify(`${ROOT}test/support/handlers.js`)}, threads: 1 });
   const peer = await runtime.connect((await runtime.listen()).address);
-  console.log(peer.transport, String(await peer.call('echo', 'ko')));
+  const module = new URL('data:text/javascript,export default (runtime) => runtime.handle("echo", (data) => data)');
+  let text = await peer.call('echo', 'ko');
+  for (const as of ['threads', 'processes']) text = await runtime.spawn(module, { as, count: 1 }).call('echo', text);
+  console.log(peer.transport, String(text));
   await runtime.close();
 }`;
 const REQUIRED = `${TALK}; talk(require('ringlane').createRuntime)`;
@@ -141,7 +144,7 @@ test('it works from require and in worker threads, and require and import give t
   assert.equal(await runScript(t, 'threads.cjs', threads), OK + OK);
   const both = `const required = require('ringlane');
     import('ringlane').then((imported) => console.log(Object.keys(required).filter((name) => imported[name] === required[name]).join()))`;
-  assert.equal(await runScript(t, 'both.cjs', both, older), 'RinglaneError,createRuntime,defineService\n');
+  assert.equal(await runScript(t, 'both.cjs', both, older), 'RinglaneError,createRuntime,defineService,isWorker\n');
 });
 
 test('a bundle works with ringlane external, and says so if it is not', async (t) => {
