@@ -36,8 +36,10 @@ export interface ClientCallOptions extends CallOptions {
 /** Options of {@link Client.callSync}. */
 export type ClientSyncCallOptions = Omit<ClientCallOptions, 'signal'>;
 
-const PEER_KEYS = ['signal', 'timeout', 'meta', 'borrow'] as const;
-const CLIENT_KEYS = [...PEER_KEYS, 'idempotent'] as const;
+const PEER_SYNC_KEYS = ['timeout', 'meta', 'borrow'] as const;
+const CLIENT_SYNC_KEYS = [...PEER_SYNC_KEYS, 'idempotent'] as const;
+const PEER_KEYS = ['signal', ...PEER_SYNC_KEYS] as const;
+const CLIENT_KEYS = ['signal', ...CLIENT_SYNC_KEYS] as const;
 
 /** What a peer and a client share: the way from the application's arguments, through the interceptors, to a carrier. */
 export class CallMaker {
@@ -55,7 +57,7 @@ export class CallMaker {
     private readonly peer: object | undefined,
   ) {
     this.keys = peer ? PEER_KEYS : CLIENT_KEYS;
-    this.syncKeys = this.keys.filter((key) => key !== 'signal');
+    this.syncKeys = peer ? PEER_SYNC_KEYS : CLIENT_SYNC_KEYS;
   }
 
   /** Bytes that are `fresh` are nobody else's. */

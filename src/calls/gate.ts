@@ -39,9 +39,12 @@ export class Gate implements Task {
 
   run(): void {
     for (let call = this.next; call; call = this.next) {
-      if (isHeld() || (++this.passed % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath())) {
-        if (isHeld()) whenFree(this);
-        else this.scheduler.defer(this);
+      if (isHeld()) {
+        whenFree(this);
+        return;
+      }
+      if (++this.passed % CALLS_PER_CLOCK_CHECK === 0 && outOfBreath()) {
+        this.scheduler.defer(this);
         return;
       }
       if (this.tickets.claim(call.ticket)) {

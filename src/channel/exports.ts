@@ -8,7 +8,10 @@ import { Frame, Returned, Violation } from '../protocol/frames.js';
 import { MOST_SEGMENTS } from './kinds.js';
 import { CONNECTION, type Output } from './output.js';
 
-/** The peer's engine answers an offer whatever its JavaScript is doing, so after this long the whole process is stopped. */
+/**
+ * The peer's engine answers an offer whatever its JavaScript is doing. So after this long the whole process is stopped, or the
+ * peer is a busy worker that has no progress thread.
+ */
 const ANSWER_MS = 250;
 
 /** One mapping of a segment at the peer. It serves one loan at a time, so that no two holders see each other's writes. */

@@ -157,9 +157,10 @@ export class Topic implements Disposable {
 
   /** Each subscriber's pins bound what it holds, so no pool waits for a frame that has been published. */
   #frameOf(bytes: Buffer): Buffer {
-    const unable = [...this.#feed.subscribers].filter((subscriber) => subscriber.wouldCopy(bytes));
+    const large = bytes.length > INLINE_BYTES;
+    const unable = large ? [...this.#feed.subscribers].filter((subscriber) => subscriber.wouldCopy(bytes)) : [];
     const changed = bytes instanceof Claim && bytes.lease.diverged;
-    if (!changed && (unable.length < 2 || bytes.length <= INLINE_BYTES)) {
+    if (!changed && unable.length < 2) {
       excuse(bytes);
       return bytes;
     }
@@ -167,7 +168,7 @@ export class Topic implements Disposable {
     const frame = this.#pool.claimNow(bytes.length);
     const paths = bytes instanceof Claim && bytes.paths ? bytes.paths : unable[0]?.paths;
     copy(frame, 0, bytes);
-    if (paths && bytes.length > INLINE_BYTES) paths.copied += bytes.length;
+    if (paths && large) paths.copied += bytes.length;
     discard(bytes);
     return frame;
   }
