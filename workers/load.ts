@@ -1,5 +1,5 @@
 // Loading a user's module in another thread or process.
-import { createRequire, register } from 'node:module';
+import { createRequire, Module, register } from 'node:module';
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { parseArgs } from 'node:util';
@@ -33,9 +33,18 @@ async function inheritHooks(): Promise<void> {
   }
 }
 
+/** `import()` looks for a package from the file that it stands in, so this makes up a file in that folder. */
+function importFrom(folder: string, name: string): Promise<Namespace> {
+  const file = resolve(folder, '[ringlane].cjs');
+  const importer = new Module(file) as Module & { _compile(code: string, filename: string): void };
+  importer._compile('module.exports = (name) => import(name);', file);
+  return importer.exports(name);
+}
+
 /** Like piscina, this takes what either `import` or `require` can, such as a folder, or a file that needs a hook. */
-async function namespaceOf({ url, path }: ModuleSource): Promise<Namespace> {
+async function namespaceOf({ url, path, from }: ModuleSource): Promise<Namespace> {
   await inheritHooks();
+  if (from) return importFrom(from, url);
   const require = createRequire(process.execPath);
   const found = resolved(require, path);
   const { search, hash } = new URL(url);

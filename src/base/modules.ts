@@ -9,22 +9,24 @@ export interface ModuleSource {
   readonly url: string;
   /** The same as a path, or else the URL again. */
   readonly path: string;
+  /** Set if `url` is the name of a package that only `import` can find: the folder to import it from. */
+  readonly from?: string;
 }
 
 /** Resolves to undefined if the module exports no function of that name. */
 export type LoadFunction = <F>(source: ModuleSource, name: string) => Promise<F | undefined>;
 
+function sourceAt(url: string): ModuleSource {
+  return { url, path: unlessItThrows(() => fileURLToPath(url)) ?? url };
+}
+
 /** A name that is no file's may be a package's. */
-function urlOf(name: string): string {
+function sourceNamed(name: string): ModuleSource {
   try {
-    return pathToFileURL(existsSync(name) ? name : createRequire(resolve('package.json')).resolve(name)).href;
+    return sourceAt(pathToFileURL(existsSync(name) ? name : createRequire(resolve('package.json')).resolve(name)).href);
   } catch (error) {
-    if ((error as NodeJS.ErrnoException).code !== 'ERR_PACKAGE_PATH_NOT_EXPORTED') return pathToFileURL(name).href;
-    throw invalidArgument(
-      'module',
-      name,
-      `a URL, as from import.meta.resolve('${name}'), since require cannot find it`,
-    );
+    const hidden = (error as NodeJS.ErrnoException).code === 'ERR_PACKAGE_PATH_NOT_EXPORTED';
+    return hidden ? { url: name, path: name, from: process.cwd() } : sourceAt(pathToFileURL(name).href);
   }
 }
 
@@ -32,6 +34,5 @@ export function locateModule(module: string | URL | undefined): ModuleSource {
   // As in Node, a URL is whatever has its shape.
   const location: unknown = typeof module === 'string' ? module : module?.href;
   if (typeof location !== 'string' || location === '') throw invalidArgument('module', module, 'a path or a file: URL');
-  const url = location !== module || location.startsWith('file:') ? location : urlOf(location);
-  return { url, path: unlessItThrows(() => fileURLToPath(url)) ?? url };
+  return location !== module || location.startsWith('file:') ? sourceAt(location) : sourceNamed(location);
 }

@@ -155,6 +155,8 @@ testEachKind(
       'plain.cjs': `module.exports = ${body("require('ringlane').isWorker + process.env.WORD")};`,
       'compiled.cjs': `exports.__esModule = true; exports.default = ${body("'compiled'")};`,
       'node_modules/tasks/index.js': `module.exports = ${body("'package'")};`,
+      'node_modules/modern/package.json': '{ "exports": { "import": "./main.mjs" } }',
+      'node_modules/modern/main.mjs': `export default ${body("'import only'")};`,
       'words.ts': "export enum Word { Typed = 'typed' }",
       'typed.ts': `import { Word } from './words.js';\nconst word: string = await Word.Typed;\nexport default ${body('word')};`,
       'typed-main.ts': `${START}\n${call("new URL('./typed.ts', import.meta.url)")}`,
@@ -164,14 +166,16 @@ testEachKind(
     });
     symlinkSync(`${ROOT}node_modules/tsx`, join(folder, 'node_modules/tsx'));
     const node = (...args) => t.run([process.execPath, ...args], { cwd: folder, env: { WORD: ' here' } });
-    const script = `${START}\n${["'plain.cjs'", "'./compiled.cjs'", "'tasks'"].map(call).join('\n')}`;
+    const script = `${START}\n${["'plain.cjs'", "'./compiled.cjs'", "'tasks'", "'modern'"].map(call).join('\n')}`;
     assert.equal(
       await node('--input-type=module', '--import', 'node:os', '-e', script),
-      'true here\ncompiled\npackage\n',
+      'true here\ncompiled\npackage\nimport only\n',
     );
     assert.equal(await node('--max-old-space-size=200', 'both.js', 'both'), 'both\n');
     assert.equal(await node('--import', 'tsx', 'typed-main.ts'), 'typed\n');
     assert.equal(await node('node_modules/tsx/dist/cli.mjs', 'typed-main.ts'), 'typed\n');
+    const hidden = `${START}\nawait runtime.spawn('modern/main.mjs', { as: '${as}', count: 1 }).ready().catch((e) => console.log(e.cause.code));`;
+    assert.equal(await node('--input-type=module', '-e', hidden), 'ERR_PACKAGE_PATH_NOT_EXPORTED\n');
     const { workers } = await spawn(t, { as, module: join(folder, 'plain.cjs'), env: { WORD: ' there' } });
     assert.equal(String(await workers.call('kind')), 'true there');
   },
