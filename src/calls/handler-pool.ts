@@ -4,6 +4,7 @@ import { trace, warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { errorOf, type Thrown } from '../base/thrown.js';
 import { countDueByLoop } from '../loop/pump.js';
+import { restartPause } from '../loop/retry.js';
 import { after, type Cancel } from '../loop/timers.js';
 import { Waiters } from '../loop/waiters.js';
 import { INLINE_BYTES } from '../protocol/frames.js';
@@ -26,9 +27,6 @@ function taskOf(data: Buffer, { meta, deadline }: LazyContext): HandlerTask {
   return deadline === undefined && Object.keys(meta).length === 0 ? bytes : { bytes, meta, deadline };
 }
 
-const FIRST_PAUSE_MS = 100;
-const LONGEST_PAUSE_MS = 10_000;
-
 /**
  * A module handler's threads, which its first call starts, or `ready`.
  *
@@ -48,7 +46,8 @@ export class HandlerPool {
   /** Why the latest load that failed did, until the pool is whole again. */
   private failure: Thrown | undefined;
   private probe: PoolThread | undefined;
-  private pause = FIRST_PAUSE_MS;
+  /** How many probes it has planned since a thread of a whole pool last finished a call. */
+  private probes = 0;
   private cancelPause: Cancel | undefined;
   private completed = 0;
   private unfinished = 0;
@@ -195,7 +194,7 @@ export class HandlerPool {
   }
 
   private release(thread: PoolThread): void {
-    if (thread.used && !this.failure) this.pause = FIRST_PAUSE_MS;
+    if (thread.used && !this.failure) this.probes = 0;
     thread.state = 'idle';
     this.idle.add(thread);
     this.dispatch();
@@ -235,7 +234,6 @@ export class HandlerPool {
       this.probe = this.add();
       this.probe.keepAlive(false);
     };
-    this.cancelPause = after(this.pause, tryAgain, false);
-    this.pause = Math.min(2 * this.pause, LONGEST_PAUSE_MS);
+    this.cancelPause = after(restartPause(++this.probes), tryAgain, false);
   }
 }

@@ -5,6 +5,13 @@ import { pause } from './deadline.js';
 const FIRST_PAUSE_MS = 10;
 const LONGEST_PAUSE_MS = 1000;
 
+export const LONGEST_RESTART_PAUSE_MS = 10_000;
+
+/** How long to wait before starting a thread or a process again, after so many in a row have failed. */
+export function restartPause(failures: number): number {
+  return Math.min(100 * 2 ** (failures - 1), LONGEST_RESTART_PAUSE_MS);
+}
+
 /** Pauses that grow, with jitter so that many processes do not all try again at once. */
 export class Backoff {
   private next = FIRST_PAUSE_MS;

@@ -1,12 +1,10 @@
 import { warn } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Backend, ServerKeeper } from '../client/backends.js';
+import { LONGEST_RESTART_PAUSE_MS, restartPause } from '../loop/retry.js';
 import { defer, now } from '../loop/timers.js';
 import type { WorkerPool } from './pool.js';
 import { Spawned, type SpawnedOwner } from './spawned.js';
-
-const FIRST_PAUSE_MS = 100;
-const LONGEST_PAUSE_MS = 10_000;
 
 /** Keeps a worker at one index of a pool. */
 export class WorkerKeeper implements ServerKeeper, SpawnedOwner {
@@ -72,7 +70,7 @@ export class WorkerKeeper implements ServerKeeper, SpawnedOwner {
     const { connection, workload, loaded } = this.worker as Spawned;
     this.worker = undefined;
     if (this.retired || connection.failure?.code === 'ERR_RUNTIME_FAILED') return;
-    if (workload.used || now() - this.loadedAt > LONGEST_PAUSE_MS) this.fruitless = 0;
+    if (workload.used || now() - this.loadedAt > LONGEST_RESTART_PAUSE_MS) this.fruitless = 0;
     this.startAgain(connection.loss(), loaded, workload.used);
   }
 
@@ -80,7 +78,7 @@ export class WorkerKeeper implements ServerKeeper, SpawnedOwner {
     if (!used) this.fruitless++;
     // A module that always dies soon after it has loaded is no better than one that does not load.
     const failed = !loaded || this.fruitless > 1;
-    const pause = failed ? Math.min(FIRST_PAUSE_MS * 2 ** (this.fruitless - 1), LONGEST_PAUSE_MS) : 0;
+    const pause = failed ? restartPause(this.fruitless) : 0;
     if (!this.failure) this.report(why);
     this.failure = failed ? why : undefined;
     this.startAt = now() + pause;
