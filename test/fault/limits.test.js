@@ -197,8 +197,14 @@ test('without assist, a small /dev/shm gives the Unix socket once it is nearly f
   };
   const prefix = withShm('40m');
   const infos = await t.child(fill, { prefix }).result;
-  assert.deepEqual([infos[0].transport, infos[11].transport], ['ucx-shm', 'unix']);
-  assert.match(infos[11].passedOver[1].reason, /\/dev\/shm has under/);
+  // Each end looks for the spare room before it takes its own, so at the margin, a later link may still get UCX.
+  const others = infos.filter(({ transport }) => transport !== 'ucx-shm');
+  assert.equal(infos[0].transport, 'ucx-shm');
+  assert.ok(others.length >= 5, String(others.length));
+  for (const { transport, passedOver } of others) {
+    assert.equal(transport, 'unix');
+    assert.match(passedOver[1].reason, /\/dev\/shm has under/);
+  }
   // As if another process had taken the room after ringlane looked.
   const [surprised] = await t.child(fill, { prefix, arg: { MM_SEG_SIZE: '4m' } }).result;
   assert.equal(surprised.transport, 'unix');
