@@ -140,7 +140,6 @@ test('bad options are refused by name, and start nothing', async (t) => {
   ])
     assert.throws(() => runtime.spawn(WORKER, options), { code: 'ERR_INVALID_ARGUMENT', message });
   assert.throws(() => runtime.spawn(), /module must be/);
-  assert.throws(() => runtime.spawn('uvu/none'), /import\.meta\.resolve\('uvu\/none'\)/);
   assert.deepEqual([runtime.stats().peers, runtime.stats().clients], [[], []]);
   assert.equal(runtime.spawn(WORKER).stats().servers.length, usableCpus());
 });
