@@ -4,6 +4,7 @@ import { addon, type Handle } from '../addon/addon.js';
 import { watchAbort } from '../base/abort.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { deadline, RUNNING_TIME } from '../loop/deadline.js';
+import { Pace } from '../loop/pace.js';
 import { retry } from '../loop/retry.js';
 import type { Cancel } from '../loop/timers.js';
 import { type Address, formatAddress, type InetAddress } from './address.js';
@@ -32,6 +33,9 @@ interface Greeted {
 
 /** Node drops a connection without a word when it has no descriptor for it. */
 const SILENT_DROP = 'before it said a word, as a listener does that is out of file descriptors (ulimit -n)';
+
+/** A thread that began a thousand at once would finish none of them for seconds. */
+const pace = new Pace(4);
 
 /** One attempt to connect to a name or an address. */
 class Dial {
@@ -151,9 +155,13 @@ export async function dial<T>(network: Network, address: Address, options: DialO
     last = error;
     return options.retry === true && error.code === 'ERR_CONNECT';
   };
+  const attempt = async (): Promise<T> => {
+    await pace.next(signal);
+    return new Dial(network, address, options, signal).run(adopt);
+  };
   try {
     await network.start();
-    return await retry(signal, () => new Dial(network, address, options, signal).run(adopt), mayHeal);
+    return await retry(signal, attempt, mayHeal);
   } catch (error) {
     // Callers compare the error with the signal's reason, so the platform's bare one is given a cause and not wrapped.
     if (last && error instanceof DOMException && !('cause' in error)) Reflect.set(error, 'cause', last);

@@ -6,6 +6,7 @@ import { messageOf, RinglaneError, unlessItThrows } from '../base/errors.js';
 import type { TlsInfo } from '../channel/terms.js';
 import type { WatchedSockets } from '../engine/watched-sockets.js';
 import type { Remains } from '../link/link.js';
+import { now } from '../loop/timers.js';
 import { protocolError } from '../protocol/frames.js';
 import { type Address, unmapped } from './address.js';
 import type { TlsSession } from './tls/session.js';
@@ -53,6 +54,8 @@ export function parseObject(text: unknown): Record<string, unknown> {
 export class HandshakeSocket {
   /** How many bytes the other end has sent. */
   heard = 0;
+  /** When this end last had something to say, which it has only once the other end has said a whole message. */
+  advancedAt = now();
   /** Set once TLS is up. */
   tlsInfo: TlsInfo | undefined;
   private unread: Buffer = EMPTY;
@@ -96,6 +99,11 @@ export class HandshakeSocket {
   async firstByte(): Promise<number> {
     while (this.unread.length === 0) this.unread = await this.nextChunk();
     return this.unread[0];
+  }
+
+  /** Takes in one more chunk, if there is one, and throws if the other end has hung up instead. Call before `startTls`. */
+  readAhead(): void {
+    this.unread = Buffer.concat([this.unread, this.chunk() ?? EMPTY]);
   }
 
   /** A dialler's session sends its first message now. */
@@ -205,6 +213,7 @@ export class HandshakeSocket {
       // After a failure, what the other end said last is still to be read, and then its end.
       const sent = unlessItThrows(() => addon().transmit(this.socket, bytes, ...descriptors)) ?? bytes.length;
       if (sent === 0) return;
+      this.advancedAt = now();
       if (sent === bytes.length) unsent.shift();
       else unsent[0] = { bytes: bytes.subarray(sent), descriptors: [] };
     }
@@ -227,13 +236,18 @@ export class HandshakeSocket {
     }
   }
 
+  private chunk(): Buffer | undefined {
+    this.signal.throwIfAborted();
+    const chunk = this.receive();
+    if (chunk?.length === 0) throw new RinglaneError('ERR_CONNECT', 'it hung up during the handshake');
+    this.heard += chunk?.length ?? 0;
+    if (this.heard > MOST_BYTES_IN_ALL) throw protocolError('its handshake does not end');
+    return chunk;
+  }
+
   private async nextChunk(): Promise<Buffer> {
     for (; ; await this.change()) {
-      this.signal.throwIfAborted();
-      const chunk = this.receive();
-      if (chunk?.length === 0) throw new RinglaneError('ERR_CONNECT', 'it hung up during the handshake');
-      this.heard += chunk?.length ?? 0;
-      if (this.heard > MOST_BYTES_IN_ALL) throw protocolError('its handshake does not end');
+      const chunk = this.chunk();
       if (chunk) return chunk;
     }
   }

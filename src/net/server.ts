@@ -11,12 +11,11 @@ import { workerDisconnection } from './cluster.js';
 import { establish } from './establish.js';
 import { greet } from './greeting.js';
 import { type Ends, endsOf, HandshakeSocket, takeOver } from './handshake-socket.js';
+import { Lobby } from './lobby.js';
 import { addressesOf } from './lookup.js';
 import type { Network } from './network.js';
 import { listenOnPath } from './unix/listen.js';
 
-/** Past this, the oldest handshake gives way, so connections that say nothing cannot lock others out. */
-const MOST_HANDSHAKES = 1024;
 const BACKLOG = 4096;
 
 export interface ServerOwner {
@@ -36,7 +35,7 @@ const ELSEWHERE = ['EADDRNOTAVAIL', 'EAFNOSUPPORT'];
 export class Server {
   address = '';
   private readonly sockets: NetServer[] = [];
-  private readonly handshakes = new Set<HandshakeSocket>();
+  private readonly lobby: Lobby;
   private readonly closing = new AbortController();
   private watches: (() => void)[] = [];
 
@@ -44,7 +43,9 @@ export class Server {
     private readonly network: Network,
     private readonly secret: string | undefined,
     private readonly owner: ServerOwner,
-  ) {}
+  ) {
+    this.lobby = new Lobby(network.settings.connectTimeout);
+  }
 
   async listen(address: Address): Promise<void> {
     const { signal, credentials } = this.network;
@@ -77,7 +78,7 @@ export class Server {
     this.closing.abort(reason);
     for (const unwatch of this.watches) unwatch();
     for (const socket of this.sockets.splice(0)) socket.close();
-    for (const handshake of this.handshakes) handshake.abort(reason);
+    this.lobby.close(reason);
     this.owner.onClosed?.(this.network.signal.reason);
   }
 
@@ -134,15 +135,14 @@ export class Server {
   private async admit(handshake: HandshakeSocket): Promise<void> {
     const { network, secret, owner } = this;
     const { credentials, settings } = network;
-    if (this.handshakes.size === MOST_HANDSHAKES) {
-      const [oldest] = this.handshakes;
-      this.handshakes.delete(oldest);
-      oldest.abort(new Error('too many handshakes are under way'));
-    }
-    this.handshakes.add(handshake);
-    const late = (): void => handshake.abort(new Error('the handshake took too long'));
-    const cancelTimer = afterRunning(settings.connectTimeout, late);
+    const late = (): void => this.lobby.drop(handshake, new Error('the handshake took too long'));
+    let cancelTimer = afterRunning(settings.connectTimeout, late);
     try {
+      await this.lobby.enter(handshake);
+      handshake.signal.throwIfAborted();
+      // Its wait was none of its doing.
+      cancelTimer();
+      cancelTimer = afterRunning(settings.connectTimeout, late);
       const openTls = credentials && (() => credentials.accept());
       const nonces = await greet(handshake, { role: 'listener', secret, insecure: settings.insecure, openTls });
       const side = { role: 'listener', secret, nonces, refusal: owner.refusal?.() } as const;
@@ -155,6 +155,6 @@ export class Server {
       handshake.abort(error);
     }
     cancelTimer();
-    this.handshakes.delete(handshake);
+    this.lobby.leave(handshake);
   }
 }

@@ -91,11 +91,12 @@ test('a dialler names what is wrong with a server that is not its match', async 
   await rejects(runtime.connect(await impostor(t, unproved)), 'ERR_AUTH');
 });
 
-test('connections that say nothing do not lock others out', async (t) => {
+test('connections that say nothing lock nobody out, and push out no handshake that is under way', async (t) => {
   const runtime = await t.runtime({ connectTimeout: 600_000 });
   const listener = await runtime.listen();
-  const silent = range(1100).map(() => new Raw(t, listener.address));
-  await Promise.race(silent.map(({ closed }) => closed));
+  const crowdIn = () => Promise.race(range(1100).map(() => new Raw(t, listener.address).closed));
+  assert.ok((await new Raw(t, listener.address).shakeHands('', OFFER, crowdIn)).offer);
+  await listener.accept();
   await assertServes((await t.visitor(listener, echo)).peer);
 });
 

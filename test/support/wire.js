@@ -114,11 +114,12 @@ export class Raw {
     return JSON.parse(await this.take((await this.take(4)).readUInt32LE()));
   }
 
-  /** Resolves to the listener's answer. `sent` then holds all that this end said. */
-  async shakeHands(secret = '', offer = OFFER) {
+  /** Resolves to the listener's answer. `sent` then holds all that this end said. It awaits `midway()` after the hellos. */
+  async shakeHands(secret = '', offer = OFFER, midway = () => {}) {
     this.socket.write(hello(secret));
     await this.take(12);
     const { nonce } = await this.read();
+    await midway();
     const text = JSON.stringify(offer);
     const proof = createHmac('sha256', secret).update(`dialler ${NONCE}${nonce} ${text}`).digest('hex');
     this.socket.write(message({ offer: text, proof }));
