@@ -160,7 +160,7 @@ export class Client implements AsyncDisposable {
   }
 
   /** The methods of a service that the servers serve. */
-  use<S>(service: Service<S>, ...none: []): ServiceProxy<S, ClientCallOptions> {
+  use<S, C = S>(service: Service<S, C>, ...none: []): ServiceProxy<C, ClientCallOptions> {
     checkNoOptions('use', none);
     return proxyOf(this.#callMaker, service);
   }

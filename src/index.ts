@@ -60,8 +60,16 @@ export type { RemoteRegion } from './regions/remote-region.js';
 export { type ConnectOptions, createRuntime, type Runtime } from './runtime.js';
 export type { Codec } from './services/codec.js';
 export type { ServiceProxy } from './services/proxy.js';
+export type { Schema, SchemaIssue } from './services/schema.js';
 export type { ServeOptions } from './services/serve.js';
-export { defineService, type Service, type ServiceOptions } from './services/service.js';
+export {
+  type CallerMethods,
+  defineService,
+  type MethodList,
+  type SchemaMethods,
+  type Service,
+  type ServiceOptions,
+} from './services/service.js';
 export type { Stats, ThreadStats } from './stats.js';
 export type { BorrowedItem, Subscription, TopicItem } from './topics/outgoing-subscriptions.js';
 export type { Overflow, SubscribeOptions } from './topics/terms.js';

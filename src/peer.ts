@@ -277,7 +277,7 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /** The methods of a service that the peer serves. */
-  use<S>(service: Service<S>, ...none: []): ServiceProxy<S, CallOptions> {
+  use<S, C = S>(service: Service<S, C>, ...none: []): ServiceProxy<C, CallOptions> {
     checkNoOptions('use', none);
     return proxyOf(this.#callMaker, service);
   }

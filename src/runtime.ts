@@ -185,7 +185,7 @@ export class Runtime implements AsyncDisposable {
   }
 
   /** Answers the calls of a typed service. Returns the function that removes its handlers. */
-  serve<S>(service: Service<S>, implementation: Implementation<S>, options?: ServeOptions): () => void {
+  serve<S, C = S>(service: Service<S, C>, implementation: Implementation<S>, options?: ServeOptions): () => void {
     this.#network.signal.throwIfAborted();
     return serve(this.#handlers, service, implementation, options);
   }

@@ -69,7 +69,7 @@ function remoteMethod(calls: CallMaker, coder: Coder, method: string): RemoteMet
   };
 }
 
-export function proxyOf<S, O>(calls: CallMaker, service: Service<S>): ServiceProxy<S, O> {
+export function proxyOf<S, C, O>(calls: CallMaker, service: Service<S, C>): ServiceProxy<C, O> {
   const { name, coder } = checkService(service);
   const made = new Map<string | symbol, RemoteMethod | undefined>([
     ['then', undefined],

@@ -1,54 +1,118 @@
 import { checkName, checkOptions } from '../base/arguments.js';
 import { invalidArgument } from '../base/errors.js';
 import { type Codec, type CodecName, Coder } from './codec.js';
+import { type InputSchemas, type Schema, schemasOf } from './schema.js';
 
 /** What a service's type must be: methods with one argument at most. Either that or the result may be an async iterable. */
 export type Methods<S> = { [K in keyof S]: (argument: never) => unknown };
 
+type ArgumentOf<F> = F extends (argument: infer A) => unknown ? A : never;
+
+/** What `methods` may have for a method whose handler takes an `A`. A bare schema serves for an argument or for items. */
+type Listing<A> =
+  | true
+  | ([A] extends [AsyncIterable<infer Item>]
+      ? Schema<unknown, Item> | { readonly items: Schema<unknown, Item> }
+      : Schema<unknown, A> | { readonly argument: Schema<unknown, A> });
+
+/** The `methods` of the service `S`. */
+export type MethodList<S> = { readonly [K in keyof S]-?: Listing<ArgumentOf<S[K]>> };
+
+type AnyMethodList = Readonly<
+  Record<string, true | Schema | { readonly argument: Schema } | { readonly items: Schema }>
+>;
+type Side = 'input' | 'output';
+type TypeOf<T, W extends Side> = T extends Schema ? NonNullable<T['~standard']['types']>[W] : never;
+
+/** What a listing takes or gives. `A` is the argument that the service's type has, if it has one. */
+type Checked<L, W extends Side, A> = L extends { readonly '~standard': unknown }
+  ? [A] extends [AsyncIterable<unknown>]
+    ? AsyncIterable<TypeOf<L, W>>
+    : TypeOf<L, W>
+  : L extends { readonly items: infer T }
+    ? AsyncIterable<TypeOf<T, W>>
+    : L extends { readonly argument: infer T }
+      ? TypeOf<T, W>
+      : A;
+
+type Taking<A, R> = undefined extends A ? (argument?: A) => R : (argument: A) => R;
+
+/** The methods that follow from schemas alone. */
+export type SchemaMethods<M, W extends Side> = {
+  -readonly [K in keyof M]: W extends 'input'
+    ? Taking<Checked<M[K], W, unknown>, unknown>
+    : M[K] extends true
+      ? // biome-ignore lint/suspicious/noExplicitAny: nothing is known of it, so the handler may say what it takes.
+        (argument: any) => unknown
+      : (argument: Checked<M[K], W, unknown>) => unknown;
+};
+
+/** The methods of `S` for callers, who send what the schemas take. */
+export type CallerMethods<S, M> = {
+  [K in keyof S]: S[K] extends (argument: never) => infer R
+    ? M[K & keyof M] extends true
+      ? S[K]
+      : Taking<Checked<M[K & keyof M], 'input', ArgumentOf<S[K]>>, R>
+    : never;
+};
+
 /** Options of {@link defineService}. */
 export interface ServiceOptions<S = unknown> {
-  /** What is served. Without it, an object literal serves its own functions, and an instance of a class is refused. */
-  methods?: { readonly [K in keyof S]-?: true };
+  /**
+   * What is served, each with `true` or a Standard Schema for its input. Without it, an object literal serves its own
+   * functions, and an instance of a class is refused.
+   */
+  methods?: MethodList<S>;
   /** The default, `'clone'`, carries what `structuredClone` does, and Buffers. `'v8'` is another name for it. */
   codec?: CodecName | Codec;
 }
 
 declare const signatures: unique symbol;
 
-/** A name and a codec, for the methods that the type `S` describes. Both ends import the same one. */
-export class Service<S> {
+/** A name, a codec and any schemas. `S` has the methods for the server, and `C` for callers. Both ends import the same one. */
+export class Service<S, C = S> {
   /** Exists only for the compiler. */
-  declare readonly [signatures]: (methods: S) => S;
+  declare readonly [signatures]: (served: S, called: C) => [S, C];
   /** Its methods are called `name.method`. */
   readonly name: string;
   /** @internal */
   readonly coder: Coder;
   /** @internal */
-  readonly served: readonly string[] | undefined;
+  readonly served: ReadonlyMap<string, InputSchemas | undefined> | undefined;
 
   /** @internal */
-  constructor(name: string, coder: Coder, served: readonly string[] | undefined) {
+  constructor(name: string, coder: Coder, served: Service<S>['served']) {
     this.name = name;
     this.coder = coder;
     this.served = served;
   }
 }
 
-function namesOf(methods: unknown): string[] {
+function listed(methods: unknown): Map<string, InputSchemas | undefined> {
   const entries = typeof methods === 'object' && methods && !Array.isArray(methods) ? Object.entries(methods) : [];
   if (entries.length === 0) throw invalidArgument('methods', methods, 'an object such as { get: true }');
-  for (const [name, value] of entries) if (value !== true) throw invalidArgument(`methods.${name}`, value, 'true');
-  return entries.map(([name]) => name);
+  return new Map(entries.map(([name, value]) => [name, schemasOf(name, value)]));
 }
 
 /** Describes a typed service, for {@link Runtime.serve} at one end and `use` at the other. */
-export function defineService<S extends Methods<S>>(name: string, options?: ServiceOptions<S>): Service<S> {
+export function defineService<const M extends AnyMethodList>(
+  name: string,
+  options: Omit<ServiceOptions, 'methods'> & { methods: M },
+): Service<SchemaMethods<M, 'output'>, SchemaMethods<M, 'input'>>;
+/** With a type, which has the results too. Each schema must give what its method takes. */
+export function defineService<S extends Methods<S>>(name: string, options?: ServiceOptions<S>): Service<S>;
+/** With the type of `methods` as well, callers send what the schemas take, and the server gets what they give. */
+export function defineService<S extends Methods<S>, M extends MethodList<S>>(
+  name: string,
+  options: Omit<ServiceOptions, 'methods'> & { methods: M },
+): Service<S, CallerMethods<S, M>>;
+export function defineService(name: string, options?: Omit<ServiceOptions, 'methods'> & { methods?: unknown }): object {
   const { methods, codec = 'clone' } = checkOptions(options, ['methods', 'codec']);
-  return new Service(checkName('name', name), new Coder(codec), methods === undefined ? undefined : namesOf(methods));
+  return new Service(checkName('name', name), new Coder(codec), methods === undefined ? undefined : listed(methods));
 }
 
 /** Not by `instanceof`: a shared package of definitions may bring a ringlane of its own. */
-export function checkService<S>(service: Service<S>): Service<S> {
+export function checkService<S, C>(service: Service<S, C>): Service<S, C> {
   if (typeof service?.coder?.encode !== 'function')
     throw invalidArgument('service', service, 'what defineService returns');
   return service;

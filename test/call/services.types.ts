@@ -1,5 +1,7 @@
 // Only compiled, by services.test.js. Each line below a @ts-expect-error must be refused, and every other accepted.
 import { type Client, defineService, type Items, type Peer, type Runtime } from 'ringlane';
+import * as v from 'valibot';
+import { z } from 'zod';
 
 declare const runtime: Runtime;
 declare const peer: Peer;
@@ -101,6 +103,50 @@ runtime.serve(Users, { ...right, get: () => 'ann' });
 runtime.serve(Users, { ...right, list: strings });
 // @ts-expect-error no stream
 runtime.serve(Users, { ...right, list: () => user });
+
+const schemas = {
+  get: z.number().int(),
+  find: v.optional(v.string()),
+  ping: true,
+  list: true,
+  sum: z.number(),
+} as const;
+const Checked = defineService<Api>('checked', { methods: schemas });
+runtime.serve(Checked, right);
+defineService<Api>('checked', { methods: { ...schemas, get: { argument: v.number() }, sum: { items: v.number() } } });
+// @ts-expect-error the schema gives the wrong argument
+defineService<Api>('checked', { methods: { ...schemas, get: z.string() } });
+// @ts-expect-error the wrong items
+defineService<Api>('checked', { methods: { ...schemas, sum: v.string() } });
+// @ts-expect-error it takes no items
+defineService<Api>('checked', { methods: { ...schemas, get: { items: z.number() } } });
+
+const digits = z.string().transform(Number);
+const converting = { ...schemas, get: digits, sum: digits };
+const Converted = defineService<Api, typeof converting>('converted', { methods: converting });
+runtime.serve(Converted, right);
+const converted: [User, number] = [await peer.use(Converted).get('7'), await peer.use(Converted).sum(strings())];
+console.log(converted, await peer.use(Converted).find(), peer.use(Converted).list({ from: 1 }).next());
+// @ts-expect-error callers send what the schema takes
+peer.use(Converted).get(7);
+
+const Inferred = defineService('inferred', {
+  methods: { get: digits, find: v.optional(v.string(), 'ann'), sum: { items: digits } },
+});
+const inferred = runtime.serve(Inferred, {
+  get: (id) => id.toFixed(),
+  find: (name) => name.length,
+  async sum(items) {
+    for await (const item of items) item.toFixed();
+  },
+});
+console.log(inferred, peer.use(Inferred).get('7'), peer.use(Inferred).find(), peer.use(Inferred).sum(strings()));
+// @ts-expect-error the wrong argument
+peer.use(Inferred).get(7);
+// @ts-expect-error the wrong items
+peer.use(Inferred).sum(numbers());
+// @ts-expect-error the handler gets what the schema gives
+runtime.serve(Inferred, { get: (id: string) => id, find: () => 0, sum: () => 0 });
 
 runtime.handle('length', (data) => String(data.length));
 runtime.handle(
