@@ -245,6 +245,8 @@ export class Runtime implements AsyncDisposable {
     const threads = this.#network.drivers.map((driver) => threadStats(this.#network, driver));
     return {
       ...addTraffic(threads),
+      heldBytes: this.#network.budget.total,
+      maxMemory: this.#network.budget.limit,
       threads,
       peers: Array.from(this.#peers.values(), (peer) => peer.stats()),
       clients: Array.from(this.#clients, (client) => client.stats()),

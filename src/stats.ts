@@ -29,6 +29,9 @@ export interface ThreadStats extends Traffic {
 
 /** What {@link Runtime.stats} returns: plain data. */
 export interface Stats extends Traffic {
+  /** How much counts against `maxMemory` now, and that limit. */
+  heldBytes: number;
+  maxMemory: number;
   threads: ThreadStats[];
   /** Open peers. */
   peers: PeerStats[];

@@ -28,6 +28,7 @@ Napi::Object Init(Napi::Env env, Napi::Object exports) {
   ExportSocket(env, exports);
   ExportSystem(env, exports);
   ExportTls(env, exports);
+  ExportWatchdog(env, exports);
   ExportCollective(env, exports);
   return exports;
 }

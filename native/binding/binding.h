@@ -19,7 +19,12 @@ void ExportSegment(Napi::Env env, Napi::Object exports);
 void ExportSocket(Napi::Env env, Napi::Object exports);
 void ExportSystem(Napi::Env env, Napi::Object exports);
 void ExportTls(Napi::Env env, Napi::Object exports);
+void ExportWatchdog(Napi::Env env, Napi::Object exports);
 void ExportCollective(Napi::Env env, Napi::Object exports);
+
+class Engine;
+// Null once it has been closed.
+std::shared_ptr<Engine> FindEngine(uint32_t id);
 
 // For a callback of libuv's. What it throws is an uncaught exception. Returns whether it returned true.
 bool CallFromLoop(const Napi::FunctionReference& function, double number);

@@ -212,14 +212,18 @@ Napi::Object CreateEngine(const Napi::CallbackInfo& call) {
 
 Napi::Object JoinEngine(const Napi::CallbackInfo& call) {
   const uint32_t id = Uint32(call[1]);
-  const std::lock_guard lock(registry.mutex);
-  const auto found = registry.engines.find(id);
-  auto engine = found == registry.engines.end() ? nullptr : found->second.lock();
+  auto engine = FindEngine(id);
   if (!engine) throw std::runtime_error("the engine was closed before its thread started");
   return Wrap(call, engine, id, true, false);
 }
 
 }  // namespace
+
+std::shared_ptr<Engine> FindEngine(uint32_t id) {
+  const std::lock_guard lock(registry.mutex);
+  const auto found = registry.engines.find(id);
+  return found == registry.engines.end() ? nullptr : found->second.lock();
+}
 
 void ExportEngine(Napi::Env env, Napi::Object exports) {
   exports["createEngine"] = Napi::Function::New(env, CreateEngine);

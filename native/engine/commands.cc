@@ -155,9 +155,12 @@ void Engine::Attach(uint32_t id, const AttachCommand& command) {
   if (!link) return;
   Heartbeat heartbeat;
   heartbeat.Start(command.offeredAt, command.clockOffset, command.peerTimeoutMs);
-  const LinkSettings settings{Nanos(command.beatMs * kMilli), Nanos(command.timeoutMs * kMilli),
-                              size_t(command.outboundLimit), Sharing(uint32_t(command.sharing)),
-                              reinterpret_cast<std::atomic<double>*>(Pointer(command.clock))};
+  const LinkSettings settings{Nanos(command.beatMs * kMilli),
+                              Nanos(command.timeoutMs * kMilli),
+                              size_t(command.outboundLimit),
+                              Sharing(uint32_t(command.sharing)),
+                              reinterpret_cast<std::atomic<double>*>(Pointer(command.clock)),
+                              command.serves != 0};
   link->Attach(std::move(socket), std::move(tls), settings, heartbeat, Input(command));
   if (tick_interval_ == 0) last_tick_ = context_.now;
   if (link->beats() && (tick_interval_ == 0 || link->tick_interval() < tick_interval_)) {

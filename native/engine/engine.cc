@@ -62,6 +62,10 @@ uint32_t Engine::OwnedStep(uint32_t flags) {
   worked |= submissions_.Drain([this](uint32_t kind, uint32_t id, const uint8_t* payload, uint32_t length) {
     Execute(Command(kind), id, payload, length);
   });
+  if (blocked_.load(std::memory_order_relaxed) != told_blocked_) {
+    told_blocked_ = !told_blocked_;
+    for (auto& [id, link] : links_) link.ReportBlocked(told_blocked_);
+  }
   worked |= SendTurn();
 
   const Nanos hold = CheckHolds();
@@ -96,6 +100,11 @@ uint32_t Engine::OwnedStep(uint32_t flags) {
   if (needs != needs_) word(Word::Needs).store(needs_ = needs);
   const bool published = context_.completions.Publish();
   return needs | (worked ? step_result::Worked : 0u) | (published ? step_result::Published : 0u);
+}
+
+void Engine::SetBlocked(bool blocked) {
+  blocked_ = blocked;
+  eventfd_write(progress_bell(), 1);
 }
 
 Link* Engine::Find(uint32_t id) {

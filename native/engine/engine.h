@@ -23,6 +23,7 @@ class Engine {
   int progress_bell() const { return progress_bell_.get(); }
   int application_bell() const { return application_bell_.get(); }
   // Any thread may use these.
+  void SetBlocked(bool blocked);
   Parcels& given() { return context_.given; }
   Parcels& mapped() { return context_.mapped; }
 
@@ -66,6 +67,9 @@ class Engine {
   Nanos sockets_busy_until_ = 0;
   uint32_t needs_ = 0;
   bool down_ = false;
+  // Whether the application is blocked, and what the peers have been told of that.
+  std::atomic<bool> blocked_ = false;
+  bool told_blocked_ = false;
 };
 
 }  // namespace ringlane

@@ -62,7 +62,7 @@ void Inbound::BeginPacket(bool fetched) {
   header_filled_ = 0;
   const PacketKind kind = header_.kind;
   const bool bare = kind == PacketKind::Ack || kind == PacketKind::Offer || kind == PacketKind::Mapped ||
-                    kind == PacketKind::Fetched;
+                    kind == PacketKind::Fetched || kind == PacketKind::Blocked;
   const size_t body = bare ? 0 : header_.length;
   if (!(carries_ & Bit(kind)) || (kind == PacketKind::Probe) != (phase_ == Phase::Probing) ||
       body > LargestBody(kind) || header_.slot >= kSlots || header_.end > BulkEnd::Abandoned) {
@@ -134,6 +134,9 @@ void Inbound::EndPacket() {
       break;
     case PacketKind::Ack:
       link_.Post(Completion::Acked, {double(header_.length)});
+      break;
+    case PacketKind::Blocked:
+      link_.Post(Completion::Blocked, {double(header_.length > 0)});
       break;
     case PacketKind::Probe:
       phase_ = Phase::Probed;

@@ -9,7 +9,7 @@ namespace ringlane {
 
 class Link;
 
-constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Hangup ? 1u << uint8_t(kind) : 0; }
+constexpr uint32_t Bit(PacketKind kind) { return kind <= PacketKind::Blocked ? 1u << uint8_t(kind) : 0; }
 
 class Inbound final : public Sink {
  public:
@@ -19,7 +19,8 @@ class Inbound final : public Sink {
   static constexpr uint32_t kRemote = Bit(PacketKind::Access) | Bit(PacketKind::Answer);
   static constexpr uint32_t kData = Bit(PacketKind::Data) | Bit(PacketKind::Bulk) | Bit(PacketKind::Probe) |
                                     Bit(PacketKind::Piece) | kMarks | kRemote;
-  static constexpr uint32_t kControl = Bit(PacketKind::Ack) | Bit(PacketKind::Beat) | Bit(PacketKind::Hangup);
+  static constexpr uint32_t kControl =
+      Bit(PacketKind::Ack) | Bit(PacketKind::Beat) | Bit(PacketKind::Hangup) | Bit(PacketKind::Blocked);
   static constexpr uint32_t kSharing =
       Bit(PacketKind::Offer) | Bit(PacketKind::Mapped) | Bit(PacketKind::Answer);
 

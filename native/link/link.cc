@@ -190,6 +190,10 @@ void Link::Tick(Nanos ran, Nanos interval) {
   if (silence_ >= settings_.timeout) Fail(Ending::Silent, "");
 }
 
+void Link::ReportBlocked(bool blocked) {
+  if (settings_.serves && !ending_) SendControl({blocked, PacketKind::Blocked});
+}
+
 void Link::Fail(Ending ending, std::string detail) {
   if (ending_ && !std::exchange(parting_, false)) return;
   ending_ = ending;

@@ -39,6 +39,8 @@ struct LinkSettings {
   Sharing sharing = Sharing::Nobody;
   // Where the application looks for the offset of the peer's clock.
   std::atomic<double>* clock = nullptr;
+  // Whether the peer is told when the application is blocked.
+  bool serves = false;
 };
 
 class Link {
@@ -73,6 +75,7 @@ class Link {
   Nanos CheckHold();
   // Beats, and judges silence. `ran` is the time since the last tick for which this engine was running.
   void Tick(Nanos ran, Nanos interval);
+  void ReportBlocked(bool blocked);
   // Without beats, only the end of its socket tells that the peer has gone.
   bool beats() const { return attached() && settings_.beat > 0; }
   Nanos tick_interval() const { return std::min(settings_.beat, settings_.timeout / 8); }

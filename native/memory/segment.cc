@@ -36,8 +36,8 @@ std::shared_ptr<Fd> OpenPageMap() {
   return file;
 }
 
-std::shared_ptr<Fd> MakeFile(size_t size, Quota& quota) {
-  Fd file(memfd_create("ringlane", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+std::shared_ptr<Fd> MakeFile(size_t size, Quota& quota, const char* name) {
+  Fd file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (ftruncate(file.get(), size) != 0 || fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0)
     return nullptr;
   return quota.Keep(std::move(file));
@@ -84,8 +84,8 @@ uint8_t* MapPages(void* place, size_t size, int protection, int flags, int fd) {
   return static_cast<uint8_t*>(data);
 }
 
-Segment::Segment(size_t size, Quota* quota)
-    : size_(size), file_(quota ? MakeFile(size, *quota) : nullptr), foreign_(false) {
+Segment::Segment(size_t size, Quota* quota, const char* name)
+    : size_(size), file_(quota ? MakeFile(size, *quota, name) : nullptr), foreign_(false) {
   data_ = MapPages(nullptr, WholePages(size_), PROT_READ | PROT_WRITE,
                    file_ ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file_ ? file_->get() : -1);
 }

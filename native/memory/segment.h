@@ -33,7 +33,7 @@ class Segment {
  public:
   // Zeroed pages, which exist only once they are touched. Without a quota, or a descriptor to spare, they are
   // private.
-  Segment(size_t size, Quota* quota);
+  Segment(size_t size, Quota* quota, const char* name = "ringlane");
   // Maps all of a peer's file. Throws unless that is memory which cannot shrink. With a quota, it keeps the
   // file.
   Segment(ForeignFd file, Mapping mapping, Quota* quota);

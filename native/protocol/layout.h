@@ -6,13 +6,14 @@
 // clang-format off
 namespace ringlane {
 
+constexpr uint32_t kBlockedMs = 250;
 enum class BulkEnd : uint8_t { More = 0, Last = 1, Abandoned = 2 };
 struct BulkCommand { double address, length, slot, end; };
 struct TargetCommand { double address, length, slot, sequence; };
 struct FlushCommand { double goodbye; };
 struct OpenUcxCommand { double address, length, capacity, pieceBytes, inboundLimit, features, worker; };
 struct ConnectUcxCommand { double address, length, capacity, remoteLink; };
-struct AttachCommand { double address, length, sharing, clock, overUcx, beatMs, timeoutMs, inboundLimit, outboundLimit, peerTimeoutMs, offeredAt, clockOffset; };
+struct AttachCommand { double address, length, sharing, clock, overUcx, beatMs, timeoutMs, inboundLimit, outboundLimit, peerTimeoutMs, offeredAt, clockOffset, serves; };
 struct OfferCommand { double segment; };
 struct UseRmaCommand { double holdMs, atomics; };
 struct ExposeCommand { double address, length, start, size, writable; };
@@ -22,7 +23,7 @@ struct OpenBoardCommand { double address, rank, size; };
 struct RunCommand { double schedule, resumes, number; };
 struct JoinRingCommand { double key, previous, next; };
 enum class Command : uint32_t { Data = 1, Bulk = 2, Target = 3, Flush = 4, OpenUcx = 5, ConnectUcx = 6, Attach = 7, Close = 8, Echo = 9, Offer = 10, UseRma = 11, Expose = 12, Revoke = 13, Access = 14, OpenBoard = 15, Run = 16, CloseBoard = 17, JoinRing = 18 };
-enum class Completion : uint32_t { Data = 1, Chunk = 2, Arrived = 3, Sent = 4, Acked = 5, Goodbye = 6, Reply = 7, Probed = 8, Ended = 9, Echo = 10, Mapped = 11, Accessed = 12, Revoked = 13, Withdrawn = 14, Counted = 15, Unregistered = 16, Ran = 17, Greeted = 18 };
+enum class Completion : uint32_t { Data = 1, Chunk = 2, Arrived = 3, Sent = 4, Acked = 5, Goodbye = 6, Reply = 7, Probed = 8, Ended = 9, Echo = 10, Mapped = 11, Accessed = 12, Revoked = 13, Withdrawn = 14, Counted = 15, Unregistered = 16, Ran = 17, Greeted = 18, Blocked = 19 };
 enum class Ending : uint32_t { Closed = 0, Disconnected = 1, Silent = 2, Protocol = 3, Failed = 4, Dropped = 5 };
 enum class Life : uint32_t { Running = 0, Ended = 1 };
 constexpr uint32_t kMaxRecordBytes = 131072;
@@ -34,6 +35,7 @@ enum class Sharing : uint32_t { Nobody = 0, OtherUser = 1, OwnUser = 2 };
 namespace step_flag { enum : uint32_t { Events = 1, Arm = 2, SendOnly = 4 }; }
 namespace step_result { enum : uint32_t { Polling = 1, Output = 2, Room = 4, Worked = 8, Published = 16, Taken = 32 }; }
 namespace ucx_feature { enum : uint32_t { Rma = 1, Polled = 2 }; }
+enum class Vital : uint32_t { LookedAt = 0, BlockedSince = 1 };
 enum class Wake : uint32_t { Bell = 0, Events = 1, Sockets = 2 };
 enum class Word : uint32_t { SubmissionTail = 0, SubmissionHead = 32, CompletionTail = 64, CompletionHead = 96, Owner = 128, Needs = 160, ProgressState = 192, ProgressWakeups = 193, ApplicationState = 224, Life = 256, OverdueAt = 258, ThawedAt = 260, Lease = 288, End = 320 };
 enum class Attempt : uint32_t { Done = 0, Waiting = 1, Left = 2, Refused = 3 };

@@ -25,11 +25,12 @@ enum class PacketKind : uint8_t {
   Answer,
   Fetched,
   Piece,
-  Hangup
+  Hangup,
+  Blocked
 };
 
 struct PacketHeader {
-  uint32_t length;  // Of the body. Ack, Offer, Mapped and Fetched have none, and carry a number here.
+  uint32_t length;  // Of the body. Ack, Offer, Mapped, Fetched and Blocked carry a number in its place.
   PacketKind kind;
   uint8_t slot = 0;  // For Offer and Answer, how many descriptors come with it.
   BulkEnd end = BulkEnd::More;

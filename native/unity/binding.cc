@@ -10,3 +10,4 @@
 #include "binding/socket.cc"
 #include "binding/system.cc"
 #include "binding/tls.cc"
+#include "binding/watchdog.cc"

@@ -172,6 +172,10 @@ export interface Addon extends SocketCalls {
   /** Calls `listener` whenever this thread's event loop is about to end. It must start no work. */
   watchLoopEnd(listener: () => void): void;
   collectGarbage(): void;
+  /** A segment whose file has this name. Without a descriptor to spare, it is private. */
+  createCounters(size: number, name: string): NativeSegment;
+  /** Watches this thread, and reports to those counters and engines, until the function returned is called. */
+  startWatchdog(counters: Handle, ...engines: number[]): () => void;
   combine(type: ElementType, operator: Operator, out: Uint8Array, left: Uint8Array, right: Uint8Array): void;
   /** Copies `count` steps from the address `steps`, and pins the buffers. The result must go into a Run command. */
   makeSchedule(

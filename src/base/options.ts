@@ -1,3 +1,4 @@
+import { totalmem } from 'node:os';
 import { readTlsOptions, readTlsVariables, type TlsOptions, type TlsSettings } from './tls-options.js';
 import { boolean, choice, integer, listOf, milliseconds, readOptions, secret, size, type ValueKind } from './values.js';
 
@@ -30,6 +31,8 @@ export interface RuntimeOptions {
   insecure?: boolean;
   /** How much unread data one peer may have here before its sends wait. Default 4 MiB. */
   window?: number | string;
+  /** What may be queued here for, or from, all peers together. By default a quarter of the container's or the host's memory. */
+  maxMemory?: number | string;
   /** The sender is refused above the smaller of both ends' limits. Up to 4 GiB; default 256 MiB. */
   maxMessageSize?: number | string;
   /** How much of one pool may be on loan before `loan` waits. Default 256 MiB. */
@@ -71,7 +74,7 @@ const DEFAULTS = {
   ucx: {} as Record<string, string>,
 };
 
-export type Settings = Readonly<typeof DEFAULTS>;
+export type Settings = Readonly<typeof DEFAULTS & { maxMemory: number }>;
 
 const ucxSettings: ValueKind<Record<string, string>> = {
   allowed: "an object of UCX settings, named without the UCX_ prefix, as in { TLS: 'tcp' }",
@@ -123,6 +126,7 @@ export const OPTION_KINDS = {
   allowUsers: users,
   insecure: boolean,
   window: size('1B', '1GiB'),
+  maxMemory: size('1MiB', '65536GiB'),
   maxMessageSize: size('1B', '4GiB'),
   maxLoanBytes: size('1B', '1024GiB'),
   maxPeers: integer(1, 1 << 20),
@@ -135,5 +139,6 @@ export const OPTION_KINDS = {
 
 export function resolveOptions(options: unknown): Settings {
   const given = readOptions<Settings>(OPTION_KINDS, options);
-  return { ...DEFAULTS, ...given, tls: given.tls ?? readTlsVariables() };
+  const maxMemory = Math.floor(Math.min(totalmem(), process.constrainedMemory() || Infinity) / 4);
+  return { ...DEFAULTS, maxMemory, ...given, tls: given.tls ?? readTlsVariables() };
 }

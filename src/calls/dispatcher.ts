@@ -1,21 +1,27 @@
 import { channels } from '../base/diagnostics.js';
 import type { Node } from '../base/list.js';
+import type { Sender } from '../channel/sender.js';
 import { CALLS_PER_CLOCK_CHECK, outOfBreath } from '../loop/pump.js';
 import { hold, isHeld, isThenable, letGo, type Task, whenFree } from '../loop/turnstile.js';
+import { Gauge } from '../protocol/counter-layout.js';
 import type { CallLoans } from './call-loans.js';
 import { CallQueue, MOST_RUNNING } from './call-queue.js';
 import { LazyContext } from './context.js';
 import { errorHead, type RequestHead } from './envelope.js';
+import { Foresight } from './foresight.js';
 import type { Gate } from './gate.js';
 import type { HandlerInput, Method } from './handlers.js';
 import type { IncomingCalls } from './incoming-calls.js';
 import { interceptHandler } from './interceptors.js';
 import { nesting } from './nesting.js';
+import { SizeEstimate } from './size-estimate.js';
 
 /** A call as the answering end sees it. Once it has been answered, it calls the dispatcher's `release`. */
 export interface Invocation {
   readonly dispatcher: Dispatcher;
   readonly context: LazyContext;
+  /** Where its answer goes. */
+  readonly sender: Sender;
   /** Above 0 for a call from a worker's pool, which must pass the `Gate`. */
   readonly ticket: number;
   /** The `Gate` keeps these two. */
@@ -33,6 +39,8 @@ export interface Invocation {
   running: boolean;
   /** Whether the caller still wants the answer. */
   wanted: boolean;
+  /** Whether it is counted among those that run on, unwanted. */
+  abandoned: boolean;
   onEnded: ((error: unknown) => void) | undefined;
   /** What its handler and interceptors have borrowed. */
   loans: CallLoans | undefined;
@@ -52,15 +60,23 @@ const LEEWAY_MS = 1;
 export class Dispatcher implements Task {
   /** How many channels the peer has open for this method's unary calls. */
   attached = 0;
+  /** That of the method which ran last. */
+  results = new SizeEstimate();
   private cached: Method | undefined = undefined;
   private readonly queue = new CallQueue();
+  private readonly foresight: Foresight;
   private started = 0;
   private deferred = false;
 
   constructor(
     readonly server: IncomingCalls,
     readonly name: string,
-  ) {}
+  ) {
+    this.foresight = new Foresight(server.connection, () => {
+      this.review();
+      return this.queue.waiting;
+    });
+  }
 
   get method(): Method | undefined {
     if (!this.cached || this.cached.removed) this.cached = this.server.handlers.get(this.name);
@@ -90,7 +106,7 @@ export class Dispatcher implements Task {
   }
 
   admit(call: Invocation): void {
-    this.server.waiting++;
+    this.server.countWaiting(1);
     this.count(1);
     if (call.ticket > 0) {
       this.gate.add(call);
@@ -103,7 +119,7 @@ export class Dispatcher implements Task {
   /** For a call that has passed the gate. It runs user code. */
   pass(call: Invocation): void {
     this.queue.enqueue(call);
-    if (this.next() === call) this.start(call);
+    if (this.next() === call && this.findRoom(call)) this.start(call);
     else this.review();
   }
 
@@ -115,11 +131,12 @@ export class Dispatcher implements Task {
     if (call.node || call.atGate) {
       if (call.atGate) this.gate.remove(call);
       else this.dequeue(call);
-      this.server.waiting--;
+      this.server.countWaiting(-1);
       call.onDequeued();
     } else {
       this.server.connection.scheduler.defer({ run: () => call.context.abort(reason) });
       if (call.stream) this.leave(call);
+      else if (call.running && !call.abandoned) this.setAbandoned(call, true);
     }
     this.forget(call);
   }
@@ -169,9 +186,21 @@ export class Dispatcher implements Task {
         whenFree(this);
         return;
       }
+      if (!this.findRoom(call)) return;
       this.start(call);
     }
   }
+
+  /** A handler waits while its result would have to: for the caller's window, or for the runtime's memory. */
+  private findRoom({ sender }: Invocation): boolean {
+    this.results = this.method?.results ?? this.results;
+    if (!this.foresight.allows()) return false;
+    if (sender.reserve(this.results.bytes)) return true;
+    sender.onReady = this.onRoom;
+    return false;
+  }
+
+  private readonly onRoom = (): void => this.review();
 
   private next(): Invocation | undefined {
     const { queue } = this;
@@ -184,8 +213,8 @@ export class Dispatcher implements Task {
   private start(call: Invocation): void {
     const { method, server } = this;
     this.queue.enter(call);
-    server.waiting--;
-    server.running++;
+    server.countWaiting(-1);
+    server.connection.gauges[Gauge.CallsRunning]++;
     server.handlers.running++;
     const refusal = method ? this.refusalOf(call, method) : this.noHandler();
     const input = refusal ? undefined : call.begin(method as Method);
@@ -223,8 +252,11 @@ export class Dispatcher implements Task {
 
   private await(call: Invocation, result: PromiseLike<unknown>): void {
     const ticket = hold();
+    // A worker's pool has its own bound on what runs.
+    const settled = call.ticket > 0 ? undefined : this.foresight.expect(this.results);
     const onFailure = (error: unknown): void => {
       this.fail(call, error);
+      settled?.();
       letGo(ticket);
     };
     const onAnswer = (answer: unknown): void => {
@@ -233,6 +265,7 @@ export class Dispatcher implements Task {
       } catch (error) {
         this.fail(call, error);
       }
+      settled?.();
       letGo(ticket);
     };
     Promise.resolve(result).then(onAnswer, onFailure);
@@ -249,8 +282,14 @@ export class Dispatcher implements Task {
 
   private leave(call: Invocation): void {
     this.queue.leave(call);
-    this.server.running--;
+    this.server.connection.gauges[Gauge.CallsRunning]--;
     this.server.handlers.running--;
+    if (call.abandoned) this.setAbandoned(call, false);
+  }
+
+  private setAbandoned(call: Invocation, abandoned: boolean): void {
+    call.abandoned = abandoned;
+    this.server.countAbandoned(abandoned ? 1 : -1);
   }
 
   fail(call: Invocation, error: unknown): void {

@@ -7,6 +7,7 @@ import type { Context, LazyContext } from './context.js';
 import { HandlerPool } from './handler-pool.js';
 import { Interceptors } from './interceptors.js';
 import { type ModuleHandler, settingsOf } from './pool-settings.js';
+import { SizeEstimate } from './size-estimate.js';
 
 /** Options of {@link Runtime.handle}. */
 export interface HandleOptions {
@@ -39,6 +40,7 @@ export interface Method {
   readonly borrow: Origin | undefined;
   /** The async context in which it was registered. */
   readonly scope: Scope;
+  readonly results: SizeEstimate;
   removed: boolean;
 }
 
@@ -111,7 +113,15 @@ export class Handlers {
     checkName('method', name);
     if (concurrency !== undefined) checkInteger('concurrency', concurrency, 1, 1 << 20);
     if (this.methods.has(name)) throw new RinglaneError('ERR_INVALID_ARGUMENT', `'${name}' already has a handler`);
-    const method: Method = { concurrency, input, run, borrow, scope: new Scope(), removed: false };
+    const method: Method = {
+      concurrency,
+      input,
+      run,
+      borrow,
+      scope: new Scope(),
+      results: new SizeEstimate(),
+      removed: false,
+    };
     this.methods.set(name, method);
     this.onChange();
     return (): void => {

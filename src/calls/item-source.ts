@@ -9,10 +9,12 @@ import type { Connection } from '../channel/connection.js';
 import { BaseItems } from '../channel/item-reader.js';
 import { ignore, Memory, type Sender } from '../channel/sender.js';
 import { breathe } from '../loop/pump.js';
+import { RESOLVED } from '../loop/timers.js';
 import { hold, inTurn, isHeld, letGo } from '../loop/turnstile.js';
 import { discard } from '../memory/claim.js';
 import { type Loan, loanIn } from '../memory/loan.js';
 import { Part } from './envelope.js';
+import { SizeEstimate } from './size-estimate.js';
 
 /** The items that one end of a call sends: an async iterable, such as a stream, or a generator. */
 export type Streamed<T> = AsyncIterable<T> | Generator<T>;
@@ -88,6 +90,8 @@ export class ItemSource<T = unknown> {
   private readonly synchronous: boolean;
   /** Where an item waits for room, if it may be overwritten. New memory for each would cost more than the copy. */
   private spare: WeakRef<Buffer> | undefined = undefined;
+  /** Ends the latest wait for room. */
+  private wake: (() => void) | undefined = undefined;
 
   constructor(given: Streamed<T>) {
     const buffers = isNodeStream(given) || isWebStream(given);
@@ -119,12 +123,13 @@ export class ItemSource<T = unknown> {
   /** Runs a generator's `finally`, without waiting for the item that is being made. Runs user code. */
   close(): Promise<void> {
     this.touched = true;
+    this.wake?.();
     this.closing ??= this.context.runInAsyncScope(this.leave, this);
     return this.closing;
   }
 
   /** Sends items as the window allows, until they end or `close` is called. It rejects with what they throw. */
-  pipe(connection: Connection, { sender }: Channel): Promise<void> {
+  pipe(connection: Connection, { sender }: Channel, sizes: SizeEstimate = new SizeEstimate()): Promise<void> {
     // With callbacks, since an `await` would add a fifth to the cost of a small item.
     return new Promise((resolve, reject) => {
       let ticket = -1;
@@ -142,7 +147,10 @@ export class ItemSource<T = unknown> {
           loan?.release();
           return true;
         }
-        const pause = loan ? giveItem(sender, takeWithin(loan, connection)) : this.sendItem(connection, sender, value);
+        if (loan) sizes.note(0);
+        const pause = loan
+          ? giveItem(sender, takeWithin(loan, connection))
+          : this.sendItem(connection, sender, value, sizes);
         pause?.then(pull);
         return pause === undefined;
       };
@@ -161,10 +169,13 @@ export class ItemSource<T = unknown> {
             resolve();
           } else if (this.mayReuse && isHeld()) {
             void inTurn(pull);
+          } else if (sender.rationed && !sender.reserve(sizes.bytes)) {
+            void this.roomIn(sender).then(pull);
           } else if (this.synchronous) {
             let more = true;
-            while (more && !this.closing) more = send(this.next() as IteratorResult<T>);
-            if (more) resolve();
+            do more = send(this.next() as IteratorResult<T>);
+            while (more && !this.closing && !sender.rationed);
+            if (more) void (this.closing ? resolve() : RESOLVED.then(pull));
           } else {
             const next = this.next();
             if (this.mayReuse) ticket = hold();
@@ -178,16 +189,24 @@ export class ItemSource<T = unknown> {
     });
   }
 
+  /** While memory is tight, an item is not made until it can leave. */
+  private roomIn(sender: Sender): Promise<void> {
+    return new Promise((resolve) => {
+      sender.onReady = this.wake = resolve;
+    });
+  }
+
   /** Returns what to await before the next. */
-  private sendItem(connection: Connection, sender: Sender, item: T): Promise<void> | undefined {
+  private sendItem(connection: Connection, sender: Sender, item: T, sizes: SizeEstimate): Promise<void> | undefined {
     const bytes = toBytes(item, 'each item of a streaming call');
+    sizes.note(bytes.length);
     connection.checkSize(bytes.length);
     return sender.sendNow(bytes, Part.Item, '') ? breathe() : this.sendLater(sender, bytes);
   }
 
   private async sendLater(sender: Sender, bytes: Uint8Array): Promise<void> {
     await new Promise((sent) => {
-      const send = sender.send(bytes, Part.Item, '', Memory.Read, sent);
+      const send = sender.send(bytes, Part.Item, '', Memory.Keep, sent);
       if (this.mayReuse && send.node && send.data === bytes) send.data = this.keep(bytes, send.offset);
     });
     await breathe();

@@ -1,6 +1,7 @@
 import { resized } from '../base/bytes.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import type { Connection, Observer } from '../channel/connection.js';
+import { Gauge } from '../protocol/counter-layout.js';
 import { Announcer, isAnnounced } from './announcer.js';
 import { type Call, type CallHandle, type CallSink, type Carrier, deadlock, isStreaming } from './call.js';
 import type { IncomingCalls } from './incoming-calls.js';
@@ -61,7 +62,9 @@ export class OutgoingCalls implements Carrier, Observer {
 
   /** Counts the calls that have not ended. */
   count(change: number): void {
-    this.size += change;
+    const { gauges } = this.connection;
+    gauges[Gauge.CallsPending] = this.size += change;
+    if (change < 0) gauges[Gauge.CallsEnded]++;
     nesting.countOutgoing(change);
     this.connection.countRunning(change);
     if (this.size === 0) this.onIdle?.();

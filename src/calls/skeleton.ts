@@ -4,7 +4,7 @@ import { IdMap } from '../base/id-map.js';
 import type { Node } from '../base/list.js';
 import type { Channel } from '../channel/channel.js';
 import type { Consumer } from '../channel/receiver.js';
-import { Memory } from '../channel/sender.js';
+import { Memory, type Sender } from '../channel/sender.js';
 import { compact, discard } from '../memory/claim.js';
 import { loanIn } from '../memory/loan.js';
 import { Violation } from '../protocol/frames.js';
@@ -81,6 +81,7 @@ class UnaryInvocation implements Invocation {
   running = false;
   stream = false;
   wanted = true;
+  abandoned = false;
   onEnded: Invocation['onEnded'] = undefined;
   loans: Invocation['loans'] = undefined;
 
@@ -95,6 +96,10 @@ class UnaryInvocation implements Invocation {
 
   get dispatcher(): Dispatcher {
     return this.skeleton.dispatcher;
+  }
+
+  get sender(): Sender {
+    return this.skeleton.channel.sender;
   }
 
   get ticket(): number {
@@ -132,13 +137,16 @@ class UnaryInvocation implements Invocation {
 
   /** A call keeps its turn until its reply has left, which bounds the copies that wait for credit. */
   private reply(data: Uint8Array, head: string): void {
-    const { sender } = this.skeleton.channel;
+    const { sender } = this;
+    this.dispatcher.results.note(data.length);
     if (!this.finish() || sender.sendNow(data, this.id, head)) this.release();
     else sender.send(data, this.id, head, Memory.Copy, () => this.release());
   }
 
   private give(data: Buffer): void {
-    const { sender } = this.skeleton.channel;
+    const { sender } = this;
+    // Its pool bounds it.
+    this.dispatcher.results.note(0);
     if (this.finish() && !sender.giveNow(data, this.id, '')) {
       sender.give(data, this.id, '', false, () => this.release());
     } else {

@@ -4,7 +4,7 @@ import type { Node } from '../base/list.js';
 import type { Channel } from '../channel/channel.js';
 import { asBytes, ItemReader } from '../channel/item-reader.js';
 import type { Consumer } from '../channel/receiver.js';
-import { ignore, Memory } from '../channel/sender.js';
+import { ignore, Memory, type Sender } from '../channel/sender.js';
 import type { Run } from '../link/run.js';
 import { compact, discard } from '../memory/claim.js';
 import { Loan, loanIn } from '../memory/loan.js';
@@ -60,6 +60,7 @@ class StreamingInvocation implements Invocation, Consumer {
   order = 0;
   running = false;
   wanted = true;
+  abandoned = false;
   onEnded: Invocation['onEnded'] = undefined;
   loans: Invocation['loans'] = undefined;
   private input: ItemReader<Buffer | Loan> | undefined = undefined;
@@ -79,6 +80,10 @@ class StreamingInvocation implements Invocation, Consumer {
   ) {
     this.nested = (shapes & RequestFlag.Nested) !== 0;
     this.stream = (shapes & RequestFlag.StreamedInput) !== 0 || dispatcher.method?.input !== 'either';
+  }
+
+  get sender(): Sender {
+    return this.channel.sender;
   }
 
   onDequeued(): void {
@@ -118,6 +123,7 @@ class StreamingInvocation implements Invocation, Consumer {
     } else {
       const loan = loanIn(result);
       const bytes = loan ? takeWithin(loan, connection) : resultBytes(result, connection);
+      dispatcher.results.note(loan ? 0 : bytes.length);
       if (this.context.reason) discard(bytes);
       else if (loan) channel.sender.give(bytes as Buffer, Part.Whole, '', false, ignore);
       else channel.sender.send(bytes, Part.Whole, '', Memory.Copy, ignore);
@@ -153,7 +159,7 @@ class StreamingInvocation implements Invocation, Consumer {
 
   private async pipe(output: ItemSource): Promise<void> {
     try {
-      await output.pipe(this.dispatcher.server.connection, this.channel);
+      await output.pipe(this.dispatcher.server.connection, this.channel, this.dispatcher.results);
       await output.close();
       this.onOutputEnded(SUCCEEDED, undefined);
     } catch (error) {

@@ -4,8 +4,10 @@ import type { Run } from '../link/run.js';
 import { Evidence, type Scheduler, type Transport, type TransportSink } from '../link/transport.js';
 import { wait } from '../loop/deadline.js';
 import { now } from '../loop/timers.js';
+import { Gauge } from '../protocol/counter-layout.js';
 import { Frame, numberIn, Violation } from '../protocol/frames.js';
 import type { Acknowledgements } from './acknowledgements.js';
+import { Budget } from './budget.js';
 import type { Channel } from './channel.js';
 import { Goodbye } from './goodbye.js';
 import type { Kind } from './kinds.js';
@@ -15,6 +17,8 @@ import { checkSize, type Terms } from './terms.js';
 
 /** Follows a connection's life. These must not run user code. */
 export interface Observer {
+  /** Whether the application is waiting for a message. */
+  readonly receiving?: boolean;
   /** `connection.refusal` has been set. */
   onRefusing?(): void;
   /** The peer has begun to close, so `connection.workRefusal` is set. */
@@ -35,6 +39,10 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   /** What that failure says of the other process. */
   evidence: Evidence = Evidence.None;
   ended = false;
+  /** By Gauge. They move to the runtime's counters before any call is made. */
+  gauges: Int32Array = new Int32Array(Gauge.End);
+  /** How many of the calls that this end has given up are still running there, by the peer's word. */
+  abandonedCalls = 0;
   /** If it is set, it is called in place of failing for a peer that is lost. It must `destroy` this soon, with a better reason. */
   onLost: (() => void) | undefined = undefined;
   private readonly goodbye: Goodbye;
@@ -44,9 +52,10 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
   constructor(
     readonly transport: Transport,
     readonly terms: T,
+    budget: Budget = new Budget(),
   ) {
     this.scheduler = transport.scheduler;
-    this.multiplexer = new Multiplexer(transport, terms, this);
+    this.multiplexer = new Multiplexer(transport, terms, this, budget);
     this.acknowledgements = this.multiplexer.acknowledgements;
     this.goodbye = new Goodbye(this.scheduler, {
       drained: (peerIsDone) => this.drained(peerIsDone),
@@ -148,6 +157,9 @@ export class Connection<T extends Terms = Terms> implements TransportSink, Multi
 
   private onNote(frame: Frame, tag: number, payload: Buffer): void {
     if (frame === Frame.Taken) this.multiplexer.output.grant(numberIn(payload));
+    else if (frame === Frame.Ping) this.multiplexer.output.note(CONNECTION, Frame.Pong, 0, 0);
+    else if (frame === Frame.Pong) this.multiplexer.output.onPong();
+    else if (frame === Frame.Abandoned) this.abandonedCalls = numberIn(payload);
     else if (frame === Frame.Closing) this.onPeerClosing();
     else if (frame === Frame.Farewell) this.acknowledgements.confirm(numberIn(payload));
     else if (frame === Frame.Return) this.multiplexer.loans.exports.onReturn(tag, numberIn(payload));

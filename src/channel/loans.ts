@@ -32,7 +32,7 @@ export class Loans {
   private readonly stager: Lender = {
     onExcused(): void {},
     onEnded: ({ segment, fate }) => {
-      this.stagedBytes -= segment.size;
+      this.countStaged(-segment.size);
       this.pool.putBack(segment, fate);
     },
   };
@@ -97,7 +97,7 @@ export class Loans {
 
   takeStage(size: number): Claim {
     const segment = this.pool.takeSpare(capacityFor(size)) as Segment;
-    this.stagedBytes += segment.size;
+    this.countStaged(segment.size);
     return new Claim(new Lease(segment, size, this.stager));
   }
 
@@ -105,6 +105,11 @@ export class Loans {
   close(): void {
     this.exports.close();
     this.imports.close();
+  }
+
+  private countStaged(bytes: number): void {
+    this.stagedBytes += bytes;
+    this.output.account.addOutbound(bytes);
   }
 
   /** Enough for a full window, one message beyond it, and one that is being read. */

@@ -6,6 +6,7 @@ import type { Transport } from '../link/transport.js';
 import { Fate } from '../memory/segment.js';
 import { Frame, numberIn, Violation } from '../protocol/frames.js';
 import { Acknowledgements } from './acknowledgements.js';
+import type { Budget } from './budget.js';
 import { Channel } from './channel.js';
 import { Input } from './input.js';
 import { Kind, MOST_UNACCEPTED, shareOf } from './kinds.js';
@@ -54,8 +55,9 @@ export class Multiplexer {
     transport: Transport,
     readonly terms: Terms,
     private readonly owner: MultiplexerOwner,
+    budget: Budget,
   ) {
-    this.output = new Output(transport, shareOf(terms.remoteWindow));
+    this.output = new Output(transport, shareOf(terms.remoteWindow), budget);
     this.input = new Input(this.output, shareOf(terms.window));
     this.acknowledgements = new Acknowledgements(this.output);
     this.loans = new Loans(this.output, terms);
@@ -132,6 +134,7 @@ export class Multiplexer {
   /** Call once the transport has ended. */
   close(error: RinglaneError): void {
     this.input.close();
+    this.output.account.close();
     this.loans.close();
     for (const channel of this.all()) {
       this.forget(channel);
@@ -250,18 +253,20 @@ export class Multiplexer {
 
   private start(channel: Channel, id: number): void {
     const { firstWindow, pieceBytes } = channel.traits;
+    const { window, maxMessageSize, remoteWindow, remoteFirstWindow = remoteWindow } = this.terms;
     channel.id = id;
     this.channels.set(id, channel);
     if (id === this.selectedId) this.selected = channel;
-    channel.receiver.start(firstWindow ?? this.terms.window, pieceBytes ?? this.terms.maxMessageSize);
+    const [size, first] = firstWindow ? [firstWindow, firstWindow] : [window, this.terms.firstWindow ?? window];
+    channel.receiver.start(size, first, pieceBytes ?? maxMessageSize, this.output.account);
     if (this.stopped) channel.sender.stop(this.stopped);
-    channel.sender.start(this.output, this.loans, firstWindow ?? this.terms.remoteWindow);
+    channel.sender.start(this.output, this.loans, firstWindow ?? remoteFirstWindow);
     channel.onOpened?.();
   }
 
   private forget(channel: Channel): void {
     channel.over = true;
-    this.channels.delete(channel.id);
+    if (this.channels.delete(channel.id)) channel.receiver.window.close();
     if (channel.node) this.quotaOf(channel.kind).waiting.remove(channel.node);
     if (this.selected === channel) this.selected = undefined;
     this.review(channel);

@@ -1,10 +1,13 @@
 import { copy, EMPTY, slice } from '../base/bytes.js';
 import { type Payload, pieceOf } from '../base/gather.js';
+import { List } from '../base/list.js';
 import type { Fill, Transport } from '../link/transport.js';
 import { PathCounts } from '../memory/paths.js';
 import { BLOCK_BYTES, MOST_BLOCKS, returnBlock, takeBlock } from '../memory/staging.js';
 import { BulkEnd, SLOTS } from '../protocol/engine-layout.js';
-import { Frame, INLINE_BYTES } from '../protocol/frames.js';
+import { FRAME_HEADER_BYTES, Frame, INLINE_BYTES, Violation } from '../protocol/frames.js';
+import { Account } from './account.js';
+import type { Budget } from './budget.js';
 import { connectionCost, MESSAGE_OVERHEAD, SHARES } from './kinds.js';
 import { Need, WaitingSenders } from './waiting-senders.js';
 
@@ -27,20 +30,29 @@ export class Output {
   unframedBytes = -0;
   readonly paths: PathCounts;
   stalls = 0;
-  credit: number;
+  /** What may be used now of the connection's window. The rest is `withheld` until the account has room for a portion. */
+  credit = 0;
+  readonly account: Account;
   readonly freeSlots: number[] = Array.from({ length: SLOTS }, (_, slot) => slot);
   freeBlocks = MOST_BLOCKS;
   readonly waiting = new WaitingSenders();
   open = true;
   private selected = CONNECTION;
   private rounds = 0;
+  private withheld: number;
+  /** How much the account has been told of in all, of what was in frames. */
+  private counted = -0;
+  private readonly pings = new List<() => void>();
 
   /** `share` is that of the peer's window. */
   constructor(
     readonly transport: Transport,
     private readonly share: number,
+    budget: Budget,
   ) {
-    this.credit = SHARES * share;
+    this.account = new Account(budget, (onPong) => this.ping(onPong));
+    this.withheld = SHARES * share;
+    this.release();
     this.paths = transport.paths ?? new PathCounts();
   }
 
@@ -55,6 +67,7 @@ export class Output {
     this.transport.message(tag, data, size);
     this.credit -= size + MESSAGE_OVERHEAD;
     this.bytes += size;
+    if (this.credit <= 0) this.renew();
     return ++this.serial;
   }
 
@@ -90,15 +103,29 @@ export class Output {
     numbers[0] = size;
     numbers[1] = slot;
     this.frame(channel, Frame.Begin, tag, twoNumbers);
-    this.charge(size);
     this.bytes += size;
     this.unframedBytes += size;
+    this.charge(size);
     return slot;
   }
 
   /** Takes a message or a head from the connection's window. */
   charge(size: number): void {
     this.credit -= connectionCost(size, this.share);
+    if (this.credit <= 0) this.renew();
+  }
+
+  /** Calls `onPong` once the peer's JavaScript has taken in all that has been written, or else never. */
+  ping(onPong: () => void): void {
+    this.pings.push(onPong);
+    this.note(CONNECTION, Frame.Ping, 0, 0);
+  }
+
+  onPong(): void {
+    const onPong = this.pings.shift();
+    if (!onPong) throw new Violation('answered a ping that was never sent');
+    this.transport.shed?.(this.account.budget.mostInRings);
+    onPong();
   }
 
   /** From now on sends wait, and nothing is written. */
@@ -108,7 +135,8 @@ export class Output {
   }
 
   grant(credit: number): void {
-    this.credit += credit;
+    this.withheld += credit;
+    if (this.credit <= 0) this.renew();
     this.resume();
   }
 
@@ -155,10 +183,28 @@ export class Output {
 
   /** Returns the message's serial. */
   commitMessage(size: number): number {
-    this.charge(size);
     this.bytes += size;
     this.transport.commit(size + 16);
+    this.charge(size);
     return ++this.serial;
+  }
+
+  private renew(): void {
+    const { account } = this;
+    const framed = this.bytes - this.unframedBytes + this.serial * FRAME_HEADER_BYTES - this.counted;
+    this.counted += framed;
+    account.addOutbound(framed);
+    account.onWritten(framed);
+    if (this.credit + this.withheld > 0 && account.admitsPortion(this.retry)) this.release();
+  }
+
+  private readonly retry = (): void => this.grant(0);
+
+  private release(): void {
+    if (!this.open) return;
+    const whole = this.credit + this.withheld;
+    this.credit = Math.min(whole, this.account.portion);
+    this.withheld = whole - this.credit;
   }
 
   private select(channel: number): void {

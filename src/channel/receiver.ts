@@ -2,6 +2,7 @@ import { clone } from '../base/bytes.js';
 import type { RinglaneError } from '../base/errors.js';
 import type { Run } from '../link/run.js';
 import { Frame, Violation } from '../protocol/frames.js';
+import type { Account } from './account.js';
 import type { Channel } from './channel.js';
 import { MESSAGE_OVERHEAD, MOST_PULLS } from './kinds.js';
 import { Window } from './window.js';
@@ -63,9 +64,11 @@ export class Receiver {
 
   constructor(readonly channel: Channel) {}
 
-  start(window: number, maxSize: number): void {
+  /** The window is open as far as `first` for now. */
+  start(window: number, first: number, maxSize: number, account: Account): void {
+    const grant = (credit: number, awaited: boolean): void => this.channel.note(Frame.Credit, 0, credit, awaited);
     this.maxSize = maxSize;
-    this.window = new Window(window, (credit, awaited) => this.channel.note(Frame.Credit, 0, credit, awaited));
+    this.window = new Window(window, first, account, grant);
   }
 
   /** Whether the next run may be lent. */

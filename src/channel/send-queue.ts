@@ -16,6 +16,9 @@ export interface Send {
   lend: boolean;
   /** Whether it takes no turns with other large messages, once it has begun. */
   atOnce: boolean;
+  /** Whether the budget has let it go, and how much the account has for it. */
+  admitted: boolean;
+  held: number;
   pulled: boolean;
   stalled: boolean;
   /** For a large message that has begun: its slot, else -1, and how much has been staged. */
@@ -32,6 +35,8 @@ export interface Send {
  */
 export class SendQueue {
   size = 0;
+  /** The sum of their sizes. */
+  bytes = -0;
   private readonly inOrder = new List<Send>();
   private readonly pulled = new List<Send>();
   /** The tags that the receiver waits for, and no waiting send has. */
@@ -58,6 +63,8 @@ export class SendQueue {
       order: ++this.orders,
       lend,
       atOnce: false,
+      admitted: false,
+      held: 0,
       pulled: false,
       stalled: false,
       slot: -1,
@@ -66,6 +73,7 @@ export class SendQueue {
       indexed: undefined,
     };
     this.size++;
+    this.bytes += send.size;
     send.node = this.inOrder.push(send);
     if (data && this.byTag) send.indexed = this.byTag.push(tag, send);
     if (data && this.wanted?.has(tag)) this.pull(tag, true);
@@ -75,6 +83,7 @@ export class SendQueue {
   remove(send: Send): void {
     this.unlink(send);
     send.node = undefined;
+    this.bytes -= send.size;
     if (--this.size === 0) this.byTag = undefined;
   }
 

@@ -6,6 +6,7 @@ import { Claim, discard } from '../memory/claim.js';
 import { isLent } from '../memory/lent.js';
 import { BulkEnd } from '../protocol/engine-layout.js';
 import { Frame, INLINE_BYTES } from '../protocol/frames.js';
+import type { Applicant } from './account.js';
 import type { Channel, Queue } from './channel.js';
 import { MESSAGE_OVERHEAD } from './kinds.js';
 import type { Loans } from './loans.js';
@@ -24,6 +25,8 @@ export const enum Memory {
   Lend = 1,
   /** Copy whatever is left before `send` returns, because nobody waits for `done`. */
   Copy = 2,
+  /** Like Read, for memory that is kept only for this message's sake, and so counts against the budget. */
+  Keep = 3,
 }
 
 /** Shared memory cannot move or shrink, so a large send that nobody will withdraw can lend it. */
@@ -37,10 +40,13 @@ export function isRevocable(data: Payload): boolean {
   return data instanceof Gather ? data.parts.some(isLent) : isLent(data);
 }
 
+/** What a sender's credit is short of while it waits for the budget, so that the fast path has nothing more to look at. */
+const PARKED = 2 ** 50;
+
 export function ignore(): void {}
 
 /** The sending side of one channel: its order and its credit. */
-export class Sender implements Queue {
+export class Sender implements Queue, Applicant {
   credit = 0;
   /** The serial of the latest message that the peer is owed: see Acknowledgements. */
   lastSerial = 0;
@@ -56,6 +62,9 @@ export class Sender implements Queue {
   private id = -1;
   private head = '';
   private advancing = false;
+  private parked = false;
+  /** Whether the budget has let one message go ahead. */
+  private pass = false;
   /** What the next send waits for, other than credit. */
   private need: Need | undefined = undefined;
   private stopped: { error: unknown } | undefined = undefined;
@@ -64,6 +73,15 @@ export class Sender implements Queue {
 
   get queued(): number {
     return this.queue.size;
+  }
+
+  get queuedBytes(): number {
+    return this.queue.bytes;
+  }
+
+  /** Whether the runtime's memory is tight. */
+  get rationed(): boolean {
+    return this.output.account.budget.tight;
   }
 
   /** Whether a small message would leave at once. */
@@ -76,6 +94,22 @@ export class Sender implements Queue {
     this.loans = loans;
     this.id = this.channel.id;
     this.grant(credit);
+  }
+
+  /**
+   * Whether a message of about this size may be made now, to be sent with `Memory.Copy` or `Keep`, which the budget never
+   * holds up. After false, `onReady` is called when it may be.
+   */
+  reserve(bytes: number): boolean {
+    // This puts it in line, if it is the connection's window that is full.
+    if (!this.ready) this.advance();
+    return this.ready && this.mayAdd(bytes);
+  }
+
+  onRoom(pass: boolean): void {
+    this.parked = false;
+    this.pass = pass;
+    this.grant(PARKED);
   }
 
   /** The fast path. Returns false, having done nothing, unless the message is small and can leave at once. */
@@ -102,10 +136,13 @@ export class Sender implements Queue {
     const send = this.queue.add(payload, tag, head, memory === Memory.Lend, done);
     // The ring has room for all of it, and the rest would have to be copied now in any case.
     send.atOnce = memory === Memory.Copy && this.output?.transport.bulkNow !== undefined;
+    send.admitted = memory >= Memory.Copy;
     this.onQueued();
+    if (send.admitted) this.hold(send);
     if (send.node && (memory === Memory.Copy || isRevocable(data))) {
       send.data = data instanceof Gather ? data.join().subarray(send.offset) : clone(data.subarray(send.offset));
       if (send.size > INLINE_BYTES && this.id >= 0) this.output.paths.copied += send.data.length;
+      this.queue.bytes -= send.offset;
       send.size -= send.offset;
       send.offset = 0;
       send.lend = memory === Memory.Copy;
@@ -171,6 +208,7 @@ export class Sender implements Queue {
       send.done(this.stopped.error);
     }
     this.output?.waiting.delete(this);
+    this.output?.account.withdraw(this);
     this.output?.resume();
     this.channel.review();
   }
@@ -206,19 +244,23 @@ export class Sender implements Queue {
     if (!send.data) return this.finish(send);
     if (send.data.length !== send.size) return this.refuseResized(send);
     if (send.slot >= 0) return this.writeLarge(send, send.data);
-    if ((this.credit <= 0 && !send.pulled) || this.output.credit <= 0) return this.stall(send);
+    // What is here already must not wait behind what has yet to be made.
+    const credit = this.parked ? this.credit + PARKED : this.credit;
+    if ((credit <= 0 && !send.pulled) || this.output.credit <= 0) return this.stall(send);
     return this.begin(send, send.data);
   }
 
   /** For a send that has credit. It goes by reference, as one frame, or in pieces. */
   private begin(send: Send, data: Payload): boolean {
     const { output, loans, id } = this;
+    if (send.size > INLINE_BYTES && !this.admit(send, data)) return this.stall(send);
     const claim = data instanceof Claim ? this.referenceTo(data) : this.stage(data);
     if (claim === 'not yet known') return this.wait(Need.Mapping);
     const inPieces = !claim && send.size > INLINE_BYTES;
     if (inPieces && output.freeSlots.length === 0) return this.wait(Need.Slot);
     this.announce(send, claim ? this.channel.costOfLoan(send.size) : send.size);
     if (inPieces) {
+      this.hold(send);
       send.slot = output.begin(id, send.tag, send.size);
       return this.writeLarge(send, data);
     }
@@ -226,6 +268,31 @@ export class Sender implements Queue {
       ? loans.send(id, send.tag, claim)
       : output.message(id, send.tag, data instanceof Gather ? data.join() : data, send.size);
     return this.finish(send);
+  }
+
+  /** A loan that can pass by reference takes no more memory. */
+  private admit(send: Send, data: Payload): boolean {
+    if (send.admitted || (data instanceof Claim && this.output.transport.exchange)) return true;
+    send.admitted = this.mayAdd(send.size);
+    return send.admitted;
+  }
+
+  private hold(send: Send): void {
+    if (!send.node || send.held > 0 || !this.output) return;
+    send.held = send.size;
+    this.output.account.addOutbound(send.size);
+  }
+
+  private mayAdd(bytes: number): boolean {
+    const { account } = this.output;
+    const { pass } = this;
+    this.pass = false;
+    if (pass || account.admits(bytes)) return true;
+    if (this.parked) return false;
+    this.parked = true;
+    this.credit -= PARKED;
+    account.applyToSend(this, bytes);
+    return false;
   }
 
   /** Pays for a message, and writes the frames that must come before it. */
@@ -260,7 +327,7 @@ export class Sender implements Queue {
     }
     this.lastSerial = ++output.serial;
     output.freeSlots.push(send.slot);
-    if (send.lend) this.queue.remove(send);
+    if (send.lend) this.remove(send);
     else this.finish(send);
     if (output.freeSlots.length === 1) output.resume();
     return true;
@@ -301,8 +368,15 @@ export class Sender implements Queue {
     if (order > 0) this.channel.note(Frame.Due, 0, order);
   }
 
-  private finish(send: Send): true {
+  /** What was written in pieces stays in the account until the peer has it. Frames are counted by the output. */
+  private remove(send: Send): void {
     this.queue.remove(send);
+    if (send.slot >= 0) this.output.account.onWritten(send.held);
+    else if (send.held > 0) this.output.account.addOutbound(-send.held);
+  }
+
+  private finish(send: Send): true {
+    this.remove(send);
     send.done();
     return true;
   }
@@ -319,7 +393,7 @@ export class Sender implements Queue {
   }
 
   private abandon(send: Send): void {
-    this.queue.remove(send);
+    this.remove(send);
     // The pull that it would have answered still stands, unless the peer saw it begin and asks again.
     if (send.pulled && send.slot < 0 && !this.stopped) this.queue.pull(send.tag, true);
     if (send.slot < 0 || !this.output.open) return;

@@ -28,10 +28,13 @@ export interface LinkStats extends Traffic {
   transport: TransportName;
   /** The index of its progress thread. */
   thread: number;
-  /** Sends that are waiting now. */
+  /** Sends that are waiting now, and their bytes. */
   queuedSends: number;
+  queuedBytes: number;
   /** How much of this end's window unread messages take now. */
   unreadBytes: number;
+  /** How much counts against `maxMemory` for it now. */
+  heldBytes: number;
 }
 
 export function sum<T>(items: Iterable<T>, count: (item: T) => number): number {
@@ -71,6 +74,8 @@ export function linkStats({ terms, scheduler, multiplexer, acknowledgements }: D
     registrations: paths.registrations,
     windowStalls: output.stalls,
     queuedSends: acknowledgements.queued,
+    queuedBytes: sum(acknowledgements.unsent, ({ sender }) => sender.queuedBytes),
     unreadBytes: multiplexer.unreadBytes,
+    heldBytes: output.account.held,
   };
 }

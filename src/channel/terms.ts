@@ -49,6 +49,9 @@ export interface Terms
   readonly dialled: boolean;
   /** This end's own `maxMessageSize`. */
   readonly ownLimit: number;
+  /** How far each end's windows are open at first. By default, all the way. */
+  readonly firstWindow?: number;
+  readonly remoteFirstWindow?: number;
   readonly info?: PeerInfo;
   /** Whether the other end is a runtime of this very thread. */
   readonly sameThread?: boolean;

@@ -2,6 +2,7 @@ import type { Worker } from 'node:worker_threads';
 import { addon } from '../addon/addon.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
+import { Chore } from '../loop/chores.js';
 import { Idle, IdlePolicy } from '../loop/idle.js';
 import { heat, POLLS_PER_LOOK, type Pumped } from '../loop/pump.js';
 import { type Task, Tasks } from '../loop/tasks.js';
@@ -17,6 +18,13 @@ export interface Port {
   onCompletion(record: RingReader): void;
   /** The engine has stopped. */
   onStopped(reason: RinglaneError): void;
+}
+
+/** Follows what a driver does. */
+export interface Activity {
+  /** Something has been sent, taken in or run, or a wait has begun. */
+  onActive(): void;
+  onBlocking(asleep: boolean): void;
 }
 
 /** How much is taken in before it is delivered. Small batches die young, which the collector likes. */
@@ -41,6 +49,8 @@ export class Driver implements Pumped {
   private hot = false;
   private sent = false;
   private worked = false;
+  /** The same, but not for heartbeats. */
+  private delivered = false;
   private holds = 0;
   private keptAlive = false;
   private stopped = false;
@@ -50,6 +60,7 @@ export class Driver implements Pumped {
     readonly index: number,
     private readonly settings: Settings,
     private readonly onFailure: (error: RinglaneError) => void,
+    private readonly activity?: Activity,
   ) {
     this.sliceMs = settings.spinMicros / 1000;
     this.afterSend = new IdlePolicy(this.sliceMs);
@@ -117,7 +128,9 @@ export class Driver implements Pumped {
   /** Counts the reasons to keep the process alive. */
   readonly hold = (change: number): void => {
     this.holds += change;
-    if (!this.hot) this.syncKeepAlive();
+    if (this.hot) return;
+    this.syncKeepAlive();
+    this.activity?.onActive();
   };
 
   /** Takes in what has arrived, now. No user code runs. */
@@ -142,7 +155,7 @@ export class Driver implements Pumped {
       if (next === Idle.Yield) addon().yieldCpu();
       if (next !== Idle.Sleep) continue;
       if (this.handoff.ended) this.fail();
-      else this.handoff.wait(deadline - time);
+      else this.sleep(Math.max(0, Math.min(deadline, Chore.dueAt) - time));
     }
     return true;
   }
@@ -156,12 +169,13 @@ export class Driver implements Pumped {
     if (stepped || ingested) this.handoff.engage();
     else if (read) this.handoff.onNeedlessStep();
     this.worked ||= stepped || ingested || read;
+    this.delivered ||= ingested || read;
     return ingested || read;
   }
 
   runTasks(): boolean {
     const ran = this.tasks.run();
-    this.worked ||= ran;
+    if (ran) this.worked = this.delivered = true;
     return ran;
   }
 
@@ -182,11 +196,19 @@ export class Driver implements Pumped {
   }
 
   private adapt(time: number): number {
+    if (time >= Chore.dueAt) Chore.runDue(time);
     if (!this.sent && !this.worked) return this.policy.idle(time);
+    if (this.sent || this.delivered) this.activity?.onActive();
     this.policy.worked(time);
     this.policy = this.sent ? this.afterSend : this.afterReceive;
-    this.sent = this.worked = false;
+    this.sent = this.worked = this.delivered = false;
     return Idle.Poll;
+  }
+
+  private sleep(milliseconds: number): void {
+    this.activity?.onBlocking(true);
+    this.handoff.wait(milliseconds);
+    this.activity?.onBlocking(false);
   }
 
   /** Takes in what had arrived by now, which a flood from another peer must not prolong. Returns `isDone`. */
@@ -224,6 +246,7 @@ export class Driver implements Pumped {
   private heat(fromLoop: boolean): void {
     this.hot = true;
     this.handoff.markAwake();
+    if (!fromLoop) this.activity?.onActive();
     heat(this, fromLoop);
   }
 

@@ -11,6 +11,8 @@ import { WatchedSockets } from './watched-sockets.js';
 const BATCH_BYTES = 32 * 1024;
 /** A blocked thread looks this often for an engine that ended without a word. */
 const LONGEST_WAIT_MS = 1000;
+/** A shorter wait may well run out just as something comes. */
+const RESCUE_WAIT_MS = 200;
 
 /** `terminate()` cannot interrupt a wait in native code, so that one is short. */
 const LONGEST_NATIVE_WAIT_MS = 50;
@@ -185,7 +187,7 @@ export class Handoff {
     const outcome = Atomics.wait(this.control, Word.ApplicationState, ApplicationState.Blocked, limit);
     const state = Atomics.exchange(this.control, Word.ApplicationState, ApplicationState.Awake);
     if (outcome !== 'timed-out') this.counts.applicationWakeups++;
-    else if (state === ApplicationState.Blocked && limit === LONGEST_WAIT_MS && this.reader.refresh())
+    else if (state === ApplicationState.Blocked && limit >= RESCUE_WAIT_MS && this.reader.refresh())
       this.counts.rescues++;
   }
 

@@ -7,7 +7,7 @@ import type { RingReader } from '../engine/ring-reader.js';
 import { Stops } from '../engine/stops.js';
 import { now } from '../loop/timers.js';
 import { PathCounts } from '../memory/paths.js';
-import { Command, Completion, Ending, type FieldsOf, Parcel, Sharing } from '../protocol/engine-layout.js';
+import { BLOCKED_MS, Command, Completion, Ending, type FieldsOf, Parcel, Sharing } from '../protocol/engine-layout.js';
 import { Frame, numberIn, Violation } from '../protocol/frames.js';
 import { Accessor } from './accessor.js';
 import { FrameParser, type LinkFrames } from './parser.js';
@@ -36,6 +36,7 @@ const stampBytes = new Uint8Array(stamp.buffer);
  */
 export abstract class Link implements Port, LinkFrames {
   arrival = 0.5;
+  blockedSince = 0;
   readonly paths = new PathCounts();
   readonly accessor: Accessor;
   readonly stops: Stops;
@@ -155,6 +156,9 @@ export abstract class Link implements Port, LinkFrames {
         break;
       case Completion.Acked:
         sink.onAcknowledged(record.number(0));
+        break;
+      case Completion.Blocked:
+        this.blockedSince = record.number(0) ? now() - BLOCKED_MS : 0;
         break;
       case Completion.Goodbye:
         sink.onGoodbye();

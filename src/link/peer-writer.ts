@@ -16,6 +16,9 @@ const SPARE_MS = 1000;
 /** An idle ring keeps no more than this of its present block. */
 const IDLE_BYTES = 16 * 1024;
 
+/** How many blocks of this thread's rings may have pages, beyond one for each. */
+let furtherBlocks = 0;
+
 /** The writer of the outbound ring. */
 export class PeerWriter {
   readonly words: Int32Array;
@@ -39,6 +42,7 @@ export class PeerWriter {
   private readonly recent = new Set<number>();
   private cancelTrim: Cancel | undefined = undefined;
   private trimmedAt = 0;
+  private closed = false;
 
   constructor(
     private readonly rings: RingPair,
@@ -64,7 +68,7 @@ export class PeerWriter {
     if (this.at + bytes > blockStart(this.block + 1) && !this.moveOn()) return -1;
     const { at, words } = this;
     const end = blockStart(this.block + 1);
-    this.cancelTrim ??= after(SPARE_MS, () => this.trim(), false);
+    if (!this.closed) this.cancelTrim ??= after(SPARE_MS, () => this.trim(), false);
     this.limit = this.prepared = bytes > SMALL_BYTES ? end : Math.min(end, at + AHEAD_BYTES);
     // Each publishing waits for its frame's lines to leave the reader's cache. These stores make one wait do for many.
     if (bytes <= SMALL_BYTES) for (let line = at; line < this.limit; line += LINE_BYTES) words[line >> 2] = 0;
@@ -127,11 +131,19 @@ export class PeerWriter {
     };
   }
 
+  /** Gives back the pages of its free blocks now, if this thread's rings have more than so many bytes of them. */
+  shed(allowed: number): void {
+    if (furtherBlocks * PeerRing.BlockBytes <= allowed) return;
+    this.recent.clear();
+    this.discardSpare();
+  }
+
   close(): void {
+    furtherBlocks -= Math.max(0, this.touched.size - 1);
+    this.touched.clear();
+    this.closed = true;
     this.revokeView();
     this.cancelTrim?.();
-    // So that a late write starts no other.
-    this.cancelTrim = (): void => {};
   }
 
   /** The lowest, or -1. */
@@ -167,18 +179,27 @@ export class PeerWriter {
     this.toPosition = (block << PeerRing.BlockShift) - this.at;
     this.published = -1;
     this.limit = this.prepared = this.at;
+    if (this.closed) return;
+    if (this.touched.size > 0 && !this.touched.has(block)) furtherBlocks++;
     this.touched.add(block);
     this.recent.add(block);
+  }
+
+  private discardSpare(): void {
+    const { touched, recent } = this;
+    for (const block of touched) {
+      if (recent.has(block) || block === this.block || block === this.reserved || Atomics.load(this.busy, block) !== 0)
+        continue;
+      this.rings.outbound.discard(block);
+      touched.delete(block);
+      furtherBlocks--;
+    }
   }
 
   /** It runs until the ring has given back all that it can. */
   private trim(): void {
     const { touched, recent } = this;
-    for (const block of touched) {
-      if (recent.has(block) || block === this.block || Atomics.load(this.busy, block) !== 0) continue;
-      this.rings.outbound.discard(block);
-      touched.delete(block);
-    }
+    this.discardSpare();
     const idle = recent.size === 0 && this.at === this.trimmedAt;
     recent.clear();
     if (idle && this.offsetOf(this.at) > IDLE_BYTES && touched.size === 1 && this.moveOn()) this.publish();

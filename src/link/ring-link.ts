@@ -189,6 +189,10 @@ export class RingLink extends Link implements Transport, Reader {
     this.reader.withdrawSleep();
   }
 
+  shed(allowed: number): void {
+    this.writer.shed(allowed);
+  }
+
   giveBack(): void {
     if (!this.reader.lending) return;
     this.reader.giveBack();

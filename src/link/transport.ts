@@ -101,6 +101,8 @@ export interface Transport {
   readonly paths?: PathCounts;
   readonly accessor?: Accessor;
   readonly stops?: Stops;
+  /** At the end that dialled: since when the peer's JavaScript has been blocked, by `now()`, or 0. */
+  readonly blockedSince?: number;
   /** Set if its socket passes descriptors. */
   readonly exchange?: SegmentExchange;
   /** Makes the other end's `arrival` right for the frames that follow. */
@@ -116,6 +118,8 @@ export interface Transport {
    * bytes if `fill` wrote other frames, which must come first.
    */
   fillMessage?(size: number, tag: number, fill: Fill): boolean | Uint8Array;
+  /** The peer has read what was written. Its pages go now, and not in a second, if all rings have more than `allowed` bytes. */
+  shed?(allowed: number): void;
   /** The sink has finished with all the messages that it has borrowed. */
   giveBack?(): void;
 }

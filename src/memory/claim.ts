@@ -8,6 +8,8 @@ import { ownCopy, SLAB_BYTES } from './slab.js';
 
 /** Whoever a lease came from: a pool, or a peer. */
 export interface Lender {
+  /** Whether a `loan` is waiting for its leases to end. */
+  readonly starved?: boolean;
   onEnded(lease: Lease): void;
   onExcused(lease: Lease): void;
 }

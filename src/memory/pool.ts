@@ -127,6 +127,10 @@ export class SegmentPool implements Lender {
     if (!lease.excused) this.credit(lease.segment.size);
   }
 
+  get starved(): boolean {
+    return this.waiting.size > 0;
+  }
+
   /** Nothing, if no loan is out. */
   stats(): LoanStats[] {
     if (this.leases.size === 0) return [];

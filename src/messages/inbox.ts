@@ -45,6 +45,7 @@ export class Inbox extends MessageSource implements Observer, Task {
   /** The tags whose handlers may have an early message to take, or may have to pull. */
   private readonly unpulled = new List<number>();
   private deferred = false;
+  private blocking = false;
 
   constructor(readonly connection: Connection) {
     super(new Mailbox(connection.terms.window, connection.scheduler, connection.multiplexer.output.paths), ANY);
@@ -58,8 +59,19 @@ export class Inbox extends MessageSource implements Observer, Task {
     return this.mailbox.backlog.size > 0 || this.batch.first ? (this.receiver?.window.unread ?? 0) + 1 : 0;
   }
 
-  /** Whether a receive that takes any tag would not have to wait. */
-  readonly hasNews = (): boolean =>
+  get receiving(): boolean {
+    return this.blocking || this.mailbox.waiting > 0;
+  }
+
+  /** Blocks until a receive that takes any tag would not have to wait. Returns false if the time ran out. */
+  awaitNews(timeout: number): boolean {
+    this.blocking = true;
+    const came = this.connection.scheduler.block(this.hasNews, timeout);
+    this.blocking = false;
+    return came;
+  }
+
+  private readonly hasNews = (): boolean =>
     this.batch.first !== undefined || this.mailbox.backlog.size > 0 || this.connection.ended;
 
   override attach(channel: Channel): void {

@@ -89,7 +89,7 @@ export class MessageSource implements Consumer, Creditor {
     const { window } = this.receiver as Receiver;
     window.free(cost);
     // Not as soon as there is room: starting to pull costs as much as there are receives.
-    if (this.pulling && window.unread * 2 < window.size) this.stopPulling();
+    if (this.pulling && window.unread * 2 < window.limit) this.stopPulling();
   }
 
   protected store(data: Buffer, tag: number, cost: number): void {

@@ -66,14 +66,15 @@ export class Outbox implements Observer {
   trySend(data: Sendable, tag: number): boolean {
     if (data instanceof Loan) return this.trySendLoan(data, tag);
     this.connection.checkSize(data.length);
-    return !this.connection.refusal && (this.sendNow(data, tag) || (this.becomesReady() && this.sendCopy(data, tag)));
+    if (this.connection.refusal) return false;
+    return this.sendNow(data, tag) || (this.becomesReady() && this.reserve(data.length) && this.sendCopy(data, tag));
   }
 
   trySendInPlace(size: number, fill: Fill, tag: number): boolean {
     const { connection, sender } = this;
     connection.checkSize(size);
     if (connection.refusal || !(sender.ready || this.becomesReady())) return false;
-    return this.filler.send(size, fill, tag);
+    return this.reserve(size) && this.filler.send(size, fill, tag);
   }
 
   sendSync(data: Sendable, tag: number, timeout: number): void {
@@ -125,6 +126,10 @@ export class Outbox implements Observer {
     if (connection.refusal) return false;
     if (!sender.ready) connection.multiplexer.output.stalls++;
     return sender.ready;
+  }
+
+  private reserve(size: number): boolean {
+    return size <= INLINE_BYTES || this.sender.reserve(size);
   }
 
   /** Sends, or queues a copy. Returns false if the connection has begun to close, which a `fill` can bring about. */

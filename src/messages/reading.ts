@@ -34,7 +34,7 @@ export function receiveSync(
 ): Message {
   if (key !== 0 || into || !inbox.unclaimed) return postAndBlock(inbox, key, into, timeout, shape);
   // No user code runs meanwhile, so nobody else can come to want the next message.
-  const came = inbox.connection.scheduler.block(inbox.hasNews, timeout);
+  const came = inbox.awaitNews(timeout);
   return inbox.takeUnrouted(shape) ?? postAndBlock(inbox, key, into, timeout, shape, came ? timeout : 0);
 }
 

@@ -63,7 +63,7 @@ class Establishment {
       await this.encryptUnprovenPath(mine, theirs);
       await handshake.flushed();
       this.identify(mine, theirs);
-      return adopt(this.attach(transport, theirs, clocks));
+      return adopt(this.attach(transport, mine, theirs, clocks));
     } catch (error) {
       trace('%s failed: %s', this.remoteAddress, messageOf(error));
       this.routing?.cancel();
@@ -111,6 +111,7 @@ class Establishment {
 
   private attach(
     transport: TransportName,
+    mine: Offer,
     theirs: Offer,
     clocks: Pick<LinkSettings, 'offeredAt' | 'clockOffset'>,
   ): DirectConnection {
@@ -139,6 +140,7 @@ class Establishment {
       overUcx: Number(wireup !== undefined),
       sharing: !sharesMemory ? Sharing.Nobody : isOwnUser(this.neighbour) ? Sharing.OwnUser : Sharing.OtherUser,
       ...clocks,
+      serves: Number(this.side.role === 'listener'),
       // Beats also tell the peer that this end still hears it, which it must know well within this end's timeout.
       beatMs: Math.min(peerTimeout, theirs.peerTimeout) / BEATS_PER_TIMEOUT,
       timeoutMs: peerTimeout,
@@ -154,17 +156,20 @@ class Establishment {
     const [remoteRuntime] = theirs.engine.split('_');
     const sameThread = runtimesHere.has(remoteRuntime);
     if (rings) rings.sameThread = sameThread;
-    const connection = new Connection(link, {
+    const terms = {
       ...info,
       info,
       remoteRuntime,
       sameThread,
       window,
+      firstWindow: mine.firstWindow,
+      remoteFirstWindow: theirs.firstWindow,
       closeTimeout,
       maxLoanBytes,
       ownLimit: maxMessageSize,
       dialled: this.side.role === 'dialler',
-    });
+    };
+    const connection = new Connection(link, terms, this.network.budget);
     this.reservation?.fill(connection);
     return connection;
   }

@@ -3,7 +3,9 @@ import { trace } from '../base/diagnostics.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
 import { namespaceId } from '../base/place.js';
+import { Budget, shareAmong } from '../channel/budget.js';
 import { addTraffic, type DirectConnection, linkStats, type Traffic } from '../channel/stats.js';
+import { Counters } from '../counters/counters.js';
 import { Driver } from '../engine/driver.js';
 import type { Ends } from './handshake-socket.js';
 import type { Offer } from './offer.js';
@@ -49,6 +51,8 @@ export class Network {
   /** Why there is no `ucx`. */
   ucxProblem = "transport is 'tcp'";
   readonly fabric = new Fabric();
+  readonly budget: Budget;
+  readonly counters: Counters;
   /** Those for new connections, if they have TLS. */
   credentials: Credentials | undefined;
   stopped = false;
@@ -67,9 +71,12 @@ export class Network {
     this.credentials = settings.tls ? new Credentials(settings.tls) : undefined;
     this.pastTraffic = Array.from({ length: settings.threads }, () => addTraffic([]));
     this.sharedWorkers = this.pastTraffic.map((_, index) => new SharedWorker(`${id}_${index}`));
+    this.budget = new Budget(settings.maxMemory);
+    this.counters = new Counters(settings, id, this.budget);
     try {
       while (this.drivers.length < settings.threads)
-        this.drivers.push(new Driver(this.drivers.length, settings, onFailure));
+        this.drivers.push(new Driver(this.drivers.length, settings, onFailure, this.counters));
+      this.counters.watch(this.drivers);
     } catch (cause) {
       const error = new RinglaneError('ERR_RUNTIME_FAILED', `an engine did not start: ${messageOf(cause)}`, { cause });
       this.stop(error);
@@ -103,6 +110,7 @@ export class Network {
   track(connection: DirectConnection): void {
     const { index } = connection.scheduler;
     this.connections.add(connection);
+    this.counters.add(connection);
     const onEnded = (): void => {
       this.connections.delete(connection);
       this.pastTraffic[index] = addTraffic([this.pastTraffic[index], linkStats(connection)]);
@@ -120,6 +128,7 @@ export class Network {
     runtimesHere.delete(this.id);
     this.refuseConnections(reason);
     for (const driver of this.drivers) driver.stop(reason);
+    this.counters.close();
   }
 
   reserve(trust: Trust, ends: Ends): Reservation {
@@ -148,6 +157,7 @@ export class Network {
       sharedWorker: this.sharedWorkers[driver.index],
       offer: {
         ...{ name, transport, window, maxMessageSize, peerTimeout, insecure, obstacles, pid: process.pid },
+        firstWindow: Math.min(window, shareAmong(this.reserved, this.settings.maxMemory)),
         engine: `${this.id}_${driver.index}`,
         network: namespaceId('net'),
         pids: namespaceId('pid'),

@@ -16,6 +16,8 @@ export interface Offer
   clock: number;
   /** The socket's ends as it sees them, the dialler's first. Across a forward, the two offers differ here. */
   ends: string;
+  /** How far its windows are open at first. By default, all the way. */
+  firstWindow?: number;
   pid: number;
   /** Its `namespaceId` for each of these, and its `posixIdentity`. Each is '' if it is not known. */
   network: string;
@@ -35,6 +37,7 @@ export function parseOffer(text: unknown): Offer {
     texts.some((value) => typeof value !== 'string' || value.length > 2000) ||
     !Number.isFinite(offer.clock) ||
     !Number.isInteger(offer.pid) ||
+    OPTION_KINDS.window.check(offer.firstWindow) !== offer.firstWindow ||
     !/^\w+$/.test(engine) ||
     OPTION_KINDS.name.check(offer.name) !== offer.name ||
     limits.some((name) => offer[name] === undefined || OPTION_KINDS[name].check(offer[name]) !== offer[name])

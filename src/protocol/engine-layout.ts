@@ -91,6 +91,7 @@ export const PRIVATE_SEGMENT = 1;
 /**
  * The numbers in each command's payload, in order. `address` and `length` name memory. `clock` is the address of a double
  * that the engine keeps at no less than this process's clock less the peer's. With a `beatMs` of 0 there are no heartbeats.
+ * A link that `serves` tells its peer when the application is blocked.
  */
 export const COMMAND_FIELDS = {
   [Command.Bulk]: ['address', 'length', 'slot', 'end'],
@@ -111,6 +112,7 @@ export const COMMAND_FIELDS = {
     'peerTimeoutMs',
     'offeredAt',
     'clockOffset',
+    'serves',
   ],
   [Command.Close]: [],
   [Command.Offer]: ['segment'],
@@ -160,6 +162,8 @@ export const enum Completion {
   Ran = 17,
   /** The previous leader's next collective: its number in digits, a space, and its signature. */
   Greeted = 18,
+  /** 1 once the peer's JavaScript has been blocked for BLOCKED_MS, and 0 when it runs again. */
+  Blocked = 19,
 }
 
 /** What a UCX context is made for, beyond active messages. */
@@ -220,6 +224,16 @@ export const enum StepResult {
   /** Another thread has the engine, and nothing was done. */
   Taken = 32,
 }
+
+/** The first doubles of a runtime's counters, which its watchdog writes. They are times, by `now()`. */
+export const enum Vital {
+  LookedAt = 0,
+  /** When the application left its event loop, or 0 if it was there at the latest look, or has been since. */
+  BlockedSince = 1,
+}
+
+/** How long the application must be away from its event loop for its peers to hear of that. The watchdog looks as often. */
+export const BLOCKED_MS = 250;
 
 export const RECORD_HEADER_BYTES = 8;
 export const MAX_RECORD_BYTES = 128 * 1024;

@@ -30,6 +30,11 @@ export const enum Frame {
   Forget = 18,
   /** About the selected channel. */
   Borrow = 19,
+  // About the connection.
+  /** The peer's JavaScript answers with a Pong, once it has taken in all that came before. */
+  Ping = 20,
+  Pong = 21,
+  Abandoned = 22,
   // From here on they are the link's own, and never reach a connection.
   Bulk = 64,
   Skip = 65,

@@ -153,10 +153,9 @@ export class SubscriptionReader implements Consumer {
     if (news === News.Subscribed) this.settle(undefined);
     else if (news === News.Missed) this.missed = value;
     else if (!this.widened) {
-      const { window } = this.channel.receiver;
       this.widened = true;
       // The item before the last may have passed the window by its whole size.
-      window.widen(window.size + this.owner.connection.terms.maxMessageSize + INLINE_BYTES);
+      this.channel.receiver.window.stretch(this.owner.connection.terms.maxMessageSize + INLINE_BYTES);
     }
   }
 

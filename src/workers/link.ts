@@ -91,6 +91,7 @@ export function attachLink(
       beatMs: 0,
       timeoutMs: 0,
       peerTimeoutMs: 0,
+      serves: 0,
     },
     ...{ inboundLimit: inboundLimitOf(settings), outboundLimit: outboundLimitOf(window) },
   };
@@ -98,7 +99,7 @@ export function attachLink(
   addon().expectDescriptors(own.socket);
   const link = new RingLink(driver, linkSettings, { socket: own.socket, session: undefined, unread: EMPTY }, rings);
   const terms = { ...info, info, remoteRuntime: id, window, closeTimeout, maxLoanBytes, ownLimit: maxMessageSize };
-  const connection = new Connection(link, { ...terms, dialled: isParent, toWorker: !isParent });
+  const connection = new Connection(link, { ...terms, dialled: isParent, toWorker: !isParent }, network.budget);
   network.track(connection);
   return connection;
 }

@@ -3,7 +3,9 @@
 import { setImmediate } from 'node:timers/promises';
 import { addon } from '../../dist/src/addon/addon.js';
 import { Handlers } from '../../dist/src/calls/handlers.js';
+import { Budget } from '../../dist/src/channel/budget.js';
 import { Connection } from '../../dist/src/channel/connection.js';
+import { Chore } from '../../dist/src/loop/chores.js';
 import { Tasks } from '../../dist/src/loop/tasks.js';
 import { now } from '../../dist/src/loop/timers.js';
 import { SegmentPool } from '../../dist/src/memory/pool.js';
@@ -234,7 +236,14 @@ export class Host {
 
 export class MemoryPair {
   /** `hosts` are those of its two ends. `sharing` is false, true, or 'other user'. */
-  constructor({ window = 4 << 20, maxMessageSize = 256 << 20, maxLoanBytes = 256 << 20, sharing = false, hosts } = {}) {
+  constructor({
+    window = 4 << 20,
+    maxMessageSize = 256 << 20,
+    maxLoanBytes = 256 << 20,
+    sharing = false,
+    hosts,
+    maxMemory,
+  } = {}) {
     this.ends = [new End(), new End()];
     for (const [index, end] of this.ends.entries()) {
       const info = { transport: 'memory', remoteAddress: `end ${1 - index}`, maxMessageSize, remoteWindow: window };
@@ -250,7 +259,8 @@ export class MemoryPair {
       if (sharing) end.exchange = new Exchange(end, sharing === true);
       const { handlers, topics } = hosts?.[index] ?? new Host({ maxLoanBytes });
       Object.assign(end, { handlers, topics });
-      end.connection = new Connection(end, { ...terms, dialled: index === 0 });
+      end.budget = new Budget(maxMemory);
+      end.connection = new Connection(end, { ...terms, dialled: index === 0 }, end.budget);
       end.peer = new Peer(end.connection, end.handlers, end.topics);
     }
     [this.near, this.far] = this.ends.map(({ peer }) => peer);
@@ -265,6 +275,7 @@ export class MemoryPair {
         while (end.deliver()) quiet = 0;
         if (end.tasks.run()) quiet = 0;
       }
+      Chore.runDue(Infinity);
       await setImmediate();
     }
   }

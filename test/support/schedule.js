@@ -202,7 +202,8 @@ export class Schedule {
     const random = seeded(seed);
     this.pick = (list) => list[Math.floor(random() * list.length)];
     this.window = this.pick([1, 5000, 100 * KiB, MiB]);
-    this.pair = new MemoryPair({ window: this.window, maxLoanBytes: MiB, sharing: this.pick([true, true, false]) });
+    const [sharing, maxMemory] = [this.pick([true, true, false]), this.pick([Infinity, Infinity, 1, 300 * KiB])];
+    this.pair = new MemoryPair({ window: this.window, maxLoanBytes: MiB, sharing, maxMemory });
     this.applications = this.pair.ends.map((end) => new Application(this, end));
   }
 
@@ -311,8 +312,8 @@ export class Schedule {
       }
     }
     assert.deepEqual(
-      [end.connection.ended, end.holds, end.timers.size, end.connection.multiplexer.channels.size],
-      [true, 0, 0, 0],
+      [end.connection.ended, end.holds, end.timers.size, end.connection.multiplexer.channels.size, end.budget.total],
+      [true, 0, 0, 0, 0],
     );
     assert.ok(
       !end.connection.failure?.cause && end.connection.failure?.code !== 'ERR_PROTOCOL',

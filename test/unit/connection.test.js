@@ -1,4 +1,6 @@
 import fc from 'fast-check';
+import { Account } from '../../dist/src/channel/account.js';
+import { Budget } from '../../dist/src/channel/budget.js';
 import { Goodbye } from '../../dist/src/channel/goodbye.js';
 import { Window } from '../../dist/src/channel/window.js';
 import { FrameParser } from '../../dist/src/link/parser.js';
@@ -64,7 +66,7 @@ test('a sender that keeps to its credit never breaks a window, and has credit ag
   const steps = fc.array(fc.oneof(fc.integer({ min: 1, max: 3000 }), fc.constant('read')), { size: 'large' });
   const property = fc.property(fc.integer({ min: 1, max: 5000 }), steps, (size, steps) => {
     let credit = size;
-    const window = new Window(size, (granted) => (credit += granted));
+    const window = new Window(size, size, new Account(new Budget(), assert.fail), (granted) => (credit += granted));
     const unread = [];
     for (const step of steps) {
       if (step === 'read') window.free(unread.shift() ?? 0);

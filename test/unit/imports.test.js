@@ -6,7 +6,7 @@ import { run, test } from '../support/suite.js';
 
 /** Each folder imports only from itself and from those before it. docs/architecture.md says what they hold. */
 const LAYERS = {
-  src: `base protocol addon loop memory engine link channel net/tls net/ucx net/unix net messages calls services streams topics
+  src: `base protocol addon loop memory engine link channel counters net/tls net/ucx net/unix net messages calls services streams topics
     regions client workers group/collective group/router group/bootstrap group/job group/communicator group . cli`,
   native: 'base protocol memory ring tls transport ucx link collective engine binding unity',
 };

@@ -169,7 +169,7 @@ export class Router {
       this.open(hub, new Channel(Kind.Tunnel, label)),
     );
     this.owner.onRelaying();
-    const connection = new Connection(tunnel, {
+    const terms = {
       remoteAddress: `rank ${rank}`,
       dialled: this.position.rank < rank,
       window: settings.window,
@@ -178,7 +178,8 @@ export class Router {
       maxMessageSize: Math.min(settings.maxMessageSize, limit),
       closeTimeout: settings.closeTimeout,
       maxLoanBytes: settings.maxLoanBytes,
-    });
+    };
+    const connection = new Connection(tunnel, terms, this.network.budget);
     this.tunnels.set(rank, tunnel);
     this.serve(rank, connection);
     connection.observers.push({
