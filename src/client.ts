@@ -4,6 +4,7 @@ import {
   checkInteger,
   checkNoOptions,
   checkOptions,
+  checkTimeout,
   LONGEST_TIMEOUT,
   limitsIn,
   withoutOptions,
@@ -36,6 +37,8 @@ export interface ClientOptions {
   waitForReady?: boolean;
   /** Milliseconds between lookups of the addresses while all is well. Default 5000. */
   lookupInterval?: number;
+  /** Milliseconds for each of its calls that has no `timeout` of its own. None by default. */
+  timeout?: number;
 }
 
 /** A client is `'ready'` while it has a server that takes calls. */
@@ -44,7 +47,7 @@ export type ClientState = 'connecting' | 'ready' | 'closed';
 /** One client's counters. */
 export interface ClientStats {
   state: ClientState;
-  /** The IP addresses or the workers that it has now, each with why it cannot be reached, if that is known. */
+  /** The IP addresses or the workers that it has now, each with why it cannot be reached or is avoided, if that is known. */
   servers: { address: string; ready: boolean; problem: string | undefined }[];
   /** Connections that it has made, or workers that it has started. */
   connects: number;
@@ -70,17 +73,19 @@ export interface ClientHost {
 export function backendsAt(
   addresses: Addresses,
   options: ClientOptions | undefined,
-  host: Pick<BackendsSettings, 'scheduler'> & Omit<ResolverSettings, 'interval'>,
+  host: Pick<BackendsSettings, 'scheduler'> & Omit<ResolverSettings, 'interval' | 'balance'>,
 ): Backends {
   const {
     balance = 'least-busy',
     waitForReady = true,
     lookupInterval = 5000,
-  } = checkOptions(options, ['balance', 'waitForReady', 'lookupInterval']);
+    timeout,
+  } = checkOptions(options, ['balance', 'waitForReady', 'lookupInterval', 'timeout']);
   const settings = {
     ...host,
     balance: checkChoice('balance', balance, ['least-busy', 'round-robin']),
     waitForReady: checkBoolean('waitForReady', waitForReady),
+    timeout: checkTimeout(timeout),
     interval: checkInteger('lookupInterval', lookupInterval, 1, LONGEST_TIMEOUT),
   };
   return new Backends(settings, (backends) => new Resolver(addresses, backends, settings));
@@ -100,7 +105,7 @@ export class Client implements AsyncDisposable {
     this.#backends = backends;
     this.#pool = new SegmentPool('client', host.pools, this.#backends.readers);
     this.#failover = new Failover(this.#backends);
-    this.#callMaker = new CallMaker(this.#failover, host.interceptors, undefined);
+    this.#callMaker = new CallMaker(this.#failover, host.interceptors, undefined, backends.settings.timeout);
     this.#onClosed = (): void => host.onClosed(this);
   }
 
@@ -121,6 +126,11 @@ export class Client implements AsyncDisposable {
     const late = (): RinglaneError => backends.timedOut('the client', timeout);
     while (backends.starved || backends.source.starting)
       await backends.change(true, { signals: [signal], timeout: expiry - now(), late });
+  }
+
+  /** Looks its addresses up now. Resolves once it has the answer, or has kept the last one because the lookup failed. */
+  refresh(...none: []): Promise<void> {
+    return withoutOptions('refresh', none, async () => this.#backends.source.refresh?.());
   }
 
   /** @internal */
@@ -179,7 +189,7 @@ export class Client implements AsyncDisposable {
     const servers = Array.from(keepers, ([address, { backend, failure }]) => ({
       address,
       ready: backend !== undefined,
-      problem: failure?.message,
+      problem: failure?.message ?? backend?.calls.problem,
     }));
     return {
       ...{ state: this.state, servers, connects },

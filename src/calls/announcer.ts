@@ -40,7 +40,7 @@ export class Announcer implements CallSink {
 
   onEnded(abandoned: boolean, error?: unknown): void {
     if (this.streams) this.end(error);
-    this.sink.onEnded?.(abandoned);
+    this.sink.onEnded?.(abandoned, error);
   }
 
   /** Before the caller hears of it. */

@@ -55,6 +55,7 @@ export class CallMaker {
     private readonly carrier: Carrier,
     private readonly interceptors: Interceptors,
     private readonly peer: object | undefined,
+    private readonly defaultTimeout: number = Infinity,
   ) {
     this.keys = peer ? PEER_KEYS : CLIENT_KEYS;
     this.syncKeys = peer ? PEER_SYNC_KEYS : CLIENT_SYNC_KEYS;
@@ -106,7 +107,7 @@ export class CallMaker {
     const { timeout, meta, signal, idempotent, borrow } = checkOptions(options, blocking ? this.syncKeys : this.keys);
     if (method !== this.lastMethod || method === undefined) this.lastMethod = checkName('method', method);
     if (signal?.aborted !== true) checkSignal(signal);
-    const limit = checkTimeout(timeout);
+    const limit = timeout === undefined ? this.defaultTimeout : checkTimeout(timeout);
     const strings = meta === undefined ? undefined : checkMeta(meta);
     const repeats = idempotent !== undefined && checkBoolean('idempotent', idempotent);
     const borrows = borrow !== undefined && checkBoolean('borrow', borrow);

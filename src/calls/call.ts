@@ -15,7 +15,7 @@ import { ItemSource, isStreamed, type Streamed } from './item-source.js';
 export interface CallOptions {
   /** Aborts the call, and the handler's `signal` with it. */
   signal?: AbortSignal;
-  /** Milliseconds until the call fails with `ERR_TIMEOUT`. None by default. */
+  /** Milliseconds until the call fails with `ERR_TIMEOUT`. By default its client's `timeout`, or none. */
   timeout?: number;
   /** Strings for the handler, 8 KiB at most. */
   meta?: Meta;

@@ -15,13 +15,14 @@ export type Balance = 'least-busy' | 'round-robin';
 
 /** The calls that a client has at one server. */
 export interface BackendCalls extends Carrier {
-  readonly size: number;
-  /** Whether it has room for this one. Without the method, it always has. */
-  takes?(call: Call): boolean;
+  /** A call goes where this is least, and at once where it is 0. Infinity says that there is no room for it. */
+  loadFor(call: Call | undefined): number;
+  /** Why it is avoided, if it is. */
+  readonly problem?: string | undefined;
 }
 
 /** A connection to one of a client's servers, with the parts of its peer that the client uses. */
-export interface Backend<Calls extends BackendCalls = BackendCalls> {
+export interface Backend<Calls extends Carrier = BackendCalls> {
   readonly peer: object;
   readonly connection: Connection;
   readonly calls: Calls;
@@ -50,6 +51,8 @@ export interface ServerSource {
   stop(): Promise<void> | void;
   /** A server has gone. This must not run user code. */
   onLoss?(): void;
+  /** Resolves once it has listed the servers anew. */
+  refresh?(): Promise<void>;
   /** Does what its timers would, while this thread is blocked. */
   tend?(): void;
   /** Whether `ready()` should wait for more servers. */
@@ -59,8 +62,9 @@ export interface ServerSource {
 }
 
 export interface BackendsSettings {
-  readonly balance: Balance;
   readonly waitForReady: boolean;
+  /** For calls that have none of their own. */
+  readonly timeout?: number;
   /** Set for workers. */
   readonly pool?: {
     /** How many calls may be running or waiting. */
@@ -96,6 +100,8 @@ export class Backends {
   /** Set once the source has listed the servers, with why some are missing. */
   private lookup: { problem: RinglaneError | undefined } | undefined = undefined;
   private turn = 0;
+  /** Where the turns began after the latest failure. */
+  private afterFailure = 0;
 
   constructor(
     readonly settings: BackendsSettings,
@@ -126,6 +132,11 @@ export class Backends {
     // A pause is the whole process's.
     for (const keeper of this.usable) keeper.vouch();
     return this.choose(call, except)?.backend;
+  }
+
+  /** Call when a handler has thrown. If every third call is a bad one, the turns must not take them all to one server. */
+  shuffleTurns(): void {
+    this.turn = this.afterFailure = (this.afterFailure + 1) % Math.max(1, this.usable.length);
   }
 
   /** Call when no server is ready. Resolves when that may have changed, and throws if waiting is of no use. */
@@ -207,12 +218,12 @@ export class Backends {
     for (let i = 0; i < usable.length; i++) {
       const at = (start + i) % usable.length;
       const backend = usable[at].backend as Backend;
-      if (except?.has(backend) || least <= backend.calls.size || (call && backend.calls.takes?.(call) === false))
-        continue;
+      const load = except?.has(backend) ? Infinity : backend.calls.loadFor(call);
+      if (load >= least) continue;
       best = usable[at];
-      least = backend.calls.size;
+      least = load;
       this.turn = at + 1;
-      if (least === 0 || this.settings.balance === 'round-robin') break;
+      if (least === 0) break;
     }
     return best;
   }

@@ -93,6 +93,7 @@ export class Failover implements Carrier, Task {
   onFailed(trip: Trip, backend: Backend, error: unknown): void {
     if (error !== TAKEN_BACK) {
       trip.tried = (trip.tried ?? new Set()).add(backend);
+      if (error instanceof RinglaneError && error.code === 'ERR_REMOTE') this.backends.shuffleTurns();
       if (!this.mayGoOn(trip, backend, error)) {
         trip.fail(error);
         return;

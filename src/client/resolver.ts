@@ -2,10 +2,11 @@ import { trace } from '../base/diagnostics.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
 import { pause, RUNNING_TIME, within } from '../loop/deadline.js';
 import { Backoff } from '../loop/retry.js';
-import { defer } from '../loop/timers.js';
+import { defer, soon } from '../loop/timers.js';
 import { type Address, formatAddress, parseDialAddress } from '../net/address.js';
 import { addressesOf } from '../net/lookup.js';
-import type { Backends, PeerParts, ServerSource } from './backends.js';
+import type { Backends, Balance, PeerParts, ServerSource } from './backends.js';
+import { Outliers } from './outliers.js';
 import { Subchannel } from './subchannel.js';
 
 /** Where a client's servers are: an address, a list of them, or a function that gives either. */
@@ -22,6 +23,7 @@ export interface ResolverSettings {
   readonly interval: number;
   readonly patience: number;
   readonly dial: DialServer;
+  readonly balance: Balance;
 }
 
 /** However often connections fail, there is this long between two lookups. */
@@ -42,6 +44,11 @@ export class Resolver implements ServerSource {
   private records = new Map<string, string[]>();
   /** Aborting it brings the next lookup forward. */
   private pause = new AbortController();
+  /** Set once `refresh` has been called since the latest lookup began. */
+  private refreshed: { readonly promise: Promise<void>; resolve(): void } | undefined = undefined;
+  /** Aborting it starts the next lookup at once. */
+  private hurry = new AbortController();
+  private readonly outliers = new Outliers();
 
   constructor(
     private readonly addresses: Addresses,
@@ -59,24 +66,43 @@ export class Resolver implements ServerSource {
     defer(() => this.pause.abort());
   }
 
+  refresh(): Promise<void> {
+    if (this.stopping.signal.aborted) return Promise.resolve();
+    if (this.refreshed) return this.refreshed.promise;
+    const { hold } = this.owner.settings.scheduler;
+    let resolve!: () => void;
+    const promise = new Promise<void>((done) => (resolve = done)).then(() => hold(-1));
+    hold(1);
+    this.refreshed = { promise, resolve };
+    // A loop of these must let the event loop turn.
+    soon(() => this.hurry.abort());
+    return promise;
+  }
+
   stop(): void {
     this.stopping.abort();
+    this.refreshed?.resolve();
   }
 
   private async run(signal: AbortSignal): Promise<void> {
     const { owner, settings } = this;
     const backoff = new Backoff(false);
     while (!signal.aborted) {
+      const { refreshed } = this;
+      this.refreshed = undefined;
       this.pause = new AbortController();
+      this.hurry = new AbortController();
+      const hurry = this.hurry.signal;
       const problem = await this.resolve();
-      if (signal.aborted) return;
-      owner.onListed(this.current(), (address) => new Subchannel(address, owner, settings.dial), problem);
-      await pause({ timeout: Math.min(LEAST_PAUSE_MS, settings.interval), background: true });
-      if (owner.starved) await backoff.wait(signal);
+      const keep = (address: Resolved): Subchannel => new Subchannel(address, owner, this.outliers, settings);
+      if (!signal.aborted) owner.onListed(this.current(), keep, problem);
+      refreshed?.resolve();
+      await pause({ signals: [signal, hurry], timeout: Math.min(LEAST_PAUSE_MS, settings.interval), background: true });
+      if (owner.starved) await backoff.wait(signal, hurry);
       else {
         backoff.reset();
         const rest = Math.max(0, settings.interval - LEAST_PAUSE_MS) * (0.75 + Math.random() / 4);
-        await pause({ signals: [signal, this.pause.signal], timeout: rest, background: true });
+        await pause({ signals: [signal, hurry, this.pause.signal], timeout: rest, background: true });
       }
     }
   }

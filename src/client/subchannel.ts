@@ -5,15 +5,17 @@ import { ignore } from '../channel/sender.js';
 import { Backoff } from '../loop/retry.js';
 import { defer, now } from '../loop/timers.js';
 import { formatAddress } from '../net/address.js';
-import type { Backends, PeerParts, ServerKeeper } from './backends.js';
-import type { DialServer, Resolved } from './resolver.js';
+import type { Backend, Backends, PeerParts, ServerKeeper } from './backends.js';
+import type { Outliers } from './outliers.js';
+import type { Resolved, ResolverSettings } from './resolver.js';
+import { ServerLoad } from './server-load.js';
 
 /** A server that drops connections sooner than this is not dialled again any sooner than before. */
 const STABLE_MS = 1000;
 
 /** Keeps one address connected. */
 export class Subchannel implements ServerKeeper {
-  backend: PeerParts | undefined = undefined;
+  backend: Backend | undefined = undefined;
   failure: RinglaneError | undefined = undefined;
   /** When the server was last asked for a sign of life that it then gave, by `now()`. */
   private confirmedAt = 0;
@@ -24,7 +26,8 @@ export class Subchannel implements ServerKeeper {
   constructor(
     private readonly address: Resolved,
     private readonly owner: Backends,
-    private readonly dial: DialServer,
+    private readonly outliers: Outliers,
+    private readonly settings: Pick<ResolverSettings, 'dial' | 'balance'>,
   ) {
     void this.run(this.stopping.signal);
   }
@@ -39,13 +42,13 @@ export class Subchannel implements ServerKeeper {
    * found out so could not say whether it had run.
    */
   vouch(): boolean {
-    const { stops } = (this.backend as PeerParts).connection.transport;
+    const { stops } = (this.backend as Backend).connection.transport;
     if (!stops || stops.thawedAt <= this.confirmedAt) return true;
     this.confirm();
     return false;
   }
 
-  private offer(backend: PeerParts | undefined): void {
+  private offer(backend: Backend | undefined): void {
     this.backend = backend;
     this.failure = undefined;
     this.owner.onChange(this);
@@ -54,7 +57,7 @@ export class Subchannel implements ServerKeeper {
   private async run(signal: AbortSignal): Promise<void> {
     for (const backoff = new Backoff(false); !signal.aborted; await backoff.wait(signal)) {
       try {
-        const backend = await this.dial(this.address, signal);
+        const backend = await this.settings.dial(this.address, signal);
         this.owner.onConnected(backend.connection);
         const start = now();
         await this.use(backend, signal);
@@ -69,8 +72,9 @@ export class Subchannel implements ServerKeeper {
   }
 
   /** Resolves when the connection takes no more calls. */
-  private async use(backend: PeerParts, signal: AbortSignal): Promise<void> {
-    const { connection, calls } = backend;
+  private async use(parts: PeerParts, signal: AbortSignal): Promise<void> {
+    const { connection, calls } = parts;
+    const backend = { ...parts, calls: new ServerLoad(calls, this.outliers, this.settings.balance) };
     const close = (): void => void connection.close().catch(ignore);
     this.confirmedAt = now();
     // A server that closes in mid-handshake drops the connection without a goodbye, and a call on it would seem to have
@@ -87,6 +91,7 @@ export class Subchannel implements ServerKeeper {
         if (left) return;
         left = true;
         unwatch();
+        this.outliers.remove(backend.calls.health);
         this.offer(undefined);
         resolve();
       };
@@ -100,6 +105,7 @@ export class Subchannel implements ServerKeeper {
         calls.onIdle = (): void => defer(close);
         if (calls.size === 0) close();
       });
+      this.outliers.add(backend.calls.health);
       connection.observers.push({ onRefusing: leave, onPeerClosing: leave });
       this.offer(backend);
     });

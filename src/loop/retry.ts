@@ -19,11 +19,11 @@ export class Backoff {
   /** Without `ref`, a pause does not keep the process alive. */
   constructor(private readonly ref: boolean = true) {}
 
-  /** Resolves early if `signal` aborts. */
-  async wait(signal: AbortSignal): Promise<void> {
+  /** Resolves early if a signal aborts. */
+  async wait(...signals: AbortSignal[]): Promise<void> {
     const timeout = this.next * (0.5 + Math.random() / 2);
     this.next = Math.min(1.5 * this.next, LONGEST_PAUSE_MS);
-    await pause({ timeout, signals: [signal], background: !this.ref });
+    await pause({ timeout, signals, background: !this.ref });
   }
 
   reset(): void {

@@ -117,7 +117,7 @@ export class WorkerPool implements ServerSource {
 export function startPool(place: PoolPlace, settings: SpawnSettings): Backends {
   const { count, concurrency, maxQueue } = settings;
   const pool = { capacity: count * concurrency + maxQueue, closeTimeout: place.network.settings.closeTimeout };
-  const shape = { balance: 'least-busy', waitForReady: true, scheduler: place.driver, pool } as const;
+  const shape = { waitForReady: true, scheduler: place.driver, pool } as const;
   const backends = new Backends(shape, (owner) => new WorkerPool(place, settings, owner));
   (backends.source as WorkerPool).start();
   return backends;

@@ -102,10 +102,8 @@ export class Workload implements BackendCalls {
     return this.abandoned.size > 0 || (newest !== undefined && this.tickets.isWaiting(newest.ticket));
   }
 
-  takes(call: Call): boolean {
-    if (this.size < this.concurrency) return !this.suspect;
-    const room = this.size < this.concurrency + Math.min(this.depth, MOST_AHEAD) && this.abandoned.size === 0;
-    return room && call.size <= INLINE_BYTES && !call.given && !isStreaming(call) && !this.suspect;
+  loadFor(call: Call | undefined): number {
+    return !call || this.takes(call) ? this.size : Infinity;
   }
 
   start(call: Call, sink: CallSink): CallHandle {
@@ -175,6 +173,12 @@ export class Workload implements BackendCalls {
       newest.revoked = true;
       newest.handle?.giveUp(TAKEN_BACK);
     }
+  }
+
+  private takes(call: Call): boolean {
+    if (this.size < this.concurrency) return !this.suspect;
+    const room = this.size < this.concurrency + Math.min(this.depth, MOST_AHEAD) && this.abandoned.size === 0;
+    return room && call.size <= INLINE_BYTES && !call.given && !isStreaming(call) && !this.suspect;
   }
 
   private newTicket(): number {

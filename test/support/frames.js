@@ -84,6 +84,7 @@ class Application {
       },
       pick: (_, except) => open().find((backend) => !except?.has(backend)),
       starved: true,
+      shuffleTurns() {},
       verdict: () => Object.assign(new Error('no server'), { code: 'ERR_CONNECT' }),
       settings: { scheduler: { hold() {}, defer: (task) => queueMicrotask(() => task.run()) } },
     };
