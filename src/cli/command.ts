@@ -13,11 +13,20 @@ export class EarlyExit extends Error {}
 
 export type Flags = Record<string, string | boolean | undefined>;
 
-export function parseFlags(args: string[], options: ParseArgsConfig['options']): Flags {
-  const { values } = parseArgs({
+export function parseCommand(
+  args: string[],
+  options: ParseArgsConfig['options'],
+  allowPositionals: boolean,
+): { flags: Flags; operands: string[] } {
+  const { values, positionals } = parseArgs({
     args,
+    allowPositionals,
     options: { ...options, help: { type: 'boolean', short: 'h' }, version: { type: 'boolean', short: 'v' } },
   });
   if (values.help || values.version) throw new EarlyExit(values.help ? 'help' : 'version');
-  return values;
+  return { flags: values, operands: positionals };
+}
+
+export function parseFlags(args: string[], options: ParseArgsConfig['options']): Flags {
+  return parseCommand(args, options, false).flags;
 }

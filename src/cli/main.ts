@@ -5,12 +5,14 @@ import { EarlyExit, type Subcommand, UsageError } from './command.js';
 import { doctor } from './doctor.js';
 import { perf } from './perf.js';
 import { run } from './run.js';
+import { top } from './top.js';
 
-const COMMANDS = new Map<string, Subcommand>(Object.entries({ run, perf, doctor }));
+const COMMANDS = new Map<string, Subcommand>(Object.entries({ run, top, perf, doctor }));
 
 const HELP = `Usage: ringlane <command> [options]
 
   run -n N script.js   Start N ranks of a script on this host
+  top [PID]            Show this host's processes, their peers, and who waits for whom
   perf                 Measure latency, rate, bandwidth and collectives
   doctor               Report what is installed, and how to get a faster transport
 
