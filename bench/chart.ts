@@ -8,13 +8,16 @@ export interface Bar extends Spread {
 }
 
 const [WIDTH, LEFT, RIGHT, TOP, ROW] = [800, 380, 70, 40, 24];
+/** Where the scale starts if a bar is 0. */
+const FOR_ZERO = 0.02;
 
 /** The scale is logarithmic, and a line across each bar's end shows the spread of the rounds. Ratios start at 1. */
 export function barChart(title: string, bars: readonly Bar[], unit: string = ''): string {
-  const low = Math.floor(Math.log10(Math.min(unit === '×' ? 1 : Infinity, ...bars.map(({ least }) => least)) * 0.99));
-  const high = Math.log10(Math.max(...bars.map(({ most }) => most)));
+  const lowest = Math.min(unit === '×' ? 1 : Infinity, ...bars.map(({ least }) => least || FOR_ZERO));
+  const low = Math.floor(Math.log10(lowest * 0.99));
+  const high = Math.log10(Math.max(lowest, ...bars.map(({ most }) => most)));
   const x = (value: number): number =>
-    Math.round(LEFT + ((Math.log10(value) - low) / (high - low)) * (WIDTH - LEFT - RIGHT));
+    Math.round(LEFT + (Math.max(0, Math.log10(value) - low) / (high - low)) * (WIDTH - LEFT - RIGHT));
   const bottom = TOP + ROW * bars.length;
   const grid = Array.from({ length: Math.floor(high) - low + 1 }, (_, index) => 10 ** (low + index)).map(
     (value) =>

@@ -11,6 +11,7 @@ import { type Outcome, partOf, runSuite, type Suite } from './suite.js';
 import { collectives, overlap, solver } from './suites/collectives.js';
 import { frames, loans } from './suites/frames.js';
 import { crowded, idle, latency, paced } from './suites/latency.js';
+import { sick, stalled } from './suites/production.js';
 import { regions, words } from './suites/remote.js';
 import { client, fanOut, items, typed } from './suites/services.js';
 import { copies, footprint, sidecar } from './suites/sharing.js';
@@ -22,7 +23,16 @@ import { spawning, speedUp, task, tasks, weight } from './suites/workers.js';
 
 const SUITES: Record<string, Suite> = {
   ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, frames, words, regions, calls, streams },
-  ...{ client, typed, items, 'fan-out': fanOut, 'tls-latency': tlsLatency, 'tls-bandwidth': tlsBandwidth },
+  ...{
+    client,
+    typed,
+    items,
+    'fan-out': fanOut,
+    sick,
+    stalled,
+    'tls-latency': tlsLatency,
+    'tls-bandwidth': tlsBandwidth,
+  },
   ...{ tasks, task, 'speed-up': speedUp, spawning, weight },
   ...{ sidecar, copies, footprint, handoff, busy, collectives, solver, overlap, sizes, scale, options },
 };
