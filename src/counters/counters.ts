@@ -1,7 +1,7 @@
 import { Buffer } from 'node:buffer';
 import { basename, isAbsolute } from 'node:path';
 import { threadId } from 'node:worker_threads';
-import { addon, type Handle } from '../addon/addon.js';
+import { addon } from '../addon/addon.js';
 import type { Settings } from '../base/options.js';
 import type { Budget } from '../channel/budget.js';
 import { type DirectConnection, linkStats } from '../channel/stats.js';
@@ -41,7 +41,6 @@ function waitsOf({ gauges, multiplexer, observers }: DirectConnection): number {
 /** What `ringlane top` shows of a runtime. It is written whether or not anyone looks, since a stuck thread cannot be asked. */
 export class Counters implements Activity {
   private readonly segment: Segment;
-  private readonly handle: Handle;
   private readonly memory: ArrayBufferLike;
   private readonly header: Float64Array;
   private readonly slots = new Map<DirectConnection, Float64Array>();
@@ -60,7 +59,6 @@ export class Counters implements Activity {
     const native = addon().createCounters(size, COUNTERS_FILE);
     // After `node -e`, it is any argument.
     const script = isAbsolute(process.argv[1] ?? '') ? basename(process.argv[1]) : '';
-    this.handle = native.handle;
     this.segment = new Segment(size, native);
     this.memory = this.segment.memory;
     this.header = new Float64Array(this.memory, 0, TEXT_OFFSET / 8);
@@ -71,7 +69,7 @@ export class Counters implements Activity {
   }
 
   watch(drivers: readonly Driver[]): void {
-    this.stopWatchdog = addon().startWatchdog(this.handle, ...drivers.map(({ handoff }) => handoff.native.id));
+    this.stopWatchdog = addon().startWatchdog(this.segment.handle, ...drivers.map(({ handoff }) => handoff.native.id));
   }
 
   add(connection: DirectConnection): void {

@@ -120,7 +120,8 @@ export class Segment {
     this.native = undefined;
   }
 
-  private get handle(): Handle {
+  /** Only until it ends. */
+  get handle(): Handle {
     return (this.native as NativeSegment).handle;
   }
 }
