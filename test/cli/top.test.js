@@ -1,4 +1,5 @@
 import { chmodSync, cpSync } from 'node:fs';
+import { join } from 'node:path';
 import { assert, MiB, pattern, range, until } from '../support/kit.js';
 import { CLI, ROOT } from '../support/processes.js';
 import { run, test } from '../support/suite.js';
@@ -119,7 +120,13 @@ test("another user sees their own processes, and nobody else's", async (t) => {
     cpSync(ROOT + part, `${folder}/${part}`, { recursive: true });
   cpSync(process.execPath, `${folder}/node`);
   chmodSync(folder, 0o755);
-  const stranger = { uid: 54322, gid: 54322, cwd: folder };
+  // Some builds of Node have their libraries beside them.
+  const stranger = {
+    uid: 54322,
+    gid: 54322,
+    cwd: folder,
+    env: { LD_LIBRARY_PATH: join(process.execPath, '../../lib') },
+  };
   const script =
     "require('ringlane').createRuntime({ name: 'theirs' }).then((r) => r.listen()).then(() => console.log('up'))";
   const theirs = t.start([`${folder}/node`, '-e', script], stranger);
