@@ -112,6 +112,11 @@ export class Account {
     const [first] = this.senders.keys();
     this.senders.delete(first);
     first?.onRoom(true);
+    this.ask();
+  }
+
+  /** Asks the peer to show that it reads, if anything waits for that. */
+  ask(): void {
     if (this.senders.size > 0) this.confirm(true);
   }
 

@@ -1,4 +1,5 @@
 import { Chore } from '../loop/chores.js';
+import { now } from '../loop/timers.js';
 import type { Account } from './account.js';
 
 /** Of `limit`, what the shares of all peers add up to. Those that came first were promised more, so it is far from all. */
@@ -20,6 +21,8 @@ const AMPLE_BYTES = 16 << 20;
 const SPARE_PART = 1 / 8;
 /** An allowance or a pass lapses after this long. What came of it has been counted by then. */
 const PROMISE_MS = 20;
+/** A peer that has waited longer than this for a pass may have stopped meanwhile. */
+const PROOF_MS = 60;
 
 export function shareAmong(peers: number, limit: number): number {
   return Math.max(LEAST_SHARE, Math.floor((limit * SHARED_PART) / peers));
@@ -40,16 +43,18 @@ export class Budget {
   private peers = 0;
   private tightAt = Infinity;
   private withWindows = 0;
-  /** Those that have shown that they read, and wait for a pass. */
-  private readonly line = new Set<Account>();
-  /** The sizes of the allowances and passes that are out, and their sum. */
-  private readonly promises = new Map<Account, number>();
+  /** Those that wait for a pass, with when they showed that they read. */
+  private readonly line = new Map<Account, number>();
+  /** Those that have an allowance, and the sizes of the passes that have not been used. `promised` is the sum of both. */
+  private readonly allowed = new Set<Account>();
+  private readonly passes = new Map<Account, number>();
   private promised = 0;
   /** The one whose pass did not fit, until its peer has what came of that. */
   private overdrawn: Account | undefined = undefined;
   private readonly review = new Chore(() => this.serve());
   private readonly expiry = new Chore(() => {
-    for (const account of this.promises.keys()) this.revoke(account);
+    for (const account of this.allowed) this.allow(account, 0);
+    for (const account of this.passes.keys()) this.onPassUsed(account);
     this.overdrawn = undefined;
     this.serve();
   });
@@ -69,7 +74,6 @@ export class Budget {
     this.countPeers(-1);
     this.waiting.delete(account);
     this.line.delete(account);
-    this.revoke(account);
   }
 
   change(bytes: number): void {
@@ -88,17 +92,20 @@ export class Budget {
 
   /** Its peer has read all that it had been sent. */
   onRead(account: Account): void {
-    this.revoke(account);
-    if (account === this.overdrawn && account.admits(0)) this.overdrawn = undefined;
+    this.allow(account, 0);
+    if (account === this.overdrawn && !this.passes.has(account) && account.admits(0)) this.overdrawn = undefined;
     const allowance = Math.floor(Math.min(this.room * ALLOWANCE_PART, AMPLE_BYTES));
-    if (allowance > this.share) {
-      this.promise(account, allowance);
-      account.allowance = allowance;
-    }
+    if (allowance > this.share) this.allow(account, allowance);
     const { wanted } = account;
     if (wanted !== undefined && account.admits(wanted)) account.wakeSenders();
-    else if (wanted !== undefined) this.line.add(account);
+    else if (wanted !== undefined) this.line.set(account, now());
     this.serve();
+  }
+
+  /** What comes of it is counted from now on. */
+  onPassUsed(account: Account): void {
+    this.promised -= this.passes.get(account) ?? 0;
+    this.passes.delete(account);
   }
 
   private get calm(): boolean {
@@ -117,28 +124,27 @@ export class Budget {
     this.tightAt = Math.max(limit * TIGHT_PART - this.peers * PEER_BYTES, limit * LEAST_TIGHT_PART);
   }
 
-  private promise(account: Account, bytes: number): void {
-    this.promises.set(account, (this.promises.get(account) ?? 0) + bytes);
-    this.promised += bytes;
-    this.expiry.schedule(PROMISE_MS);
-  }
-
-  private revoke(account: Account): void {
-    this.promised -= this.promises.get(account) ?? 0;
-    this.promises.delete(account);
-    account.allowance = 0;
+  private allow(account: Account, bytes: number): void {
+    this.promised += bytes - account.allowance;
+    account.allowance = bytes;
+    this.allowed[bytes > 0 ? 'add' : 'delete'](account);
+    if (bytes > 0) this.expiry.schedule(PROMISE_MS);
   }
 
   private serve(): void {
-    for (const account of this.line) {
+    for (const [account, provenAt] of this.line) {
       const { wanted = 0 } = account;
-      // One pass is out even past the limit, since it may take a reply to make anyone read what is here.
-      if (wanted > this.room) {
-        if (this.overdrawn) break;
-        this.overdrawn = account;
-      }
+      if (wanted > this.room && this.overdrawn) break;
       this.line.delete(account);
-      this.promise(account, wanted);
+      if (now() - provenAt > PROOF_MS) {
+        account.ask();
+        continue;
+      }
+      // One pass is out even past the limit, since it may take a reply to make anyone read what is here.
+      if (wanted > this.room) this.overdrawn = account;
+      this.passes.set(account, (this.passes.get(account) ?? 0) + wanted);
+      this.promised += wanted;
+      this.expiry.schedule(PROMISE_MS);
       account.pass();
     }
     if (this.waiting.size === 0 || !this.calm) return;

@@ -287,6 +287,7 @@ export class Sender implements Queue, Applicant {
     const { account } = this.output;
     const { pass } = this;
     this.pass = false;
+    if (pass) account.budget.onPassUsed(account);
     if (pass || account.admits(bytes)) return true;
     if (this.parked) return false;
     this.parked = true;
