@@ -65,6 +65,11 @@ export function mapValues<A, B>(
   return Object.fromEntries(Object.entries(record).map(([key, value]) => [key, map(value, key)]));
 }
 
+/** A figure of one case by itself, in units of `unit`. */
+export function figureOf(figure: string, name: string, unit: number = 1): Ratio {
+  return { cases: [name], of: (round) => round[name][figure] / unit };
+}
+
 /** A figure of one case, divided by the highest that any of the others has. */
 export function ratio(figure: string, name: string, ...others: string[]): Ratio {
   return {

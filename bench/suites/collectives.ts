@@ -1,5 +1,5 @@
 import { type Case, execute, isolated, pathOf, sampleOf } from '../cases.js';
-import { ratio, type Suite, type Target } from '../suite.js';
+import { figureOf, ratio, type Suite, type Target } from '../suite.js';
 
 const RANKS = [2, 8];
 
@@ -97,7 +97,7 @@ export const overlap: Suite = {
   ),
   targets: MEMORIES.map(([name, , atMost]) => ({
     goal: `${name}: percent of an allreduce that is left after 2 s of JavaScript`,
-    ratio: { cases: [name], of: (round) => round[name].percent },
+    ratio: figureOf('percent', name),
     atMost,
   })),
 };

@@ -1,5 +1,5 @@
 import { type Case, nodePeers, pair, ringlane, trial } from '../cases.js';
-import { ratio, type Suite } from '../suite.js';
+import { figureOf, ratio, type Suite } from '../suite.js';
 import { WARM_UP_MS } from '../trials/trial.js';
 import { LATENCY, NO_ASSIST, TCP, TRIP, UCX } from './measures.js';
 
@@ -99,7 +99,7 @@ export const idle: Suite = {
   targets: [
     {
       goal: 'Idle with 100 peers: percent of a core',
-      ratio: { cases: ['ringlane, 100 peers'], of: (round) => round['ringlane, 100 peers'].percent },
+      ratio: figureOf('percent', 'ringlane, 100 peers'),
       atMost: 0.2,
     },
   ],

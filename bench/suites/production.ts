@@ -1,12 +1,8 @@
 import { trial } from '../cases.js';
-import type { Ratio, Suite } from '../suite.js';
+import { figureOf, type Suite } from '../suite.js';
 
 const ILLNESSES = ['wedged', 'failing', 'slow'];
 const CONTENDERS = { ringlane: 'ringlane', 'grpc-js': 'grpc' };
-
-function figureOf(figure: string, name: string, divisor: number = 1): Ratio {
-  return { cases: [name], of: (round) => round[name][figure] / divisor };
-}
 
 export const sick: Suite = {
   title: 'One of three servers is ill',

@@ -38,7 +38,7 @@ export class Account {
 
   /** How much of small messages may be written before they are counted. */
   get portion(): number {
-    return Math.floor(Math.min((this.allowance || this.budget.share) / 4, LARGEST_PORTION));
+    return Math.floor(Math.min(this.mostOutbound / 4, LARGEST_PORTION));
   }
 
   /** The size of the next pass, if anything waits for one. */
@@ -66,8 +66,7 @@ export class Account {
 
   /** Whether the peer may be sent this much without a pass. */
   admits(bytes: number): boolean {
-    const { budget } = this;
-    return !budget.tight || this.outbound + bytes <= (this.allowance || budget.share);
+    return !this.budget.tight || this.outbound + bytes <= this.mostOutbound;
   }
 
   /**
@@ -76,7 +75,7 @@ export class Account {
    */
   admitsPortion(retry: () => void): boolean {
     const { budget } = this;
-    if (!budget.tight || this.closed || this.written + this.portion <= (this.allowance || budget.share)) return true;
+    if (!budget.tight || this.closed || this.written + this.portion <= this.mostOutbound) return true;
     this.retryPortion = retry;
     budget.waiting.add(this);
     this.confirm(true);
@@ -135,6 +134,10 @@ export class Account {
     this.senders.clear();
     this.budget.leave(this);
     this.budget.change(-held);
+  }
+
+  private get mostOutbound(): number {
+    return this.allowance || this.budget.share;
   }
 
   private wakeOutput(): void {

@@ -22,7 +22,9 @@ function format(cell: string | number | null): string {
   return cell.toLocaleString('en', { maximumFractionDigits: cell < 1 ? 2 : cell < 100 ? 1 : 0 });
 }
 
-const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 }).format;
+function compact(value: number): string {
+  return value.toLocaleString('en', { notation: 'compact', maximumSignificantDigits: 3 });
+}
 
 type Column = Partial<PeerInfo> & Record<Mode, MessageRow[]> & { assist: boolean };
 

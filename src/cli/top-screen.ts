@@ -2,27 +2,47 @@
 import type { PeerSurvey, ProcessSurvey } from '../counters/survey.js';
 import { BLOCKED_MS } from '../protocol/engine-layout.js';
 
-const HEADINGS = ['NAME', 'PID', 'BLOCKED', 'HELD', 'VIA', 'SENT/S', 'RECV/S', 'OUT/S', 'IN/S', 'QUEUED', 'UNREAD'];
-const MORE_HEADINGS = ['CALLS/S', 'PENDING', 'RUNNING', 'WAITING', 'LOANS', 'WAITS FOR'];
+const HEADINGS = [
+  'NAME',
+  'PID',
+  'BLOCKED',
+  'HELD',
+  'VIA',
+  'SENT/S',
+  'RECV/S',
+  'OUT/S',
+  'IN/S',
+  'QUEUED',
+  'UNREAD',
+  'CALLS/S',
+  'PENDING',
+  'RUNNING',
+  'WAITING',
+  'LOANS',
+  'WAITS FOR',
+];
 /** In the order in which they give way on a narrow screen. */
 const SPARE_HEADINGS = ['IN/S', 'RECV/S', 'HELD', 'UNREAD', 'LOANS', 'OUT/S', 'SENT/S', 'QUEUED', 'VIA'];
 const LONGEST_NAME = 32;
 const MOST_WAIT_LINES = 20;
 
-const COMPACT = new Intl.NumberFormat('en-US', { notation: 'compact' });
-const BYTES = new Intl.NumberFormat('en-US', {
-  notation: 'compact',
-  style: 'unit',
-  unit: 'byte',
-  unitDisplay: 'narrow',
-});
+/** Made when first used, since the first one loads locale data, which would delay every command. */
+let countFormat: Intl.NumberFormat | undefined;
+let byteFormat: Intl.NumberFormat | undefined;
 
 function count(value: number): string {
-  return value ? COMPACT.format(value).replace('B', 'G') : '-';
+  countFormat ??= new Intl.NumberFormat('en-US', { notation: 'compact' });
+  return value ? countFormat.format(value).replace('B', 'G') : '-';
 }
 
 function bytes(value: number): string {
-  return value ? BYTES.format(value).replace('BB', 'GB') : '-';
+  byteFormat ??= new Intl.NumberFormat('en-US', {
+    notation: 'compact',
+    style: 'unit',
+    unit: 'byte',
+    unitDisplay: 'narrow',
+  });
+  return value ? byteFormat.format(value).replace('BB', 'GB') : '-';
 }
 
 function time(milliseconds: number | null): string {
@@ -117,9 +137,6 @@ export function screenOf(
   const sorted = processes.toSorted(
     (a, b) => Number(isBlocked(b)) - Number(isBlocked(a)) || nameOf(a).localeCompare(nameOf(b)),
   );
-  const table = narrowed(
-    [[...HEADINGS, ...MORE_HEADINGS], ...sorted.flatMap((each) => rowsOf(each, mostPeers))],
-    width,
-  );
+  const table = narrowed([HEADINGS, ...sorted.flatMap((each) => rowsOf(each, mostPeers))], width);
   return [...waits, ...(waits.length > 0 ? [''] : []), ...table].slice(0, height);
 }

@@ -3,6 +3,7 @@ import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
 import { pause, RUNNING_TIME, within } from '../loop/deadline.js';
 import { Backoff } from '../loop/retry.js';
 import { defer, soon } from '../loop/timers.js';
+import { Waiters } from '../loop/waiters.js';
 import { type Address, formatAddress, parseDialAddress } from '../net/address.js';
 import { addressesOf } from '../net/lookup.js';
 import type { Backends, Balance, PeerParts, ServerSource } from './backends.js';
@@ -44,8 +45,8 @@ export class Resolver implements ServerSource {
   private records = new Map<string, string[]>();
   /** Aborting it brings the next lookup forward. */
   private pause = new AbortController();
-  /** Set once `refresh` has been called since the latest lookup began. */
-  private refreshed: { readonly promise: Promise<void>; resolve(): void } | undefined = undefined;
+  /** The calls of `refresh` since the latest lookup began. */
+  private refreshes = new Waiters<void>();
   /** Aborting it starts the next lookup at once. */
   private hurry = new AbortController();
   private readonly outliers = new Outliers();
@@ -68,35 +69,29 @@ export class Resolver implements ServerSource {
 
   refresh(): Promise<void> {
     if (this.stopping.signal.aborted) return Promise.resolve();
-    if (this.refreshed) return this.refreshed.promise;
-    const { hold } = this.owner.settings.scheduler;
-    let resolve!: () => void;
-    const promise = new Promise<void>((done) => (resolve = done)).then(() => hold(-1));
-    hold(1);
-    this.refreshed = { promise, resolve };
     // A loop of these must let the event loop turn.
-    soon(() => this.hurry.abort());
-    return promise;
+    if (this.refreshes.size === 0) soon(() => this.hurry.abort());
+    return this.refreshes.wait({ hold: this.owner.settings.scheduler.hold });
   }
 
   stop(): void {
     this.stopping.abort();
-    this.refreshed?.resolve();
+    this.refreshes.resolveAll();
   }
 
   private async run(signal: AbortSignal): Promise<void> {
     const { owner, settings } = this;
     const backoff = new Backoff(false);
     while (!signal.aborted) {
-      const { refreshed } = this;
-      this.refreshed = undefined;
+      const { refreshes } = this;
+      this.refreshes = new Waiters();
       this.pause = new AbortController();
       this.hurry = new AbortController();
       const hurry = this.hurry.signal;
       const problem = await this.resolve();
       const keep = (address: Resolved): Subchannel => new Subchannel(address, owner, this.outliers, settings);
       if (!signal.aborted) owner.onListed(this.current(), keep, problem);
-      refreshed?.resolve();
+      refreshes.resolveAll();
       await pause({ signals: [signal, hurry], timeout: Math.min(LEAST_PAUSE_MS, settings.interval), background: true });
       if (owner.starved) await backoff.wait(signal, hurry);
       else {

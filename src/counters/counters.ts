@@ -46,7 +46,6 @@ export class Counters implements Activity {
   private readonly slots = new Map<DirectConnection, Float64Array>();
   private readonly freeSlots: Float64Array[] = [];
   private readonly publishing = new Chore(() => this.publish());
-  private intervalMs = INTERVAL_MS;
   private lastSerial = 0;
   private stopWatchdog: (() => void) | undefined = undefined;
 
@@ -90,7 +89,7 @@ export class Counters implements Activity {
   }
 
   onActive(): void {
-    if (this.stopWatchdog && !this.publishing.scheduled) this.publishing.schedule(this.intervalMs);
+    if (this.stopWatchdog && !this.publishing.scheduled) this.publishing.schedule(this.header[Header.IntervalMs]);
   }
 
   onBlocking(asleep: boolean): void {
@@ -124,8 +123,7 @@ export class Counters implements Activity {
       this.publishPeer(connection, slot, time);
       channels += connection.multiplexer.channels.size;
     }
-    this.intervalMs = INTERVAL_MS * (1 + Math.floor(channels / CHANNELS_PER_INTERVAL));
-    header[Header.IntervalMs] = this.intervalMs;
+    header[Header.IntervalMs] = INTERVAL_MS * (1 + Math.floor(channels / CHANNELS_PER_INTERVAL));
     header[Header.HeldBytes] = this.budget.total;
     header[Header.PublishedAt] = time;
   }

@@ -29,6 +29,7 @@ export class Lobby {
   private readonly line = new List<Guest>();
   private readonly underWay = new Set<HandshakeSocket>();
   private readonly capacity = Math.min(MOST_CONNECTIONS, addon().descriptorLimit() / 2);
+  private readonly crowd = Math.min(CROWD, this.capacity);
   private arrived = false;
   private greetedAt = 0;
   private turnDue = false;
@@ -76,7 +77,7 @@ export class Lobby {
   }
 
   private makeRoom(): void {
-    if (this.size <= Math.min(CROWD, this.capacity)) return;
+    if (this.size <= this.crowd) return;
     this.cancelSweep ??= after(SWEEP_MS, () => this.sweep(), false);
     // The newest is among these.
     const [oldest] = this.silent;
@@ -87,7 +88,7 @@ export class Lobby {
     const stalledAt = now() - STALLED_MS;
     this.cancelSweep = undefined;
     for (const handshake of [...this.silent, ...this.underWay]) {
-      if (this.size < Math.min(CROWD, this.capacity)) return;
+      if (this.size < this.crowd) return;
       if (handshake.advancedAt < stalledAt) this.drop(handshake);
     }
     this.cancelSweep = after(SWEEP_MS, () => this.sweep(), false);
