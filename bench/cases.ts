@@ -36,6 +36,15 @@ export function trial(name: string, parameters: object, prefix: string[] = []): 
   return () => sampleOf(name === 'perftest' ? isolated(argv) : argv);
 }
 
+/** The same load in C, through shared memory and nothing else. */
+export function limit({ scenario, bytes }: Load): Case {
+  return async () => {
+    const program = pathOf('limits');
+    await execute(['cc', '-O3', '-o', program, pathOf('../../bench/limits.c')]);
+    return sampleOf([program, scenario === 'flood' ? 'ring' : 'ping-pong', String(bytes), String(MILLISECONDS)]);
+  };
+}
+
 export function pair(load: Load, contender: string, variant?: string): Case {
   return trial('pair', { milliseconds: MILLISECONDS, ...load, contender, variant });
 }

@@ -37,6 +37,12 @@ static double MeanMicros(void (*operation)(void)) {
   }
 }
 
+static double ColdMicros(int count, void (*operation)(void)) {
+  const double start = MPI_Wtime();
+  for (int i = 0; i < count; i++) operation();
+  return (MPI_Wtime() - start) * 1e6 / count;
+}
+
 int main(int argc, char** argv) {
   int rank, size;
   MPI_Init(&argc, &argv);
@@ -47,6 +53,9 @@ int main(int argc, char** argv) {
   memset(part, rank, sizeof part);
   memset(dealt, rank, size * kDealtBytes);
   memset(spread, rank + 1, sizeof spread);
+  Barrier();
+  const double cold_barrier = ColdMicros(12000, Barrier), cold_allgather = ColdMicros(4000, Allgather),
+               cold_allreduce = ColdMicros(240, Allreduce);
   const double barrier = MeanMicros(Barrier), allgather = MeanMicros(Allgather),
                allreduce = MeanMicros(Allreduce), scalar = MeanMicros(Scalar),
                broadcast = MeanMicros(Broadcast), alltoall = MeanMicros(Alltoall);
@@ -55,7 +64,8 @@ int main(int argc, char** argv) {
     MPI_Abort(MPI_COMM_WORLD, 1);
   if (rank == 0)
     printf(
-        "{\"barrier\":%f,\"allgather\":%f,\"allreduce\":%f,\"scalar\":%f,\"broadcast\":%f,\"alltoall\":%f}\n",
-        barrier, allgather, allreduce, scalar, broadcast, alltoall);
+        "{\"coldBarrier\":%f,\"coldAllgather\":%f,\"coldAllreduce\":%f,"
+        "\"barrier\":%f,\"allgather\":%f,\"allreduce\":%f,\"scalar\":%f,\"broadcast\":%f,\"alltoall\":%f}\n",
+        cold_barrier, cold_allgather, cold_allreduce, barrier, allgather, allreduce, scalar, broadcast, alltoall);
   return MPI_Finalize();
 }

@@ -11,6 +11,8 @@ export interface Spec {
   readonly bytes: number;
   readonly milliseconds: number;
   readonly warmUp?: number;
+  /** So many round trips are timed before the warm-up. */
+  readonly cold?: number;
   /** Further connections that say nothing. */
   readonly idlePeers?: number;
   /** The server runs under this command, which makes it that user, and listens at that address. */

@@ -3,11 +3,14 @@ import { checkTransport } from '../trials/trial.js';
 import type { Client, Contender, Respond, Spec } from './contender.js';
 
 const BORROW = { borrow: true } as const;
+const DEADLINE = { timeout: 5000 } as const;
+/** More than are ever in flight. */
+const TAGS = 1024;
 
 /**
  * Variants: 'blocking', 'promises' (await send, for await), 'borrowed' (a handler that borrows), 'shared' (alloc() and
  * posted receives), 'loans' (each end answers with a loan of its own), 'calls', 'client' (calls through a Client),
- * 'loan calls' (the handler gives back the loan that it got).
+ * 'loan calls' (the handler gives back the loan that it got), 'deadline calls', 'by hand' (a reply has its request's tag).
  */
 async function answer(
   runtime: Runtime,
@@ -17,6 +20,8 @@ async function answer(
 ): Promise<void> {
   if (variant === 'blocking') {
     for (;;) peer.sendSync(respond(peer.recvSync().data) as Uint8Array);
+  } else if (variant === 'by hand') {
+    peer.onMessage((data, tag) => void peer.trySend(respond(data) as Uint8Array, tag));
   } else if (variant === 'loans') {
     for (;;) {
       const question = await peer.recv(BORROW);
@@ -74,6 +79,19 @@ function checked(answer: Loan, data: Buffer): Buffer {
   return data;
 }
 
+/** The least that gives a promise for each reply: it has no deadline, no errors and no backpressure. */
+function requestsByHand(peer: Peer): Client['roundTrip'] {
+  const waiting = Array<(reply: Buffer) => void>(TAGS);
+  let tag = 0;
+  peer.onMessage((reply, repliedTo) => waiting[repliedTo](reply));
+  return (data) =>
+    new Promise((resolve) => {
+      tag = (tag + 1) % TAGS;
+      waiting[tag] = resolve;
+      peer.trySend(data, tag);
+    });
+}
+
 function clientOf(runtime: Runtime, peer: Peer, { variant, bytes }: Spec): Client {
   const awaited = async (data: Buffer): Promise<Buffer> => {
     await peer.send(data);
@@ -86,13 +104,14 @@ function clientOf(runtime: Runtime, peer: Peer, { variant, bytes }: Spec): Clien
   const special: Record<string, Client['roundTrip']> = {
     blocking,
     calls: (data) => peer.call('echo', data),
+    'deadline calls': (data) => peer.call('echo', data, DEADLINE),
     loans: (data) => loanRoundTrip(peer, data),
     'loan calls': (data) => loanCall(peer, data),
   };
   const awaits = variant === 'promises' || variant === 'shared' || (variant === 'borrowed' && bytes > 65536);
   return {
     payload: variant === 'shared' ? runtime.alloc(bytes) : undefined,
-    roundTrip: special[variant ?? ''] ?? awaited,
+    roundTrip: variant === 'by hand' ? requestsByHand(peer) : (special[variant ?? ''] ?? awaited),
     async flood(data: Buffer, count: number): Promise<void> {
       if (awaits) for (let i = 0; i < count; i++) await peer.send(data);
       else for (let i = 0; i < count; i++) while (!peer.trySend(data)) await peer.drain();

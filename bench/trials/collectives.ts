@@ -16,6 +16,12 @@ async function meanMicros(operation: () => Promise<unknown>): Promise<number> {
   }
 }
 
+async function coldMicros(count: number, operation: () => Promise<unknown>): Promise<number> {
+  const start = performance.now();
+  for (let i = 0; i < count; i++) await operation();
+  return ((performance.now() - start) * 1000) / count;
+}
+
 const { rank, size } = group;
 const array = new Float64Array(1 << 17).fill(rank + 1);
 const part = Buffer.alloc(1024, rank);
@@ -25,6 +31,12 @@ const sums = { into: new Float64Array(array.length) };
 const gathered = { into: Buffer.alloc(size * part.length) };
 const turned = { into: Buffer.alloc(size << 16) };
 const spread = { into: Buffer.alloc(1 << 20, rank + 1) };
+await group.barrier();
+const cold = {
+  coldBarrier: await coldMicros(12_000, () => group.barrier()),
+  coldAllgather: await coldMicros(4000, () => group.allgather(part, gathered)),
+  coldAllreduce: await coldMicros(240, () => group.allreduce(array, 'sum', sums)),
+};
 let sample: Record<string, number> = {};
 // All the ranks compile the same code on the same few cores, so more ranks need more passes to warm up.
 for (let pass = 0; pass <= size / 8 + 1; pass++) {
@@ -46,4 +58,4 @@ if (
   throw new Error('a collective gave a wrong result');
 }
 for (const link of group.stats().links) checkTransport(link);
-if (group.rank === 0) console.log(JSON.stringify(sample));
+if (group.rank === 0) console.log(JSON.stringify({ ...cold, ...sample }));

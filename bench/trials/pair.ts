@@ -58,6 +58,12 @@ async function roundTrips(client: Client, data: Buffer, milliseconds: number): P
   return { count, ...percentiles(histogram) };
 }
 
+async function coldMicros(client: Client, data: Buffer, count: number): Promise<number> {
+  const start = performance.now();
+  for (let i = 0; i < count; i++) if (!data.equals(await client.roundTrip(data))) throw new Error('an answer is wrong');
+  return ((performance.now() - start) * 1000) / count;
+}
+
 async function inFlight(client: Client, data: Buffer, milliseconds: number): Promise<Sample> {
   let count = 0;
   let end = performance.now() + milliseconds;
@@ -93,6 +99,7 @@ if (isServer) {
   data[data.length - 1] = LAST;
   const scenario = spec.scenario === 'flood' ? flood : spec.scenario === 'in-flight' ? inFlight : roundTrips;
   if (spec.startAt) await sleep(spec.startAt - Date.now());
+  const first: Sample = spec.cold ? { cold: await coldMicros(client, data, spec.cold) } : {};
   // The compiler needs a number of calls, not an amount of time, so a paced run warms up at full speed too.
   if (spec.scenario === 'paced') for (let i = 0; i < 20_000; i++) await client.roundTrip(data);
   // In parts, so that the way out of the loop is compiled too.
@@ -103,5 +110,5 @@ if (isServer) {
   const { count, ...rest } = await scenario(client, data, spec.milliseconds);
   const perSecond = (count * 1000) / (performance.now() - start);
   const cpu = (cpuMicros(process.pid, server.pid) - cpuBefore) / count;
-  report({ ...rest, perSecond, gigabytes: (perSecond * spec.bytes) / 1e9, cpu });
+  report({ ...first, ...rest, perSecond, gigabytes: (perSecond * spec.bytes) / 1e9, cpu });
 }
