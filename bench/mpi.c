@@ -66,6 +66,7 @@ int main(int argc, char** argv) {
     printf(
         "{\"coldBarrier\":%f,\"coldAllgather\":%f,\"coldAllreduce\":%f,"
         "\"barrier\":%f,\"allgather\":%f,\"allreduce\":%f,\"scalar\":%f,\"broadcast\":%f,\"alltoall\":%f}\n",
-        cold_barrier, cold_allgather, cold_allreduce, barrier, allgather, allreduce, scalar, broadcast, alltoall);
+        cold_barrier, cold_allgather, cold_allreduce, barrier, allgather, allreduce, scalar, broadcast,
+        alltoall);
   return MPI_Finalize();
 }

@@ -8,7 +8,9 @@
 #include <optional>
 
 #include "binding/binding.h"
+#include "binding/plan.h"
 #include "binding/watched_sockets.h"
+#include "collective/patience.h"
 #include "engine/engine.h"
 
 namespace ringlane {
@@ -25,13 +27,14 @@ Registry& registry = *new Registry;  // Never destroyed: threads can outlive sta
 class Handle : public std::enable_shared_from_this<Handle> {
  public:
   Handle(std::shared_ptr<Engine> engine, uint32_t id, bool progress, Napi::Object memory,
-         Napi::Function on_wake)
+         Napi::Function on_wake, Nanos spin)
       : env_(memory.Env()),
         engine_(std::move(engine)),
         id_(id),
         progress_(progress),
         memory_(Napi::Persistent(memory)),
-        on_wake_(Napi::Persistent(on_wake)) {
+        on_wake_(Napi::Persistent(on_wake)),
+        patience_(spin) {
     if (!progress) sockets_.emplace();
   }
 
@@ -62,10 +65,28 @@ class Handle : public std::enable_shared_from_this<Handle> {
   Engine* engine() { return engine_.get(); }
   WatchedSockets* sockets() { return sockets_ ? &*sockets_ : nullptr; }
 
-  uint32_t Step(uint32_t flags) { return closed_ ? 0 : engine_->Step(flags); }
+  uint32_t Step(uint32_t flags) {
+    if (closed_) return 0;
+    uint32_t result = engine_->Step(flags);
+    if (!(flags & step_flag::Attend)) return result;
+    uint32_t worked = result & step_result::Worked;
+    const auto look = [&] {
+      worked |= (result = engine_->Step(0)) & step_result::Worked;
+      return (result & step_result::Worked) || engine_->has_completions();
+    };
+    while (!engine_->has_completions() && patience_.Await(look) && !patience_.TakeBreath(true)) continue;
+    return result | worked;
+  }
 
-  Attempt TrySchedule(uint32_t board, Schedule* schedule) {
-    return closed_ ? Attempt::Refused : engine_->TrySchedule(board, schedule);
+  // Runs a schedule on this thread. The engine is free between the looks, so its links can go on.
+  Attempt Attend(uint32_t board, Schedule* schedule) {
+    Attempt attempt = closed_ ? Attempt::Refused : engine_->TrySchedule(board, schedule);
+    if (attempt == Attempt::Refused) return attempt;
+    const bool waits = attempt == Attempt::Waiting;
+    if (waits)
+      patience_.Await([&] { return (attempt = engine_->TrySchedule(board, nullptr)) != Attempt::Waiting; });
+    if (attempt != Attempt::Done) return Attempt::Left;
+    return patience_.TakeBreath(waits) ? Attempt::Breathless : Attempt::Done;
   }
 
   void RingOther() {
@@ -135,6 +156,7 @@ class Handle : public std::enable_shared_from_this<Handle> {
   size_t open_polls_ = 0;
   napi_async_cleanup_hook_handle hook_ = nullptr;
   bool closed_ = false;
+  Patience patience_;
   std::shared_ptr<Handle> self_;  // Until libuv has let go.
 };
 
@@ -151,6 +173,23 @@ void DefineParcels(Napi::Object object, const std::shared_ptr<Handle>& handle) {
   });
   Define(object, "dropMapped", [handle](const Napi::CallbackInfo& call) {
     if (Engine* engine = handle->engine()) engine->mapped().Drop(Uint32(call[0]));
+  });
+}
+
+void DefineSchedules(Napi::Object object, const std::shared_ptr<Handle>& handle) {
+  Define(object, "attend", [handle](const Napi::CallbackInfo& call) {
+    auto* schedule = reinterpret_cast<Schedule*>(Size(call[1]));
+    return Napi::Number::New(call.Env(), uint32_t(handle->Attend(Uint32(call[0]), schedule)));
+  });
+  Define(object, "repeat", [handle](const Napi::CallbackInfo& call) {
+    const auto* plan = static_cast<const Plan*>(Held(call[1]).get());
+    Schedule* schedule = plan->Bind(call.Env(), call[2], call[3]).release();
+    const uint32_t board = Uint32(call[0]);
+    const Attempt attempt = !schedule ? Attempt::Unfit
+                            : board   ? handle->Attend(board, schedule)
+                                      : Attempt::Refused;
+    return Napi::Number::New(call.Env(),
+                             attempt == Attempt::Refused ? uintptr_t(schedule) : uint32_t(attempt));
   });
 }
 
@@ -174,20 +213,17 @@ void DefineWatching(Napi::Object object, const std::shared_ptr<Handle>& handle) 
 }
 
 Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine, uint32_t id, bool progress,
-                  bool assist) {
+                  bool assist, Nanos spin) {
   const Napi::Env env = call.Env();
   const auto handle = std::make_shared<Handle>(std::move(engine), id, progress, call[0].As<Napi::Object>(),
-                                               call[2].As<Napi::Function>());
+                                               call[2].As<Napi::Function>(), spin);
   handle->Start(assist);
   Napi::Object object = Napi::Object::New(env);
   object["id"] = id;
   object["step"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     return Napi::Number::New(call.Env(), handle->Step(Uint32(call[0])));
   });
-  object["trySchedule"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
-    auto* schedule = reinterpret_cast<Schedule*>(Size(call[1]));
-    return Napi::Number::New(call.Env(), uint32_t(handle->TrySchedule(Uint32(call[0]), schedule)));
-  });
+  DefineSchedules(object, handle);
   object["wait"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     return Napi::Boolean::New(call.Env(), handle->Wait(call[0].ToNumber(), call[1].ToBoolean()));
   });
@@ -207,14 +243,14 @@ Napi::Object CreateEngine(const Napi::CallbackInfo& call) {
   const std::lock_guard lock(registry.mutex);
   const uint32_t id = registry.next_id++;
   registry.engines[id] = engine;
-  return Wrap(call, engine, id, false, assist);
+  return Wrap(call, engine, id, false, assist, Size(call[4]) * kMicro);
 }
 
 Napi::Object JoinEngine(const Napi::CallbackInfo& call) {
   const uint32_t id = Uint32(call[1]);
   auto engine = FindEngine(id);
   if (!engine) throw std::runtime_error("the engine was closed before its thread started");
-  return Wrap(call, engine, id, true, false);
+  return Wrap(call, engine, id, true, false, 0);
 }
 
 }  // namespace

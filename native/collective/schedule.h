@@ -21,6 +21,7 @@ static_assert(sizeof(ScheduleStep) == kStepNumbers * sizeof(double));
 struct Schedule {
   struct Buffer {
     uint8_t* data;
+    size_t length;
     // Keeps the memory in place, even if the application transfers or drops it.
     std::shared_ptr<void> owner;
   };

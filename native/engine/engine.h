@@ -19,6 +19,7 @@ class Engine {
   // Drops every link. Later steps do nothing.
   void Shutdown();
 
+  bool has_completions() const { return word(Word::CompletionTail) != word(Word::CompletionHead); }
   int events_fd() const { return context_.poller.fd(); }
   int progress_bell() const { return progress_bell_.get(); }
   int application_bell() const { return application_bell_.get(); }

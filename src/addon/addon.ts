@@ -25,8 +25,10 @@ export interface NativeEngine {
   readonly id: number;
   /** Takes StepFlag bits and returns StepResult bits. It never blocks. */
   step(flags: number): number;
-  /** Advances a board that has no other schedule. It first takes `schedule`, unless that is 0 or it refuses. */
-  trySchedule(board: number, schedule: number): Attempt;
+  /** Takes the one schedule of a board, unless it refuses, and waits a little for the other ranks: see patience.h. */
+  attend(board: number, schedule: number): Attempt;
+  /** The same for a plan. In place of Refused, which is certain for board 0, it returns the schedule that it has made. */
+  repeat(board: number, plan: Handle, input: unknown, output: unknown): Attempt | number;
   /** Makes the other thread's event loop call its `onWake`. */
   ringOther(): void;
   /** Blocks until the other thread rings, a watched socket is ready, or with `events` the engine has work. Returns whether any did. */
@@ -120,7 +122,7 @@ interface SocketCalls {
 export interface Addon extends SocketCalls {
   /** Doing so again is harmless. */
   release(handle: Handle): void;
-  createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, assist: boolean): NativeEngine;
+  createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, assist: boolean, spinMicros: number): NativeEngine;
   joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
   /** CLOCK_BOOTTIME, in milliseconds. */
   now(): number;
@@ -182,8 +184,12 @@ export interface Addon extends SocketCalls {
     signature: string,
     steps: number,
     count: number,
-    ...data: [] | [buffers: readonly Uint8Array[], type: ElementType, operator: Operator]
+    buffers: readonly Uint8Array[],
+    type: ElementType,
+    operator: Operator,
   ): number;
+  /** Takes such a schedule, and lets go of its buffers: see plan.h. */
+  makePlan(schedule: number, inputs: number, inPlace: boolean, sample: unknown): Handle;
 }
 
 let loaded: Addon | undefined;

@@ -43,6 +43,8 @@ export class Handoff {
   readonly assist: boolean;
   /** Until there is a progress thread, only the application steps the engine. */
   alone = true;
+  /** How many schedules of collectives the engine has. */
+  schedules = 0;
   private unstepped = 0;
   private unsteppedPolls = 0;
   /** The first send since the last poll is probably awaited, so it leaves at once. Later ones are batched. */
@@ -54,7 +56,7 @@ export class Handoff {
   private stepsLeft = NEEDLESS_STEPS;
 
   constructor(
-    { ringSize, assist }: Settings,
+    { ringSize, assist, spinMicros }: Settings,
     private readonly readers: Readers,
     onWake: () => void,
   ) {
@@ -70,7 +72,7 @@ export class Handoff {
       if (wake === Wake.Events) this.engage();
       if (wake !== Wake.Sockets || this.onSockets()) onWake();
     };
-    this.native = addon().createEngine(new Uint8Array(this.memory), ringSize, woken, assist);
+    this.native = addon().createEngine(new Uint8Array(this.memory), ringSize, woken, assist, spinMicros);
     this.sockets = new WatchedSockets(this.native);
   }
 
@@ -139,7 +141,8 @@ export class Handoff {
     // Receiving more while completions are unread would only overflow their ring.
     const flags = this.reader.behind ? StepFlag.SendOnly : this.eventsReady ? StepFlag.Events : 0;
     if (flags === StepFlag.Events) this.eventsReady = false;
-    return (this.step(flags) & StepResult.Worked) !== 0;
+    const attends = this.schedules > 0 && flags !== StepFlag.SendOnly;
+    return (this.step(attends ? flags | StepFlag.Attend : flags) & StepResult.Worked) !== 0;
   }
 
   /** Gives back the completions that have been read. */

@@ -22,6 +22,7 @@ import { Scalar } from './collective/scalar.js';
 import type { CollectiveCall } from './collective/sequencer.js';
 import type { Communicator } from './communicator/communicator.js';
 import { type CollectiveOptions, checkDeadline, runWithDeadline } from './communicator/limits.js';
+import { Plans } from './communicator/plans.js';
 import { leftGroup } from './communicator/point-to-point.js';
 import { type ShrinkOptions, shrink, split } from './communicator/subgroups.js';
 import { type GroupStats, groupStats } from './stats.js';
@@ -64,6 +65,20 @@ const ROOTED = [...INTO, 'root'] as const;
 const CHOSEN = [...INTO, 'algorithm'] as const;
 const ROOTED_CHOSEN = [...ROOTED, 'algorithm'] as const;
 
+/** The options of each collective. */
+const OPTIONS = {
+  barrier: COMMON,
+  allgather: CHOSEN,
+  broadcast: ROOTED_CHOSEN,
+  gather: ROOTED,
+  scatter: ROOTED,
+  alltoall: INTO,
+  allreduce: CHOSEN,
+  reduce: ROOTED_CHOSEN,
+  reduceScatter: [...INTO, 'counts'],
+  scan: [...INTO, 'exclusive'],
+};
+
 function asMessage(data: Buffer, tag: number, from: number): GroupMessage {
   return { data, tag, from };
 }
@@ -87,6 +102,7 @@ export class Group implements AsyncDisposable {
   readonly localSize: number;
   readonly #communicator: Communicator;
   readonly #site: Site;
+  readonly #plans: Record<keyof typeof OPTIONS, Plans>;
   #shrunk: Promise<Group> | undefined;
 
   /** @internal */
@@ -95,6 +111,9 @@ export class Group implements AsyncDisposable {
     const local = [...hostNames.keys()].filter((other) => hostNames[other] === hostNames[rank]);
     this.#communicator = communicator;
     this.#site = communicator.sequencer;
+    this.#plans = Object.fromEntries(
+      Object.entries(OPTIONS).map(([name, known]) => [name, new Plans(communicator, known)]),
+    ) as Record<keyof typeof OPTIONS, Plans>;
     this.rank = rank;
     this.size = size;
     this.localRank = local.indexOf(rank);
@@ -141,14 +160,14 @@ export class Group implements AsyncDisposable {
 
   /** Resolves once every rank has called it. */
   barrier(options?: CollectiveOptions): Promise<void> {
-    return this.#run(options, COMMON, () => barrierCall(this.#site, 'barrier()'));
+    return this.#run(this.#plans.barrier, undefined, undefined, options, () => barrierCall(this.#site, 'barrier()'));
   }
 
   /** Resolves to every rank's data, in rank order. Sizes may differ. */
   allgather<T extends ArrayBufferView>(data: Data, options: Chosen & Into<T>): Promise<T>;
   allgather(data: Data, options?: Chosen): Promise<Buffer[]>;
   allgather(data: Data, options?: Chosen & MaybeInto<ArrayBufferView>): Promise<unknown> {
-    return this.#run(options, CHOSEN, ({ into, algorithm: given }) => {
+    return this.#run(this.#plans.allgather, data, undefined, options, ({ into, algorithm: given }) => {
       const algorithm = checkAlgorithm(given);
       const move = { parts: [toBytes(data)], root: 0, algorithm, into };
       return moveCall(this.#site, `allgather(${algorithm})`, allgather, move);
@@ -159,7 +178,7 @@ export class Group implements AsyncDisposable {
   broadcast<T extends ArrayBufferView>(data: Data | undefined, options: Rooted & Chosen & Into<T>): Promise<T>;
   broadcast(data: Data | undefined, options?: Rooted & Chosen): Promise<Buffer>;
   broadcast(data: Data | undefined, options?: Rooted & Chosen & MaybeInto<ArrayBufferView>): Promise<unknown> {
-    return this.#run(options, ROOTED_CHOSEN, (given) => {
+    return this.#run(this.#plans.broadcast, data, undefined, options, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
       const algorithm = checkAlgorithm(given.algorithm);
       const move = { parts: root === this.rank ? [toBytes(data)] : [], root, algorithm, into: given.into };
@@ -171,7 +190,7 @@ export class Group implements AsyncDisposable {
   gather<T extends ArrayBufferView>(data: Data, options: Rooted & Into<T>): Promise<T | undefined>;
   gather(data: Data, options?: Rooted): Promise<Buffer[] | undefined>;
   gather(data: Data, options?: Rooted & MaybeInto<ArrayBufferView>): Promise<unknown> {
-    return this.#run(options, ROOTED, (given) => {
+    return this.#run(this.#plans.gather, data, undefined, options, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
       const into = root === this.rank ? given.into : undefined;
       const move = { parts: [toBytes(data)], root, algorithm: 'auto', into } as const;
@@ -183,7 +202,7 @@ export class Group implements AsyncDisposable {
   scatter<T extends ArrayBufferView>(parts: readonly Data[] | undefined, options: Rooted & Into<T>): Promise<T>;
   scatter(parts: readonly Data[] | undefined, options?: Rooted): Promise<Buffer>;
   scatter(parts: readonly Data[] | undefined, options?: Rooted & MaybeInto<ArrayBufferView>): Promise<unknown> {
-    return this.#run(options, ROOTED, (given) => {
+    return this.#run(this.#plans.scatter, parts, undefined, options, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
       const own = root === this.rank ? checkParts(parts, this.size) : [];
       const move = { parts: own, root, algorithm: 'auto', into: given.into } as const;
@@ -195,7 +214,7 @@ export class Group implements AsyncDisposable {
   alltoall<T extends ArrayBufferView>(parts: readonly Data[], options: Into<T>): Promise<T>;
   alltoall(parts: readonly Data[], options?: CollectiveOptions): Promise<Buffer[]>;
   alltoall(parts: readonly Data[], options?: MaybeInto<ArrayBufferView>): Promise<unknown> {
-    return this.#run(options, INTO, ({ into }) => {
+    return this.#run(this.#plans.alltoall, parts, undefined, options, ({ into }) => {
       const move = { parts: checkParts(parts, this.size), root: 0, algorithm: 'auto', into } as const;
       return moveCall(this.#site, 'alltoall()', alltoall, move);
     });
@@ -206,7 +225,7 @@ export class Group implements AsyncDisposable {
   allreduce(value: bigint, op: Operation, options?: Chosen): Promise<bigint>;
   allreduce<T extends NumericArray>(array: T, op: Op<T>, options?: Chosen & MaybeInto<T>): Promise<T>;
   allreduce(value: Reducible, op: Op, options?: Chosen & MaybeInto<NumericArray>): Promise<unknown> {
-    return this.#run(options, CHOSEN, ({ into, algorithm }) => {
+    return this.#run(this.#plans.allreduce, value, op, options, ({ into, algorithm }) => {
       const scalar = Scalar.of(value, op, into);
       const own = new Contribution(scalar ?? (value as NumericArray), op, checkAlgorithm(algorithm));
       const { array, out } = own.output(scalar?.array ?? into);
@@ -219,7 +238,7 @@ export class Group implements AsyncDisposable {
   reduce(value: bigint, op: Operation, options?: Rooted & Chosen): Promise<bigint | undefined>;
   reduce<T extends NumericArray>(array: T, op: Op<T>, options?: Rooted & Chosen & MaybeInto<T>): Promise<T | undefined>;
   reduce(value: Reducible, op: Op, options?: Rooted & Chosen & MaybeInto<NumericArray>): Promise<unknown> {
-    return this.#run(options, ROOTED_CHOSEN, (given) => {
+    return this.#run(this.#plans.reduce, value, op, options, (given) => {
       const root = this.#checkRank('root', given.root ?? 0);
       const scalar = Scalar.of(value, op, given.into);
       const own = new Contribution(scalar ?? (value as NumericArray), op, checkAlgorithm(given.algorithm));
@@ -236,7 +255,7 @@ export class Group implements AsyncDisposable {
     op: Op<T>,
     options?: MaybeInto<T> & { counts?: ArrayLike<number> },
   ): Promise<T> {
-    return this.#run(options, [...INTO, 'counts'], ({ into, counts }) => {
+    return this.#run(this.#plans.reduceScatter, array, op, options, ({ into, counts }) => {
       const own = new Contribution(array, op, 'auto');
       const starts = checkCounts(counts, array.length, this.size);
       const output = own.output(into, starts[this.rank + 1] - starts[this.rank]);
@@ -254,7 +273,7 @@ export class Group implements AsyncDisposable {
   scan(value: bigint, op: Operation, options?: CollectiveOptions & { exclusive?: boolean }): Promise<bigint>;
   scan<T extends NumericArray>(array: T, op: Op<T>, options?: MaybeInto<T> & { exclusive?: boolean }): Promise<T>;
   scan(value: Reducible, op: Op, options?: MaybeInto<NumericArray> & { exclusive?: boolean }): Promise<unknown> {
-    return this.#run(options, [...INTO, 'exclusive'], ({ into, exclusive = false }) => {
+    return this.#run(this.#plans.scan, value, op, options, ({ into, exclusive = false }) => {
       const scalar = Scalar.of(value, op, into);
       const own = new Contribution(scalar ?? (value as NumericArray), op, 'auto');
       const { array, out } = own.output(scalar?.array ?? into);
@@ -335,12 +354,17 @@ export class Group implements AsyncDisposable {
   }
 
   #run<O extends CollectiveOptions, T>(
+    plans: Plans,
+    data: unknown,
+    op: unknown,
     options: O | undefined,
-    known: readonly (keyof O)[],
     read: (given: Partial<O>) => CollectiveCall<T>,
   ): Promise<T> {
     try {
-      return runWithDeadline(this.#communicator, this.#check(options, known, read), options);
+      const repeated = plans.repeat(data, op, options) as Promise<T> | undefined;
+      if (repeated) return repeated;
+      const call = this.#check(options, plans.known as (keyof O)[], read);
+      return runWithDeadline(this.#communicator, plans.recording(data, op, options, call), options);
     } catch (error) {
       return Promise.reject(error);
     }

@@ -32,12 +32,6 @@ export class IdlePolicy {
     else if (waited > 0) this.budget = this.budget < this.limitMs / 8 ? 0 : this.budget / 2;
   }
 
-  /** The same for work that came before `idle` said to sleep, without a look at the clock. */
-  workedInTime(): void {
-    this.idleSince = this.yieldedAt = Number.NaN;
-    this.budget = this.limitMs;
-  }
-
   /** What to do after a look that found nothing. */
   idle(now: number): number {
     if (Number.isNaN(this.idleSince)) this.idleSince = now;

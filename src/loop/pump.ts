@@ -189,14 +189,19 @@ function breatheIfDue(): void {
   const time = now();
   untilLook = stride = time - lastLook < stride * FAST_MS ? Math.min(2 * stride, LONGEST_STRIDE) : 1;
   lastLook = time;
-  if (breath !== undefined || !outOfBreath(time)) return;
-  breath = new Promise((resolve) => {
+  if (outOfBreath(time)) void takeBreath();
+}
+
+/** Resolves once the event loop has turned. */
+export function takeBreath(): Promise<void> {
+  breath ??= new Promise((resolve) => {
     soon(() => {
       breath = undefined;
       breathStart = Number.NaN;
       resolve();
     });
   });
+  return breath;
 }
 
 /** For each turn of a loop that need not wait. Now and then it gives a promise, which waits for the event loop to turn. */

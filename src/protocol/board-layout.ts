@@ -79,6 +79,10 @@ export const enum Attempt {
   Left = 2,
   /** The board has not taken it. */
   Refused = 3,
+  /** Like Done, and it is time for the event loop to turn. */
+  Breathless = 4,
+  /** The buffers are not what a plan was made for, and nothing was done. */
+  Unfit = 5,
 }
 
 export const enum ElementType {

@@ -210,6 +210,8 @@ export const enum StepFlag {
   /** If there is nothing to do, arrange for the engine's descriptor to report what comes next. */
   Arm = 2,
   SendOnly = 4,
+  /** The application awaits a collective, so it steps on for a moment, until there is a completion. */
+  Attend = 8,
 }
 
 export const enum StepResult {

@@ -61,7 +61,7 @@ test("the same holds for the engine's ends, which keep what a full completion ri
   const property = fc.property(scenario, ({ size, firstCount, steps }) => {
     const memory = allocateMemory(size, firstCount);
     const { submission, completion } = mapMemory(memory);
-    const engine = addon().createEngine(new Uint8Array(memory), size, () => {}, false);
+    const engine = addon().createEngine(new Uint8Array(memory), size, () => {}, false, 0);
     const writer = new RingWriter(submission);
     const step = () => {
       engine.step(0);

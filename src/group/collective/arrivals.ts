@@ -25,6 +25,10 @@ export class Arrivals {
 
   constructor(private readonly size: number) {}
 
+  goTo(number: number): void {
+    this.number = number % NUMBERS;
+  }
+
   tagOf(step: number): number {
     return this.number * STEPS + step;
   }

@@ -1,4 +1,5 @@
 // The typed arrays that can be reduced.
+import { Buffer } from 'node:buffer';
 import { ElementType, Operator } from '../../protocol/board-layout.js';
 
 /** Written so that it compiles whether or not the user's `lib` has it. */
@@ -50,6 +51,16 @@ function constructorOf(name: string): Constructor {
 export function viewAs(name: string, bytes: Uint8Array): NumericArray {
   const Type = constructorOf(name);
   return new Type(bytes.buffer, bytes.byteOffset, bytes.length / Type.BYTES_PER_ELEMENT);
+}
+
+/** `bytes`, as an array of the same class as `array`. */
+export function viewLike<T extends NumericArray>(array: T, bytes: Buffer): T {
+  return (Buffer.isBuffer(array) ? bytes : viewAs(typeOf(array) as string, bytes)) as T;
+}
+
+/** Its elements are not cleared. */
+export function newLike<T extends NumericArray>(array: T, length: number): T {
+  return viewLike(array, Buffer.allocUnsafeSlow(length * array.BYTES_PER_ELEMENT));
 }
 
 /** The elements are Float32 or Float64, unless `divisor` is 1 or less and so changes nothing. */

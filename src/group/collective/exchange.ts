@@ -37,7 +37,7 @@ function total(lengths: readonly number[]): number {
 }
 
 /** Where a received part goes. */
-interface Destination {
+export interface Destination {
   readonly memory: Buffer;
   readonly space: number;
   readonly at: number;
@@ -49,17 +49,17 @@ function inSlab(length: number): Buffer {
 }
 
 /** End to end in `into`, if that is given. Otherwise each large part gets memory of its own, which the user then has. */
-function layOut(schedule: Schedule, lengths: readonly number[], into: Buffer | undefined): Destination[] {
+export function layOut(buffers: Uint8Array[], lengths: readonly number[], into: Buffer | undefined): Destination[] {
   const roomFor = (length: number): number => (into ? length : length > SLAB_PART_BYTES ? 0 : spaced(length));
   const common = into ?? inSlab(total(lengths.map(roomFor)));
-  const space = schedule.use(common);
+  const space = buffers.push(common) - 1;
   let end = 0;
   return lengths.map((length) => {
     const at = end;
     end += roomFor(length);
     if (into || length <= SLAB_PART_BYTES) return { memory: common, space, at };
     const memory = Buffer.allocUnsafeSlow(length);
-    return { memory, space: schedule.use(memory), at: 0 };
+    return { memory, space: buffers.push(memory) - 1, at: 0 };
   });
 }
 
@@ -114,7 +114,8 @@ class ExchangeRounds {
   complete(schedule: Schedule, spaces: number[], lengths: readonly number[], rounds: number): void {
     const { senders, receives, into } = this.exchange;
     const packed = into !== undefined && total(lengths) <= into.length;
-    if (receives) this.destinations = layOut(schedule, lengths, packed ? into : undefined);
+    if (receives) schedule.expected = lengths;
+    if (receives) this.destinations = layOut(schedule.buffers, lengths, packed ? into : undefined);
     if (receives && packed) this.protect(schedule, spaces, lengths);
     for (let round = 0; round < rounds; round++) {
       if (round > 0) {

@@ -9,7 +9,7 @@ import { ElementType, Operator } from '../../protocol/board-layout.js';
 import { averageExactly } from './average.js';
 import { reduceInOrder } from './chain.js';
 import type { Algorithm } from './choice.js';
-import { ELEMENT_TYPES, identityOf, type NumericArray, typeOf, viewAs } from './elements.js';
+import { ELEMENT_TYPES, identityOf, type NumericArray, typeOf, viewLike } from './elements.js';
 import type { Program, Site } from './program.js';
 import { type Goal, type Operands, reduce } from './reduce.js';
 import { Scalar } from './scalar.js';
@@ -46,9 +46,6 @@ function operatorOf(op: unknown, type: ElementType, name: string): Operator {
   return operator;
 }
 
-/** Programs repeat their calls, and joining the words of a signature takes a tenth of a small reduction's time. */
-let latest = { name: '', length: 0, op: undefined as string | undefined, collective: '', detail: '', text: '' };
-
 /** One rank's array in a reduction, and the operation. */
 export class Contribution<T extends NumericArray = NumericArray> implements Operands {
   readonly input: Buffer;
@@ -58,6 +55,7 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
   readonly type: ElementType;
   readonly operator: Operator;
   readonly name: string;
+  readonly scalar: Scalar | undefined;
   private readonly array: T;
   private readonly op: Operation | Reducer<T>;
 
@@ -68,6 +66,7 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
   ) {
     const array = (given instanceof Scalar ? given.array : given) as T;
     this.array = array;
+    this.scalar = given instanceof Scalar ? given : undefined;
     // A function runs when the previous rank's message comes, which is in no context of the user's.
     this.op = typeof op === 'function' ? AsyncResource.bind(op) : op;
     this.name = typeOf(array) ?? '';
@@ -83,13 +82,8 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
 
   /** The collective in words. `detail` is what else the ranks must agree on. */
   signature(collective: string, detail: string): string {
-    const { name, length } = this;
-    const op = typeof this.op === 'function' ? undefined : this.op;
-    const same = latest.name === name && latest.length === length && latest.op === op;
-    if (same && latest.collective === collective && latest.detail === detail) return latest.text;
-    const text = `${collective}(${name}(${length / this.elementBytes}), ${op ? `'${op}'` : 'a function'}, ${detail})`;
-    latest = { name, length, op, collective, detail, text };
-    return text;
+    const op = typeof this.op === 'function' ? 'a function' : `'${this.op}'`;
+    return `${collective}(${this.name}(${this.length / this.elementBytes}), ${op}, ${detail})`;
   }
 
   readonly combine = (out: Uint8Array, left: Uint8Array, right: Uint8Array): void =>
@@ -99,7 +93,7 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
   output(into: T | undefined, count: number = this.length / this.elementBytes): { array: T; out: Buffer } {
     if (into === undefined) {
       const out = Buffer.allocUnsafeSlow(count * this.elementBytes);
-      return { array: this.view(out), out };
+      return { array: viewLike(this.array, out), out };
     }
     if (into === this.array && into.length === count) return { array: into, out: this.input };
     if (typeOf(into) !== this.name || into.length !== count)
@@ -139,15 +133,11 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
   }
 
   private apply(reducer: Reducer<T>, accumulator: Buffer, next: Buffer): void {
-    const array = this.view(accumulator);
-    const result: unknown = reducer(array, this.view(next));
+    const array = viewLike(this.array, accumulator);
+    const result: unknown = reducer(array, viewLike(this.array, next));
     if (accumulator.length !== this.length) throw resized("op's first argument");
     if (types.isPromise(result) || (ArrayBuffer.isView(result) && result.buffer !== array.buffer)) {
       throw new Error('op must change its first argument before it returns, and not return a promise or a new array');
     }
-  }
-
-  private view(bytes: Buffer): T {
-    return (Buffer.isBuffer(this.array) ? bytes : viewAs(this.name, bytes)) as T;
   }
 }

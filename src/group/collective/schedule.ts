@@ -29,6 +29,8 @@ export class Schedule {
   bytes = 0;
   sent = 0;
   received = 0;
+  /** In an exchange, the lengths of the parts that it receives. */
+  expected: readonly number[] | undefined = undefined;
   readonly buffers: Uint8Array[] = [];
 
   constructor(readonly arithmetic: Arithmetic = NO_ARITHMETIC) {}

@@ -5,6 +5,7 @@ import { List, type Node } from '../../base/list.js';
 import { Arrivals, type Signed } from './arrivals.js';
 import { eachAlone, Hosts } from './hosts.js';
 import { type Place, type Program, SENT, type Site, TURN, UNEXPECTED, type Want } from './program.js';
+import type { Recipe } from './recipe.js';
 import { Schedule } from './schedule.js';
 
 /** What the sequencer needs of a board. It calls back with `onRan` or `onMismatch`, once for each schedule. */
@@ -34,6 +35,10 @@ export interface CollectiveCall<T> {
   readonly program: Program<T | RinglaneError>;
   /** It yields only schedules and touches the user's arrays only through them, so it can start before its turn. */
   readonly eager?: boolean;
+  /** The board has its first schedule already. */
+  readonly begun?: boolean;
+  /** How its first schedule can serve later calls of the same shape, if it can. */
+  readonly recipe?: (schedule: Schedule) => Recipe | undefined;
   /** Whether the user's arrays still have their memory. */
   readonly intact?: (() => boolean) | undefined;
 }
@@ -70,7 +75,7 @@ export class Sequencer implements Site {
   readonly direct: boolean;
   hosts: Hosts;
   ringJoined: boolean | undefined = undefined;
-  /** How many collectives have been started, and how many have settled. */
+  /** How many collectives have been started, and how many have settled. A plan that runs at once adds to both. */
   started = 0;
   finished = 0;
   /** How many of those were not the user's. */
@@ -116,8 +121,10 @@ export class Sequencer implements Site {
       settle(this.state.error);
       return;
     }
+    // Those that were run from plans have not come this way.
+    if (this.queue.size === 0) this.arrivals.goTo(this.finished);
     const node = this.queue.push({ number: this.started++, call, settle });
-    this.fresh ??= node;
+    if (!call.begun) this.fresh ??= node;
     this.advance();
   }
 

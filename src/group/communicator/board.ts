@@ -6,8 +6,6 @@ import type { Connection } from '../../channel/connection.js';
 import type { Driver, Port } from '../../engine/driver.js';
 import type { RingReader } from '../../engine/ring-reader.js';
 import { Link } from '../../link/link.js';
-import { Idle, IdlePolicy } from '../../loop/idle.js';
-import { now } from '../../loop/timers.js';
 import { Segment } from '../../memory/segment.js';
 import { attend, type Invitation, Meeting } from '../../net/unix/meeting.js';
 import { Attempt, BoardLayout, ScheduleEnd } from '../../protocol/board-layout.js';
@@ -44,7 +42,6 @@ export class Board implements Port, Runner {
   private running = 0;
   /** The connections to the previous leader and the next. */
   private neighbours: readonly Connection[] = [];
-  private readonly policy: IdlePolicy;
   private readonly sharedSteps = addon().addressOf(new Uint8Array(SHARED_STEPS.buffer));
 
   constructor(
@@ -52,9 +49,7 @@ export class Board implements Port, Runner {
     private readonly seat: number,
     private readonly seats: number,
     private readonly owner: BoardOwner,
-  ) {
-    this.policy = new IdlePolicy(driver.sliceMs);
-  }
+  ) {}
 
   /** The leader's part. Pages are allocated only as collectives come to use them. */
   create(): void {
@@ -115,26 +110,36 @@ export class Board implements Port, Runner {
     this.driver.handoff.settle();
   }
 
-  run(number: number, signature: string, given: Schedule, resumes: boolean): boolean {
+  /** Returns the address of the engine's copy, which must go to the engine or into a plan. */
+  prepare(signature: string, { steps, count, buffers, arithmetic }: Schedule): number {
     const { makeSchedule, addressOf } = addon();
-    const { steps, count, buffers, arithmetic, sent } = given;
-    const { driver } = this;
     const address = steps === SHARED_STEPS ? this.sharedSteps : addressOf(new Uint8Array(steps.buffer));
-    const schedule =
-      buffers.length === 0
-        ? makeSchedule(signature, address, count)
-        : makeSchedule(signature, address, count, buffers, arithmetic.type, arithmetic.operator);
-    const short = driver.handoff.assist && this.running === 0 && !resumes && sent === 0 && given.bytes <= SHORT_BYTES;
-    const attempt = short ? this.attempt(schedule) : Attempt.Refused;
-    if (attempt === Attempt.Done) return true;
-    if (sent > 0) this.countTraffic(given);
-    this.running++;
-    if (attempt === Attempt.Refused)
-      driver.command(Command.Run, this.id, { schedule, resumes: Number(resumes), number });
+    return makeSchedule(signature, address, count, buffers, arithmetic.type, arithmetic.operator);
+  }
+
+  /** This board's id if the schedule is worth running on this thread, and else 0. */
+  attendedAt({ sent, bytes }: Schedule): number {
+    return this.driver.handoff.assist && sent === 0 && bytes <= SHORT_BYTES ? this.id : 0;
+  }
+
+  run(number: number, signature: string, given: Schedule, resumes: boolean): boolean {
+    const schedule = this.prepare(signature, given);
+    const attends = this.running === 0 && !resumes && this.attendedAt(given) > 0;
+    const attempt = attends ? this.driver.handoff.native.attend(this.id, schedule) : Attempt.Refused;
+    if (attempt === Attempt.Done || attempt === Attempt.Breathless) return true;
+    if (given.sent > 0) this.countTraffic(given);
+    this.leave(attempt === Attempt.Refused ? schedule : 0, number, resumes);
+    return false;
+  }
+
+  /** Leaves a schedule to the engine. It is 0 if the engine has it already. */
+  leave(schedule: number, number: number, resumes: boolean): void {
+    const { driver } = this;
+    this.countRunning(1);
+    if (schedule !== 0) driver.command(Command.Run, this.id, { schedule, resumes: Number(resumes), number });
     // The other ranks may be waiting, and this thread may compute next.
     driver.handoff.hurry();
     driver.commit(1);
-    return false;
   }
 
   peek(seat: number, offset: number): number {
@@ -154,6 +159,7 @@ export class Board implements Port, Runner {
       this.driver.handoff.settle();
     }
     this.id = 0;
+    this.countRunning(-this.running);
     this.segment?.end();
     this.segment = undefined;
     this.closeSockets();
@@ -171,8 +177,7 @@ export class Board implements Port, Runner {
       return;
     }
     const end = record.number(0);
-    this.running--;
-    this.policy.worked(now());
+    this.countRunning(-1);
     this.round = record.number(1);
     if (end === ScheduleEnd.Mismatch) this.owner.onMismatch(record.number(2), this.signatureOf(record.number(2)));
     else this.owner.onRan(end === ScheduleEnd.Done);
@@ -182,20 +187,9 @@ export class Board implements Port, Runner {
     this.owner.onBoardFailed(reason);
   }
 
-  /** Runs a schedule on this thread, and waits a little for the other ranks as long as that has been paying. */
-  private attempt(schedule: number): Attempt {
-    const { native } = this.driver.handoff;
-    let attempt = native.trySchedule(this.id, schedule);
-    if (attempt !== Attempt.Waiting) return attempt;
-    do {
-      const next = this.policy.idle(now());
-      if (next === Idle.Sleep) return attempt;
-      if (next === Idle.Yield) addon().yieldCpu();
-      attempt = native.trySchedule(this.id, 0);
-    } while (attempt === Attempt.Waiting);
-    if (attempt !== Attempt.Done) return Attempt.Left;
-    this.policy.workedInTime();
-    return attempt;
+  private countRunning(change: number): void {
+    this.running += change;
+    this.driver.handoff.schedules += change;
   }
 
   private countTraffic({ sent, received }: Schedule): void {

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import type { NativeEngine } from '../../addon/addon.js';
 import { trace } from '../../base/diagnostics.js';
 import { RinglaneError } from '../../base/errors.js';
 import type { Channel } from '../../channel/channel.js';
@@ -32,6 +33,8 @@ export class Communicator implements Member, Messenger {
   readonly size: number;
   readonly messages: PointToPoint;
   readonly sequencer: Sequencer;
+  readonly engine: NativeEngine;
+  board: Board | undefined = undefined;
   over = false;
   /** Why new operations are refused. */
   refusal: RinglaneError | undefined = undefined;
@@ -47,7 +50,6 @@ export class Communicator implements Member, Messenger {
   private readonly driver: Driver;
   private readonly channels: Channels;
   private readonly ranks: Map<number, number>;
-  private board: Board | undefined = undefined;
   /** The number of the latest collective that was not refused, and the rank that left after the fewest. */
   private called = 0;
   private earliest: number | undefined = undefined;
@@ -65,6 +67,7 @@ export class Communicator implements Member, Messenger {
     this.rank = this.ranks.get(job.plan.rank) as number;
     this.size = members.length;
     this.driver = job.network.drivers[0];
+    this.engine = this.driver.handoff.native;
     this.channels = new Channels(job.router, id, members);
     this.messages = new PointToPoint(this.rank, members, job, this.channels, this.driver);
     // With links only to the hub, the tree is flat.
@@ -122,6 +125,19 @@ export class Communicator implements Member, Messenger {
         this.onIdle();
       };
     });
+  }
+
+  /** Whether a collective that is called now would have its turn at once, and nothing speaks against it. */
+  get mayRepeat(): boolean {
+    const { sequencer } = this;
+    return sequencer.started === sequencer.finished && this.refusal === undefined && this.earliest === undefined;
+  }
+
+  /** A plan has run from start to end. */
+  onRepeated(): void {
+    const { sequencer } = this;
+    this.called = sequencer.finished = ++sequencer.started;
+    this.collectives++;
   }
 
   /** Gives a call whose arguments were refused its place. Nothing waits for it, in case the others make no such call. */
