@@ -134,7 +134,7 @@ void Socket::Keep(msghdr& message) {
   }
 }
 
-ssize_t Socket::Send(iovec* spans, size_t count, const std::vector<int>& descriptors) {
+ssize_t Socket::Send(iovec* spans, size_t count, const std::vector<int>& descriptors, int flags) {
   ControlBuffer control;
   msghdr message{};
   message.msg_iov = spans;
@@ -148,7 +148,7 @@ ssize_t Socket::Send(iovec* spans, size_t count, const std::vector<int>& descrip
     part->cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(part), descriptors.data(), bytes);
   }
-  return sendmsg(fd(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+  return sendmsg(fd(), &message, MSG_DONTWAIT | MSG_NOSIGNAL | flags);
 }
 
 ForeignFd Socket::TakeDescriptor() {

@@ -53,7 +53,7 @@ class Socket {
   std::shared_ptr<Socket> Accept();
   // Like recvmsg and sendmsg.
   ssize_t Receive(iovec* spans, size_t count);
-  ssize_t Send(iovec* spans, size_t count, const std::vector<int>& descriptors = {});
+  ssize_t Send(iovec* spans, size_t count, const std::vector<int>& descriptors = {}, int flags = 0);
   // Until this is called, descriptors that arrive are dropped.
   void ExpectDescriptors() { room_ = kMostDescriptors; }
   // The oldest that has arrived, or -1.

@@ -104,10 +104,18 @@ Napi::Object CreateAlarm(const Napi::CallbackInfo& call) {
 }
 
 // Without the C++ wrapper, which would cost as much as the clock does.
-napi_value ReadClock(napi_env env, napi_callback_info) {
-  napi_value now;
-  napi_create_double(env, NowMs(), &now);
-  return now;
+napi_value ReadClock(napi_env env, napi_callback_info call) {
+  void* time;
+  napi_get_cb_info(env, call, nullptr, nullptr, nullptr, &time);
+  *static_cast<double*>(time) = NowMs();
+  return nullptr;
+}
+
+Napi::Value ClockInto(const Napi::CallbackInfo& call) {
+  napi_value read;
+  napi_create_function(call.Env(), "readClock", NAPI_AUTO_LENGTH, ReadClock, call[0].As<Napi::Float64Array>().Data(),
+                       &read);
+  return {call.Env(), read};
 }
 
 }  // namespace
@@ -129,9 +137,7 @@ bool CallFromLoop(const Napi::FunctionReference& function, double number) {
 }
 
 void ExportAlarm(Napi::Env env, Napi::Object exports) {
-  napi_value now;
-  napi_create_function(env, "now", NAPI_AUTO_LENGTH, ReadClock, nullptr, &now);
-  exports["now"] = now;
+  exports["clockInto"] = Napi::Function::New(env, ClockInto);
   exports["throwUncaught"] = Napi::Function::New(
       env, [](const Napi::CallbackInfo& call) { napi_fatal_exception(call.Env(), call[0]); });
   exports["createAlarm"] = Napi::Function::New(env, CreateAlarm);

@@ -223,6 +223,13 @@ Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine
   object["step"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     return Napi::Number::New(call.Env(), handle->Step(Uint32(call[0])));
   });
+  Define(object, "writeThrough", [handle](const Napi::CallbackInfo& call) {
+    const std::string_view bytes = Bytes(call[1]);
+    const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
+    Engine* engine = handle->engine();
+    const bool taken = engine && engine->WriteThrough(Uint32(call[0]), data, bytes.size(), Uint32(call[2]), BulkEnd(Uint32(call[3])));
+    return Napi::Boolean::New(call.Env(), taken);
+  });
   DefineSchedules(object, handle);
   object["wait"] = Napi::Function::New(env, [handle](const Napi::CallbackInfo& call) {
     return Napi::Boolean::New(call.Env(), handle->Wait(call[0].ToNumber(), call[1].ToBoolean()));

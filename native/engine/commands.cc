@@ -37,7 +37,7 @@ void Engine::Execute(Command command, uint32_t id, const uint8_t* payload, uint3
   Link* link = Find(id);
   switch (command) {
     case Command::Data:
-      if (link) link->outbox().AddData(payload, length);
+      // ExecuteAll takes it, unless its link has ended.
       break;
     case Command::Bulk: {
       const auto& bulk = As<BulkCommand>(payload);

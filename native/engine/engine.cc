@@ -56,12 +56,27 @@ Attempt Engine::TrySchedule(uint32_t board, Schedule* schedule) {
   return ownership ? boards_.Try(board, schedule) : Attempt::Refused;
 }
 
+bool Engine::WriteThrough(uint32_t id, const uint8_t* bytes, size_t length, uint8_t slot, BulkEnd end) {
+  const Ownership ownership(word(Word::Owner));
+  if (!ownership || down_) return false;
+  context_.now = Now();
+  ExecuteAll();
+  Link* link = Find(id);
+  return link && link->WriteThrough(bytes, length, slot, end);
+}
+
+bool Engine::ExecuteAll() {
+  return submissions_.Drain([this](uint32_t kind, uint32_t id, const uint8_t* payload, uint32_t length) {
+    Link* link = Command(kind) == Command::Data ? Find(id) : nullptr;
+    if (link) return link->outbox().AddData(payload, length);
+    Execute(Command(kind), id, payload, length);
+  });
+}
+
 uint32_t Engine::OwnedStep(uint32_t flags) {
   const Nanos now = context_.now = Now();
   bool worked = context_.completions.MoveBacklog();
-  worked |= submissions_.Drain([this](uint32_t kind, uint32_t id, const uint8_t* payload, uint32_t length) {
-    Execute(Command(kind), id, payload, length);
-  });
+  worked |= ExecuteAll();
   if (blocked_.load(std::memory_order_relaxed) != told_blocked_) {
     told_blocked_ = !told_blocked_;
     for (auto& [id, link] : links_) link.ReportBlocked(told_blocked_);

@@ -16,6 +16,8 @@ class Engine {
   uint32_t Step(uint32_t flags);
   // Advances one board and nothing else: see Board::Try. Unless it refuses, it takes the schedule.
   Attempt TrySchedule(uint32_t board, Schedule* schedule);
+  // Carries out the commands that wait, and then see Link::WriteThrough.
+  bool WriteThrough(uint32_t link, const uint8_t* bytes, size_t length, uint8_t slot, BulkEnd end);
   // Drops every link. Later steps do nothing.
   void Shutdown();
 
@@ -32,6 +34,7 @@ class Engine {
   Counter& word(Word index) const { return reinterpret_cast<Counter*>(memory_)[uint32_t(index)]; }
   std::atomic<double>& time(Word index) const { return reinterpret_cast<std::atomic<double>&>(word(index)); }
   uint32_t OwnedStep(uint32_t flags);
+  bool ExecuteAll();
   void Execute(Command command, uint32_t id, const uint8_t* payload, uint32_t length);
   template <typename Fields>
   void SetUp(void (Engine::*step)(uint32_t, const Fields&), uint32_t id, const uint8_t* payload);

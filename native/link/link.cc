@@ -138,6 +138,21 @@ void Link::Send() {
   }
 }
 
+bool Link::Flush() {
+  while (!ending_ && !outbox_.empty() && socket_->Send(outbox_)) continue;
+  return !ending_ && outbox_.empty();
+}
+
+bool Link::WriteThrough(const uint8_t* bytes, size_t length, uint8_t slot, BulkEnd end) {
+  if (ucx_ || !socket_ || ending_) return false;
+  WantSend();
+  // One packet of frames, which is mostly the message's announcement, goes in the same write.
+  if (socket_->full() || (outbox_.packets() > 1 && !Flush())) return false;
+  outbox_.AddBulk(bytes, length, slot, end);
+  if (!Flush()) outbox_.KeepRest();
+  return true;
+}
+
 void Link::BeginHold() {
   if (std::exchange(hold_until_, context_.now + hold_) == 0) context_.holding.push_back(id_);
 }

@@ -71,6 +71,9 @@ class Link {
 
   // One turn at sending.
   void Send();
+  // Like AddBulk for one packet, but it has done with the bytes when it returns: it copies what the socket
+  // does not take. Returns false, having taken nothing, if others would have to leave first.
+  bool WriteThrough(const uint8_t* bytes, size_t length, uint8_t slot, BulkEnd end);
   // Returns the time left, or 0 once it no longer holds.
   Nanos CheckHold();
   // Beats, and judges silence. `ran` is the time since the last tick for which this engine was running.
@@ -115,6 +118,8 @@ class Link {
  private:
   Backend& backend() { return ucx_ ? static_cast<Backend&>(*ucx_) : *socket_; }
   std::vector<ForeignFd> TakeDescriptors(size_t count);
+  // Returns whether the outbox is empty.
+  bool Flush();
   void Beat();
   // Tells the peer that this end lives, so that it does not take the closing socket for a death.
   void HangUp();

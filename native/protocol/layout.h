@@ -27,6 +27,7 @@ enum class Completion : uint32_t { Data = 1, Chunk = 2, Arrived = 3, Sent = 4, A
 enum class Ending : uint32_t { Closed = 0, Disconnected = 1, Silent = 2, Protocol = 3, Failed = 4, Dropped = 5 };
 enum class Life : uint32_t { Running = 0, Ended = 1 };
 constexpr uint32_t kMaxRecordBytes = 131072;
+constexpr uint32_t kPacketBytes = 262144;
 constexpr uint32_t kPrivateSegment = 1;
 enum class Parcel : uint32_t { Socket = 0, TlsSession = 1, File = 2 };
 constexpr uint32_t kRecordHeaderBytes = 8;

@@ -52,8 +52,6 @@ struct BulkPart {
   uint64_t offset = 0;
 };
 
-// Bounds how long an acknowledgement or a heartbeat waits behind data on a socket.
-constexpr uint32_t kMaxPacketBody = 256 * 1024;
 constexpr uint32_t kProbeBytes = 4096;
 constexpr uint32_t kMaxAccessBody = remote_limit::ServedBytes + 64;
 

@@ -6,37 +6,37 @@
 namespace ringlane {
 namespace {
 
-constexpr size_t kHeaderBytes = sizeof(PacketHeader);
-constexpr size_t kBlockBodyBytes = BlockPool::kBlockBytes - kHeaderBytes;
 // What a packet of its own takes beyond its body.
 constexpr size_t kPacketOverhead = 128;
 
 }  // namespace
 
-void Outbox::AddData(const uint8_t* bytes, size_t length) {
-  additions_++;
-  copied_bytes_ += length;
+void Outbox::AddDataPackets(const uint8_t* bytes, size_t length) {
   while (length > 0) {
-    const bool open = !packets_.empty() && packets_.back().header.kind == PacketKind::Data &&
-                      packets_.back().header.length < kBlockBodyBytes && !(packets_.size() == 1 && sealed_);
-    if (!open) packets_.push_back({{0, PacketKind::Data}, nullptr, pool_.Take()});
+    if (!open_ || open_->header.length == kBlockBodyBytes) Push({{0, PacketKind::Data}, nullptr, pool_.Take()});
     Packet& packet = packets_.back();
     const size_t part = std::min(length, kBlockBodyBytes - packet.header.length);
     memcpy(packet.block.get() + kHeaderBytes + packet.header.length, bytes, part);
     packet.header.length += part;
     bytes += part;
     length -= part;
+    open_ = &packet;
   }
+}
+
+void Outbox::Push(Packet packet) {
+  packets_.push_back(std::move(packet));
+  open_ = nullptr;
 }
 
 void Outbox::AddBulk(const uint8_t* bytes, size_t length, uint8_t slot, BulkEnd end) {
   additions_++;
   auto& place = places_[slot];
   do {
-    const uint32_t part = std::min<size_t>(length, kMaxPacketBody);
+    const uint32_t part = std::min<size_t>(length, kPacketBytes);
     length -= part;
     const PacketHeader header{part, PacketKind::Bulk, slot, length ? BulkEnd::More : end};
-    packets_.push_back({header, bytes, {}, !length, place.sequence, place.offset});
+    Push({header, bytes, {}, !length, place.sequence, place.offset});
     bytes += part;
     place.offset += part;
   } while (length > 0);
@@ -48,15 +48,28 @@ void Outbox::AddPacket(PacketKind kind, std::string_view first, std::string_view
   BlockPool::Block block(new uint8_t[kHeaderBytes + length]);
   char* body = reinterpret_cast<char*>(block.get()) + kHeaderBytes;
   second.copy(body + first.copy(body, first.size()), second.size());
-  packets_.push_back({{length, kind}, nullptr, std::move(block)});
+  Push({{length, kind}, nullptr, std::move(block)});
   packet_bytes_ += length + kPacketOverhead;
 }
 
-void Outbox::AddMark(PacketKind kind) { packets_.push_back({{0, kind}}); }
+void Outbox::KeepRest() {
+  if (packets_.empty()) return;
+  Packet& packet = packets_.back();
+  const size_t from = packets_.size() == 1 ? std::max(offset_, kHeaderBytes) - kHeaderBytes : 0;
+  packet.block.reset(new uint8_t[kHeaderBytes + packet.header.length]);
+  memcpy(packet.block.get() + kHeaderBytes + from, packet.body + from, packet.header.length - from);
+  counts_.copied += packet.header.length - from;
+}
+
+void Outbox::AddMark(PacketKind kind) { Push({{0, kind}}); }
 
 void Outbox::AddProbe() {
   static const uint8_t zeros[kProbeBytes] = {};
-  packets_.push_back({{kProbeBytes, PacketKind::Probe}, zeros});
+  Push({{kProbeBytes, PacketKind::Probe}, zeros});
+}
+
+void Outbox::Seal() {
+  if (packets_.size() == 1) open_ = nullptr;
 }
 
 size_t Outbox::Peek(iovec* spans, size_t packets) {
@@ -76,8 +89,13 @@ size_t Outbox::Peek(iovec* spans, size_t packets) {
       add(packet->body, packet->header.length);
     }
   }
-  sealed_ = !packets_.empty();
+  Seal();
   return count;
+}
+
+bool Outbox::EndsMidway(size_t packets) const {
+  const PacketHeader& last = packets_[std::min(packets, packets_.size()) - 1].header;
+  return last.kind == PacketKind::Bulk && last.end == BulkEnd::More && last.length > 2 * kBlockBodyBytes;
 }
 
 std::pair<PacketHeader, std::string_view> Outbox::Front() const {
@@ -90,7 +108,6 @@ std::pair<PacketHeader, std::string_view> Outbox::Front() const {
 BulkPart Outbox::LendFront() {
   const Packet packet = std::move(packets_.front());
   packets_.pop_front();
-  sealed_ = false;
   lent_.push_back({packet.header.length, packet.ends_bulk});
   return {packet.header, packet.sequence, packet.offset};
 }
@@ -117,9 +134,10 @@ void Outbox::Consume(size_t bytes) {
     } else if (packet.block) {
       packet_bytes_ -= length + kPacketOverhead;
     }
+    Seal();
     packets_.pop_front();
-    sealed_ = offset_ != 0;
   }
+  if (offset_ != 0) Seal();
 }
 
 }  // namespace ringlane

@@ -9,7 +9,7 @@ namespace ringlane {
 namespace {
 
 constexpr size_t kPacketsPerWrite = 16;
-constexpr size_t kScratchBytes = 64 * 1024;
+constexpr size_t kScratchBytes = 192 * 1024, kFramesBytes = 64 * 1024, kGlimpseBytes = 512;
 // So much is encrypted for one write: few system calls, while the cache still has it.
 constexpr size_t kEncryptBytes = 128 * 1024;
 // More than a socket buffer holds, so that only a peer that is still sending reaches it.
@@ -27,8 +27,10 @@ bool SocketBackend::Send(Outbox& outbox) {
   if (!SendControl()) return false;
   iovec spans[2 * kPacketsPerWrite];
   // Control that is waiting for a boundary gets one by ending this write with the packet.
-  const size_t count = outbox.Peek(spans, ack_ || beat_ || !control_.empty() ? 1 : kPacketsPerWrite);
-  if (count > 0) outbox.Consume(Write(spans, count));
+  const size_t packets = ack_ || beat_ || !control_.empty() ? 1 : kPacketsPerWrite;
+  const size_t count = outbox.Peek(spans, packets);
+  // The end of a packet that more of its message must follow can wait to fill a TCP segment.
+  if (count > 0) outbox.Consume(Write(spans, count, outbox.EndsMidway(packets) ? MSG_MORE : 0));
   mid_packet_ = outbox.mid_packet();
   return SendControl();
 }
@@ -81,11 +83,13 @@ size_t SocketBackend::WriteControl() {
   return OnSent(result);
 }
 
-size_t SocketBackend::Write(iovec* spans, size_t count) {
-  if (!tls_) return OnSent(socket_->Send(spans, count));
+size_t SocketBackend::Write(iovec* spans, size_t count, int flags) {
+  if (!tls_) return OnSent(socket_->Send(spans, count, {}, flags));
   try {
     const size_t taken = tls_->Encrypt(spans, count, kEncryptBytes);
-    SendCiphertext();
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) total += spans[i].iov_len;
+    SendCiphertext(taken < total ? MSG_MORE : flags);
     return taken;
   } catch (const TlsError& error) {
     sink_.Fail(Ending::Failed, std::string("TLS failed: ") + error.what());
@@ -95,11 +99,11 @@ size_t SocketBackend::Write(iovec* spans, size_t count) {
 }
 
 // While any is left over, the socket counts as full, so no more is made.
-void SocketBackend::SendCiphertext() {
+void SocketBackend::SendCiphertext(int flags) {
   std::string& output = tls_->output();
   while (!full_ && !output.empty()) {
     iovec span{output.data(), output.size()};
-    output.erase(0, OnSent(socket_->Send(&span, 1)));
+    output.erase(0, OnSent(socket_->Send(&span, 1, {}, flags)));
   }
 }
 
@@ -134,12 +138,20 @@ void SocketBackend::Drain() {
   for (size_t budget = kDrainBytes; Read(budget, true);) continue;
 }
 
+// `due` bytes have a buffer that the application named. Those of a large message that are read before it has
+// one are copied twice more, so little is taken beyond them, or behind them.
+size_t SocketBackend::ScratchFor(size_t due) const {
+  const size_t glimpse = tls_ ? TlsSession::kRecordBytes : kGlimpseBytes;
+  if (due == 0) return after_large_ ? glimpse : kFramesBytes;
+  return tls_ ? std::min(due + glimpse, kScratchBytes) : sizeof(PacketHeader);
+}
+
 // A short read may only mean that descriptors came, so one that is `draining` goes on.
 bool SocketBackend::Read(size_t& budget, bool draining) {
   char scratch[kScratchBytes];
-  const iovec place = tls_ ? iovec{} : sink_.Destination();
-  // Behind bytes that go in place, take only the next header: its body may go in place too.
-  iovec spans[2] = {place, {scratch, place.iov_len ? sizeof(PacketHeader) : sizeof scratch}};
+  const iovec due = sink_.Destination(), place = tls_ ? iovec{} : due;
+  iovec spans[2] = {place, {scratch, ScratchFor(due.iov_len)}};
+  after_large_ = due.iov_len > 0;
   const ssize_t result = socket_->Receive(spans, 2);
   if (result <= 0) {
     if (result == 0) {

@@ -27,6 +27,7 @@ class SocketBackend final : public Backend, Pollable {
   // The same for whole packets, all of which are kept.
   void QueuePacket(PacketHeader header, std::string_view body = {}, Files files = {});
   ForeignFd TakeDescriptor() { return socket_->TakeDescriptor(); }
+  bool full() const { return full_; }
   size_t queued_bytes() const { return control_.size(); }
   // Returns false if the socket is full.
   bool SendControl();
@@ -39,14 +40,15 @@ class SocketBackend final : public Backend, Pollable {
   };
 
   void OnReady(uint32_t events) override;
+  size_t ScratchFor(size_t due) const;
   // Returns whether there may be more.
   bool Read(size_t& budget, bool draining);
   // Returns how many bytes of `control_` have left.
   size_t WriteControl();
   void Decrypt(std::string_view ciphertext);
   // Returns how many bytes are off the caller's hands.
-  size_t Write(iovec* spans, size_t count);
-  void SendCiphertext();
+  size_t Write(iovec* spans, size_t count, int flags = 0);
+  void SendCiphertext(int flags = 0);
   void FailWithErrno();
   size_t OnSent(ssize_t result);
   void Watch();
@@ -57,6 +59,7 @@ class SocketBackend final : public Backend, Pollable {
   Sink& sink_;
   uint32_t events_;
   bool full_ = false;
+  bool after_large_ = false;
   bool mid_packet_ = false;
   std::optional<BeatBody> beat_;
   std::optional<uint32_t> ack_;

@@ -92,7 +92,7 @@ std::shared_ptr<UcxRegistration> Registrar::Find(const void* start, size_t lengt
 }
 
 std::shared_ptr<Allocation> Registrar::TakeBlock() {
-  if (spare_.empty()) return Allocation::Make(kMaxPacketBody, false);
+  if (spare_.empty()) return Allocation::Make(kPacketBytes, false);
   std::shared_ptr<Allocation> block = std::move(spare_.back());
   spare_.pop_back();
   return block;

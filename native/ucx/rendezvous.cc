@@ -50,7 +50,7 @@ void Fetcher::OnAnnouncement(std::string_view bytes) {
   Announcement announcement;
   const PacketHeader& header = announcement.part.header;
   if (!Take(bytes, announcement) || header.kind != PacketKind::Bulk || header.slot >= kSlots ||
-      header.length == 0 || header.length > kMaxPacketBody) {
+      header.length == 0 || header.length > kPacketBytes) {
     return sink_.Fail(Ending::Protocol, "it sent a malformed announcement");
   }
   Enqueue({State::Announced, std::string(bytes), announcement});

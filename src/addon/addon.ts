@@ -1,6 +1,6 @@
 // The addon's types. native/binding has the other side.
 import type { Attempt, ElementType, Operator } from '../protocol/board-layout.js';
-import type { Wake } from '../protocol/engine-layout.js';
+import type { BulkEnd, Wake } from '../protocol/engine-layout.js';
 import { loadAddon } from './loader.js';
 
 declare const native: unique symbol;
@@ -29,6 +29,8 @@ export interface NativeEngine {
   attend(board: number, schedule: number): Attempt;
   /** The same for a plan. In place of Refused, which is certain for board 0, it returns the schedule that it has made. */
   repeat(board: number, plan: Handle, input: unknown, output: unknown): Attempt | number;
+  /** Like a Bulk command for up to PACKET_BYTES, which it does not borrow. It returns false unless the link's socket has room. */
+  writeThrough(link: number, bytes: Uint8Array, slot: number, end: BulkEnd): boolean;
   /** Makes the other thread's event loop call its `onWake`. */
   ringOther(): void;
   /** Blocks until the other thread rings, a watched socket is ready, or with `events` the engine has work. Returns whether any did. */
@@ -124,8 +126,8 @@ export interface Addon extends SocketCalls {
   release(handle: Handle): void;
   createEngine(memory: Uint8Array, ringSize: number, onWake: OnWake, assist: boolean, spinMicros: number): NativeEngine;
   joinEngine(memory: Uint8Array, id: number, onWake: OnWake): NativeEngine;
-  /** CLOCK_BOOTTIME, in milliseconds. */
-  now(): number;
+  /** The function that writes CLOCK_BOOTTIME there, in milliseconds. The caller keeps the array alive. */
+  clockInto(time: Float64Array): () => void;
   /** `onTime` is called again, with the same time, for as long as it returns true. */
   createAlarm(onTime: (now: number) => boolean, onTurn: () => void): NativeAlarm;
   throwUncaught(error: unknown): void;

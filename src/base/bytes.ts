@@ -14,6 +14,8 @@ export const BufferView = (Buffer as unknown as Record<symbol, unknown>)[Symbol.
   length: number,
 ) => Buffer;
 
+const BUFFER_PROTOTYPE: object = Buffer.prototype;
+
 /** Below this, the call into C++ that `fill` makes costs more than its faster copy saves. */
 const FILL_BYTES = 512;
 /** V8 does not fold `buffer.set` to a constant. */
@@ -65,11 +67,14 @@ export function viewBytes(name: string, view: unknown): Buffer {
 }
 
 /**
- * Whether it can be used as it is. A subclass may override `length` or `subarray`, and a proxy only looks like a view, so
- * all else gets a Buffer over its memory.
+ * Whether it can be used as it is. A subclass may override `length` or `subarray`, a proxy only looks like a view, and one that
+ * is empty may have been transferred. So all else gets a Buffer over its memory.
  */
 export function isPlainBytes(data: unknown): data is Uint8Array {
-  return ArrayBuffer.isView(data) && (data.constructor === Buffer || data.constructor === Uint8Array);
+  // Reading the length tells V8 the shape, from which it knows the prototype. It would look `constructor` up each time.
+  if (!ArrayBuffer.isView(data) || !((data as Uint8Array).length > 0)) return false;
+  const prototype = Object.getPrototypeOf(data);
+  return prototype === BUFFER_PROTOTYPE || prototype === Uint8Array.prototype;
 }
 
 /** The same memory as a Buffer. One that is empty may have been transferred, which `viewBytes` finds out. */
@@ -80,7 +85,7 @@ export function asBuffer(name: string, view: unknown): Buffer {
 }
 
 export function toBytes(data: unknown, name: string = 'data'): Uint8Array {
-  return isPlainBytes(data) && data.length > 0 ? data : convert(data, name);
+  return isPlainBytes(data) ? data : convert(data, name);
 }
 
 function convert(data: unknown, name: string): Uint8Array {

@@ -60,7 +60,7 @@ export function gather(parts: readonly unknown[]): Gather {
   const views: Uint8Array[] = [];
   for (let i = 0; i < parts.length; i++) {
     const part = parts[i];
-    const view = isPlainBytes(part) && part.length > 0 ? part : toBytes(part, `data[${i}]`);
+    const view = isPlainBytes(part) ? part : toBytes(part, `data[${i}]`);
     if (view.length > 0) views.push(view);
   }
   return new Gather(views);

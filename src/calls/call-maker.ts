@@ -96,6 +96,13 @@ export class CallMaker {
     return { answer, items: new Abandonable(new AnswerItems(answer, call.signal, leaving)) };
   }
 
+  /** `checkOptions` sees every kind of object, so V8 leaves it slow. The commonest keys are let through here. */
+  private checkKeys<T extends MaybeBorrowing<ClientCallOptions>>(options: T | undefined, blocking: boolean): Partial<T> {
+    let common = typeof options === 'object' && options !== null && !ArrayBuffer.isView(options);
+    if (common) for (const key in options) common &&= key === 'timeout' || key === 'meta' || key === 'borrow';
+    return common ? (options as T) : checkOptions(options, blocking ? this.syncKeys : this.keys);
+  }
+
   /** Nothing is given up unless every argument is good. */
   private check(
     method: string,
@@ -104,7 +111,7 @@ export class CallMaker {
     left: Call['left'],
     blocking: boolean,
   ): Call {
-    const { timeout, meta, signal, idempotent, borrow } = checkOptions(options, blocking ? this.syncKeys : this.keys);
+    const { timeout, meta, signal, idempotent, borrow } = this.checkKeys(options, blocking);
     if (method !== this.lastMethod || method === undefined) this.lastMethod = checkName('method', method);
     if (signal?.aborted !== true) checkSignal(signal);
     const limit = timeout === undefined ? this.defaultTimeout : checkTimeout(timeout);

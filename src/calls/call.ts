@@ -1,5 +1,5 @@
 // A call as the calling end sees it: its options, what it is once they are checked, and what can carry it.
-import { type Data, EMPTY, toBytes } from '../base/bytes.js';
+import { type Data, EMPTY, isPlainBytes, toBytes } from '../base/bytes.js';
 import { RinglaneError } from '../base/errors.js';
 import { gather, type Parts, type Payload } from '../base/gather.js';
 import type { Items } from '../channel/item-reader.js';
@@ -39,7 +39,7 @@ export interface Call {
   /** That of `input` when the call was made, or 0 for a stream. */
   readonly size: number;
   readonly timeout: number;
-  /** When its timeout began, by `now()`. It is 0 for a call that has not yet waited for anything. */
+  /** When its timeout began, by `now()`. It is 0 until anything has had to know. */
   since: number;
   readonly meta: Meta | undefined;
   readonly signal: AbortSignal | undefined;
@@ -99,6 +99,7 @@ export function carry(carrier: Carrier, call: Call): Promise<Answer> {
 }
 
 export function inputOf(data: unknown): Payload | ItemSource {
+  if (isPlainBytes(data)) return data;
   if (data === undefined) return EMPTY;
   if (Array.isArray(data)) return gather(data);
   return isStreamed(data) ? new ItemSource(data) : toBytes(data);
@@ -129,8 +130,9 @@ export function timeLeft({ timeout, since }: Call): number {
 export function headWhenSent(transport: Transport, timeout: number, meta: Meta | undefined): () => string {
   const expiry = now() + timeout;
   return (): string => {
-    if (timeout !== Infinity) transport.stampTime?.();
-    return requestHead(expiry - now(), meta);
+    const time = now();
+    if (timeout !== Infinity) transport.stampTime?.(time);
+    return requestHead(expiry - time, meta);
   };
 }
 

@@ -15,27 +15,30 @@ export interface Context<P> {
   readonly deadline: number | undefined;
 }
 
-/** A signal and its timer cost more than a whole small call, so only a handler that asks gets them. */
-export class LazyContext implements Context<object> {
-  #controller: AbortController | undefined;
+/** What only a handler that asks gets, since it costs more than a whole small call. */
+interface Watch {
+  controller?: AbortController;
   /** The signal's listeners run in the async context of whoever first asked for it. */
-  #listening: AsyncResource | undefined;
-  #cancelTimer: Cancel | undefined;
-  #onAbort: (() => void) | undefined;
-  #reason: unknown;
+  listening?: AsyncResource;
+  cancelTimer?: Cancel;
+  onAbort?: (() => void) | undefined;
+  reason?: unknown;
+}
+
+export class LazyContext implements Context<object> {
+  #watch: Watch | undefined;
   #finished = false;
   readonly #expiry: number;
-  /** Only for the handler's eyes, since the date can be set. */
-  readonly deadline: number | undefined;
 
   /** `expiry` is by `now()`, or Infinity. */
   constructor(
     readonly peer: object,
     public meta: Meta,
     expiry: number,
+    /** Only for the handler's eyes, since the date can be set. */
+    readonly deadline: number | undefined,
   ) {
     this.#expiry = expiry;
-    this.deadline = expiry === Infinity ? undefined : Date.now() + Math.round(expiry - now());
   }
 
   /** Milliseconds, or Infinity. */
@@ -45,41 +48,46 @@ export class LazyContext implements Context<object> {
 
   /** Why the call was given up, if it was. */
   get reason(): unknown {
-    return this.#reason;
+    return this.#watch?.reason;
   }
 
   get signal(): AbortSignal {
-    if (this.#controller) return this.#controller.signal;
-    this.#controller = new AbortController();
-    this.#listening = currentContext();
-    if (this.#reason) this.#controller.abort(this.#reason);
-    else this.#watchDeadline();
-    return this.#controller.signal;
+    this.#watch ??= {};
+    const watch = this.#watch;
+    if (watch.controller) return watch.controller.signal;
+    watch.controller = new AbortController();
+    watch.listening = currentContext();
+    if (watch.reason) watch.controller.abort(watch.reason);
+    else if (!this.#finished) watchDeadline(this, watch);
+    return watch.controller.signal;
   }
 
   /** For ringlane's own handlers, in place of a signal. It keeps only one listener. */
   onAbort(listener: (() => void) | undefined): void {
-    this.#onAbort = listener;
-    if (listener) this.#watchDeadline();
+    this.#watch ??= {};
+    this.#watch.onAbort = listener;
+    if (listener && !this.#finished) watchDeadline(this, this.#watch);
   }
 
   /** Runs user code. */
   abort(reason: unknown): void {
     if (this.#finished) return;
     this.finish();
-    this.#reason = reason;
-    this.#onAbort?.();
-    this.#listening?.runInAsyncScope(() => this.#controller?.abort(reason));
+    this.#watch ??= {};
+    const watch = this.#watch;
+    watch.reason = reason;
+    watch.onAbort?.();
+    watch.listening?.runInAsyncScope(() => watch.controller?.abort(reason));
   }
 
   finish(): void {
     this.#finished = true;
-    this.#cancelTimer?.();
+    this.#watch?.cancelTimer?.();
   }
+}
 
-  #watchDeadline(): void {
-    if (!this.#finished) this.#cancelTimer ??= after(this.timeLeft, () => this.abort(expired()));
-  }
+function watchDeadline(context: LazyContext, watch: Watch): void {
+  watch.cancelTimer ??= after(context.timeLeft, () => context.abort(expired()));
 }
 
 export function expired(): RinglaneError {

@@ -2,6 +2,7 @@ import { channels } from '../base/diagnostics.js';
 import type { Node } from '../base/list.js';
 import type { Sender } from '../channel/sender.js';
 import { CALLS_PER_CLOCK_CHECK, outOfBreath } from '../loop/pump.js';
+import { now } from '../loop/timers.js';
 import { hold, isHeld, isThenable, letGo, type Task, whenFree } from '../loop/turnstile.js';
 import { Gauge } from '../protocol/counter-layout.js';
 import type { CallLoans } from './call-loans.js';
@@ -65,6 +66,9 @@ export class Dispatcher implements Task {
   private cached: Method | undefined = undefined;
   private readonly queue = new CallQueue();
   private readonly foresight: Foresight;
+  /** That of the latest call with a deadline, by `now()` and by the date. */
+  private arrival = Number.NaN;
+  private arrivalDate = Number.NaN;
   private started = 0;
   private deferred = false;
 
@@ -102,7 +106,12 @@ export class Dispatcher implements Task {
   /** The time runs from when the caller sent the request, which may be long before this thread looked. */
   contextFor({ timeout, meta }: RequestHead): LazyContext {
     const { peer, connection } = this.server;
-    return new LazyContext(peer, meta, timeout === null ? Infinity : connection.transport.arrival + timeout);
+    if (timeout === null) return new LazyContext(peer, meta, Infinity, undefined);
+    const { arrival } = connection.transport;
+    // Calls in a row mostly share their arrival, and so one look at the two clocks.
+    if (arrival !== this.arrival) this.arrivalDate = Date.now() + arrival - now();
+    this.arrival = arrival;
+    return new LazyContext(peer, meta, arrival + timeout, Math.round(this.arrivalDate + timeout));
   }
 
   admit(call: Invocation): void {

@@ -6,25 +6,25 @@
 
 import type { Dispatcher } from './dispatcher.js';
 
-/** This thread's calls that have not ended. A handler may call by way of any of its runtimes. */
-let outgoing = 0;
-const sleepers = new Set<Dispatcher>();
-
-export const nesting = {
+// V8 makes a dictionary of an object literal that has a getter.
+class Nesting {
   /** Whether a handler is on this thread's stack. */
-  inHandler: false,
+  inHandler = false;
+  /** Each is reviewed, once, when this thread is next `calling`. */
+  readonly sleepers = new Set<Dispatcher>();
+  /** This thread's calls that have not ended. A handler may call by way of any of its runtimes. */
+  private outgoing = 0;
 
   get calling(): boolean {
-    return outgoing > 0;
-  },
-
-  /** Each is reviewed, once, when this thread is next `calling`. */
-  sleepers,
+    return this.outgoing > 0;
+  }
 
   countOutgoing(change: number): void {
-    outgoing += change;
-    if (outgoing === 0 || sleepers.size === 0) return;
-    for (const sleeper of sleepers) sleeper.review();
-    sleepers.clear();
-  },
-};
+    this.outgoing += change;
+    if (this.outgoing === 0 || this.sleepers.size === 0) return;
+    for (const sleeper of this.sleepers) sleeper.review();
+    this.sleepers.clear();
+  }
+}
+
+export const nesting: Nesting = new Nesting();

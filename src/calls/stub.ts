@@ -7,7 +7,7 @@ import type { Consumer } from '../channel/receiver.js';
 import type { Send } from '../channel/send-queue.js';
 import { memoryFor } from '../channel/sender.js';
 import { deadline } from '../loop/deadline.js';
-import type { Cancel } from '../loop/timers.js';
+import { after, type Cancel, now } from '../loop/timers.js';
 import { discard, excuse } from '../memory/claim.js';
 import { type Call, type CallHandle, type CallSink, headWhenSent, replyOf, timedOut, timeLeft } from './call.js';
 import { methodLabel, NESTED, parseError, requestHead } from './envelope.js';
@@ -15,6 +15,9 @@ import type { OutgoingCalls } from './outgoing-calls.js';
 
 /** Past this many methods, new ones take the places of idle ones. */
 const MOST_STUBS = 1024;
+/** A review looks at every pending call, so a timeout must have a millisecond for so many of them to be worth one. */
+const CALLS_PER_MS = 64;
+const LEAST_REVIEWED_MS = 8;
 
 /** A unary call that has not ended. */
 class Pending implements CallHandle {
@@ -44,6 +47,7 @@ class Pending implements CallHandle {
 
 /** One connection's stubs, by method: for ordinary calls, for those that bypass a full channel, or for a pool's. */
 export class Stubs extends Map<string, Stub> {
+  latest: Stub | undefined = undefined;
   /** Goes round them, in search of idle ones. */
   private hand: Iterator<Stub, undefined> = this.values();
 
@@ -55,7 +59,8 @@ export class Stubs extends Map<string, Stub> {
   }
 
   of(method: string): Stub {
-    return this.get(method) ?? this.open(method);
+    if (this.latest?.method !== method) this.latest = this.get(method) ?? this.open(method);
+    return this.latest;
   }
 
   private open(method: string): Stub {
@@ -79,10 +84,13 @@ export class Stub implements Consumer {
   private lastHead = '';
   /** How many of the pending calls are not nested. */
   private plain = 0;
+  /** Most calls end long before their time, so only those that a review still finds get a timer. */
+  private reviewAt = Infinity;
+  private cancelReview: Cancel | undefined = undefined;
 
   constructor(
     private readonly stubs: Stubs,
-    private readonly method: string,
+    readonly method: string,
   ) {
     this.owner = stubs.owner;
     this.channel = new Channel(Kind.Calls, methodLabel(method, stubs.use === 'pool' ? 0 : undefined));
@@ -104,16 +112,18 @@ export class Stub implements Consumer {
     const id = ticket === undefined ? this.pending.nextId() : this.pending.makeRoomFor(ticket);
     const tag = nested ? id + NESTED : id;
     const { transport, scheduler } = this.owner.connection;
-    if (timeout !== Infinity && this.channel.sender.ready) transport.stampTime?.();
+    const time = timeout === Infinity ? 0 : now();
+    if (timeout !== Infinity && this.channel.sender.ready) transport.stampTime?.(time);
     if (borrow) this.channel.receiver.announceBorrowing();
     // The request goes first, so that the bookkeeping overlaps its journey.
     const sent = !(data instanceof Gather) && this.sendNow(call, data, tag, timeout);
     const pending = new Pending(this, id, call, sink, nested);
     this.pending.set(id, pending);
     if (!nested) this.plain++;
-    scheduler.hold(1);
+    if (this.pending.size === 1) scheduler.hold(1);
     this.owner.count(1);
-    if (signal || (timeout !== Infinity && !blocking)) pending.endDeadline = this.watch(pending, timeout);
+    if (signal) pending.endDeadline = this.watch(pending, timeout);
+    else if (timeout !== Infinity && !blocking) this.watchLater(pending, time, timeout);
     if (!sent)
       this.sendLater(
         pending,
@@ -149,7 +159,7 @@ export class Stub implements Consumer {
   }
 
   onCut(cut: RinglaneError): void {
-    this.stubs.delete(this.method);
+    this.forget();
     const error = callError(cut, this.failed);
     for (const id of this.pending.keys()) this.fail(id, error, false);
   }
@@ -157,13 +167,19 @@ export class Stub implements Consumer {
   /** Gives up the channel, unless a call is using it. */
   retire(): void {
     if (this.pending.size > 0) return;
-    this.stubs.delete(this.method);
+    this.forget();
     this.channel.reset();
   }
 
   /** A peer that closes cleanly has answered each call that it ran. */
   private get failed(): boolean {
     return this.owner.connection.failure !== undefined;
+  }
+
+  private forget(): void {
+    this.stubs.delete(this.method);
+    this.stubs.latest = undefined;
+    this.cancelReview?.();
   }
 
   private sendNow({ meta, given }: Call, data: Uint8Array, tag: number, timeout: number): boolean {
@@ -200,6 +216,29 @@ export class Stub implements Consumer {
     return deadline(limits, (reason) => this.giveUp(pending, reason));
   }
 
+  private watchLater(pending: Pending, time: number, timeout: number): void {
+    const { call } = pending;
+    if (call.since === 0) call.since = time;
+    if (timeout < LEAST_REVIEWED_MS || timeout * CALLS_PER_MS < this.pending.size)
+      pending.endDeadline = this.watch(pending, timeout);
+    else if (time + timeout < this.reviewAt) this.scheduleReview(time, timeout);
+  }
+
+  private scheduleReview(time: number, timeout: number): void {
+    this.cancelReview?.();
+    this.reviewAt = time + timeout / 2;
+    this.cancelReview = after(timeout / 2, () => this.review(), false);
+  }
+
+  private review(): void {
+    this.reviewAt = Infinity;
+    for (const id of this.pending.keys()) {
+      const pending = this.pending.get(id) as Pending;
+      const { timeout, since, blocking } = pending.call;
+      if (timeout !== Infinity && !blocking) pending.endDeadline ??= this.watch(pending, since + timeout - now());
+    }
+  }
+
   private fail(id: number, error: unknown, abandoned: boolean): void {
     const sink = this.take(id)?.sink;
     sink?.reject(error);
@@ -212,13 +251,13 @@ export class Stub implements Consumer {
     pending.endDeadline?.();
     if (!pending.nested) this.plain--;
     if (this.pending.size === 0) this.onIdle();
-    this.owner.connection.scheduler.hold(-1);
     this.owner.count(-1);
     return pending;
   }
 
   private onIdle(): void {
     const { channel } = this;
+    this.owner.connection.scheduler.hold(-1);
     // Each request has been answered or given up, so the peer is owed none of them.
     if (!this.owner.connection.ended) channel.sender.lastSerial = 0;
     // The peer accepts only the channels of methods that it has. Those of other names must not pile up.

@@ -5,7 +5,7 @@ import type { Fill, Transport } from '../link/transport.js';
 import { PathCounts } from '../memory/paths.js';
 import { BLOCK_BYTES, MOST_BLOCKS, returnBlock, takeBlock } from '../memory/staging.js';
 import { BulkEnd, SLOTS } from '../protocol/engine-layout.js';
-import { FRAME_HEADER_BYTES, Frame, INLINE_BYTES, Violation } from '../protocol/frames.js';
+import { FRAME_HEADER_BYTES, Frame, Violation } from '../protocol/frames.js';
 import { Account } from './account.js';
 import type { Budget } from './budget.js';
 import { connectionCost, MESSAGE_OVERHEAD, SHARES } from './kinds.js';
@@ -145,8 +145,9 @@ export class Output {
     const { transport } = this;
     const endOf = (part: Uint8Array): BulkEnd => (offset + part.length < size ? BulkEnd.More : BulkEnd.Last);
     this.freeBlocks--;
-    let part = pieceOf(data, offset, transport.bulkNow ? INLINE_BYTES : BLOCK_BYTES);
-    if (!transport.bulkNow?.(slot, part, endOf(part), this.onBlockFree)) {
+    const { pieceBytes } = transport;
+    let part = pieceOf(data, offset, pieceBytes || BLOCK_BYTES);
+    if (!pieceBytes || !transport.bulkNow?.(slot, part, endOf(part), this.onBlockFree)) {
       const block = takeBlock();
       part = pieceOf(data, offset, BLOCK_BYTES);
       copy(block, 0, part);

@@ -126,13 +126,16 @@ export class Receiver {
 
   onMessages(run: Run, largest: number, last: number): void {
     const { consumer } = this.channel;
-    if (!consumer.onMessages || this.order > 0 || this.head !== '') {
+    if (this.order > 0) {
       this.onEach(run);
       return;
     }
     if (this.transfer || this.channel.endReceived || largest > this.maxSize) throw this.refusal(largest);
-    this.window.charge(run.bytes + run.count * MESSAGE_OVERHEAD, last + MESSAGE_OVERHEAD);
-    consumer.onMessages(run);
+    const { head } = this;
+    const overhead = head.length + MESSAGE_OVERHEAD;
+    this.window.charge(run.bytes + run.count * overhead, last + overhead);
+    if (consumer.onMessages && head === '') consumer.onMessages(run);
+    else this.deliverEach(run, head, overhead);
   }
 
   /** Returns the consumer's memory for a large message, if it has some. */
@@ -152,6 +155,14 @@ export class Receiver {
     } else {
       this.channel.consumer.onAbandoned?.();
       this.window.free(this.costOf(size));
+    }
+  }
+
+  private deliverEach(run: Run, head: string, overhead: number): void {
+    while (run.count > 0) {
+      const { tag } = run;
+      const data = run.take();
+      this.channel.consumer.onMessage(data, tag, head, data.length + overhead);
     }
   }
 

@@ -135,7 +135,7 @@ export class Sender implements Queue, Applicant {
     const payload = data instanceof Gather && data.length > INLINE_BYTES ? data.coalesce() : data;
     const send = this.queue.add(payload, tag, head, memory === Memory.Lend, done);
     // The ring has room for all of it, and the rest would have to be copied now in any case.
-    send.atOnce = memory === Memory.Copy && this.output?.transport.bulkNow !== undefined;
+    send.atOnce = memory === Memory.Copy && this.output?.transport.fillMessage !== undefined;
     send.admitted = memory >= Memory.Copy;
     this.onQueued();
     if (send.admitted) this.hold(send);

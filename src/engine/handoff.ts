@@ -1,6 +1,6 @@
 import { addon, type NativeEngine } from '../addon/addon.js';
 import type { Settings } from '../base/options.js';
-import { allocateMemory, mapMemory, StepFlag, StepResult, Wake, Word } from '../protocol/engine-layout.js';
+import { allocateMemory, type BulkEnd, mapMemory, StepFlag, StepResult, Wake, Word } from '../protocol/engine-layout.js';
 import type { Readers } from './readers.js';
 import { RingReader } from './ring-reader.js';
 import { RingWriter } from './ring-writer.js';
@@ -8,7 +8,7 @@ import { ApplicationState, announceApplication, hasEnded, ProgressState, StepLea
 import { WatchedSockets } from './watched-sockets.js';
 
 /** An assisting application steps after this much has been submitted, without waiting for its turn to end. */
-const BATCH_BYTES = 32 * 1024;
+const BATCH_BYTES = 128 * 1024;
 /** A blocked thread looks this often for an engine that ended without a word. */
 const LONGEST_WAIT_MS = 1000;
 /** A shorter wait may well run out just as something comes. */
@@ -106,6 +106,16 @@ export class Handoff {
     if (this.eager || this.unstepped >= BATCH_BYTES) this.stepForSend();
     // In case the application now computes for a long time.
     else this.wake(ProgressState.Parked);
+  }
+
+  /** See NativeEngine. It takes nothing unless the application may step the engine. Call `commit` next. */
+  writeThrough(link: number, bytes: Uint8Array, slot: number, end: BulkEnd): boolean {
+    if (!this.assist) return false;
+    this.writer.publish();
+    this.control[Word.Lease] = StepLease.Renewed;
+    // The step that follows tells the progress thread of whatever is left to do.
+    this.eager = true;
+    return this.native.writeThrough(link, bytes, slot, end);
   }
 
   /** Makes the next send leave at once. */

@@ -1,3 +1,6 @@
+import { Buffer } from 'node:buffer';
+import { addon } from '../addon/addon.js';
+import { copy } from '../base/bytes.js';
 import { MAX_RECORD_BYTES, padded, RECORD_HEADER_BYTES, type Ring } from '../protocol/engine-layout.js';
 
 /** The producer's end of a ring. */
@@ -12,7 +15,8 @@ export class RingWriter {
 
   constructor(private readonly ring: Ring) {
     const { bytes } = ring;
-    this.bytes = bytes;
+    // V8 copies into a SharedArrayBuffer a word at a time.
+    this.bytes = Buffer.from(addon().alias(bytes));
     this.size = bytes.length;
     this.words = new Int32Array(bytes.buffer, bytes.byteOffset, bytes.length / 4);
     this.numbers = new Float64Array(bytes.buffer, bytes.byteOffset, bytes.length / 8);
@@ -40,6 +44,16 @@ export class RingWriter {
     this.words[(offset >> 2) + 1] = link;
     this.position = end;
     return offset + RECORD_HEADER_BYTES;
+  }
+
+  /** Fills a record's payload with two words and `length` bytes. */
+  writeFrame(at: number, first: number, second: number, bytes: Uint8Array, length: number): void {
+    const { words } = this;
+    // The padding must not carry what the ring held before, which may be another peer's.
+    if ((length & 7) !== 0) this.numbers[(at + 8 + length) >> 3] = 0;
+    words[at >> 2] = first;
+    words[(at >> 2) + 1] = second;
+    copy(this.bytes, at + 8, bytes, length);
   }
 
   publish(): void {

@@ -16,7 +16,7 @@ export function checkParts(parts: unknown, size: number): Uint8Array[] {
     throw invalidArgument('parts', parts, `an array of ${size}, one for each rank`);
   }
   return Array.from(parts, (part, rank) =>
-    isPlainBytes(part) && part.length > 0 ? part : toBytes(part, `parts[${rank}]`),
+    isPlainBytes(part) ? part : toBytes(part, `parts[${rank}]`),
   );
 }
 

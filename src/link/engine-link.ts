@@ -1,8 +1,8 @@
 import { addon } from '../addon/addon.js';
-import { copy } from '../base/bytes.js';
+import { copy, EMPTY } from '../base/bytes.js';
 import { List } from '../base/list.js';
 import type { RingReader } from '../engine/ring-reader.js';
-import { BulkEnd, Command, Completion, padded, SLOTS } from '../protocol/engine-layout.js';
+import { BulkEnd, Command, Completion, PACKET_BYTES, padded, SLOTS } from '../protocol/engine-layout.js';
 import { FRAME_HEADER_BYTES, Frame } from '../protocol/frames.js';
 import { Link } from './link.js';
 import type { Transport } from './transport.js';
@@ -25,23 +25,32 @@ export class EngineLink extends Link implements Transport {
       this.frameInParts(kind, tag, payload);
       return;
     }
-    const at = this.appendData(total);
-    // The padding must not carry what the ring held before, which may be another peer's.
-    writer.numbers[((at + total) >> 3) - 1] = 0;
-    writer.words[at >> 2] = (kind << 24) | payload.length;
-    writer.words[(at >> 2) + 1] = tag;
-    copy(writer.bytes, at + FRAME_HEADER_BYTES, payload);
+    writer.writeFrame(this.appendData(total), (kind << 24) | payload.length, tag, payload, payload.length);
   }
 
   message(tag: number, data: Uint8Array, size: number): void {
-    this.frame(Frame.Message, tag, data);
-    this.commit(size + 16);
+    const { writer } = this.handoff;
+    const total = (size + 15) & ~7;
+    const at = total > writer.maxPayload ? -1 : writer.append(Command.Data, this.id, total);
+    if (at < 0) this.frame(Frame.Message, tag, data);
+    else writer.writeFrame(at, size, tag, data, size);
+    this.scheduler.commit(size + 16);
   }
 
   bulk(slot: number, bytes: Uint8Array, end: BulkEnd, done: (sent: boolean) => void): void {
     const address = addon().addressOf(bytes);
     this.scheduler.command(Command.Bulk, this.id, { address, length: bytes.length, slot, end });
     this.lent.push({ bytes, done });
+  }
+
+  get pieceBytes(): number {
+    return this.settings.overUcx ? 0 : PACKET_BYTES;
+  }
+
+  bulkNow(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean {
+    if (!this.handoff.writeThrough(this.id, bytes, slot, end)) return false;
+    this.lent.push({ bytes: EMPTY, done });
+    return true;
   }
 
   commit(bytes: number): void {

@@ -88,8 +88,8 @@ export abstract class Link implements Port, LinkFrames {
   }
 
   /** Frames may wait at either end, and in between, so only the writer knows how old they are. */
-  stampTime(): void {
-    const time = Math.ceil((now() * 1e3) / STAMP_MICROS) * STAMP_MICROS;
+  stampTime(milliseconds: number): void {
+    const time = Math.ceil((milliseconds * 1e3) / STAMP_MICROS) * STAMP_MICROS;
     if (time === this.stamped) return;
     this.stamped = stamp[0] = time;
     this.frame(Frame.Time, 0, stampBytes);

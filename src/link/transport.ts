@@ -105,14 +105,16 @@ export interface Transport {
   readonly blockedSince?: number;
   /** Set if its socket passes descriptors. */
   readonly exchange?: SegmentExchange;
-  /** Makes the other end's `arrival` right for the frames that follow. */
-  stampTime?(): void;
+  /** Makes the other end's `arrival` right for the frames that follow. `time` is `now()`. */
+  stampTime?(time: number): void;
+  /** Like `bulk`, for up to `pieceBytes` that it has done with when it returns. Returns false if it cannot. */
+  bulkNow?(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean;
+  /** 0 if it has no use for `bulkNow`. */
+  readonly pieceBytes?: number;
 
   // Only a ring link has these.
   /** Like `target`, for memory that user code could take away. It is written to only until user code may next run. */
   briefTarget?(slot: number): void;
-  /** Like `bulk`, for up to INLINE_BYTES that it copies at once. Returns false if it cannot. */
-  bulkNow?(slot: number, bytes: Uint8Array, end: BulkEnd, done: () => void): boolean;
   /**
    * Writes a Message frame in place, and returns true. It returns false if it cannot, without calling `fill`, and the
    * bytes if `fill` wrote other frames, which must come first.

@@ -22,6 +22,12 @@ const LONGEST_SLICE_MS = 1000;
 
 const timers = new Heap<Timer>();
 let nextTurn: (() => void)[] = [];
+/** A number that the addon returned would have to be allocated. */
+const clock = new Float64Array(new SharedArrayBuffer(8));
+let readClock = (): void => {
+  readClock = addon().clockInto(clock);
+  readClock();
+};
 let native: NativeAlarm | undefined;
 let ringsAt = Infinity;
 let keepers = 0;
@@ -33,7 +39,8 @@ function alarm(): NativeAlarm {
 
 /** Milliseconds since the host booted, suspensions included. The engines use the same clock. */
 export function now(): number {
-  return addon().now();
+  readClock();
+  return clock[0];
 }
 
 function arm(): void {

@@ -29,6 +29,8 @@ export class Inbox extends MessageSource implements Observer, Task {
   private readonly blockage = new Blockage(this);
   private readonly handlers = new Map<number, RegisteredHandler>();
   private untagged: RegisteredHandler | undefined = undefined;
+  /** The same, while there is no other. */
+  private sole: RegisteredHandler | undefined = undefined;
   /** Whether a handler borrows now, and whether anything ever has. */
   borrows = false;
   private borrowers = 0;
@@ -160,6 +162,7 @@ export class Inbox extends MessageSource implements Observer, Task {
       // With an untagged handler nothing may stay, and that is the quicker test.
       if (this.cursor) this.sweep(this.cursor);
       else if (this.untagged === undefined && this.mayStay) break;
+      else if (this.takesAll(batch.first as Arrival)) count += this.deliverRun(batch.first as Run, count) - 1;
       else this.route(batch.first as Arrival);
     }
     if (this.owing) this.giveBack();
@@ -233,6 +236,28 @@ export class Inbox extends MessageSource implements Observer, Task {
     if (!this.deferred && (this.owing || (batch.first && !this.mayStay))) this.defer();
   }
 
+  /** Whether it is a run, and one handler gets each of its messages as it lies. */
+  private takesAll(first: Arrival): boolean {
+    const { sole } = this;
+    return sole !== undefined && this.mailbox.waiting === 0 && first.memory !== undefined && (sole.borrow || !first.lent);
+  }
+
+  /** Like `route`, until the clock is due or a handler changes who wants what. Returns how many it has delivered. */
+  private deliverRun(run: Run, before: number): number {
+    const { batch, mailbox } = this;
+    const registered = this.sole as RegisteredHandler;
+    const most = MESSAGES_PER_CLOCK_CHECK - (before % MESSAGES_PER_CLOCK_CHECK);
+    let count = 0;
+    do {
+      const { tag } = run;
+      const data = batch.take(run);
+      this.markRead(data);
+      const result = callHandler(registered, data, tag);
+      if (result !== undefined && run.lent && isThenable(result)) this.lendUntil(result);
+    } while (++count < most && batch.first === run && this.sole === registered && mailbox.waiting === 0 && !this.cursor);
+    return count;
+  }
+
   private route(first: Arrival): void {
     const { tag } = first;
     const { mailbox } = this;
@@ -300,7 +325,7 @@ export class Inbox extends MessageSource implements Observer, Task {
   }
 
   private handlerFor(tag: number): RegisteredHandler | undefined {
-    return this.untagged && this.handlers.size === 1 ? this.untagged : (this.handlers.get(tag) ?? this.untagged);
+    return this.sole ?? this.handlers.get(tag) ?? this.untagged;
   }
 
   private setHandler(tag: number, handler: RegisteredHandler | undefined): void {
@@ -309,6 +334,7 @@ export class Inbox extends MessageSource implements Observer, Task {
     if (handler) this.handlers.set(tag, handler);
     else this.handlers.delete(tag);
     if (tag === ANY) this.untagged = handler;
+    this.sole = this.handlers.size === 1 ? this.untagged : undefined;
     if (!this.connection.ended) this.connection.scheduler.hold(handler ? 1 : -1);
   }
 

@@ -51,7 +51,7 @@ export class Outbox implements Observer {
   sendSmall(data: unknown, tag: unknown): boolean {
     if (!isPlainBytes(data) || typeof tag !== 'number' || tag >>> 0 !== tag || loanIn(data)) return false;
     const size = data.length;
-    return size > 0 && size <= this.smallBytes && this.sender.sendNow(data, tag, '', size);
+    return size <= this.smallBytes && this.sender.sendNow(data, tag, '', size);
   }
 
   send(data: Sendable, tag: number, signal: AbortSignal | undefined): Promise<void> {

@@ -239,6 +239,8 @@ export const BLOCKED_MS = 250;
 
 export const RECORD_HEADER_BYTES = 8;
 export const MAX_RECORD_BYTES = 128 * 1024;
+/** The largest body of a packet. It bounds how long an acknowledgement or a heartbeat waits behind data on a socket. */
+export const PACKET_BYTES = 256 * 1024;
 /** How many large messages can be under way on one link in one direction. */
 export const SLOTS = 8;
 
