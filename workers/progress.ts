@@ -1,5 +1,4 @@
 // The progress thread: step the engine, poll a little, sleep.
-import { createRequire } from 'node:module';
 import { performance } from 'node:perf_hooks';
 import { parentPort, workerData } from 'node:worker_threads';
 import type { Addon } from '../src/addon/addon.js';
@@ -26,7 +25,10 @@ const WATCH_MS = 1;
 const WATCHES = 8;
 
 const { addonPath, memory, engineId, spinMicros, cpu } = workerData as ProgressData;
-const { joinEngine, pinThread, yieldCpu }: Addon = createRequire(addonPath)(addonPath);
+// The application has loaded it, so this opens no file, as `require` would.
+const loaded = { exports: {} as Addon };
+process.dlopen(loaded, addonPath);
+const { joinEngine, pinThread, yieldCpu } = loaded.exports;
 const { control } = mapMemory(memory);
 const policy = new IdlePolicy(spinMicros / 1000);
 let watchesLeft = 0;

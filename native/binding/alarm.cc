@@ -113,8 +113,8 @@ napi_value ReadClock(napi_env env, napi_callback_info call) {
 
 Napi::Value ClockInto(const Napi::CallbackInfo& call) {
   napi_value read;
-  napi_create_function(call.Env(), "readClock", NAPI_AUTO_LENGTH, ReadClock, call[0].As<Napi::Float64Array>().Data(),
-                       &read);
+  napi_create_function(call.Env(), "readClock", NAPI_AUTO_LENGTH, ReadClock,
+                       call[0].As<Napi::Float64Array>().Data(), &read);
   return {call.Env(), read};
 }
 

@@ -227,7 +227,8 @@ Napi::Object Wrap(const Napi::CallbackInfo& call, std::shared_ptr<Engine> engine
     const std::string_view bytes = Bytes(call[1]);
     const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
     Engine* engine = handle->engine();
-    const bool taken = engine && engine->WriteThrough(Uint32(call[0]), data, bytes.size(), Uint32(call[2]), BulkEnd(Uint32(call[3])));
+    const bool taken = engine && engine->WriteThrough(Uint32(call[0]), data, bytes.size(), Uint32(call[2]),
+                                                      BulkEnd(Uint32(call[3])));
     return Napi::Boolean::New(call.Env(), taken);
   });
   DefineSchedules(object, handle);

@@ -8,8 +8,7 @@ namespace {
 size_t LargestBody(PacketKind kind) {
   if (kind == PacketKind::Beat) return sizeof(BeatBody);
   if ((Bit(kind) & Inbound::kRemote) || kind == PacketKind::Piece) return kMaxAccessBody;
-  return kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe ? kPacketBytes
-                                                                                           : 0;
+  return kind == PacketKind::Data || kind == PacketKind::Bulk || kind == PacketKind::Probe ? kPacketBytes : 0;
 }
 
 }  // namespace

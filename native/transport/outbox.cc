@@ -13,7 +13,8 @@ constexpr size_t kPacketOverhead = 128;
 
 void Outbox::AddDataPackets(const uint8_t* bytes, size_t length) {
   while (length > 0) {
-    if (!open_ || open_->header.length == kBlockBodyBytes) Push({{0, PacketKind::Data}, nullptr, pool_.Take()});
+    if (!open_ || open_->header.length == kBlockBodyBytes)
+      Push({{0, PacketKind::Data}, nullptr, pool_.Take()});
     Packet& packet = packets_.back();
     const size_t part = std::min(length, kBlockBodyBytes - packet.header.length);
     memcpy(packet.block.get() + kHeaderBytes + packet.header.length, bytes, part);

@@ -43,7 +43,7 @@ export function requireFromPackage(name: string): unknown {
 
 /** A bundle that runs in a thread or a process of its own. rollup.config.js lists them. */
 export function entryPath(
-  name: 'cli.js' | 'leader.js' | 'progress.js' | 'handler.cjs' | 'worker.cjs' | 'worker-core.cjs',
+  name: 'cli.js' | 'leader.js' | 'progress.cjs' | 'handler.cjs' | 'worker.cjs' | 'worker-core.cjs',
 ): string {
   return join(ownPackage().root, 'dist', 'lib', name);
 }

@@ -97,7 +97,10 @@ export class CallMaker {
   }
 
   /** `checkOptions` sees every kind of object, so V8 leaves it slow. The commonest keys are let through here. */
-  private checkKeys<T extends MaybeBorrowing<ClientCallOptions>>(options: T | undefined, blocking: boolean): Partial<T> {
+  private checkKeys<T extends MaybeBorrowing<ClientCallOptions>>(
+    options: T | undefined,
+    blocking: boolean,
+  ): Partial<T> {
     let common = typeof options === 'object' && options !== null && !ArrayBuffer.isView(options);
     if (common) for (const key in options) common &&= key === 'timeout' || key === 'meta' || key === 'borrow';
     return common ? (options as T) : checkOptions(options, blocking ? this.syncKeys : this.keys);

@@ -1,4 +1,3 @@
-import type { Worker } from 'node:worker_threads';
 import { addon } from '../addon/addon.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
@@ -45,7 +44,6 @@ export class Driver implements Pumped {
   private readonly afterSend: IdlePolicy;
   private readonly afterReceive: IdlePolicy;
   private policy: IdlePolicy;
-  private thread: Worker | undefined;
   private hot = false;
   private sent = false;
   private worked = false;
@@ -72,11 +70,11 @@ export class Driver implements Pumped {
     });
   }
 
-  async start(cpu: number | undefined): Promise<void> {
-    const { memory, native } = this.handoff;
-    this.thread = await startThread({ memory, engineId: native.id, spinMicros: this.settings.spinMicros, cpu });
-    this.handoff.alone = false;
-    this.thread.on('error', (error) => this.fail(error));
+  /** A thread takes longer to start than a first call does, and with assist the application stands in for it meanwhile. */
+  start(cpu: number | undefined): Promise<void> {
+    const { memory, native, assist } = this.handoff;
+    const task = { memory, engineId: native.id, spinMicros: this.settings.spinMicros, cpu };
+    return startThread(task, !assist || cpu !== undefined, (error) => this.fail(error));
   }
 
   /** Drops every link at once. What had arrived is still taken in. */

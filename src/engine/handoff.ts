@@ -1,6 +1,14 @@
 import { addon, type NativeEngine } from '../addon/addon.js';
 import type { Settings } from '../base/options.js';
-import { allocateMemory, type BulkEnd, mapMemory, StepFlag, StepResult, Wake, Word } from '../protocol/engine-layout.js';
+import {
+  allocateMemory,
+  type BulkEnd,
+  mapMemory,
+  StepFlag,
+  StepResult,
+  Wake,
+  Word,
+} from '../protocol/engine-layout.js';
 import type { Readers } from './readers.js';
 import { RingReader } from './ring-reader.js';
 import { RingWriter } from './ring-writer.js';
@@ -41,8 +49,7 @@ export class Handoff {
   };
   private readonly control: Int32Array;
   readonly assist: boolean;
-  /** Until there is a progress thread, only the application steps the engine. */
-  alone = true;
+  private joined = false;
   /** How many schedules of collectives the engine has. */
   schedules = 0;
   private unstepped = 0;
@@ -78,6 +85,12 @@ export class Handoff {
 
   get ended(): boolean {
     return hasEnded(this.control);
+  }
+
+  /** Until there is a progress thread, only the application steps the engine. */
+  private get alone(): boolean {
+    this.joined ||= this.progressWakeups > 0;
+    return !this.joined;
   }
 
   get progressWakeups(): number {

@@ -1,32 +1,42 @@
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { Worker } from 'node:worker_threads';
 import type { ProgressData } from '../../workers/progress.js';
 import { addonPath } from '../addon/loader.js';
 import { messageOf, RinglaneError } from '../base/errors.js';
 import { entryPath } from '../base/package.js';
 
-/** Starts a progress thread, which never keeps the process alive once it is running. */
-export async function startThread(task: Omit<ProgressData, 'addonPath'>): Promise<Worker> {
+type ProgressTask = Omit<ProgressData, 'addonPath'>;
+
+function startError(cause: unknown, { cpu }: ProgressTask): RinglaneError {
+  if (messageOf(cause).startsWith('sched_setaffinity')) {
+    const problem = `option cpus names CPU ${cpu}, which this process cannot use`;
+    return new RinglaneError('ERR_INVALID_OPTION', problem, { cause });
+  }
+  const why = messageOf(cause).includes('uv_cwd')
+    ? 'Node starts none while the working directory is gone or closed; call process.chdir() first'
+    : messageOf(cause);
+  return new RinglaneError('ERR_RUNTIME_FAILED', `a progress thread did not start: ${why}`, { cause });
+}
+
+/**
+ * Starts a progress thread, which never keeps the process alive. It needs nothing more from this thread, and opens no file,
+ * so the application may block or change its user at once. Unless it `waits`, `onError` also hears of a start that fails late.
+ */
+export async function startThread(task: ProgressTask, waits: boolean, onError: (error: Error) => void): Promise<void> {
   const workerData: ProgressData = { ...task, addonPath: addonPath() };
   try {
     // The application's flags and NODE_OPTIONS (loaders, preloads, --input-type) are not for this thread.
-    const worker = new Worker(entryPath('progress.js'), {
+    const worker = new Worker(readFileSync(entryPath('progress.cjs'), 'utf8'), {
+      eval: true,
       name: 'ringlane progress',
       workerData,
       execArgv: [],
       env: {},
     });
-    await once(worker, 'message');
-    worker.unref();
-    return worker;
+    if (waits) await once(worker, 'message');
+    worker.on('error', onError).unref();
   } catch (cause) {
-    if (messageOf(cause).startsWith('sched_setaffinity')) {
-      const problem = `option cpus names CPU ${workerData.cpu}, which this process cannot use`;
-      throw new RinglaneError('ERR_INVALID_OPTION', problem, { cause });
-    }
-    const why = messageOf(cause).includes('uv_cwd')
-      ? 'Node starts none while the working directory is gone or closed; call process.chdir() first'
-      : messageOf(cause);
-    throw new RinglaneError('ERR_RUNTIME_FAILED', `a progress thread did not start: ${why}`, { cause });
+    throw startError(cause, task);
   }
 }

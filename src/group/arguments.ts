@@ -15,9 +15,7 @@ export function checkParts(parts: unknown, size: number): Uint8Array[] {
   if (!Array.isArray(parts) || parts.length !== size) {
     throw invalidArgument('parts', parts, `an array of ${size}, one for each rank`);
   }
-  return Array.from(parts, (part, rank) =>
-    isPlainBytes(part) ? part : toBytes(part, `parts[${rank}]`),
-  );
+  return Array.from(parts, (part, rank) => (isPlainBytes(part) ? part : toBytes(part, `parts[${rank}]`)));
 }
 
 export function checkColor(options: { color?: unknown }): Color {

@@ -239,7 +239,9 @@ export class Inbox extends MessageSource implements Observer, Task {
   /** Whether it is a run, and one handler gets each of its messages as it lies. */
   private takesAll(first: Arrival): boolean {
     const { sole } = this;
-    return sole !== undefined && this.mailbox.waiting === 0 && first.memory !== undefined && (sole.borrow || !first.lent);
+    return (
+      sole !== undefined && this.mailbox.waiting === 0 && first.memory !== undefined && (sole.borrow || !first.lent)
+    );
   }
 
   /** Like `route`, until the clock is due or a handler changes who wants what. Returns how many it has delivered. */
@@ -254,7 +256,13 @@ export class Inbox extends MessageSource implements Observer, Task {
       this.markRead(data);
       const result = callHandler(registered, data, tag);
       if (result !== undefined && run.lent && isThenable(result)) this.lendUntil(result);
-    } while (++count < most && batch.first === run && this.sole === registered && mailbox.waiting === 0 && !this.cursor);
+    } while (
+      ++count < most &&
+      batch.first === run &&
+      this.sole === registered &&
+      mailbox.waiting === 0 &&
+      !this.cursor
+    );
     return count;
   }
 

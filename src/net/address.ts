@@ -23,12 +23,17 @@ const loopback = new BlockList();
 loopback.addSubnet('127.0.0.0', 8);
 loopback.addAddress('::1', 'ipv6');
 
+/** For a host that has been checked. Compiling the pattern of `isIPv6` takes longer than making a connection. */
+function hasIPv6Form(host: string): boolean {
+  return host.includes(':');
+}
+
 export function isLoopback(ip: string): boolean {
-  return loopback.check(ip, isIPv6(ip) ? 'ipv6' : 'ipv4');
+  return loopback.check(ip, hasIPv6Form(ip) ? 'ipv6' : 'ipv4');
 }
 
 export function isWildcard(ip: string): boolean {
-  return ip === '0.0.0.0' || (isIPv6(ip) && /^[0:]+$/.test(ip));
+  return ip === '0.0.0.0' || (hasIPv6Form(ip) && /^[0:]+$/.test(ip));
 }
 
 /** An IPv4 address as a dual-stack socket reports it, made plain. */
@@ -74,5 +79,5 @@ export function parseDialAddress(text: unknown): Address {
 
 export function formatAddress(address: Address): string {
   if ('path' in address) return `unix:${address.path.replace(/^@/, './@').replace(/^\0/, '@')}`;
-  return isIPv6(address.host) ? `[${address.host}]:${address.port}` : `${address.host}:${address.port}`;
+  return hasIPv6Form(address.host) ? `[${address.host}]:${address.port}` : `${address.host}:${address.port}`;
 }
