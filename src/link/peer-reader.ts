@@ -3,6 +3,7 @@ import { lend, revoke } from '../memory/lent.js';
 import { Violation } from '../protocol/frames.js';
 import { blockStart, PeerRing, PeerWord } from '../protocol/peer-layout.js';
 import type { FrameBytes } from './parser.js';
+import { LINE_BYTES } from './peer-writer.js';
 import type { RingPair } from './ring-pair.js';
 
 /** How many blocks that have been read may still be on loan. The writer keeps the rest. */
@@ -18,6 +19,9 @@ export class PeerReader implements FrameBytes {
   block = 0;
   /** Whether user code may be reading any block. */
   lending = false;
+  /** Kept only so that V8 keeps the loads: see `claim`. */
+  glimpsed = 0;
+  private nextWord = 0;
   private readonly words: Int32Array;
   /** Where the next claim starts. */
   private position = 0;
@@ -44,6 +48,8 @@ export class PeerReader implements FrameBytes {
 
   /** Claims what has been published in one block. Call `finish` once it has been read. */
   claim(): boolean {
+    // These loads fetch the next frame's cache lines beside the tail's, and not after it. Their values mean nothing.
+    this.glimpsed = this.words[this.nextWord] | this.words[this.nextWord + LINE_BYTES / 4];
     // Pairs with the writer's exchange: the bytes below the tail are whole.
     const tail = Atomics.load(this.words, PeerWord.Tail) & ~PeerRing.Sleeping;
     return tail !== this.position && this.claimUpTo(tail);
@@ -99,6 +105,7 @@ export class PeerReader implements FrameBytes {
     this.block = block;
     this.start = blockStart(block) + from;
     this.end = blockStart(block) + to;
+    this.nextWord = Math.min(this.end, blockStart(block + 1) - 2 * LINE_BYTES) >> 2;
     return true;
   }
 
