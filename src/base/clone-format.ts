@@ -73,3 +73,13 @@ export interface TextBuffer extends Buffer {
   latin1Slice(start: number, end: number): string;
   ucs2Slice(start: number, end: number): string;
 }
+
+/** What a list starts as, for `appended`. It stays empty. */
+export const NOTHING: never[] = [];
+
+/** Most values have one object, and a first `push` would make room for seventeen. */
+export function appended<T>(list: T[], entry: T): T[] {
+  if (list.length === 0) return [entry];
+  list.push(entry);
+  return list;
+}

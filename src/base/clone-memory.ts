@@ -31,7 +31,7 @@ export class ShownMemory {
   }
 
   write(output: CloneOutput): void {
-    const position = output.at;
+    const position = output.at - output.start;
     let padding = 0;
     for (const [buffer, { ranges }] of this.buffers) {
       ranges.sort((a, b) => a.start - b.start);

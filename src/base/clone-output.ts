@@ -1,18 +1,23 @@
 import { Buffer } from 'node:buffer';
+import { markAsUntransferable } from 'node:worker_threads';
+import { BufferView } from './bytes.js';
 import type { TextBuffer } from './clone-format.js';
 
-const FIRST_BYTES = 4096;
+const CHUNK_BYTES = 16 * 1024;
 /** Below this, a loop is quicker than a call into C++. */
 const LOOP_LENGTH = 40;
 /** The most that a tag and a number take. */
 const NUMBER_BYTES = 9;
 const WIDE = /[\u0100-\uffff]/;
 
-/** A buffer that grows, and the numbers and texts of a structured clone. */
+/** The numbers and texts of structured clones. Small ones lie end to end in a chunk, which is never reused. */
 export class CloneOutput {
-  bytes = Buffer.allocUnsafeSlow(FIRST_BYTES) as TextBuffer;
+  bytes = Buffer.allocUnsafeSlow(0) as TextBuffer;
+  /** Where the present one starts, and how far it has come. */
+  start = 0;
   at = 0;
-  private view = new DataView(this.bytes.buffer);
+  private memory = this.bytes.buffer;
+  private view = new DataView(this.memory);
 
   reserve(length: number): void {
     if (this.at + length > this.bytes.length) this.grow(length);
@@ -50,21 +55,19 @@ export class CloneOutput {
   /** As Latin-1 if it fits, and else as UTF-16, which keeps lone surrogates. */
   text(text: string): void {
     const { length } = text;
-    const start = this.at;
+    const header = this.at - this.start;
     this.count(2 * length);
     if (length < LOOP_LENGTH ? this.shortLatin1(text) : this.longLatin1(text)) return;
-    this.bytes[start] |= 1;
+    this.bytes[this.start + header] |= 1;
     this.reserve(2 * length);
     this.at += this.bytes.ucs2Write(text, this.at, 2 * length);
   }
 
-  /** A copy of what has been written. */
+  /** Ends the present one. */
   take(): Buffer {
-    const { bytes, at } = this;
-    const taken = Buffer.allocUnsafe(at);
-    if (at > 2 * LOOP_LENGTH) bytes.copy(taken, 0, 0, at);
-    else for (let i = 0; i < at; i++) taken[i] = bytes[i];
-    return taken;
+    const { start, at } = this;
+    this.start = at;
+    return new BufferView(this.memory, start, at - start);
   }
 
   private countAt(start: number, value: number): void {
@@ -98,9 +101,15 @@ export class CloneOutput {
   }
 
   private grow(length: number): void {
-    const larger = Buffer.allocUnsafeSlow(Math.max(2 * this.bytes.length, this.at + length + FIRST_BYTES));
-    this.bytes.copy(larger, 0, 0, this.at);
+    const used = this.at - this.start;
+    const larger = Buffer.allocUnsafeSlow(Math.max(2 * used, used + length + CHUNK_BYTES));
+    this.bytes.copy(larger, 0, this.start, this.at);
     this.bytes = larger as TextBuffer;
-    this.view = new DataView(larger.buffer);
+    this.memory = larger.buffer;
+    this.view = new DataView(this.memory);
+    this.start = 0;
+    this.at = used;
+    // An interceptor sees these bytes, and must not take their neighbours' away.
+    markAsUntransferable(this.memory);
   }
 }

@@ -1,6 +1,16 @@
 // Decodes what clone-writer.ts encodes. The bytes are a peer's, so they may be anything.
 import { clone } from './bytes.js';
-import { ERROR_KEYS, ERRORS, type Properties, SIGNATURE, Tag, type TextBuffer, VIEWS } from './clone-format.js';
+import {
+  appended,
+  ERROR_KEYS,
+  ERRORS,
+  NOTHING,
+  type Properties,
+  SIGNATURE,
+  Tag,
+  type TextBuffer,
+  VIEWS,
+} from './clone-format.js';
 import { CloneInput } from './clone-input.js';
 import { type ClonedBuffer, readMemory } from './clone-memory.js';
 
@@ -50,8 +60,8 @@ export function withoutStack<E extends Error>(error: E): E {
 }
 
 class CloneReader {
-  private readonly objects: unknown[] = [];
-  private readonly keyLists: KeyList[] = [];
+  private objects: unknown[] = NOTHING;
+  private keyLists: KeyList[] = NOTHING;
   private memories: ClonedBuffer[] | undefined = undefined;
 
   constructor(private readonly input: CloneInput) {}
@@ -128,7 +138,7 @@ class CloneReader {
 
   /** Call before reading what it holds, which may refer to it. */
   private numbered<T>(object: T): T {
-    this.objects.push(object);
+    this.objects = appended(this.objects, object);
     return object;
   }
 
@@ -141,7 +151,7 @@ class CloneReader {
     const list = known && input.skipIfNext(known.bytes) ? known.list : this.newKeyList();
     if (list !== known?.list && input.at - at <= MOST_SHAPE_BYTES)
       shapes[slot] = { list, bytes: copyOf(bytes, at, input.at) };
-    this.keyLists.push(list);
+    this.keyLists = appended(this.keyLists, list);
     return list;
   }
 

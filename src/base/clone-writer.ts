@@ -2,14 +2,14 @@
 import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
 import { copy, viewBytes } from './bytes.js';
-import { ERROR_KEYS, ERRORS, type Properties, SIGNATURE, Tag, VIEWS } from './clone-format.js';
+import { appended, ERROR_KEYS, ERRORS, NOTHING, type Properties, SIGNATURE, Tag, VIEWS } from './clone-format.js';
 import { ShownMemory, tracksLength } from './clone-memory.js';
 import { CloneOutput } from './clone-output.js';
 import { show, unlessItThrows } from './errors.js';
 
 /** Up to this many objects, a search is quicker than a hash. */
 const MOST_SEARCHED = 16;
-const MOST_SPARE_BYTES = 1 << 20;
+const MOST_SPARE_BYTES = 64 * 1024;
 
 const { isProxy } = types;
 const { toString: tagOf } = Object.prototype;
@@ -30,13 +30,11 @@ export function encodeClone(value: unknown): Buffer {
   // A getter may encode something else meanwhile.
   const output = spare ?? new CloneOutput();
   spare = undefined;
-  output.at = 0;
   output.word(SIGNATURE);
   const writer = new CloneWriter(output);
   writer.value(value);
   writer.memory?.write(output);
-  if (output.bytes.length > MOST_SPARE_BYTES) return output.bytes.subarray(0, output.at);
-  spare = output;
+  if (output.bytes.length <= MOST_SPARE_BYTES) spare = output;
   return output.take();
 }
 
@@ -64,9 +62,9 @@ function sameKeys(a: readonly string[], b: readonly string[]): boolean {
 class CloneWriter {
   memory: ShownMemory | undefined = undefined;
   /** The objects so far, and each one's number once there are too many to search. */
-  private readonly first: object[] = [];
+  private first: object[] = NOTHING;
   private numbers: Map<object, number> | undefined = undefined;
-  private readonly keyLists: string[][] = [];
+  private keyLists: string[][] = NOTHING;
 
   constructor(private readonly output: CloneOutput) {}
 
@@ -113,7 +111,8 @@ class CloneWriter {
     const number = numbers ? (numbers.get(value) ?? -1) : first.indexOf(value);
     if (number >= 0) return number;
     if (numbers) numbers.set(value, numbers.size);
-    else if (first.push(value) > MOST_SEARCHED) this.numbers = new Map(first.map((each, index) => [each, index]));
+    else this.first = appended(first, value);
+    if (!numbers && first.length > MOST_SEARCHED) this.numbers = new Map(first.map((each, index) => [each, index]));
     return -1;
   }
 
@@ -125,7 +124,7 @@ class CloneWriter {
     while (index >= oldest && !sameKeys(keyLists[index], keys)) index--;
     if (index >= oldest) this.output.tagged(Tag.SameKeys, index);
     else {
-      keyLists.push(keys);
+      this.keyLists = appended(keyLists, keys);
       this.output.tagged(Tag.Object, keys.length);
       for (const key of keys) output.text(key);
     }

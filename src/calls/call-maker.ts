@@ -17,6 +17,8 @@ import {
   type CallOptions,
   type Carrier,
   carry,
+  carryDecoded,
+  type Decode,
   inputOf,
   isStreaming,
   type Reply,
@@ -61,19 +63,31 @@ export class CallMaker {
     this.syncKeys = peer ? PEER_SYNC_KEYS : CLIENT_SYNC_KEYS;
   }
 
-  /** Bytes that are `fresh` are nobody else's. */
   call(
     method: string,
     data: CallInput | undefined,
     options: MaybeBorrowing<ClientCallOptions> | undefined,
-    fresh: boolean = false,
   ): Promise<Reply> {
     try {
-      const call = this.check(method, data, options, undefined, false);
-      return (fresh && !isStreaming(call) ? this.dispatch(call, data) : this.send(call, data)) as Promise<Reply>;
+      return this.send(this.check(method, data, options, undefined, false), data) as Promise<Reply>;
     } catch (error) {
       return Promise.reject(error);
     }
+  }
+
+  /** For a typed service, whose bytes are nobody else's. It may throw. `decode` runs user code if it is `custom`. */
+  callTyped(
+    method: string,
+    data: CallInput,
+    options: ClientCallOptions | undefined,
+    decode: Decode,
+    custom: boolean,
+  ): Promise<unknown> {
+    const call = this.check(method, data, options, undefined, false);
+    const streams = isStreaming(call);
+    if (streams || custom || call.signal || this.interceptors.call.length > 0)
+      return ((streams ? this.send(call, data) : this.dispatch(call, data)) as Promise<Buffer>).then(decode);
+    return carryDecoded(this.carrier, call, decode);
   }
 
   callSync(method: string, data: CallInput | undefined, options: MaybeBorrowing<ClientCallOptions> | undefined): Reply {

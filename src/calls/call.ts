@@ -91,9 +91,38 @@ export class PromisedAnswer implements CallSink {
   });
 }
 
+/** Turns a reply into what its call resolves to. It may throw, and must not run user code. */
+export type Decode = (reply: Buffer) => unknown;
+
+/** Spares a promise, and a turn of the microtasks. */
+class DecodedAnswer implements CallSink {
+  private settle!: (value: unknown) => void;
+  reject!: (error: unknown) => void;
+  readonly promise = new Promise<unknown>((resolve, reject) => {
+    this.settle = resolve;
+    this.reject = reject;
+  });
+
+  constructor(private readonly decode: Decode) {}
+
+  resolve(answer: Answer): void {
+    try {
+      this.settle(this.decode(answer as Buffer));
+    } catch (error) {
+      this.reject(error);
+    }
+  }
+}
+
 /** It throws if `start` does. */
 export function carry(carrier: Carrier, call: Call): Promise<Answer> {
   const answer = new PromisedAnswer();
+  carrier.start(call, answer);
+  return answer.promise;
+}
+
+export function carryDecoded(carrier: Carrier, call: Call, decode: Decode): Promise<unknown> {
+  const answer = new DecodedAnswer(decode);
   carrier.start(call, answer);
   return answer.promise;
 }

@@ -105,7 +105,9 @@ export class PeerReader implements FrameBytes {
     this.block = block;
     this.start = blockStart(block) + from;
     this.end = blockStart(block) + to;
-    this.nextWord = Math.min(this.end, blockStart(block + 1) - 2 * LINE_BYTES) >> 2;
+    // A writer that is streaming would only have to take its lines back.
+    const small = to - from <= 4 * LINE_BYTES && to <= PeerRing.BlockBytes - 2 * LINE_BYTES;
+    this.nextWord = small ? this.end >> 2 : PeerWord.Tail;
     return true;
   }
 

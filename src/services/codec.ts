@@ -34,7 +34,7 @@ const CODECS: Readonly<Record<CodecName, Codec>> = {
 /** A codec whose failures say what they were about. `undefined` is an empty message, and no codec has to encode it. */
 export class Coder {
   private readonly codec: Codec;
-  private readonly custom: boolean;
+  readonly custom: boolean;
 
   constructor(codec: Codec | CodecName) {
     this.custom = typeof codec !== 'string';

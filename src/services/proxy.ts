@@ -60,7 +60,7 @@ function remoteMethod(calls: CallMaker, coder: Coder, method: string): RemoteMet
     try {
       if (options?.borrow)
         throw invalidArgument('borrow', options.borrow, 'false for a typed service, which decodes its results');
-      if (unary) return (calls.call(method, encode(argument), options, true) as Promise<Buffer>).then(decodeResult);
+      if (unary) return calls.callTyped(method, encode(argument), options, decodeResult, coder.custom);
       return either(calls.open(method, encode(argument), options));
     } catch (error) {
       const answer = Promise.reject(error);
@@ -77,7 +77,9 @@ export function proxyOf<S, C, O>(calls: CallMaker, service: Service<S, C>): Serv
     [Symbol.toPrimitive, (): string => `[service ${name}]`],
   ]);
   const get = (_target: object, key: string | symbol): RemoteMethod | undefined => {
-    if (typeof key === 'string' && !made.has(key)) made.set(key, remoteMethod(calls, coder, `${name}.${key}`));
+    const known = made.get(key);
+    if (known || typeof key !== 'string' || made.has(key)) return known;
+    made.set(key, remoteMethod(calls, coder, `${name}.${key}`));
     return made.get(key);
   };
   return new Proxy(Object.freeze(Object.create(null)), { get });

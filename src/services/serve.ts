@@ -1,4 +1,4 @@
-import { Buffer } from 'node:buffer';
+import type { Buffer } from 'node:buffer';
 import { checkOptions } from '../base/arguments.js';
 import { invalidArgument, RinglaneError } from '../base/errors.js';
 import type { Context } from '../calls/context.js';
@@ -85,7 +85,7 @@ function handlerOf(coder: Coder, name: string, method: ServedMethod, schemas: In
     return result;
   };
   return (input, context): unknown => {
-    if (input instanceof Buffer) return withArgument(coder.decode(input, 'the argument', name), context);
+    if (input instanceof Uint8Array) return withArgument(coder.decode(input, 'the argument', name), context);
     if (schemas && !schemas.items) throw wrongShape(name, 'one value, and not a stream of items');
     const items = new MappedItems(input as AsyncIterable<Buffer>, (item) => coder.decode(item, 'an item', name));
     return run(schemas?.items ? new ValidItems(items, schemas.items, anItem) : items, context);
