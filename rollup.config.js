@@ -14,7 +14,17 @@ const bundle = (input, output = { chunkFileNames: 'shared-[name].js' }, plugins 
 const COMMONJS = { format: 'cjs', entryFileNames: '[name].cjs', chunkFileNames: '[name].cjs' };
 // Rollup's own looks for a `document` first, which jsdom has.
 const resolveImportMeta = (name) => (name === 'url' ? "require('node:url').pathToFileURL(__filename).href" : null);
+const LATE_REQUIRE =
+  /^var (\S+) = (require\('(?:\.\/worker-rest\.cjs|node:(?:crypto|dns.*|fs\/promises|net|os|v8))'\));/gm;
+// Every process pays for what it loads. So its bundle is in ASCII, and loads the heavier built-in modules when it first
+// uses them. It stays one file, since a process may lose the right to read any other by changing its user.
+const lean = (code, options) => {
+  const lazy = code.replace(LATE_REQUIRE, 'var $1 = new Proxy({}, { get: (_, key) => ($1 = $2)[key] });');
+  return transformSync(lazy, options).code;
+};
 const forNode = {
+  resolveImportMeta,
+  renderChunk: (code) => lean(code, {}),
   writeBundle(_, files) {
     // An `import` of index.cjs itself would scan it for its exports, which doubles the time to load.
     const names = files['index.cjs'].exports.join(', ');
@@ -28,39 +38,33 @@ export const { ${names} } = createRequire(import.meta.url)('./index.cjs');\n`,
   },
 };
 
-// A process pays for what it loads, in time and in memory. So a bundle has no comments, is in ASCII, and leaves its rarer
-// part and the heavier built-in modules until they are first used. Most workers talk only to their parents.
-const RARE = ['/src/group/', '/src/workers/(?!data|dossier|identity|link|stdio)', '/src/calls/(handler-pool|pool-)'];
-const RARE_IN_WORKERS = [
-  ...RARE,
-  '/src/(regions|client|listener)[/.]',
-  '/src/net/(?!network|limits|exit|ucx/fabric|ucx/shared-worker)',
-];
-const LATE_REQUIRE =
-  /^var (\S+) = (require\('(?:\.\/\w+-rest\.cjs|node:(?:crypto|dns.*|fs\/promises|net|os|v8))'\));/gm;
-const inTwoParts = (name, rare) => ({
+// Most workers talk only to their parents, and each pays in memory too. So theirs has a second part, which is also loaded
+// when it is first used.
+const RARELY_IN_WORKERS = RegExp(
+  [
+    '/src/(group|regions|client|listener)[/.]',
+    '/src/net/(?!network|limits|exit|ucx/fabric|ucx/shared-worker)',
+    '/src/workers/(?!data|dossier|identity|link|stdio)',
+    '/src/calls/(handler-pool|pool-)',
+  ].join('|'),
+);
+const IN_TWO_PARTS = {
   ...COMMONJS,
   hoistTransitiveImports: false,
-  manualChunks: (id) => `${name}-${RegExp(rare.join('|')).test(id) ? 'rest' : 'core'}`,
-});
-const lateAndLean = (minifyWhitespace) => ({
+  manualChunks: (id) => (RARELY_IN_WORKERS.test(id) ? 'worker-rest' : 'worker-core'),
+};
+const forWorkers = {
   resolveImportMeta,
-  renderChunk(code) {
-    const lazy = code.replace(LATE_REQUIRE, 'var $1 = new Proxy({}, { get: (_, key) => ($1 = $2)[key] });');
-    return transformSync(lazy, { minifyWhitespace, lineLimit: 200 }).code;
-  },
-});
-const inItsOwnCore = { options: (options) => ({ ...options, preserveEntrySignatures: 'allow-extension' }) };
+  options: (options) => ({ ...options, preserveEntrySignatures: 'allow-extension' }),
+  renderChunk: (code) => lean(code, { minifyWhitespace: true, lineLimit: 200 }),
+};
 
 export default [
   // Node runs this one for both `require` and `import`, so that they share their state.
-  bundle({ index: 'dist/src/index.js' }, inTwoParts('index', RARE), [lateAndLean(false), forNode]),
+  bundle({ index: 'dist/src/index.js' }, COMMONJS, [forNode]),
   // Bundlers take index.js, which can load inside either kind of bundle, and then say that it should not be there.
   bundle({ index: 'dist/src/index.js', cli: 'dist/src/cli/main.js' }),
-  bundle({ 'worker-core': 'dist/src/worker.js' }, inTwoParts('worker', RARE_IN_WORKERS), [
-    lateAndLean(true),
-    inItsOwnCore,
-  ]),
+  bundle({ 'worker-core': 'dist/src/worker.js' }, IN_TWO_PARTS, [forWorkers]),
   bundle({ worker: 'dist/workers/worker.js' }, COMMONJS, [{ resolveImportMeta }]),
   bundle({ leader: 'dist/src/cli/leader.js' }),
   bundle({ progress: 'dist/workers/progress.js' }, COMMONJS),

@@ -10,7 +10,7 @@ import { COMMAND_FIELDS, Completion, type FieldsOf } from '../protocol/engine-la
 import { Handoff } from './handoff.js';
 import { type Reader, Readers } from './readers.js';
 import type { RingReader } from './ring-reader.js';
-import { startThread } from './thread.js';
+import { startError, startThread } from './thread.js';
 
 /** What receives one link's completions. It must not run user code: see Tasks. */
 export interface Port {
@@ -74,7 +74,10 @@ export class Driver implements Pumped {
   start(cpu: number | undefined): Promise<void> {
     const { memory, native, assist } = this.handoff;
     const task = { memory, engineId: native.id, spinMicros: this.settings.spinMicros, cpu };
-    return startThread(task, !assist || cpu !== undefined, (error) => this.fail(error));
+    return startThread(task, !assist || cpu !== undefined, (error) => {
+      if (error && this.handoff.alone && !this.stopped) this.onFailure(startError(error, cpu));
+      else this.fail(error);
+    });
   }
 
   /** Drops every link at once. What had arrived is still taken in. */

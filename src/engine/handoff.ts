@@ -88,7 +88,7 @@ export class Handoff {
   }
 
   /** Until there is a progress thread, only the application steps the engine. */
-  private get alone(): boolean {
+  get alone(): boolean {
     this.joined ||= this.progressWakeups > 0;
     return !this.joined;
   }

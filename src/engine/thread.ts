@@ -8,7 +8,7 @@ import { entryPath } from '../base/package.js';
 
 type ProgressTask = Omit<ProgressData, 'addonPath'>;
 
-function startError(cause: unknown, { cpu }: ProgressTask): RinglaneError {
+export function startError(cause: unknown, cpu: number | undefined): RinglaneError {
   if (messageOf(cause).startsWith('sched_setaffinity')) {
     const problem = `option cpus names CPU ${cpu}, which this process cannot use`;
     return new RinglaneError('ERR_INVALID_OPTION', problem, { cause });
@@ -21,11 +21,13 @@ function startError(cause: unknown, { cpu }: ProgressTask): RinglaneError {
 
 /**
  * Starts a progress thread, which never keeps the process alive. It needs nothing more from this thread, and opens no file,
- * so the application may block or change its user at once. Unless it `waits`, `onError` also hears of a start that fails late.
+ * so the application may block or change its user at once. Unless it `waits`, `onEnd` may hear that it never started.
  */
-export async function startThread(task: ProgressTask, waits: boolean, onError: (error: Error) => void): Promise<void> {
+export async function startThread(task: ProgressTask, waits: boolean, onEnd: (error?: Error) => void): Promise<void> {
   const workerData: ProgressData = { ...task, addonPath: addonPath() };
   try {
+    // The thread would throw the same, but later.
+    process.cwd();
     // The application's flags and NODE_OPTIONS (loaders, preloads, --input-type) are not for this thread.
     const worker = new Worker(readFileSync(entryPath('progress.cjs'), 'utf8'), {
       eval: true,
@@ -35,8 +37,9 @@ export async function startThread(task: ProgressTask, waits: boolean, onError: (
       env: {},
     });
     if (waits) await once(worker, 'message');
-    worker.on('error', onError).unref();
+    worker.on('error', onEnd).on('exit', () => onEnd());
+    worker.unref();
   } catch (cause) {
-    throw startError(cause, task);
+    throw startError(cause, task.cpu);
   }
 }

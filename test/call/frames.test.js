@@ -206,7 +206,7 @@ testEachTransport(
     await until(() => client.peers.length === 2);
     for (const seed of range(4)) assertPattern(await client.call('same', await loanOf(client, MiB, seed)), MiB, seed);
     assert.ok(client.stats().callsMoved > 0);
-    assert.equal(near.stats().copiedBytes > 4 * MiB, !t.sharesMemory);
+    assert.equal(near.stats().eagerBytes + near.stats().rendezvousBytes > 4 * MiB, !t.sharesMemory);
     const { mayHaveRun } = await rejects(
       client.call('die', await client.loan(MiB), { idempotent: true }),
       'ERR_PEER_LOST',

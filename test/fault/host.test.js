@@ -1,3 +1,4 @@
+import { chmodSync, cpSync } from 'node:fs';
 import { Worker } from 'node:worker_threads';
 import {
   assert,
@@ -14,6 +15,7 @@ import {
   rejects,
   sleep,
 } from '../support/kit.js';
+import { ROOT } from '../support/processes.js';
 import { run, test, testEachMode } from '../support/suite.js';
 
 const flood = async ({ peer }) => {
@@ -126,6 +128,26 @@ testEachMode('a progress thread that dies rejects everything with ERR_RUNTIME_FA
     await rejects(runtime.listen(), 'ERR_RUNTIME_FAILED');
     await runtime.close();
   }
+});
+
+test('a progress thread starts by itself, while the application blocks or can no longer read ringlane', async (t) => {
+  const app = t.directory();
+  for (const path of ['package.json', 'dist/lib', 'build/Release/ringlane.node'])
+    cpSync(ROOT + path, `${app}/${path}`, { recursive: true });
+  chmodSync(app, 0o700);
+  const options = { peerTimeout: 1000, allowUsers: [54321] };
+  const listener = await (await t.runtime(options)).listen();
+  const body = async ({ arg: { app, address, options } }) => {
+    const runtime = await (await import(`file://${app}/dist/lib/index.mjs`)).createRuntime(options);
+    process.setuid(54321);
+    const peer = await runtime.connect(address);
+    busy(2 * options.peerTimeout);
+    await peer.send('still here');
+    await peer.close();
+  };
+  const child = t.child(body, { arg: { app, address: listener.address, options } });
+  assert.equal(String((await (await listener.accept()).recv()).data), 'still here');
+  await child.succeeded();
 });
 
 test('an exception while messages are moved fails that runtime, and stalls no other', async (t) => {

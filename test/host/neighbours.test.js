@@ -87,6 +87,8 @@ test('ranks of different users, in containers of their own, meet at one board', 
     const before = runtime.stats().bytesSent;
     const sums = await group.allreduce(new Int32Array(MiB).fill(rank + 1), 'sum');
     const sent = runtime.stats().bytesSent - before;
+    // Or rank 0 might be passing on another's goodbye before it has counted.
+    await group.barrier();
     await group.close();
     return [sums[0], sums.at(-1), sent];
   };

@@ -149,8 +149,9 @@ testEachMode('the counters say how messages travelled, and what was copied', asy
   assert.deepEqual(await pathsOf(peer, roundTrip('small')), { ...none, eagerBytes: 10 });
   const { copiedBytes, ...rest } = await pathsOf(peer, roundTrip(pattern(MiB), Buffer.alloc(MiB)));
   assert.deepEqual({ ...none, ...rest }, { ...none, eagerBytes: 2 * MiB });
-  // At least once each way, and up to twice more.
-  assert.ok(copiedBytes >= 2 * MiB && copiedBytes <= 6 * MiB, String(copiedBytes));
+  // Once each way, unless the application writes to a socket itself, and up to twice more.
+  const writesThrough = ['tcp', 'unix'].includes(peer.transport) && t.options.assist !== false;
+  assert.ok(copiedBytes >= (writesThrough ? 1 : 2) * MiB && copiedBytes <= 6 * MiB, String(copiedBytes));
   await peer.close();
   assert.deepEqual([runtime.stats().eagerBytes, runtime.stats().copiedBytes], [2 * MiB + 10, copiedBytes]);
 });
