@@ -68,8 +68,6 @@ export function nodePeers(load: Load): Record<string, Case> {
       'TCP socket, batched': pair(load, 'net', 'tcp-batched'),
     }),
     'zeromq.js': pair(load, 'zeromq'),
-    ws: pair(load, 'ws'),
-    'child_process IPC': pair(load, 'ipc'),
   };
 }
 

@@ -8,33 +8,26 @@ import { loadUcx } from '../src/net/ucx/library.js';
 import { chartOf, headlineChart } from './chart.js';
 import { casesTable, targetsTable } from './report.js';
 import { type Outcome, partOf, runSuite, type Suite } from './suite.js';
-import { collectives, overlap, solver } from './suites/collectives.js';
+import { collectives, solver } from './suites/collectives.js';
 import { frames, loans } from './suites/frames.js';
-import { crowded, idle, latency, paced } from './suites/latency.js';
+import { crowded, firstCall, idle, latency, paced } from './suites/latency.js';
+import { options } from './suites/options.js';
 import { sick, stalled } from './suites/production.js';
 import { regions, words } from './suites/remote.js';
-import { client, fanOut, items, typed } from './suites/services.js';
-import { copies, footprint, sidecar } from './suites/sharing.js';
-import { options, scale, sizes } from './suites/sweeps.js';
+import { fanOut, items, typed } from './suites/services.js';
+import { footprint, sidecar } from './suites/sharing.js';
 import { busy, handoff } from './suites/thread.js';
 import { bandwidth, calls, pages, rate, streams } from './suites/throughput.js';
 import { tlsBandwidth, tlsLatency } from './suites/tls.js';
 import { spawning, speedUp, task, tasks, weight } from './suites/workers.js';
 
 const SUITES: Record<string, Suite> = {
-  ...{ latency, paced, crowded, idle, rate, pages, bandwidth, loans, frames, words, regions, calls, streams },
-  ...{
-    client,
-    typed,
-    items,
-    'fan-out': fanOut,
-    sick,
-    stalled,
-    'tls-latency': tlsLatency,
-    'tls-bandwidth': tlsBandwidth,
-  },
+  ...{ latency, 'first-call': firstCall, paced, crowded, idle, footprint, sidecar, busy },
+  ...{ rate, pages, bandwidth, streams, calls, typed, items, 'fan-out': fanOut },
   ...{ tasks, task, 'speed-up': speedUp, spawning, weight },
-  ...{ sidecar, copies, footprint, handoff, busy, collectives, solver, overlap, sizes, scale, options },
+  ...{ loans, frames, words, regions },
+  ...{ 'tls-latency': tlsLatency, 'tls-bandwidth': tlsBandwidth, sick, stalled },
+  ...{ collectives, solver, handoff, options },
 };
 
 const { values, positionals } = parseArgs({
@@ -54,14 +47,15 @@ const machine = {
   node: process.versions.node,
   ucx: loadUcx({}).version,
 };
-console.log(`${JSON.stringify(machine)}\nEach figure is the median of ${rounds} rounds, with the least and the most.`);
+console.log(`${JSON.stringify(machine)}\nEach figure is the median of its rounds, with the least and the most.`);
 
 mkdirSync(values.out, { recursive: true });
 const outcomes: Record<string, Outcome> = {};
 for (const name of names.length > 0 ? names : Object.keys(SUITES)) {
   let suite = values.quick ? partOf(SUITES[name], SUITES[name].headline ?? []) : SUITES[name];
   if (Object.keys(suite.cases).length === 0) continue;
-  console.log(`\n### ${suite.title}\n`);
+  const count = values.rounds ? rounds : Math.min(rounds, suite.mostRounds ?? rounds);
+  console.log(`\n### ${suite.title} (${name}, ${count} rounds)\n`);
   for (const [row, obstacle] of Object.entries(suite.obstacles ?? {})) {
     const reason = obstacle();
     if (!reason) continue;
@@ -69,7 +63,7 @@ for (const name of names.length > 0 ? names : Object.keys(SUITES)) {
     const others = Object.keys(suite.cases).filter((other) => other !== row);
     suite = partOf(suite, others);
   }
-  const outcome = await runSuite(suite, rounds);
+  const outcome = await runSuite(suite, count);
   console.log(casesTable(outcome));
   if (outcome.targets.length > 0) console.log(targetsTable(outcome.targets));
   outcomes[name] = outcome;

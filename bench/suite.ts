@@ -35,6 +35,8 @@ export interface Suite {
   readonly contests?: readonly Contest[];
   /** For each case that cannot run everywhere: why it cannot here, or ''. */
   readonly obstacles?: Readonly<Record<string, () => string>>;
+  /** For a suite that is slow and steady. */
+  readonly mostRounds?: number;
   /** The cases that --quick runs. */
   readonly headline?: readonly string[];
 }
@@ -79,10 +81,14 @@ export function ratio(figure: string, name: string, ...others: string[]): Ratio 
 }
 
 /** Some of the suite's cases, and the targets that need no others. */
-export function partOf({ title, columns, cases, targets }: Suite, names: readonly string[]): Suite {
+export function partOf(
+  { title, columns, cases, targets, mostRounds = Infinity }: Suite,
+  names: readonly string[],
+): Suite {
   return {
     title,
     columns,
+    mostRounds,
     cases: Object.fromEntries(names.map((name) => [name, cases[name]])),
     targets: targets.filter((target) => target.ratio.cases.every((name) => names.includes(name))),
   };

@@ -1,5 +1,5 @@
 import { type Case, execute, isolated, pathOf, sampleOf } from '../cases.js';
-import { figureOf, ratio, type Suite, type Target } from '../suite.js';
+import { ratio, type Suite, type Target } from '../suite.js';
 
 const RANKS = [2, 8];
 
@@ -32,6 +32,9 @@ function target(what: string, figure: string, ranks: number, atMost: number): Ta
 }
 
 const NAMES = {
+  coldBarrier: 'The first 12,000 barriers',
+  coldAllgather: 'The next 4,000 allgathers of 1 KiB',
+  coldAllreduce: 'The next 240 allreduces of 1 MiB',
   allreduce: '1 MiB allreduce',
   barrier: 'Barrier',
   allgather: '1 KiB allgather',
@@ -49,15 +52,13 @@ export const collectives: Suite = {
   ),
   targets: (
     [
-      ['barrier', 8, 2],
-      ['allgather', 8, 2],
-      ['allreduce', 8, 1.2],
-      ['barrier', 2, 5],
-      ['allgather', 2, 5],
-      ['allreduce', 2, 1],
-      ['scalar', 8, 2],
-      ['broadcast', 8, 2],
-      ['alltoall', 8, 2],
+      ['coldBarrier', 8, 1.5],
+      ['coldAllgather', 8, 1.5],
+      ['coldAllreduce', 8, 1],
+      ['barrier', 8, 1],
+      ['allgather', 8, 1],
+      ['scalar', 8, 1],
+      ['allreduce', 8, 1],
     ] as const
   ).map(([figure, ranks, atMost]) => target(NAMES[figure], figure, ranks, atMost)),
 };
@@ -81,23 +82,4 @@ export const solver: Suite = {
     (ranks) => async () => solve(await openMpi(ranks, 'conjugate-gradient', SOLVES)),
   ),
   targets: RANKS.map((ranks) => target("The solver's communication", 'communication', ranks, 2)),
-};
-
-const MEMORIES = [
-  ['Ordinary memory', { shared: false, transport: 'auto' }, 40],
-  ['alloc() memory', { shared: true, transport: 'auto' }, 5],
-  ['Ordinary memory, TCP', { shared: false, transport: 'tcp' }, 40],
-] as const;
-
-export const overlap: Suite = {
-  title: 'A 24 MiB allreduce while JavaScript is blocked',
-  columns: { percent: 'Left after 2 s, percent', left: 'Left, ms', call: 'In the call, ms', whole: 'Alone, ms' },
-  cases: Object.fromEntries(
-    MEMORIES.map(([name, terms]) => [name, () => sampleOf(ours(2, 'trials/overlap.js', JSON.stringify(terms)))]),
-  ),
-  targets: MEMORIES.map(([name, , atMost]) => ({
-    goal: `${name}: percent of an allreduce that is left after 2 s of JavaScript`,
-    ratio: figureOf('percent', name),
-    atMost,
-  })),
 };

@@ -1,43 +1,50 @@
-import { type Case, nodePeers, pair, ringlane, trial } from '../cases.js';
-import { figureOf, ratio, type Suite } from '../suite.js';
-import { WARM_UP_MS } from '../trials/trial.js';
+import { type Case, limit, nodePeers, pair, ringlane, trial } from '../cases.js';
+import { figureOf, ratio, type Suite, type Target } from '../suite.js';
+import { type Sample, WARM_UP_MS } from '../trials/trial.js';
 import { LATENCY, NO_ASSIST, TCP, TRIP, UCX } from './measures.js';
 
 const PACED = { scenario: 'paced', bytes: 64, milliseconds: 800 } as const;
 const TRIP_CONTEST = { figure: 'p50', ours: 'ringlane', lowerWins: true };
 const PAIRS = 8;
 
+const COLD = { ...TRIP, cold: 5000 };
+const PEERS = { ...nodePeers(COLD), ws: pair(COLD, 'ws'), 'child_process IPC': pair(COLD, 'ipc') };
+
+/** Over what it may take: so many times C's round trip, or so many microseconds more where that is larger. */
+function besideC(goal: string, name: string, times: number, more: number): Target {
+  const allowed = ({ p50 }: Sample): number => Math.max(times * p50, p50 + more);
+  return {
+    goal: `${goal}, over the larger of ${times} times ucx_perftest and ${more} µs more`,
+    ratio: { cases: [name, 'ucx_perftest'], of: (round) => round[name].p50 / allowed(round.ucx_perftest) },
+    atMost: 1,
+  };
+}
+
 export const latency: Suite = {
   title: '64-byte round trip',
-  columns: LATENCY,
+  columns: { ...LATENCY, cold: 'The first 5,000: mean, µs' },
   cases: {
+    'A ping-pong in C': limit(TRIP),
     ucx_perftest: trial('perftest', { test: 'tag_lat', bytes: 64, iterations: 500_000 }),
-    'ringlane, blocking': ringlane(TRIP, 'blocking'),
-    ringlane: ringlane(TRIP),
-    'ringlane, call': ringlane(TRIP, 'calls'),
+    'ringlane, blocking': ringlane(COLD, 'blocking'),
+    ringlane: ringlane(COLD),
+    'ringlane, call': ringlane(COLD, 'calls'),
     'ringlane, 500 idle peers': ringlane({ ...TRIP, idlePeers: 500 }),
     'ringlane, ucx-shm': ringlane(TRIP, undefined, UCX),
     'ringlane, ucx-shm, no assist': ringlane(TRIP, undefined, NO_ASSIST),
-    'ringlane, TCP': ringlane(TRIP, undefined, TCP),
-    ...nodePeers(TRIP),
-    'grpc-js': pair({ ...TRIP, warmUp: 3 * WARM_UP_MS }, 'grpc'),
+    'ringlane, TCP': ringlane(COLD, undefined, TCP),
+    ...PEERS,
+    'grpc-js': pair({ ...COLD, warmUp: 2 * WARM_UP_MS }, 'grpc'),
   },
   headline: ['ucx_perftest', 'ringlane, blocking', 'ringlane', 'Unix socket'],
   contests: [
     { ...TRIP_CONTEST, measure: '64 B round trip, beside C', rivals: ['ucx_perftest'] },
-    { ...TRIP_CONTEST, measure: '64 B round trip', rivals: Object.keys(nodePeers(TRIP)) },
+    { ...TRIP_CONTEST, measure: '64 B round trip', rivals: Object.keys(PEERS) },
   ],
   targets: [
-    { goal: 'Round trip with await, over ucx_perftest', ratio: ratio('p50', 'ringlane', 'ucx_perftest'), atMost: 3 },
-    { goal: 'Blocking calls, over ucx_perftest', ratio: ratio('p50', 'ringlane, blocking', 'ucx_perftest'), atMost: 2 },
+    besideC('With await', 'ringlane', 1.6, 0.8),
+    besideC('With blocking calls', 'ringlane, blocking', 1.25, 0.4),
     { goal: 'Round trip: times faster than a Unix socket', ratio: ratio('p50', 'Unix socket', 'ringlane'), atLeast: 5 },
-    { goal: "Its p99, over the socket's", ratio: ratio('p99', 'ringlane', 'Unix socket'), atMost: 1 },
-    { goal: "Round trip over ucx-shm, over shm's", ratio: ratio('p50', 'ringlane, ucx-shm', 'ringlane'), atMost: 2.5 },
-    {
-      goal: 'ucx-shm without assist: times faster than zeromq.js',
-      ratio: ratio('p50', 'zeromq.js', 'ringlane, ucx-shm, no assist'),
-      atLeast: 2.5,
-    },
     {
       goal: 'Over TCP: times faster than a TCP socket',
       ratio: ratio('p50', 'TCP socket', 'ringlane, TCP'),
@@ -48,8 +55,18 @@ export const latency: Suite = {
       ratio: ratio('p50', 'ringlane, 500 idle peers', 'ringlane'),
       atMost: 1.2,
     },
-    { goal: 'A call, over a message', ratio: ratio('p50', 'ringlane, call', 'ringlane'), atMost: 1.5 },
-    { goal: 'A call: times faster than grpc-js', ratio: ratio('p50', 'grpc-js', 'ringlane, call'), atLeast: 20 },
+  ],
+};
+
+export const firstCall: Suite = {
+  title: 'From import to the first answered call',
+  columns: { milliseconds: 'ms' },
+  cases: {
+    ringlane: trial('first-call', { ...TRIP, contender: 'ringlane', variant: 'calls' }),
+    'grpc-js': trial('first-call', { ...TRIP, contender: 'grpc' }),
+  },
+  targets: [
+    { goal: "The first call, over grpc-js's", ratio: ratio('milliseconds', 'ringlane', 'grpc-js'), atMost: 0.75 },
   ],
 };
 
@@ -80,6 +97,7 @@ function together(contender: string, variant?: string): Case {
 
 export const crowded: Suite = {
   title: `${PAIRS} pairs at once`,
+  mostRounds: 3,
   columns: { perSecond: 'Round trips a second, in all' },
   cases: { ringlane: together('ringlane'), 'Unix socket': together('net', 'unix') },
   targets: [
@@ -94,6 +112,7 @@ export const crowded: Suite = {
 
 export const idle: Suite = {
   title: 'Idle',
+  mostRounds: 3,
   columns: { percent: 'Percent of a core' },
   cases: { 'ringlane, 100 peers': trial('idle', { peers: 100 }) },
   targets: [

@@ -6,6 +6,7 @@ const CONTENDERS = { ringlane: 'ringlane', 'grpc-js': 'grpc' };
 
 export const sick: Suite = {
   title: 'One of three servers is ill',
+  mostRounds: 3,
   columns: { hurt: 'Calls that fail or meet it, %', seconds: 'Until it has its share back, s' },
   cases: Object.fromEntries(
     ILLNESSES.flatMap((illness) =>
@@ -31,6 +32,7 @@ export const sick: Suite = {
 
 export const stalled: Suite = {
   title: 'Callers that ask for 1 MiB pages and do not read',
+  mostRounds: 3,
   columns: { added: "The server's memory, MiB", pages: 'Pages made' },
   cases: {
     '10 callers': trial('stalled', { callers: 10 }),

@@ -11,6 +11,7 @@ function access(verb: string, bytes: number, options?: RuntimeOptions): Case {
 
 export const words: Suite = {
   title: 'A word of remote memory, awaited',
+  mostRounds: 3,
   columns: { p50: 'p50, µs' },
   cases: {
     get: access('get', 8),
@@ -28,6 +29,7 @@ export const words: Suite = {
 
 export const regions: Suite = {
   title: '1 MiB of remote memory',
+  mostRounds: 3,
   columns: { gigabytes: 'GB/s' },
   cases: {
     'ucx_perftest, ucp_get': trial('perftest', { test: 'ucp_get', bytes: LARGE, iterations: 10_000 }),

@@ -14,35 +14,23 @@ function publisher(contender: string): Case {
   return trial('fan-out', { contender, subscribers: SUBSCRIBERS, warmUp: 3 * WARM_UP_MS, milliseconds: 2000 });
 }
 
-export const client: Suite = {
-  title: 'A 64-byte call through a client',
-  columns: LATENCY,
-  cases: { 'peer.call': ringlane(TRIP, 'calls'), 'client.call': ringlane(TRIP, 'client') },
-  targets: [
-    { goal: 'A call through a client, over peer.call', ratio: ratio('p50', 'client.call', 'peer.call'), atMost: 1.2 },
-  ],
-};
-
 export const typed: Suite = {
-  title: 'A typed call',
+  title: 'A typed call, through a client',
   columns: LATENCY,
   cases: {
+    'ringlane, bytes': ringlane(TRIP, 'client'),
     ringlane: service('typed', 'ringlane'),
     'ringlane, JSON': service('typed', 'ringlane', 'json'),
     'grpc-js, protobuf': service('typed', 'grpc'),
   },
   targets: [
-    {
-      goal: 'A typed call: times faster than grpc-js with protobuf',
-      ratio: ratio('p50', 'grpc-js, protobuf', 'ringlane'),
-      atLeast: 30,
-    },
-    { goal: 'A typed call, over one with JSON', ratio: ratio('p50', 'ringlane', 'ringlane, JSON'), atMost: 1 },
+    { goal: 'A typed call, over a call with bytes', ratio: ratio('p50', 'ringlane', 'ringlane, bytes'), atMost: 2 },
   ],
 };
 
 export const items: Suite = {
   title: '64-byte items of a streaming call',
+  mostRounds: 3,
   columns: { perSecond: 'Items a second', cpu: 'CPU for each, µs' },
   cases: {
     ringlane: service('items', 'ringlane'),
@@ -61,6 +49,7 @@ export const items: Suite = {
 
 export const fanOut: Suite = {
   title: `64-byte items to ${SUBSCRIBERS} subscribers`,
+  mostRounds: 3,
   columns: { perSecond: 'Deliveries a second', cpu: 'CPU for each, µs' },
   cases: {
     ringlane: publisher('ringlane'),

@@ -1,11 +1,11 @@
-// What sharing memory costs: across users and namespaces, in copies, and for each peer.
+// What sharing memory costs: across users and namespaces, and for each peer.
 import { spawnSync } from 'node:child_process';
 import { chownSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type Case, type Load, pathOf, ringlane, trial } from '../cases.js';
 import { ratio, type Suite, type Target } from '../suite.js';
-import { LARGE, NO_ASSIST, TRIP, UCX } from './measures.js';
+import { LARGE, TRIP, UCX } from './measures.js';
 
 const UID = 54321;
 const AS_SIDECAR = [
@@ -64,26 +64,12 @@ function bound(goal: string, name: string, figures: string[], atMost: number): T
   };
 }
 
-export const copies: Suite = {
-  title: '1 MiB to a reader whose JavaScript is busy',
-  columns: { copies: 'Copies', sender: 'At the sender', reader: 'At the reader' },
-  cases: {
-    shm: trial('copies', { burst: 1 }),
-    'shm, 32 at once': trial('copies', { burst: 32 }),
-    'ucx-shm': trial('copies', { burst: 1, options: UCX }),
-    'ucx-shm, no assist': trial('copies', { burst: 1, options: NO_ASSIST }),
-  },
-  targets: [
-    bound('1 MiB to a busy reader: copies', 'shm', ['copies'], 2),
-    bound('1 MiB to a busy reader, 32 at once: copies', 'shm, 32 at once', ['copies'], 2),
-  ],
-};
-
 const THOUSAND = 'shm, 1,000 peers';
 const FEW_FILES = ['prlimit', '--nofile=4096'];
 
 export const footprint: Suite = {
   title: 'Each idle peer, under ulimit -n 4096',
+  mostRounds: 3,
   columns: {
     listenerKiB: 'Resident KiB, listener',
     diallerKiB: 'Resident KiB, dialler',

@@ -13,6 +13,7 @@ function queue(name: string, variant?: string): Case {
 
 export const handoff: Suite = {
   title: 'A 32-byte descriptor to another thread and back',
+  mostRounds: 3,
   columns: {
     perSecond: 'A second, 4,096 in flight',
     systemCalls: 'System calls for each',
@@ -42,6 +43,7 @@ export const handoff: Suite = {
 
 export const busy: Suite = {
   title: 'Sending, and then computing for 5 ms',
+  mostRounds: 3,
   columns: { p50: 'Delivery p50, µs', p99: 'Delivery p99, µs', loopDelay: 'Event-loop delay, µs' },
   cases: {
     'ringlane, 64 B': trial('busy', { ringlane: true, bytes: 64 }),

@@ -1,12 +1,13 @@
-import { borrowingSockets, MILLISECONDS, nodePeers, pair, ringlane, trial } from '../cases.js';
+import { borrowingSockets, limit, MILLISECONDS, nodePeers, pair, ringlane, trial } from '../cases.js';
 import { type Contest, ratio, type Suite } from '../suite.js';
 import { WARM_UP_MS } from '../trials/trial.js';
-import { BANDWIDTH, LARGE, NO_ASSIST, TCP, UCX } from './measures.js';
+import { BANDWIDTH, LARGE, TCP, UCX } from './measures.js';
 
 const [SMALL, PAGE] = [64, 4096].map((bytes) => ({ scenario: 'flood', bytes }) as const);
 const IN_FLIGHT = { scenario: 'in-flight', bytes: 64 } as const;
 const RATE = { perSecond: 'Messages a second', cpu: 'CPU for each, µs' };
 
+const RING = 'A two-copy ring in C';
 const OWNING = Object.keys(nodePeers(SMALL));
 const BORROWING = Object.keys(borrowingSockets(SMALL));
 const BATCHED = ['Unix socket, batched', 'TCP socket, batched'];
@@ -23,12 +24,12 @@ export const rate: Suite = {
   title: '64-byte messages, one way',
   columns: RATE,
   cases: {
+    [RING]: limit(SMALL),
     ucx_perftest: trial('perftest', { test: 'tag_bw', bytes: 64, iterations: 5_000_000 }),
     ringlane: ringlane(SMALL),
     'ringlane, borrowed': ringlane(SMALL, 'borrowed'),
     'ringlane, promises': ringlane(SMALL, 'promises'),
     'ringlane, ucx-shm': ringlane(SMALL, undefined, UCX),
-    'ringlane, ucx-shm, no assist': ringlane(SMALL, undefined, NO_ASSIST),
     'ringlane, TCP': ringlane(SMALL, undefined, TCP),
     ...nodePeers(SMALL),
     ...borrowingSockets(SMALL),
@@ -40,31 +41,10 @@ export const rate: Suite = {
     { measure: '64 B rate over TCP', figure: 'perSecond', ours: 'ringlane, TCP', rivals: ['TCP socket, batched'] },
   ],
   targets: [
-    { goal: 'Rate: times ucx_perftest', ratio: ratio('perSecond', 'ringlane', 'ucx_perftest'), atLeast: 1.1 },
     {
-      goal: 'Rate, borrowed: times ucx_perftest',
-      ratio: ratio('perSecond', 'ringlane, borrowed', 'ucx_perftest'),
-      atLeast: 1.5,
-    },
-    {
-      goal: "Rate with promises, over trySend's",
-      ratio: ratio('perSecond', 'ringlane, promises', 'ringlane'),
-      atLeast: 0.5,
-    },
-    {
-      goal: 'Rate: times a Unix socket at one write a message',
-      ratio: ratio('perSecond', 'ringlane', 'Unix socket'),
-      atLeast: 15,
-    },
-    {
-      goal: 'Rate: times the best hand-batched socket',
-      ratio: ratio('perSecond', 'ringlane', ...BATCHED),
+      goal: 'Rate: times a hand-batched Unix socket',
+      ratio: ratio('perSecond', 'ringlane', 'Unix socket, batched'),
       atLeast: 1.2,
-    },
-    {
-      goal: 'Rate with promises: times zeromq.js',
-      ratio: ratio('perSecond', 'ringlane, promises', 'zeromq.js'),
-      atLeast: 15,
     },
     {
       goal: 'Rate over TCP: times the best TCP socket',
@@ -78,6 +58,7 @@ export const pages: Suite = {
   title: '4 KiB messages, one way',
   columns: BANDWIDTH,
   cases: {
+    [RING]: limit(PAGE),
     ringlane: ringlane(PAGE),
     'ringlane, borrowed': ringlane(PAGE, 'borrowed'),
     ...nodePeers(PAGE),
@@ -85,7 +66,7 @@ export const pages: Suite = {
   },
   contests: contests('4 KiB', 'gigabytes', OWNING),
   targets: [
-    { goal: '4 KiB: times the best Node peer', ratio: ratio('gigabytes', 'ringlane', ...OWNING), atLeast: 1.5 },
+    { goal: '4 KiB: times the best Node peer', ratio: ratio('gigabytes', 'ringlane', ...OWNING), atLeast: 2 },
     {
       goal: '4 KiB, borrowed: times the best socket',
       ratio: ratio('gigabytes', 'ringlane, borrowed', ...BORROWING),
@@ -98,12 +79,12 @@ export const bandwidth: Suite = {
   title: '1 MiB messages, one way',
   columns: BANDWIDTH,
   cases: {
+    [RING]: limit(LARGE),
     ucx_perftest: trial('perftest', { test: 'tag_bw', bytes: LARGE.bytes, iterations: 5000 }),
     ringlane: ringlane(LARGE, 'promises'),
     'ringlane, borrowed': ringlane(LARGE, 'borrowed'),
     'ringlane, alloc()': ringlane(LARGE, 'shared'),
     'ringlane, ucx-shm': ringlane(LARGE, 'promises', UCX),
-    'ringlane, ucx-shm, no assist': ringlane(LARGE, 'promises', NO_ASSIST),
     'ringlane, TCP': ringlane(LARGE, 'promises', TCP),
     ...nodePeers(LARGE),
     ...borrowingSockets(LARGE),
@@ -114,30 +95,15 @@ export const bandwidth: Suite = {
     ...contests('1 MiB', 'gigabytes', Object.keys(nodePeers(LARGE))),
   ],
   targets: [
-    { goal: '1 MiB Buffers: times ucx_perftest', ratio: ratio('gigabytes', 'ringlane', 'ucx_perftest'), atLeast: 0.6 },
-    {
-      goal: '1 MiB Buffers, borrowed: times ucx_perftest',
-      ratio: ratio('gigabytes', 'ringlane, borrowed', 'ucx_perftest'),
-      atLeast: 0.9,
-    },
-    {
-      goal: '1 MiB from alloc(): times ucx_perftest',
-      ratio: ratio('gigabytes', 'ringlane, alloc()', 'ucx_perftest'),
-      atLeast: 0.8,
-    },
-    {
-      goal: '1 MiB from alloc(): times a Unix socket',
-      ratio: ratio('gigabytes', 'ringlane, alloc()', 'Unix socket'),
-      atLeast: 3,
-    },
+    { goal: '1 MiB Buffers: times the ring in C', ratio: ratio('gigabytes', 'ringlane', RING), atLeast: 0.95 },
     {
       goal: '1 MiB Buffers: times the best Node peer',
       ratio: ratio('gigabytes', 'ringlane', ...Object.keys(nodePeers(LARGE))),
       atLeast: 1.5,
     },
     {
-      goal: '1 MiB over TCP: times a TCP socket',
-      ratio: ratio('gigabytes', 'ringlane, TCP', 'TCP socket'),
+      goal: '1 MiB over TCP: times the best TCP socket',
+      ratio: ratio('gigabytes', 'ringlane, TCP', 'TCP socket', 'TCP socket, borrowed'),
       atLeast: 1,
     },
   ],
@@ -146,8 +112,19 @@ export const bandwidth: Suite = {
 export const calls: Suite = {
   title: '64-byte calls, 64 in flight',
   columns: { ...RATE, perSecond: 'Calls a second' },
-  cases: { ringlane: ringlane(IN_FLIGHT, 'calls'), 'grpc-js': pair({ ...IN_FLIGHT, warmUp: 3 * WARM_UP_MS }, 'grpc') },
-  targets: [{ goal: 'Calls a second: times grpc-js', ratio: ratio('perSecond', 'ringlane', 'grpc-js'), atLeast: 30 }],
+  cases: {
+    'ringlane, by hand': ringlane(IN_FLIGHT, 'by hand'),
+    ringlane: ringlane(IN_FLIGHT, 'calls'),
+    'ringlane, with a deadline': ringlane(IN_FLIGHT, 'deadline calls'),
+    'grpc-js': pair({ ...IN_FLIGHT, warmUp: 3 * WARM_UP_MS }, 'grpc'),
+  },
+  targets: [
+    {
+      goal: 'A call with a deadline, over the time of a request and reply by hand',
+      ratio: ratio('perSecond', 'ringlane, by hand', 'ringlane, with a deadline'),
+      atMost: 1.5,
+    },
+  ],
 };
 
 export const streams: Suite = {

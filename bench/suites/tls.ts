@@ -44,7 +44,7 @@ export const tlsBandwidth: Suite = {
     'node:tls': encrypted(LARGE, 'net', 'tls'),
   },
   targets: [
-    { goal: '1 MiB over TLS: times node:tls', ratio: ratio('gigabytes', 'ringlane', 'node:tls'), atLeast: 0.9 },
+    { goal: '1 MiB over TLS: times node:tls', ratio: ratio('gigabytes', 'ringlane', 'node:tls'), atLeast: 1.1 },
     {
       goal: '1 MiB with a secret: times certificates',
       ratio: ratio('gigabytes', 'ringlane, secret', 'ringlane'),

@@ -97,6 +97,7 @@ export const task: Suite = {
 
 export const speedUp: Suite = {
   title: `Tasks of 50 µs on ${CORES} cores`,
+  mostRounds: 3,
   columns: { perSecond: 'Tasks a second' },
   cases: {
     'Bare threads': computing('threads', { batch: BATCH, inFlight: 2 * CORES }),
@@ -134,6 +135,7 @@ export const spawning: Suite = {
 
 export const weight: Suite = {
   title: 'Memory of a thread that has answered a task',
+  mostRounds: 3,
   columns: { megabytes: 'MB' },
   cases: {
     ringlane: pool('memory', 'ringlane'),

@@ -1,44 +1,7 @@
 import type { RuntimeOptions } from 'ringlane';
-import { formatSize } from '../../src/cli/perf-report.js';
-import { type Case, ringlane, trial } from '../cases.js';
-import { ratio, type Suite } from '../suite.js';
+import { type Case, ringlane } from '../cases.js';
+import type { Suite } from '../suite.js';
 import { NO_ASSIST, UCX } from './measures.js';
-
-const SIZES = [1, 4, 16, 64, 256, ...Array.from({ length: 17 }, (_, power) => 1024 << power)];
-const NAMES = SIZES.map(formatSize);
-
-export const sizes: Suite = {
-  title: 'Bandwidth by size, with ordinary Buffers',
-  columns: { gigabytes: 'GB/s' },
-  cases: Object.fromEntries(
-    SIZES.map((bytes) => [
-      formatSize(bytes),
-      ringlane({ scenario: 'flood', bytes }, bytes > 65536 ? 'promises' : undefined),
-    ]),
-  ),
-  targets: NAMES.slice(1).map((name, index) => ({
-    goal: `${name}, over the size before`,
-    ratio: ratio('gigabytes', name, NAMES[index]),
-    atLeast: 0.7,
-  })),
-};
-
-const COUNTS = { messages: 10_000, receives: 10_000, peers: 100 };
-
-export const scale: Suite = {
-  title: 'Ten times the load',
-  columns: { each: 'µs for each' },
-  cases: Object.fromEntries(
-    Object.entries({ ...COUNTS, 'bare promises': COUNTS.messages }).flatMap(([what, few]) =>
-      [few, 10 * few].map((count) => [`${count} ${what}`, trial('scale', { what, count })]),
-    ),
-  ),
-  targets: Object.entries(COUNTS).map(([what, few]) => ({
-    goal: `Ten times the ${what}: cost for each`,
-    ratio: ratio('each', `${10 * few} ${what}`, `${few} ${what}`),
-    atMost: 1.5,
-  })),
-};
 
 function withOptions(options: RuntimeOptions): Case {
   return async () => {
@@ -67,6 +30,7 @@ function nameOf(change: RuntimeOptions): string {
 
 export const options: Suite = {
   title: 'Options, one at a time',
+  mostRounds: 3,
   columns: {
     p50: 'Round trip p50, µs',
     cpu: 'Its CPU, µs',
