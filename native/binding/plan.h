@@ -1,5 +1,5 @@
 // A schedule without its buffers, which runs again for each call whose arguments have the same shape. See
-// src/group/collective/plan.ts.
+// src/group/communicator/plans.ts.
 #pragma once
 
 #include "binding/binding.h"

@@ -50,8 +50,8 @@ export class Handoff {
   private readonly control: Int32Array;
   readonly assist: boolean;
   private joined = false;
-  /** How many schedules of collectives the engine has. */
-  schedules = 0;
+  /** Set while a collective is under way, and waiting for it in the addon has paid. That wait sees no peer's ring. */
+  attending = false;
   private unstepped = 0;
   private unsteppedPolls = 0;
   /** The first send since the last poll is probably awaited, so it leaves at once. Later ones are batched. */
@@ -164,8 +164,10 @@ export class Handoff {
     // Receiving more while completions are unread would only overflow their ring.
     const flags = this.reader.behind ? StepFlag.SendOnly : this.eventsReady ? StepFlag.Events : 0;
     if (flags === StepFlag.Events) this.eventsReady = false;
-    const attends = this.schedules > 0 && flags !== StepFlag.SendOnly;
-    return (this.step(attends ? flags | StepFlag.Attend : flags) & StepResult.Worked) !== 0;
+    const attends = this.attending && flags !== StepFlag.SendOnly;
+    const worked = (this.step(attends ? flags | StepFlag.Attend : flags) & StepResult.Worked) !== 0;
+    if (attends && !worked) this.attending = false;
+    return worked;
   }
 
   /** Gives back the completions that have been read. */

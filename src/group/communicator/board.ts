@@ -189,7 +189,7 @@ export class Board implements Port, Runner {
 
   private countRunning(change: number): void {
     this.running += change;
-    this.driver.handoff.schedules += change;
+    this.driver.handoff.attending = this.running > 0;
   }
 
   private countTraffic({ sent, received }: Schedule): void {
