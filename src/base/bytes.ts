@@ -103,10 +103,6 @@ export function resized(name: string): RinglaneError {
   );
 }
 
-export function overlap(a: Uint8Array, b: Uint8Array): boolean {
-  return a.buffer === b.buffer && a.byteOffset < b.byteOffset + b.length && b.byteOffset < a.byteOffset + a.length;
-}
-
 /** Shrinking such a buffer takes its pages away, so no other thread may use it. */
 export function isResizable({ buffer }: Uint8Array): boolean {
   return (buffer as { resizable?: boolean }).resizable === true;

@@ -8,6 +8,9 @@ import { entryPath } from '../base/package.js';
 
 type ProgressTask = Omit<ProgressData, 'addonPath'>;
 
+/** How many of this thread's have yet to start, as far as its event loop has heard. */
+let starting = 0;
+
 export function startError(cause: unknown, cpu: number | undefined): RinglaneError {
   if (messageOf(cause).startsWith('sched_setaffinity')) {
     const problem = `option cpus names CPU ${cpu}, which this process cannot use`;
@@ -17,6 +20,10 @@ export function startError(cause: unknown, cpu: number | undefined): RinglaneErr
     ? 'Node starts none while the working directory is gone or closed; call process.chdir() first'
     : messageOf(cause);
   return new RinglaneError('ERR_RUNTIME_FAILED', `a progress thread did not start: ${why}`, { cause });
+}
+
+function onStarted(): void {
+  starting--;
 }
 
 /**
@@ -36,7 +43,11 @@ export async function startThread(task: ProgressTask, waits: boolean, onEnd: (er
       execArgv: [],
       env: {},
     });
-    if (waits) await once(worker, 'message');
+    const started = once(worker, 'message');
+    // Or a loop that makes runtimes and closes them would pile up threads and descriptors.
+    const queues = starting++ > 0;
+    void Promise.race([started, once(worker, 'exit')]).then(onStarted, onStarted);
+    if (waits || queues) await started;
     worker.on('error', onEnd).on('exit', () => onEnd());
     worker.unref();
   } catch (cause) {

@@ -150,6 +150,20 @@ test('a progress thread starts by itself, while the application blocks or can no
   await child.succeeded();
 });
 
+test('a loop that makes runtimes and closes them keeps few descriptors', async (t) => {
+  const loop = async () => {
+    const { readdirSync } = await import('node:fs');
+    const counts = [];
+    for (const _ of range(30)) {
+      await (await createRuntime()).close();
+      counts.push(readdirSync('/proc/self/fd').length);
+    }
+    return Math.max(...counts) - counts[0];
+  };
+  const growth = await t.child(loop).result;
+  assert.ok(growth < 60, `${growth} more`);
+});
+
 test('an exception while messages are moved fails that runtime, and stalls no other', async (t) => {
   const { Driver } = await internal('engine/driver');
   const [doomed, spared] = [await t.pair(echo), await t.pair(echo, { here: { spinMicros: 51 } })];

@@ -95,6 +95,18 @@ test('arguments that only look like those of a plan are treated as at first', as
     await group.allreduce(memory.subarray(0, 4), 'sum', { into: memory.subarray(1) });
     assert.deepEqual([...memory], [1, 2, 4, 6, 8]);
 
+    // Two handles of one memory, at a size that takes several rounds.
+    const shared = new SharedArrayBuffer(8 * 90_003);
+    for (const _ of range(2)) {
+      const input = new Float64Array(shared, 0, 90_000);
+      for (const index of input.keys()) input[index] = index;
+      const sums = await group.allreduce(input, 'sum', { into: new Float64Array(structuredClone(shared), 24) });
+      assert.equal(
+        sums.findIndex((sum, index) => sum !== 2 * index),
+        -1,
+      );
+    }
+
     const resizable = new Float64Array(new ArrayBuffer(32, { maxByteLength: 64 })).fill(2);
     assert.deepEqual([...(await group.allreduce(resizable, 'sum', { into: new Float64Array(4) }))], [4, 4, 4, 4]);
 

@@ -1,13 +1,14 @@
 // Makes the call of each collective from checked arguments: its signature, its program, and what it resolves to.
 import { Buffer } from 'node:buffer';
 import { createHash } from 'node:crypto';
-import { asBuffer, clone, copy, isResizable, overlap, toBytes } from '../../base/bytes.js';
+import { asBuffer, clone, copy, isResizable, toBytes } from '../../base/bytes.js';
 import { RinglaneError } from '../../base/errors.js';
 import { slab } from '../../memory/slab.js';
 import type { NumericArray } from './elements.js';
 import { barrier } from './hierarchy.js';
 import { alltoall, broadcast, type Move, type Mover, scatter } from './move.js';
 import type { Contribution } from './operands.js';
+import { overlap } from './overlap.js';
 import { type Program, SENT, type Site, SLAB_PART_BYTES } from './program.js';
 import { arrayMaker, BARE_RECIPE, partsMaker, type Recipe } from './recipe.js';
 import { type Goal, isOneSchedule, reduce } from './reduce.js';

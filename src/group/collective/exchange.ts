@@ -4,9 +4,10 @@
 // for the next piece of each part. A receiver cannot know those lengths when it makes its schedule, so it guesses, and the
 // schedule checks the guess. If that was wrong, JavaScript reads them and makes a schedule for the rest.
 import { Buffer } from 'node:buffer';
-import { overlap, slice } from '../../base/bytes.js';
+import { slice } from '../../base/bytes.js';
 import { RinglaneError } from '../../base/errors.js';
 import { slab } from '../../memory/slab.js';
+import { distance, overlap } from './overlap.js';
 import { type Program, type Site, SLAB_PART_BYTES, spaced, UNEXPECTED } from './program.js';
 import { ALIGNED, BANK_BYTES, Schedule } from './schedule.js';
 
@@ -141,8 +142,8 @@ class ExchangeRounds {
     for (let index = 0; index < parts.length; index++) {
       const part = parts[index];
       if (!overlap(part, into)) continue;
-      const place = into.byteOffset + total(lengths.slice(0, senders.indexOf(this.seat)));
-      if (index === this.column && part.byteOffset === place) continue;
+      const place = total(lengths.slice(0, senders.indexOf(this.seat)));
+      if (index === this.column && distance(part, into) === place) continue;
       const aside = schedule.use(Buffer.allocUnsafe(part.length));
       schedule.copy(aside, 0, spaces[index], 0, part.length);
       spaces[index] = aside;

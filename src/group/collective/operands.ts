@@ -3,13 +3,14 @@ import { AsyncResource } from 'node:async_hooks';
 import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
 import { addon } from '../../addon/addon.js';
-import { clone, copy, isResizable, overlap, resized, viewBytes } from '../../base/bytes.js';
+import { clone, copy, isResizable, resized, viewBytes } from '../../base/bytes.js';
 import { invalidArgument, RinglaneError } from '../../base/errors.js';
 import { ElementType, Operator } from '../../protocol/board-layout.js';
 import { averageExactly } from './average.js';
 import { reduceInOrder } from './chain.js';
 import type { Algorithm } from './choice.js';
 import { ELEMENT_TYPES, identityOf, type NumericArray, typeOf, viewLike } from './elements.js';
+import { distance, overlap } from './overlap.js';
 import type { Program, Site } from './program.js';
 import { type Goal, type Operands, reduce } from './reduce.js';
 import { Scalar } from './scalar.js';
@@ -115,7 +116,7 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
     if (isResizable(input)) return false;
     if (out === input) return is !== 'reduceScatter';
     // In place is safe, but any other overlap would overwrite elements before they are read.
-    const clashes = out && overlap(input, out) && (is === 'reduceScatter' || out.byteOffset !== input.byteOffset);
+    const clashes = out && overlap(input, out) && (is === 'reduceScatter' || distance(out, input) !== 0);
     return !out || !(clashes || isResizable(out));
   }
 

@@ -1,10 +1,11 @@
 // The collectives that combine arrays with one of the addon's kernels, each by the route that suits the group's hosts.
 import { Buffer } from 'node:buffer';
-import { copy, overlap, slice } from '../../base/bytes.js';
+import { copy, slice } from '../../base/bytes.js';
 import type { Algorithm } from './choice.js';
 import { divide } from './elements.js';
 import { foldAll, foldBlocks, foldPrefix } from './fold.js';
 import { amongLeaders, barrier, meet, share, unled } from './hierarchy.js';
+import { overlap } from './overlap.js';
 import { type Program, SENT, type Site } from './program.js';
 import * as byMessages from './reduce-by-messages.js';
 import { goesRoundHosts, reduceRoundHosts } from './round-hosts.js';
