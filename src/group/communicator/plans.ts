@@ -7,6 +7,7 @@ import { takeBreath } from '../../loop/pump.js';
 import { RESOLVED } from '../../loop/timers.js';
 import { Attempt } from '../../protocol/board-layout.js';
 import type { NumericArray } from '../collective/elements.js';
+import { overlap } from '../collective/overlap.js';
 import { type Program, UNEXPECTED } from '../collective/program.js';
 import type { Recipe } from '../collective/recipe.js';
 import { Schedule } from '../collective/schedule.js';
@@ -32,9 +33,10 @@ interface Plan extends Recipe, Pick<AnyOptions, 'root' | 'algorithm' | 'exclusiv
   readonly hasTerms: boolean;
   readonly hasInto: boolean;
   readonly inPlace: boolean;
-  /** The `typeof` of its data, and that data's `length`. */
+  /** The `typeof` of its data, and the `sizeOf` that and of `into`. These pass over most plans that do not fit. */
   readonly kind: string;
   readonly size: number | undefined;
+  readonly intoSize: number | undefined;
   /** Its board's id if it is short enough to run on this thread, and else 0. */
   readonly attendedAt: number;
 }
@@ -76,6 +78,7 @@ export class Plans {
   repeat(data: unknown, op: unknown, terms: AnyOptions | undefined): Promise<unknown> | undefined {
     const { communicator, plans } = this;
     if (!communicator.mayRepeat || (terms !== undefined && !this.isPlain(terms))) return undefined;
+    const size = typeof data === 'object' ? sizeOf(data) : undefined;
     for (let i = 0; i < plans.length; i++) {
       const plan = plans[i];
       if (plan.op !== op || (terms === undefined ? plan.hasTerms : !hasSameTerms(plan, data, terms))) continue;
@@ -85,7 +88,7 @@ export class Plans {
         // A bigint may be too large.
         if (typeof data !== plan.kind || !store(plan.scalar, data)) continue;
         input = output = plan.scalar;
-      } else if (plan.inputs > 0 && !mayFit(plan, data)) {
+      } else if (plan.inputs > 0 && (size !== plan.size || Array.isArray(data) !== plan.dealt)) {
         continue;
       } else if (plan.maker) {
         output = plan.maker.make(data);
@@ -121,9 +124,10 @@ export class Plans {
     const recipe = call.recipe?.(schedule);
     const views = recipe?.dealt ? (data as unknown[]) : [recipe?.scalar ?? data];
     if (!recipe || (recipe.inputs > 0 && !views.every(ArrayBuffer.isView))) return;
-    // Only the addon's check of a buffer stands in for the one of `into`.
+    // The addon checks `into` only as a buffer of the schedule, and refuses one that overlaps the data.
     const inPlace = into !== undefined && into === data;
-    if (into !== undefined && !inPlace && schedule.buffers.length === recipe.inputs) return;
+    const [inputs, [output]] = [schedule.buffers.slice(0, recipe.inputs), schedule.buffers.slice(recipe.inputs)];
+    if (into !== undefined && !inPlace && (!output || inputs.some((input) => overlap(input, output)))) return;
     const board = this.communicator.board as Board;
     const sample = recipe.typed ? views[0] : undefined;
     const same = inPlace || recipe.scalar !== undefined;
@@ -145,7 +149,8 @@ export class Plans {
       hasInto: into !== undefined,
       inPlace,
       kind: typeof data,
-      size: (data as Uint8Array | undefined)?.length,
+      size: sizeOf(data),
+      intoSize: sizeOf(into),
       attendedAt: board.attendedAt(schedule),
     };
   }
@@ -184,12 +189,19 @@ export class Plans {
 function hasSameTerms(plan: Plan, data: unknown, { into, root, algorithm, exclusive, counts }: AnyOptions): boolean {
   if (plan.root !== root || plan.algorithm !== algorithm || plan.exclusive !== exclusive || counts !== undefined)
     return false;
-  return plan.hasInto ? ArrayBuffer.isView(into) && plan.inPlace === (into === data) : into === undefined;
+  if (!plan.hasInto) return into === undefined;
+  return ArrayBuffer.isView(into) && (into as Uint8Array).length === plan.intoSize && plan.inPlace === (into === data);
 }
 
-/** The addon checks the rest. */
-function mayFit({ dealt, size }: Plan, data: unknown): boolean {
-  return (dealt ? Array.isArray(data) : ArrayBuffer.isView(data)) && (data as Uint8Array).length === size;
+/** For an array of parts, it is a hash. */
+function sizeOf(data: unknown): number | undefined {
+  return Array.isArray(data) ? hashOfLengths(data) : (data as Uint8Array | undefined)?.length;
+}
+
+function hashOfLengths(parts: readonly (Uint8Array | undefined)[]): number {
+  let hash = 0;
+  for (let i = 0; i < parts.length; i++) hash = (Math.imul(hash, 31) + (parts[i]?.length ?? 0)) | 0;
+  return hash;
 }
 
 function hasGoodLimits(limits: CollectiveOptions): boolean {
