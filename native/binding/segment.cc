@@ -1,5 +1,6 @@
 // Segments, as JavaScript sees them: a handle for each, and ArrayBuffers that keep theirs mapped.
 #include "binding/binding.h"
+#include "memory/move.h"
 #include "memory/region_mapping.h"
 #include "memory/streaming_copy.h"
 
@@ -26,11 +27,13 @@ Napi::Value ViewRegion(const Napi::CallbackInfo& call) {
                : call.Env().Undefined();
 }
 
-void CopyStreaming(const Napi::CallbackInfo& call) {
+template <bool streaming>
+void CopyInto(const Napi::CallbackInfo& call) {
   auto target = call[0].As<Napi::Uint8Array>(), source = call[2].As<Napi::Uint8Array>();
   const size_t at = Uint32(call[1]), length = source.ElementLength();
   if (at + length > target.ElementLength()) throw std::out_of_range("a copy must lie within its target");
-  StreamingCopy(target.Data() + at, source.Data(), length);
+  if (streaming) return StreamingCopy(target.Data() + at, source.Data(), length);
+  Move(target.Data() + at, source.Data(), length, true);
 }
 
 }  // namespace
@@ -47,7 +50,8 @@ Napi::Value DescribeSegment(Napi::Env env, std::shared_ptr<Segment> segment) {
 void ExportSegment(Napi::Env, Napi::Object exports) {
   using Call = const Napi::CallbackInfo&;
   Define(exports, "createSegment", CreateSegment);
-  Define(exports, "streamingCopy", CopyStreaming);
+  Define(exports, "streamingCopy", CopyInto<true>);
+  Define(exports, "copy", CopyInto<false>);
   Define(exports, "view", View);
   Define(exports, "viewRegion", ViewRegion);
   Define(exports, "written", [](Call call) {

@@ -160,6 +160,8 @@ export interface Addon extends SocketCalls {
   /** From now on only `detach` can take its memory away. */
   lock(memory: ArrayBuffer): void;
   detach(memory: ArrayBufferLike): void;
+  /** For a large copy, which at some addresses is several times quicker than Node's: see move.h. */
+  copy(target: Uint8Array, at: number, source: Uint8Array): void;
   /** Past the caches. */
   streamingCopy(target: Uint8Array, at: number, source: Uint8Array): void;
   addressOf(bytes: Uint8Array): number;

@@ -1,3 +1,4 @@
+import { addon } from '../addon/addon.js';
 import { copy, isShared, slice } from '../base/bytes.js';
 import type { Run } from '../link/run.js';
 import { BRIEF_BYTES } from '../link/transport.js';
@@ -82,7 +83,7 @@ export class Input {
       throw new Violation('sent more of a message than it announced');
     }
     if (!transfer.data) return;
-    copy(transfer.data, offset, bytes);
+    addon().copy(transfer.data, offset, bytes);
     this.output.paths.copied += bytes.length;
     if (transfer.brief >= 0) transfer.brief += bytes.length;
   }

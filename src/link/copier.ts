@@ -37,7 +37,7 @@ export class Copier {
 
   private copyLarge(at: number, source: Uint8Array, streaming: boolean): void {
     if (streaming) addon().streamingCopy(this.target, at, source);
-    else copy(this.target, at, source);
+    else addon().copy(this.target, at, source);
   }
 
   private runTrial(at: number, source: Uint8Array): void {

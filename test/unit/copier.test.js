@@ -16,6 +16,16 @@ test('a streaming copy writes its bytes and no others, at any alignment', () => 
   assert.throws(() => addon().streamingCopy(Buffer.alloc(100), 1, Buffer.alloc(100)), /within its target/);
 });
 
+test('a large copy is whole wherever in their pages its two ends lie', () => {
+  const memory = pattern(64 * 1024, 3);
+  for (const ahead of [0, 1, 16, 63, 64, 4095]) {
+    const expected = Buffer.from(memory);
+    expected.copy(expected, 32 * 1024 + ahead, 0, 20_001);
+    addon().copy(memory, 32 * 1024 + ahead, memory.subarray(0, 20_001));
+    assert.deepEqual(memory, expected);
+  }
+});
+
 test('the copier streams while that is much faster, and one odd trial changes nothing', () => {
   const readings = [];
   const target = Buffer.alloc(5000);
