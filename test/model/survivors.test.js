@@ -2,8 +2,9 @@
 // at any moment.
 import { Coordinator } from '../../dist/src/group/job/coordinator.js';
 import { agreeOnSurvivors } from '../../dist/src/group/job/survivors.js';
-import { assert, range, seeded } from '../support/kit.js';
-import { run, SOAK, test } from '../support/suite.js';
+import { assert, range } from '../support/kit.js';
+import { underSeeds } from '../support/seeds.js';
+import { run, test } from '../support/suite.js';
 
 const DEATH = { why: 'it died', departed: false, dead: true };
 const SILENCE = { why: 'it was silent', departed: false, dead: false };
@@ -130,8 +131,7 @@ class Network {
 }
 
 /** Some rank dies, the rest shrink or close their group, and more die meanwhile. Returns how many hubs it took. */
-async function shrinkUnder(seed) {
-  const random = seeded(seed);
+async function shrinkUnder(random) {
   const size = 2 + Math.floor(random() * 7);
   const network = new Network(size, random);
   const { ranks } = network;
@@ -209,8 +209,7 @@ async function outcomeOf(network, onTurn) {
 }
 
 /** Links are cut at any moment, between two sides or anyhow, and ranks may die too. Returns how many groups go on. */
-async function divideUnder(seed) {
-  const random = seeded(seed);
+async function divideUnder(random) {
   const size = 2 + Math.floor(random() * 6);
   const network = new Network(size, random);
   const { ranks } = network;
@@ -232,8 +231,7 @@ async function divideUnder(seed) {
 }
 
 /** A cut that comes before the shrink leaves the larger side, or the lowest rank's. A stopped rank takes nobody along. */
-async function outvoteUnder(seed) {
-  const random = seeded(seed);
+async function outvoteUnder(random) {
   const size = 2 + Math.floor(random() * 6);
   const network = new Network(size, random);
   const { ranks } = network;
@@ -248,24 +246,12 @@ async function outvoteUnder(seed) {
   assert.deepEqual(await outcomeOf(network, () => {}), [String(winners.map(({ rank }) => rank))]);
 }
 
-/** Resolves to what `scenario` gives for each seed. */
-async function underSeeds(count, scenario) {
-  const results = [];
-  for (const seed of process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 300_000 : count))
-    results.push(await scenario(seed).catch((error) => assert.fail(`TEST_SEED=${seed}: ${error.stack}`)));
-  return results;
-}
+test('shrink ends, with one set of survivors, whoever dies and whenever', () =>
+  underSeeds({ count: 5000, wanted: [1, 2, 3], least: 101 }, async (random) => [await shrinkUnder(random)]));
 
-function assertEachOccurs(results, values) {
-  if (results.length > 1) for (const value of values) assert.ok(results.filter((each) => each === value).length > 100);
-}
+test('at most one group goes on, however the network is cut and whenever', () =>
+  underSeeds({ count: 4000, wanted: [0, 1], least: 101 }, async (random) => [await divideUnder(random)]));
 
-test('shrink ends, with one set of survivors, whoever dies and whenever', async () =>
-  assertEachOccurs(await underSeeds(5000, shrinkUnder), [1, 2, 3]));
-
-test('at most one group goes on, however the network is cut and whenever', async () =>
-  assertEachOccurs(await underSeeds(4000, divideUnder), [0, 1]));
-
-test('the side with a quorum goes on whole', () => underSeeds(1000, outvoteUnder));
+test('the side with a quorum goes on whole', () => underSeeds({ count: 1000 }, outvoteUnder));
 
 run();

@@ -7,11 +7,10 @@ import { Backends } from '../../dist/src/client/backends.js';
 import { Failover } from '../../dist/src/client/failover.js';
 import { Tasks } from '../../dist/src/loop/tasks.js';
 import { ticketsFor, Workload } from '../../dist/src/workers/workload.js';
-import { assert, collect, range, seeded } from '../support/kit.js';
+import { assert, collect, range } from '../support/kit.js';
 import { Host, MemoryPair, track } from '../support/memory.js';
-import { run, SOAK, test } from '../support/suite.js';
-
-const SEEDS = process.env.TEST_SEED ? [Number(process.env.TEST_SEED)] : range(SOAK ? 20_000 : 300);
+import { underSeeds } from '../support/seeds.js';
+import { run, test } from '../support/suite.js';
 
 class PoolSchedule {
   calls = [];
@@ -23,8 +22,7 @@ class PoolSchedule {
   parent = new Host({});
   seen = new Set();
 
-  constructor(seed) {
-    const random = seeded(seed);
+  constructor(random) {
     this.pick = (choices) => choices[Math.floor(random() * choices.length)];
     this.concurrency = this.pick([1, 1, 3]);
     const scheduler = { defer: (task) => this.tasks.push(task), hold: (change) => (this.holds += change) };
@@ -154,17 +152,6 @@ class PoolSchedule {
 }
 
 test('however calls are taken back, cancelled or orphaned, none runs twice, and only one that ran is lost', async () => {
-  const seen = new Set();
-  for (const seed of SEEDS) {
-    const schedule = new PoolSchedule(7919 * seed);
-    try {
-      for (const _ of range(200)) await schedule.step();
-      await schedule.finish();
-    } catch (error) {
-      throw Object.assign(error, { message: `with TEST_SEED=${seed}: ${error.message}` });
-    }
-    for (const each of schedule.seen) seen.add(each);
-  }
   const wanted = [
     'ERR_PEER_LOST',
     'abandoned',
@@ -174,7 +161,13 @@ test('however calls are taken back, cancelled or orphaned, none runs twice, and 
     'resolved',
     'taken back',
   ];
-  if (SEEDS.length > 1) assert.deepEqual([...seen].sort(), wanted);
+  await underSeeds({ count: 300, wanted }, async (random) => {
+    const schedule = new PoolSchedule(random);
+    for (const _ of range(200)) await schedule.step();
+    await schedule.finish();
+    for (const outcome of schedule.seen) assert.ok(wanted.includes(outcome), outcome);
+    return schedule.seen;
+  });
 });
 
 run();

@@ -2,7 +2,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { CallMaker } from '../../dist/src/calls/call-maker.js';
 import { Failover } from '../../dist/src/client/failover.js';
-import { assert, KiB, pattern, range, seeded } from './kit.js';
+import { assert, KiB, pattern, range } from './kit.js';
 import { Host, MemoryPair, track } from './memory.js';
 
 const SIZES = [8, 4 * KiB, 70 * KiB];
@@ -184,7 +184,7 @@ class Application {
   }
 
   callStream() {
-    const [{ peer }, method] = [this.pick(this.ends), this.pick(['items', 'items', 'echo', 'absent'])];
+    const [{ peer }, method] = [this.pick(this.ends), this.pick(['items', 'items', 'items', 'echo', 'throw', 'absent'])];
     this.withLoan((loan) => this.loops.push({ what: 'stream', items: peer.callStream(method, loan, this.options()) }));
   }
 
@@ -258,8 +258,7 @@ export class FrameSchedule {
   seen = new Set();
   #problems = [];
 
-  constructor(seed) {
-    const random = seeded(seed);
+  constructor(random) {
     const pick = (list) => list[Math.floor(random() * list.length)];
     const limits = { window: pick([1, 100 * KiB]), maxLoanBytes: pick([150 * KiB, 4096 * KiB]) };
     const hosts = range(3).map(() => new Host(limits));

@@ -1,6 +1,6 @@
 // A seeded schedule of what two applications and the network between them may do, and the model that judges it.
 import { setImmediate } from 'node:timers/promises';
-import { assert, KiB, MiB, pattern, range, seeded } from './kit.js';
+import { assert, KiB, MiB, pattern, range } from './kit.js';
 import { MemoryPair, track } from './memory.js';
 import { judgeServices, Services } from './services.js';
 
@@ -198,8 +198,7 @@ class Application {
 export class Schedule {
   #ticks = 0;
 
-  constructor(seed) {
-    const random = seeded(seed);
+  constructor(random) {
     this.pick = (list) => list[Math.floor(random() * list.length)];
     this.window = this.pick([1, 5000, 100 * KiB, MiB]);
     const [sharing, maxMemory] = [this.pick([true, true, false]), this.pick([Infinity, Infinity, 1, 300 * KiB])];
