@@ -1,5 +1,4 @@
 import { Buffer } from 'node:buffer';
-import { markAsUntransferable } from 'node:worker_threads';
 import { BufferView } from './bytes.js';
 import type { TextBuffer } from './clone-format.js';
 
@@ -18,6 +17,7 @@ export class CloneOutput {
   at = 0;
   private memory = this.bytes.buffer;
   private view = new DataView(this.memory);
+  private locked = false;
 
   reserve(length: number): void {
     if (this.at + length > this.bytes.length) this.grow(length);
@@ -63,9 +63,13 @@ export class CloneOutput {
     this.at += this.bytes.ucs2Write(text, this.at, 2 * length);
   }
 
-  /** Ends the present one. */
-  take(): Buffer {
+  /** Ends the present one. It gives its chunk to `lock`, unless it has before. */
+  take(lock: ((chunk: ArrayBuffer) => void) | undefined): Buffer {
     const { start, at } = this;
+    if (lock && !this.locked) {
+      lock(this.memory as ArrayBuffer);
+      this.locked = true;
+    }
     this.start = at;
     return new BufferView(this.memory, start, at - start);
   }
@@ -109,7 +113,6 @@ export class CloneOutput {
     this.view = new DataView(this.memory);
     this.start = 0;
     this.at = used;
-    // An interceptor sees these bytes, and must not take their neighbours' away.
-    markAsUntransferable(this.memory);
+    this.locked = false;
   }
 }

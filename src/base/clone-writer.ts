@@ -25,8 +25,8 @@ const BOXES = [
 const ordinary = new WeakSet<object>();
 let spare: CloneOutput | undefined;
 
-/** Throws a TypeError for what cannot be carried. */
-export function encodeClone(value: unknown): Buffer {
+/** Throws a TypeError for what cannot be carried. Results share memory, so one that user code will see needs `lock`. */
+export function encodeClone(value: unknown, lock?: (chunk: ArrayBuffer) => void): Buffer {
   // A getter may encode something else meanwhile.
   const output = spare ?? new CloneOutput();
   spare = undefined;
@@ -35,7 +35,7 @@ export function encodeClone(value: unknown): Buffer {
   writer.value(value);
   writer.memory?.write(output);
   if (output.bytes.length <= MOST_SPARE_BYTES) spare = output;
-  return output.take();
+  return output.take(lock);
 }
 
 function refusal(value: unknown): TypeError {

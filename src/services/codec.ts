@@ -4,6 +4,8 @@ import { type Data, EMPTY, toBytes } from '../base/bytes.js';
 import { decodeClone } from '../base/clone-reader.js';
 import { encodeClone } from '../base/clone-writer.js';
 import { invalidArgument, messageOf, RinglaneError } from '../base/errors.js';
+import { lock } from '../memory/lent.js';
+import { ownCopy } from '../memory/slab.js';
 
 /** Turns a service's arguments, results and items into bytes, and back. */
 export interface Codec {
@@ -16,7 +18,7 @@ export interface Codec {
 export type CodecName = (typeof NAMES)[number];
 
 const NAMES = ['json', 'v8', 'clone'] as const;
-const CLONE: Codec = { encode: encodeClone, decode: decodeClone };
+const CLONE: Codec = { encode: (value: unknown): Data => encodeClone(value, lock), decode: decodeClone };
 
 const CODECS: Readonly<Record<CodecName, Codec>> = {
   json: {
@@ -49,8 +51,9 @@ export class Coder {
       if (value === undefined) return EMPTY;
       const encoded = this.codec.encode(value);
       const bytes = toBytes(encoded, "the codec's result");
-      // The message may wait for its turn, and the codec may use the same memory for the next.
-      return this.custom && typeof encoded !== 'string' ? Buffer.from(bytes) : bytes;
+      // An interceptor could detach Node's pool, where a short text lies. A custom codec may use its memory again.
+      const copies = typeof encoded === 'string' ? bytes.length < Buffer.poolSize : this.custom;
+      return copies ? ownCopy(bytes) : bytes;
     } catch (cause) {
       throw new RinglaneError('ERR_CODEC', `cannot encode ${what} of '${method}': ${messageOf(cause)}`, { cause });
     }

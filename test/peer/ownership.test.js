@@ -5,6 +5,7 @@ import {
   assertPattern,
   collect,
   collectGarbage,
+  defineService,
   echo,
   fileBehind,
   fillWith,
@@ -138,6 +139,26 @@ test("what an interceptor's text becomes is no part of Node's pool", async (t) =
     assert.equal(String(bystander), 'bystander');
   }
   assert.equal(String(await peer.call('look')), 'text');
+});
+
+test("an interceptor that detaches a typed call's bytes harms no other call, whatever the codec", async (t) => {
+  const { runtime, near, peer } = await t.local();
+  const seen = [];
+  near.intercept({ call: (request, next) => seen.push(request.data) && next() });
+  runtime.intercept({ handle: async (_, next) => seen[seen.push(await next()) - 1] });
+  const custom = { encode: (text) => Buffer.from(text), decode: String };
+  for (const [index, codec] of ['clone', 'json', custom, { ...custom, encode: String }].entries()) {
+    const service = defineService(`service${index}`, { codec });
+    runtime.serve(service, { echo: (text) => text });
+    const { echo } = peer.use(service);
+    for (const way of SEIZURES.keys()) {
+      const bystander = Buffer.from('bystander');
+      assert.deepEqual([await echo('seized'), await echo('kept')], ['seized', 'kept']);
+      const [request, result, ...kept] = seen.splice(0);
+      for (const data of [request, result]) seize(data, way);
+      assert.deepEqual([String(bystander), ...kept.map((data) => data.includes('kept'))], ['bystander', true, true]);
+    }
+  }
 });
 
 testEachMode('borrowed and loaned memory cannot be taken away from ringlane', async (t) => {
