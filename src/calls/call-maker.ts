@@ -17,7 +17,6 @@ import {
   type CallOptions,
   type Carrier,
   carry,
-  carryDecoded,
   type Decode,
   inputOf,
   isStreaming,
@@ -80,14 +79,14 @@ export class CallMaker {
     method: string,
     data: CallInput,
     options: ClientCallOptions | undefined,
-    decode: Decode,
+    decode: Decode<unknown>,
     custom: boolean,
   ): Promise<unknown> {
     const call = this.check(method, data, options, undefined, false);
     const streams = isStreaming(call);
     if (streams || custom || call.signal || this.interceptors.call.length > 0)
       return ((streams ? this.send(call, data) : this.dispatch(call, data)) as Promise<Buffer>).then(decode);
-    return carryDecoded(this.carrier, call, decode);
+    return carry(this.carrier, call, decode);
   }
 
   callSync(method: string, data: CallInput | undefined, options: MaybeBorrowing<ClientCallOptions> | undefined): Reply {

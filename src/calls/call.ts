@@ -82,32 +82,23 @@ export interface Carrier {
   start(call: Call, sink: CallSink): CallHandle;
 }
 
-export class PromisedAnswer implements CallSink {
-  resolve!: (answer: Answer) => void;
-  reject!: (error: unknown) => void;
-  readonly promise = new Promise<Answer>((resolve, reject) => {
-    this.resolve = resolve;
-    this.reject = reject;
-  });
-}
-
 /** Turns a reply into what its call resolves to. It may throw, and must not run user code. */
-export type Decode = (reply: Buffer) => unknown;
+export type Decode<T> = (reply: Buffer) => T;
 
-/** Spares a promise, and a turn of the microtasks. */
-class DecodedAnswer implements CallSink {
-  private settle!: (value: unknown) => void;
+export class PromisedAnswer<T = Answer> implements CallSink {
+  private settle!: (value: T) => void;
   reject!: (error: unknown) => void;
-  readonly promise = new Promise<unknown>((resolve, reject) => {
+  readonly promise = new Promise<T>((resolve, reject) => {
     this.settle = resolve;
     this.reject = reject;
   });
 
-  constructor(private readonly decode: Decode) {}
+  /** To decode here spares a promise, and a turn of the microtasks. */
+  constructor(private readonly decode?: Decode<T>) {}
 
   resolve(answer: Answer): void {
     try {
-      this.settle(this.decode(answer as Buffer));
+      this.settle(this.decode ? this.decode(answer as Buffer) : (answer as T));
     } catch (error) {
       this.reject(error);
     }
@@ -115,14 +106,8 @@ class DecodedAnswer implements CallSink {
 }
 
 /** It throws if `start` does. */
-export function carry(carrier: Carrier, call: Call): Promise<Answer> {
-  const answer = new PromisedAnswer();
-  carrier.start(call, answer);
-  return answer.promise;
-}
-
-export function carryDecoded(carrier: Carrier, call: Call, decode: Decode): Promise<unknown> {
-  const answer = new DecodedAnswer(decode);
+export function carry<T = Answer>(carrier: Carrier, call: Call, decode?: Decode<T>): Promise<T> {
+  const answer = new PromisedAnswer(decode);
   carrier.start(call, answer);
   return answer.promise;
 }
