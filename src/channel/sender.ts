@@ -134,8 +134,8 @@ export class Sender implements Queue, Applicant {
   send(data: Payload, tag: number, head: Send['head'], memory: Memory, done: Done): Send {
     const payload = data instanceof Gather && data.length > INLINE_BYTES ? data.coalesce() : data;
     const send = this.queue.add(payload, tag, head, memory === Memory.Lend, done);
-    // The ring has room for all of it, and the rest would have to be copied now in any case.
-    send.atOnce = memory === Memory.Copy && this.output?.transport.fillMessage !== undefined;
+    // The rest would have to be copied now in any case.
+    send.atOnce = memory === Memory.Copy && this.output?.transport.takesWhole === true;
     send.admitted = memory >= Memory.Copy;
     this.onQueued();
     if (send.admitted) this.hold(send);

@@ -24,6 +24,7 @@ const BRIEF_READS = BRIEF_BYTES / INLINE_BYTES + 2;
 /** The link whose frames the two application threads write and read themselves, in shared memory. */
 export class RingLink extends Link implements Transport, Reader {
   readonly pieceBytes = INLINE_BYTES;
+  readonly takesWhole = true;
   awake = false;
   active = false;
   private readonly writer: PeerWriter;

@@ -113,6 +113,8 @@ export interface Transport {
   readonly pieceBytes?: number;
 
   // Only a ring link has these.
+  /** It has room for all of any message that the windows allow, so none need wait for a block. */
+  readonly takesWhole?: true;
   /** Like `target`, for memory that user code could take away. It is written to only until user code may next run. */
   briefTarget?(slot: number): void;
   /**
