@@ -184,7 +184,10 @@ class Application {
   }
 
   callStream() {
-    const [{ peer }, method] = [this.pick(this.ends), this.pick(['items', 'items', 'items', 'echo', 'throw', 'absent'])];
+    const [{ peer }, method] = [
+      this.pick(this.ends),
+      this.pick(['items', 'items', 'items', 'echo', 'throw', 'absent']),
+    ];
     this.withLoan((loan) => this.loops.push({ what: 'stream', items: peer.callStream(method, loan, this.options()) }));
   }
 
