@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/posix.h"
+#include "protocol/layout.h"
 
 namespace ringlane {
 
@@ -19,10 +20,10 @@ class Patience {
   bool Await(Look look) {
     const Nanos budget = misses_ % kMissesPerRetry == 0 ? limit_ : limit_ >> std::min(misses_, kMostHalvings);
     for (const Nanos start = now_ = Now(); now_ - start < Allowance(budget);) {
-      const bool yields = crowded() || now_ - start >= kYieldAfter;
+      const bool yields = crowded() || now_ - start >= kYieldAfterNanos;
       if (yields) sched_yield();
       const Nanos before = std::exchange(now_, Now());
-      if (yields && now_ - before > kYieldCost) crowded_until_ = now_ + kCrowdedFor;
+      if (yields && now_ - before > kYieldCostNanos) crowded_until_ = now_ + kCrowdedFor;
       if (!look()) continue;
       misses_ = 0;
       return true;
@@ -46,8 +47,6 @@ class Patience {
     return crowded() ? std::max(budget, std::min(budget * kCrowdedBudgets, kCrowdedBreath)) : budget;
   }
 
-  // These two are as in src/loop/idle.ts.
-  static constexpr Nanos kYieldAfter = 3 * kMicro, kYieldCost = 5 * kMicro;
   // Time in which other threads have the core costs this one nothing, so it may then stay longer.
   static constexpr int kCrowdedBudgets = 100;
   static constexpr Nanos kCrowdedBreath = 5 * kMilli, kCrowdedFor = 20 * kMilli;

@@ -39,6 +39,8 @@ namespace ucx_feature { enum : uint32_t { Rma = 1, Polled = 2 }; }
 enum class Vital : uint32_t { LookedAt = 0, BlockedSince = 1 };
 enum class Wake : uint32_t { Bell = 0, Events = 1, Sockets = 2 };
 enum class Word : uint32_t { SubmissionTail = 0, SubmissionHead = 32, CompletionTail = 64, CompletionHead = 96, Owner = 128, Needs = 160, ProgressState = 192, ProgressWakeups = 193, ApplicationState = 224, Life = 256, OverdueAt = 258, ThawedAt = 260, Lease = 288, End = 320 };
+constexpr uint32_t kYieldAfterNanos = 3000;
+constexpr uint32_t kYieldCostNanos = 5000;
 enum class Attempt : uint32_t { Done = 0, Waiting = 1, Left = 2, Refused = 3, Breathless = 4, Unfit = 5 };
 namespace board_layout { enum : uint32_t { HeaderBytes = 4096, BankBytes = 524480, DataAt = 16, SignatureAt = 524352, SignatureBytes = 128 }; }
 enum class ElementType : uint32_t { Int8Array = 0, Uint8Array = 1, Uint8ClampedArray = 2, Int16Array = 3, Uint16Array = 4, Int32Array = 5, Uint32Array = 6, BigInt64Array = 7, BigUint64Array = 8, Float16Array = 9, Float32Array = 10, Float64Array = 11 };

@@ -1,9 +1,9 @@
+import { YIELD_AFTER_NANOS, YIELD_COST_NANOS } from '../protocol/engine-layout.js';
+
 /** A wait of up to this many limits would have been shorter still had the other side not slept too. */
 const NEAR_MISS = 3;
-/** After this long, a polling thread lets others run between looks, in case it is waiting for one of them. */
-const YIELD_AFTER_MS = 0.003;
-/** What a yield to another thread costs this one. The rest of the time away was not spent polling. */
-export const YIELD_COST_MS = 0.005;
+const YIELD_AFTER_MS = YIELD_AFTER_NANOS / 1e6;
+export const YIELD_COST_MS: number = YIELD_COST_NANOS / 1e6;
 /** Away for longer, it has yielded to a thread that computes. Only a sleeper gets the core back from that in time. */
 const LONGEST_YIELD_MS = 1;
 

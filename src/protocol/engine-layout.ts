@@ -236,6 +236,10 @@ export const enum Vital {
 
 /** How long the application must be away from its event loop for its peers to hear of that. The watchdog looks as often. */
 export const BLOCKED_MS = 250;
+/** After this long, a polling thread lets others run between looks, in case it is waiting for one of them. */
+export const YIELD_AFTER_NANOS = 3000;
+/** What a yield to another thread costs this one. The rest of the time away was not spent polling. */
+export const YIELD_COST_NANOS = 5000;
 
 export const RECORD_HEADER_BYTES = 8;
 export const MAX_RECORD_BYTES = 128 * 1024;
