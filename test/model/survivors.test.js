@@ -246,12 +246,14 @@ async function outvoteUnder(random) {
   assert.deepEqual(await outcomeOf(network, () => {}), [String(winners.map(({ rank }) => rank))]);
 }
 
+const soakCount = 300_000;
+
 test('shrink ends, with one set of survivors, whoever dies and whenever', () =>
-  underSeeds({ count: 5000, wanted: [1, 2, 3], least: 101 }, async (random) => [await shrinkUnder(random)]));
+  underSeeds({ count: 5000, soakCount, wanted: [1, 2, 3], least: 101 }, async (random) => [await shrinkUnder(random)]));
 
 test('at most one group goes on, however the network is cut and whenever', () =>
-  underSeeds({ count: 4000, wanted: [0, 1], least: 101 }, async (random) => [await divideUnder(random)]));
+  underSeeds({ count: 4000, soakCount, wanted: [0, 1], least: 101 }, async (random) => [await divideUnder(random)]));
 
-test('the side with a quorum goes on whole', () => underSeeds({ count: 1000 }, outvoteUnder));
+test('the side with a quorum goes on whole', () => underSeeds({ count: 1000, soakCount }, outvoteUnder));
 
 run();

@@ -63,10 +63,10 @@ async function runSeed(seed, scenario) {
  * Calls `scenario` with each seed's source of random numbers. It resolves to the outcomes that it saw, and each that is
  * `wanted` must come of at least `least` seeds.
  */
-export async function underSeeds({ count, wanted = [], least = 1 }, scenario) {
+export async function underSeeds({ count, soakCount = 20_000, wanted = [], least = 1 }, scenario) {
   if (process.env.TEST_SEED) return void (await runSeed(Number(process.env.TEST_SEED), scenario));
   const runs = [];
-  for (const seed of range(SOAK ? 50 * count : count)) runs.push(await runSeed(seed, scenario));
+  for (const seed of range(SOAK ? soakCount : count)) runs.push(await runSeed(seed, scenario));
   for (const seed of range(REPLAYS).reverse())
     assert.deepEqual(await runSeed(seed, scenario), runs[seed], `TEST_SEED=${seed} took another course`);
   const seen = runs.flatMap(({ result }) => [...(result ?? [])]);
