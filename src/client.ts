@@ -31,11 +31,25 @@ import { checkTerms, type SubscribeOptions } from './topics/terms.js';
 
 /** Options of {@link Runtime.client}. */
 export interface ClientOptions {
-  /** `'least-busy'` by default: the server with the fewest of this client's calls. */
+  /**
+   * `'least-busy'` by default: the server with the fewest of this client's calls. A call that was given up counts until
+   * its handler ends, or for 8 s at most.
+   *
+   * A server whose JavaScript is stuck says so through its progress thread after 250 ms, and again when it runs. That
+   * time counts as load: as many calls as would fit in it.
+   */
   balance?: Balance;
-  /** Whether calls wait while no server can be reached, as they do by default, or fail with `ERR_CONNECT`. */
+  /**
+   * Whether calls wait within their deadlines while no server can be reached, as they do by default, or fail with
+   * `ERR_CONNECT` once every address has been tried. Each address is dialled again after a jittered pause, which grows
+   * from 10 ms to 1 s.
+   */
   waitForReady?: boolean;
-  /** Milliseconds between lookups of the addresses while all is well. Default 5000. */
+  /**
+   * Milliseconds between lookups of the addresses while all is well. Default 5000. They are also looked up when a
+   * server goes, and while there is none, at most ten times a second. A lookup that fails, or takes over
+   * `connectTimeout`, leaves the last answer in force.
+   */
   lookupInterval?: number;
   /** Milliseconds for each of its calls that has no `timeout` of its own. None by default. */
   timeout?: number;
@@ -91,7 +105,21 @@ export function backendsAt(
   return new Backends(settings, (backends) => new Resolver(addresses, backends, settings));
 }
 
-/** Calls and subscriptions to a set of interchangeable servers or workers, which may come and go. */
+/**
+ * Calls and subscriptions to a set of interchangeable servers or workers, which may come and go.
+ *
+ * A server is ejected if it fails or times out much more often than the others: after five such calls in a row, or more
+ * where the others fail some too. A bad argument, a missing handler and an abort are no failures. It is also ejected if
+ * for 200 ms it answers nothing, or takes over four times as long as the others for the same method, plus 0.5 ms. A
+ * stream is timed to its first item, and an upload not at all.
+ *
+ * An ejected server gets one call after 0.5 s, and after each failure it waits twice as long, up to 6 s. Three good
+ * calls in a row bring it back. It also returns if the rest begin to fail too. Workers are not ejected.
+ *
+ * After this process was stopped or frozen, its servers may have given it up. So the next call waits until its server
+ * has answered a probe, or there is a new connection. `runtime.close()` closes clients last, so handlers that are
+ * finishing can still use them.
+ */
 export class Client implements AsyncDisposable {
   readonly #backends: Backends;
   readonly #failover: Failover;
@@ -128,7 +156,10 @@ export class Client implements AsyncDisposable {
       await backends.change(true, { signals: [signal], timeout: expiry - now(), late });
   }
 
-  /** Looks its addresses up now. Resolves once it has the answer, or has kept the last one because the lookup failed. */
+  /**
+   * Looks its addresses up now. Resolves once it has the answer, or has kept the last one because the lookup failed. It
+   * does not wait for connections.
+   */
   refresh(...none: []): Promise<void> {
     return withoutOptions('refresh', none, async () => this.#backends.source.refresh?.());
   }
@@ -148,7 +179,10 @@ export class Client implements AsyncDisposable {
     return this.#pool.loan(size, options);
   }
 
-  /** Like {@link Peer.call}. A call that never ran moves to another server. An error says whether it `mayHaveRun`. */
+  /**
+   * Like {@link Peer.call}. A call that never ran moves to another server. An error says whether it `mayHaveRun`. An
+   * input of up to 64 KiB is copied at once, so its Buffer may be reused. A larger one is read until the call settles.
+   */
   call(method: string, data: CallInput | undefined, options: Borrowing<ClientCallOptions>): Promise<Loan>;
   call(method: string, data?: CallInput, options?: ClientCallOptions): Promise<Buffer>;
   call(method: string, data?: CallInput, options?: MaybeBorrowing<ClientCallOptions>): Promise<Buffer | Loan> {
@@ -175,7 +209,10 @@ export class Client implements AsyncDisposable {
     return proxyOf(this.#callMaker, service);
   }
 
-  /** Subscribes at one server, and at another when that has gone. The next item then has `gap`. */
+  /**
+   * Subscribes at one server, and at another when that has gone. The next item then has `gap`, under every `overflow`.
+   * If the topic is closed before any item could tell of a gap, the loop throws `ERR_OVERFLOW`.
+   */
   subscribe(topic: string, options: Borrowing<SubscribeOptions>): Subscription<BorrowedItem>;
   subscribe(topic: string, options?: SubscribeOptions): Subscription;
   subscribe(topic: string, options?: MaybeBorrowing<SubscribeOptions>): Subscription {

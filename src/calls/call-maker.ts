@@ -30,7 +30,11 @@ import { ItemSource } from './item-source.js';
 
 /** Options of {@link Client.call} and {@link Client.callStream}. */
 export interface ClientCallOptions extends CallOptions {
-  /** Says that running the call twice does no harm, so it is repeated if its server is lost, unless it has a loan. */
+  /**
+   * Says that running the call twice does no harm, so it is repeated if its server is lost, up to five runs in all. A
+   * call with a loan is never repeated, since a handler may have changed the loan. It still moves to another server,
+   * loan and all, if no handler has seen it.
+   */
   idempotent?: boolean;
 }
 

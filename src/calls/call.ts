@@ -11,9 +11,13 @@ import type { Origin } from '../memory/origin.js';
 import { type Meta, requestHead } from './envelope.js';
 import { ItemSource, isStreamed, type Streamed } from './item-source.js';
 
-/** Options of {@link Peer.call} and {@link Peer.callStream}. */
+/**
+ * Options of {@link Peer.call} and {@link Peer.callStream}. `callStream` throws only for a bad argument, and its loop
+ * throws all else. If the handler gives no stream, it yields the result, unless that is empty. The call is cancelled if
+ * the garbage collector takes what `callStream` returned.
+ */
 export interface CallOptions {
-  /** Aborts the call, and the handler's `signal` with it. */
+  /** Aborts the call, which rejects with the signal's reason at once, and the handler's `signal` with it. */
   signal?: AbortSignal;
   /** Milliseconds until the call fails with `ERR_TIMEOUT`. By default its client's `timeout`, or none. */
   timeout?: number;
@@ -23,10 +27,19 @@ export interface CallOptions {
   borrow?: false;
 }
 
-/** Options of {@link Peer.callSync}. */
+/**
+ * Options of {@link Peer.callSync}. Heartbeats go on while it blocks. It throws `ERR_DEADLOCK`:
+ * - At once, if the peer is a runtime of this thread, or an interceptor does not return what `next()` gave it.
+ * - After 1 s, if a handler of the peer is calling this thread, or a worker has filled its `window` with messages.
+ * - After 1 s, if every worker is waiting for this thread or is in one of its streaming calls, or if a client has no
+ *   server, since it cannot connect while it blocks.
+ */
 export type SyncCallOptions = Omit<CallOptions, 'signal'>;
 
-/** What a call sends: one message, or items for a handler with `input: 'stream'`. */
+/**
+ * What a call sends: one message, or items for a handler with `input: 'stream'`. If those items throw, the call fails
+ * with that error and its handler is cancelled. However the call ends, they are closed.
+ */
 export type CallInput = Parts | Loan | Streamed<Data | Loan>;
 
 export interface Call {

@@ -11,10 +11,26 @@ import { SizeEstimate } from './size-estimate.js';
 
 /** Options of {@link Runtime.handle}. */
 export interface HandleOptions {
-  /** How many of one peer's calls of this method may run at once. By default 64, which streams and nested calls pass. */
+  /**
+   * How many of one peer's calls of this method may run at once. If it is set, every call waits its turn. Without it,
+   * 64 ordinary calls run at once, and two kinds go past them until 16 384 are running:
+   * - A streaming call never waits, and takes none of those places.
+   * - A nested call, which is one made while a handler of the calling runtime is running, passes the others whenever
+   *   this thread is waiting for a call of its own.
+   *
+   * A cancelled stream frees its place at once. Any other call keeps its place until its handler has finished.
+   *
+   * Either way, no handler starts while the caller's window for replies is full. Nor does one while those that run are
+   * likely to fill it, until the caller has shown that it reads. A method's results are taken to be as large as its
+   * latest, or at first 1 MiB.
+   */
   concurrency?: number;
   input?: 'message';
-  /** The handler's `data` is valid only until its result has been taken. A loan then comes without a copy. */
+  /**
+   * A loan then comes without a copy. The handler's `data` is valid only until its result has been taken, or its stream
+   * has ended. If the call is given up, the loan stops counting against its pool at once, though the handler may keep
+   * it until it has finished.
+   */
   borrow?: boolean;
 }
 

@@ -16,7 +16,15 @@ import { type Loan, loanIn } from '../memory/loan.js';
 import { Part } from './envelope.js';
 import { SizeEstimate } from './size-estimate.js';
 
-/** The items that one end of a call sends: an async iterable, such as a stream, or a generator. */
+/**
+ * The items that one end of a call sends: an async iterable, such as a stream, or a generator.
+ *
+ * An item's memory may be reused once the next is asked for.
+ *
+ * When the call ends early, a Node stream is destroyed, a web stream is cancelled, and an iterator gets `return`. A
+ * generator, or a stream's own iterator, acts on that only after the `await` that it is in. So a quiet stream stops
+ * sooner if a handler returns it than if it is behind `yield*`.
+ */
 export type Streamed<T> = AsyncIterable<T> | Generator<T>;
 
 /** What `pipeline` and `for await` destroy a stream with. Unlike the method, it leaves an HTTP request its socket. */

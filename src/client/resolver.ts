@@ -10,7 +10,10 @@ import type { Backends, Balance, PeerParts, ServerSource } from './backends.js';
 import { Outliers } from './outliers.js';
 import { Subchannel } from './subchannel.js';
 
-/** Where a client's servers are: an address, a list of them, or a function that gives either. */
+/**
+ * Where a client's servers are: an address, a list of them, or a function that gives either. Each IP address of a name
+ * is a server of its own, except for `localhost`.
+ */
 export type Addresses = AddressList | (() => AddressList | Promise<AddressList>);
 type AddressList = string | readonly string[];
 

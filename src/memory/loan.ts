@@ -46,7 +46,20 @@ export type Borrowing<Options> = Omit<Options, 'borrow'> & { borrow: true };
 
 export type MaybeBorrowing<Options> = Omit<Options, 'borrow'> & { borrow?: boolean };
 
-/** Memory that is yours until you send it or release it. */
+/**
+ * Memory that is yours until you send it or release it. It cannot be transferred or given to a byte stream. Loans that
+ * you have read into a stream of your own are yours to release, even if that stream is destroyed. However a call ends,
+ * its loans go back.
+ *
+ * A loan that you have borrowed goes on by reference among one user's processes, and back to any lender unless it is a
+ * topic's. Anything else costs one copy, which serves all of a topic's subscribers.
+ *
+ * A peer maps each new piece of memory before it gets a loan there. If its process is stopped, that holds a send up for
+ * 250 ms, and it gets copies until it runs again.
+ *
+ * A loan that is forgotten is taken back by the garbage collector, which warns once for each place that made one. In a
+ * loop that makes thousands a second, that may be the place of a loan just before.
+ */
 export class Loan implements Disposable {
   /** After that it is empty, and so is every view of it. A `send` that fails puts a new Buffer here. */
   readonly data!: Buffer;

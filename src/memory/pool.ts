@@ -15,7 +15,12 @@ import { Spares } from './spares.js';
 
 const PAGE_BITS = 12;
 
-/** Options of `loan`. */
+/**
+ * Options of `loan`. Loans that must wait are granted in turn.
+ *
+ * A loan may hold the bytes of an earlier one from the same pool. The runtime's pool clears them while it has a peer
+ * that is not among its readers, which costs a pass over each loan. The other pools never do.
+ */
 export interface LoanOptions {
   signal?: AbortSignal;
   /** Milliseconds to wait for other loans to come back, before `ERR_TIMEOUT`. None by default. */

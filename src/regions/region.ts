@@ -63,7 +63,15 @@ export class Region implements Disposable, AsyncDisposable {
     this.#settle();
   }
 
-  /** Kills the key at once. Resolves when every peer has let go or is lost, so that nothing more can be written. */
+  /**
+   * Kills the key at once: a peer that gets a message sent after this can start no access. Resolves when no peer reads
+   * or writes the memory, not even one that was stopped. It waits only for peers over RDMA, and for those of this user
+   * that have it mapped to write, until they have let go or are lost.
+   *
+   * If a peer has taken a `view`, another user has had it mapped, or a peer was lost with a writable mapping, the old
+   * pages are left to them, and later regions on that memory are not mapped. Where such a peer could still write, that
+   * takes as long as a copy, on the thread pool. It disturbs no thread that is using the memory.
+   */
   close(...none: []): Promise<void> {
     return withoutOptions('close', none, () => (this.#closing ??= this.#close()));
   }

@@ -20,6 +20,15 @@ function checkWord(name: string, value: unknown): bigint {
 /**
  * A peer's exposed memory. The owner's JavaScript takes no part in any access. Accesses that are under way together may
  * take effect in any order. One that rejects after it has begun may have taken effect, in whole or in part.
+ *
+ * An access is carried in one of three ways:
+ * - If the region is mapped, by loads and stores.
+ * - Over a `oneSided` link, by the RDMA device. That leaves out atomics unless it has `deviceAtomics`, and any region
+ *   that could not be registered.
+ * - Otherwise, by a request to the owner's progress thread, which checks every bound.
+ *
+ * The first and the last never tear an aligned word, and their atomics are atomic with each other and with the owner's
+ * `Atomics`. The device's are atomic only with others through the same device of the owner's.
  */
 export class RemoteRegion implements Disposable, AsyncDisposable {
   readonly byteLength: number;
@@ -43,8 +52,15 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
   }
 
   /**
-   * The region itself, in a SharedArrayBuffer, or undefined if it cannot be mapped. What is written to a read-only one
-   * stays here. Once either end has closed, or the owner is lost, it keeps its bytes, and reaches the owner no more.
+   * The region itself, in a SharedArrayBuffer of exactly its size, or undefined if it is not mapped. It is mapped if
+   * the peer `sharesMemory` and the region is all of one `alloc()`, since a mapping would show the rest. Of several
+   * open regions on the same memory, only the first to be attached is mapped.
+   *
+   * What is written to a read-only view stays here, and that page then stops following the owner. `Atomics.wait` and
+   * `waitAsync` see the word as it is when they start, and only this process's `notify` on the same buffer wakes them.
+   *
+   * Once either end has closed, or the owner is lost, a view keeps its bytes, and its writes stay here. It may follow
+   * the owner's writes until the owner closes the region too. If `view` is first read after that, it is undefined.
    */
   get view(): Buffer | undefined {
     if (!this.#closing) this.#view ??= this.#mapped?.view();
@@ -71,7 +87,9 @@ export class RemoteRegion implements Disposable, AsyncDisposable {
     }
   }
 
-  /** Adds to the 64-bit word at `offset`, a multiple of 8. Resolves to its old value, unsigned. */
+  /**
+   * Adds `value`, signed or not, to the 64-bit word at `offset`, a multiple of 8. Resolves to its old value, unsigned.
+   */
   fetchAdd(offset: number, value: bigint, options?: AccessOptions): Promise<bigint> {
     try {
       return this.#atomic(Verb.FetchAdd, offset, checkWord('value', value), 0n, limitsIn(options));

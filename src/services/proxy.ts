@@ -17,7 +17,13 @@ type Sent<A extends unknown[]> = A extends []
   : { [I in keyof A]: 0 extends 1 & A[I] ? A[I] : [A[I]] extends [AsyncIterable<infer Item>] ? Streamed<Item> : A[I] };
 type Received<R> = 0 extends 1 & R ? Promise<R> : [R] extends [AsyncIterable<infer Item>] ? Items<Item> : Promise<R>;
 
-/** The methods of a service, as its caller sees them. Each takes options of type `O` after its argument. */
+/**
+ * The methods of a service, as its caller sees them. Each takes options of type `O` after its argument.
+ *
+ * There is no `then` and no `toJSON`, so that `await` and `JSON.stringify` make no call. Types are gone at run time, so
+ * a method's calls go as streaming calls until one has been answered without a stream. Until then, a failure that
+ * nobody awaits is no unhandled rejection.
+ */
 export type ServiceProxy<S, O> = {
   readonly [K in Exclude<keyof S, Reserved>]: S[K] extends (...args: infer A) => infer R
     ? (...args: [...Sent<A>, options?: O]) => Received<Awaited<R>>

@@ -20,7 +20,10 @@ export interface Schema<Input = unknown, Output = Input> {
   };
 }
 
-/** One of the `details` of a call that its schema refused. It also has those of the library's fields that are plain values. */
+/**
+ * One of the `details` of a call that its schema refused, which has as many as fit. It also has those of the library's
+ * fields that are plain values.
+ */
 export interface SchemaIssue {
   message: string;
   path: (string | number)[];

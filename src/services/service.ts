@@ -61,9 +61,23 @@ export interface ServiceOptions<S = unknown> {
   /**
    * What is served, each with `true` or a Standard Schema for its input. Without it, an object literal serves its own
    * functions, and an instance of a class is refused.
+   *
+   * A bare schema checks the argument, or each item if the caller sends a stream: a caller without the types can send
+   * either. `{ argument: schema }` and `{ items: schema }` refuse the other kind. A schema may be asynchronous. With
+   * zod 4.6, an asynchronous refinement runs twice, and if it throws, zod leaves an unhandled rejection.
    */
   methods?: MethodList<S>;
-  /** The default, `'clone'`, carries what `structuredClone` does, and Buffers. `'v8'` is another name for it. */
+  /**
+   * The default, `'clone'`, carries what `structuredClone` does, cycles and shared objects included. Its bytes are the
+   * same in every version of Node, and `'v8'` is another name for it. It differs from `structuredClone` in these:
+   * - A Buffer stays a Buffer, with memory of its own.
+   * - Of a typed array or a DataView, only the bytes that it shows travel. The rest of its buffer arrives as zeros, or
+   *   is cut off past 1 MiB. One over shared memory arrives as a copy.
+   * - An error keeps its `code`, and loses its stack.
+   * - A SharedArrayBuffer is refused, and so is an object of Node's own, such as a Blob, a KeyObject or a URL.
+   *
+   * With any codec, `undefined` is an empty message.
+   */
   codec?: CodecName | Codec;
 }
 
@@ -94,14 +108,21 @@ function listed(methods: unknown): Map<string, InputSchemas | undefined> {
   return new Map(entries.map(([name, value]) => [name, schemasOf(name, value)]));
 }
 
-/** Describes a typed service, for {@link Runtime.serve} at one end and `use` at the other. */
+/**
+ * Describes a typed service, for {@link Runtime.serve} at one end and `use` at the other. Without type arguments,
+ * callers send what the schemas take, the server gets what they give, and each result is a `Promise<unknown>`, even for
+ * a stream.
+ */
 export function defineService<const M extends AnyMethodList>(
   name: string,
   options: Omit<ServiceOptions, 'methods'> & { methods: M },
 ): Service<SchemaMethods<M, 'output'>, SchemaMethods<M, 'input'>>;
 /** With a type, which has the results too. Each schema must give what its method takes. */
 export function defineService<S extends Methods<S>>(name: string, options?: ServiceOptions<S>): Service<S>;
-/** With the type of `methods` as well, callers send what the schemas take, and the server gets what they give. */
+/**
+ * With the type of `methods` as well, for schemas that transform: callers send what the schemas take, and the server
+ * gets what they give. Declare `methods` with `as const`, and pass `<S, typeof methods>`.
+ */
 export function defineService<S extends Methods<S>, M extends MethodList<S>>(
   name: string,
   options: Omit<ServiceOptions, 'methods'> & { methods: M },

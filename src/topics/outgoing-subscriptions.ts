@@ -32,7 +32,14 @@ export interface TopicItem {
   gap?: true;
 }
 
-/** An item of a subscription that borrows. What is written to its `data` reaches nobody else. */
+/**
+ * An item of a subscription that borrows. What is written to its `data` reaches nobody else, since this process gets
+ * its own copy of those pages. So an item that was changed goes on as one copy. A process that has called `setuid`
+ * cannot tell whether it has changed an item, and always passes on a copy.
+ *
+ * Frames count as pinned by the subscription both while they wait for it and while it holds them. One that it skips
+ * goes back at once.
+ */
 export class BorrowedItem extends Loan implements Omit<TopicItem, 'data'> {
   declare gap?: true;
 
@@ -58,7 +65,10 @@ export function readingOf({ signal, borrow }: MaybeBorrowing<SubscribeOptions> =
   return { signal, borrow: borrow ? new Origin(readingOf).settle() : undefined };
 }
 
-/** A topic's items, in the order in which they were published. */
+/**
+ * A topic's items, in the order in which they were published. `subscribe` subscribes at once, and throws only for a bad
+ * argument. Garbage collection unsubscribes, if nothing awaits the subscription.
+ */
 export interface Subscription<T = TopicItem> extends Items<T> {
   /** Resolves once the publisher knows of it, so that it gets all that is published from then on. */
   readonly ready: Promise<void>;

@@ -16,9 +16,28 @@ export type Overflow = (typeof OVERFLOWS)[number];
 
 /** Options of {@link Peer.subscribe} and {@link Client.subscribe}. */
 export interface SubscribeOptions {
-  /** The default, `'error'`, loses nothing in silence. `'drop-oldest'` drops, and `'latest'` keeps each key's newest. */
+  /**
+   * The default, `'error'`, loses nothing in silence. `'drop-oldest'` drops, and `'latest'` keeps each key's newest.
+   * Items come in the order in which they were published, except that under `'latest'`, a key that would otherwise
+   * never reach the front keeps its place when it is updated.
+   *
+   * A publisher that closes waits for a subscriber that is behind, for half of `closeTimeout` at most:
+   * - Under `'error'`, for as long as it reads something each second. Its loop then throws `ERR_OVERFLOW`, whose
+   *   `dropped` is the number of items that it missed.
+   * - Otherwise for one second. It then gets the newest item, whose `dropped` counts the rest. If the connection has no
+   *   room even for that, its loop throws as above.
+   */
   overflow?: Overflow;
-  /** How many items the publisher keeps for this subscriber, within 64 MiB. By default any number, or 1024 if it drops. */
+  /**
+   * How many items the publisher keeps for this subscriber once its window is full. By default any number, or 1024 if
+   * it drops.
+   *
+   * They must also fit in 64 MiB with their keys, unless there is only one, beside as much as was retained for it. If
+   * it drops, each item counts 128 bytes more. Subscribers that are behind share one copy.
+   *
+   * The window is the subscriber's `window` option, or 4 KiB for each item of `limit` if that is less. Under `'latest'`
+   * it is 4 KiB, which is 21 items of 64 bytes.
+   */
   limit?: number;
   /** The literal `true` gives each item as a `BorrowedItem`, which must be released. A loan then comes without a copy. */
   borrow?: false;

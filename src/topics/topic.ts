@@ -18,7 +18,10 @@ export type Key = string | number;
 
 /** Options of {@link Runtime.topic}. */
 export interface TopicOptions {
-  /** Whether a new subscriber first gets the last item of each key. Default false. */
+  /**
+   * Whether a new subscriber first gets the last item of each key, oldest first. Default false. Items without a key
+   * count as one key. They are kept until the topic is closed, and this cannot be changed while it is open.
+   */
   retain?: boolean;
 }
 
@@ -96,7 +99,10 @@ export class Topic implements Disposable {
     return this.#pool;
   }
 
-  /** Memory to fill and then {@link publish}, which every subscriber on this host maps, whatever its user. */
+  /**
+   * Memory to fill and then {@link publish}, which every subscriber on this host maps, whatever its user. If it is
+   * passed to a call instead, the handler too gets its own copy of the pages that it writes to.
+   */
   loan(size: number, options?: LoanOptions): Promise<Loan> {
     return this.#pool.loan(size, options);
   }
@@ -117,7 +123,10 @@ export class Topic implements Disposable {
     else this.#spread(bytes, head, false);
   }
 
-  /** Resolves once all that was published so far is on its way. It waits for no subscriber that has chosen to drop. */
+  /**
+   * Resolves once all that was published so far is on its way. It waits for no subscriber that has chosen to drop, has
+   * overflowed or has gone. It also works after {@link close}.
+   */
   async drain(options?: DrainOptions): Promise<void> {
     const { signal, timeout } = limitsIn(options);
     const subscribers = this.#feed.topic === this ? [...this.#feed.subscribers] : this.#leaving;

@@ -5,17 +5,37 @@ import { invalidArgument } from '../base/errors.js';
 import { locateModule, type ModuleSource } from '../base/modules.js';
 import { type PackedData, packData } from './data.js';
 
-/** Options of {@link Runtime.spawn}. */
+/**
+ * Options of {@link Runtime.spawn}. `data`, `env` and `execArgv` are taken as they are at `spawn`, for replacements
+ * too. No port, file or secret links a worker to its parent, so nobody else can connect to it.
+ */
 export interface SpawnOptions {
-  /** By default, the CPUs that this process may use, quota included. */
+  /** Up to 1024. By default, the CPUs that this process may use, quota included. */
   count?: number;
-  /** `'threads'` by default. */
+  /**
+   * `'threads'` by default. A native crash in a thread ends the whole process, and on Node 24 a thread that allocates
+   * quickly at its heap's limit can cause one. A thread cannot be ended inside native code: it is replaced, but the
+   * process cannot exit until that code returns.
+   *
+   * A worker process that gets SIGINT or SIGTERM finishes its calls and is replaced, so a signal for the whole process
+   * group leaves the parent time to close.
+   */
   as?: 'threads' | 'processes';
-  /** Each worker gets a copy. Threads share any SharedArrayBuffer in it. */
+  /** Each worker gets a copy. Threads share any SharedArrayBuffer in it, and processes refuse one. */
   data?: unknown;
-  /** How many calls a worker runs at once. Default 1. */
+  /**
+   * How many calls a worker runs at once, of all methods. Default 1. A call keeps its place until its handler or its
+   * generator has ended, even if it was cancelled.
+   *
+   * While calls are short, a few milliseconds' worth are sent ahead, so that no worker waits for the parent. If a
+   * worker slows down or dies, those that it has not started are taken back, within about 6 ms while the parent's event
+   * loop runs, and none runs twice. A worker that was stopped or busy gets calls again once it answers.
+   */
   concurrency?: number;
-  /** Milliseconds for which a call that was given up may go on blocking a worker, before that is replaced. Default 1000. */
+  /**
+   * Milliseconds for which a call that was given up may go on running. Default 1000. The worker is then replaced if its
+   * thread is still blocked, or if such calls have all its places. A call that is given up before it starts never runs.
+   */
   killAfter?: number;
   /** How many calls may wait for a worker. The next fails with `ERR_OVERLOADED`. Default 131 072. */
   maxQueue?: number;
@@ -23,7 +43,7 @@ export interface SpawnOptions {
   env?: Readonly<Record<string, string | undefined>>;
   /** Node's flags, in place of this process's. */
   execArgv?: readonly string[];
-  /** As for a `Worker`. A process gets V8's flags for them. */
+  /** As for a `Worker`. A process gets V8's flags for them, and there is none for `codeRangeSizeMb`. */
   resourceLimits?: ResourceLimits;
   /** The `node` that runs processes. By default this one. */
   execPath?: string;
