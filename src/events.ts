@@ -15,7 +15,10 @@ export interface PeerCloseEvent extends PeerOpenEvent {
   error: RinglaneError | undefined;
 }
 
-/** The event of `ringlane:call:start` and of `ringlane:call:end`: the same object for both. */
+/**
+ * The event of `ringlane:call:start` and of `ringlane:call:end`: the same object for both. Each attempt of a client's
+ * call is reported, and a streaming call ends with its stream.
+ */
 export interface CallEvent {
   peer: Peer;
   method: string;

@@ -14,7 +14,12 @@ import type { Peer } from './peer.js';
 const MOST_DEPARTED = 128;
 const MOST_DEPARTED_BYTES = 16 << 20;
 
-/** Where other runtimes connect. Failed handshakes and health probes never show here. */
+/**
+ * Where other runtimes connect. Failed handshakes and health probes never show here.
+ *
+ * Until a connection has proved itself, its bytes are parsed only by OpenSSL and in TypeScript, 64 KiB at most for each
+ * message, and under `connectTimeout`. After that, a peer that lies about lengths or ignores its window is dropped.
+ */
 export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
   readonly #server: Server;
   readonly #handlers: Handlers;
@@ -47,7 +52,14 @@ export class Listener implements AsyncIterable<Peer>, AsyncDisposable {
     return this.#server.address;
   }
 
-  /** Resolves to the oldest peer that has not been accepted. Rejects with `ERR_CLOSED` once there will be none. */
+  /**
+   * Resolves to the oldest peer that has not been accepted. Rejects with `ERR_CLOSED` once there will be none.
+   *
+   * Peers that have gone can still be accepted. Of those that left nothing to read, the latest 128 are kept. Those that
+   * left something are kept until `maxPeers` wait, and new connections are then refused. But a server that has handlers
+   * and has never accepted keeps only 128 of them, or 16 MiB, and forgets the oldest with the warning
+   * `RINGLANE_DATA_LOST`.
+   */
   async accept(options?: { signal?: AbortSignal }): Promise<Peer> {
     const signal = signalIn(options);
     if (!this.#everAccepted) for (const [node, unread] of this.#departed) if (unread > 0) this.#departed.delete(node);

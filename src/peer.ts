@@ -62,11 +62,12 @@ import type { Topics } from './topics/topics.js';
 
 /** One peer's counters. */
 export interface PeerStats extends LinkStats {
-  /** Calls made to the peer that have not ended. */
+  /** Calls made to the peer that have not ended, streaming ones included. */
   callsPending: number;
   /** Calls from the peer that are in a handler, and that wait for one. */
   callsRunning: number;
   callsWaiting: number;
+  /** Streams that are running, or wait to be accepted. Idle ones do not count. */
   streams: number;
   /** This end's subscriptions at the peer, and the peer's here. */
   subscriptions: number;
@@ -88,7 +89,21 @@ function outgoing(data: unknown): Sendable {
   return loanIn(data) ?? (Array.isArray(data) ? gather(data) : toBytes(data));
 }
 
-/** A connection to another runtime. Messages arrive whole, once, and in the order of the send calls. */
+/**
+ * A connection to another runtime. Messages arrive whole, once, and in the order of the send calls.
+ *
+ * A peer that shares memory may be another user, and need not be running ringlane. docs/security.md has the main rules.
+ * In more detail, such a peer can:
+ *
+ * - Read and change an in-place message that was made for it, but not see a loan that was taken after it had left.
+ *   Loans of a pool that it does not read reach it as copies.
+ * - Map a region that is a whole allocation, if it has the key. It cannot write to one that is read-only, reach beyond
+ *   a part that was exposed, or see or make any change after the region's `close()` has resolved.
+ * - Scribble on its rings, punch holes in them, or never read, which harms only its own connection. It cannot make
+ *   ringlane read or write outside them, or shrink anything that is mapped here.
+ * - Send any descriptors. Only sealed memory is mapped, at most four are kept open, and nothing waits while one closes.
+ * - Wake this thread for nothing, but not swallow another peer's wake-ups.
+ */
 export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   /** Resolves, never rejects: to `undefined` after a clean close, or else to the error. */
   readonly closed: Promise<RinglaneError | undefined>;
@@ -125,12 +140,32 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     });
   }
 
-  /** How data travels to this peer. */
+  /**
+   * How data travels to this peer.
+   *
+   * - `shm` needs only that the ends reach each other by loopback, one of the host's addresses or a path, with no
+   *   forward or proxy in between, and that both have `assist`. It needs no UCX, `/dev/shm` or `/proc`.
+   * - `ucx-shm` needs the same host, user and `/dev/shm`, the same IPC, PID, network and user namespaces, `/proc`, and
+   *   no call of `setuid`. Each end must have 24 MiB of `/dev/shm`, and a quarter of its descriptors (at least 64), to
+   *   spare. Its messages bypass any forward.
+   * - `ucx-net` needs an RDMA device and room under `ulimit -l` at both ends, or `transport: 'ucx'` at both.
+   * - `unix` is used otherwise if the address is a path, or if the ends could share memory but not use `shm`.
+   * - `tcp` is used otherwise.
+   *
+   * UCX also needs the same version at both ends, and either a `secret` or the same user on the same host. It is used
+   * only after a probe has crossed it both ways, and the socket stays open beside it, for heartbeats.
+   *
+   * Whatever carries the messages, two ends that could have had `shm` share the memory of loans and regions, unless
+   * `transport: 'tcp'` keeps them on a TCP socket.
+   */
   get transport(): TransportName {
     return this.#connection.terms.info.transport;
   }
 
-  /** The transport, UCX's lanes, why a faster transport was passed over, and the agreed limits. */
+  /**
+   * The transport, UCX's lanes, why a faster transport was passed over, and the agreed limits. Behind a forward, `uid`
+   * is that of whoever runs it. `tls` is also set by a secret's TLS.
+   */
   info(): PeerInfo {
     return structuredClone(this.#connection.terms.info);
   }
@@ -153,8 +188,14 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /**
-   * Resolves when `data` may be reused, which is not yet delivery. Waits while the peer's window is full. A loan is
-   * the receiver's from then on, and stays the caller's if this rejects.
+   * Resolves when `data` may be reused, which is not yet delivery. Waits while the peer's window is full. A loan is the
+   * receiver's from then on, and stays the caller's if this rejects.
+   *
+   * Over `shm`, ordinary data is copied twice if the receiver owns it. Up to 16 MiB, it is copied once for a receiver
+   * that borrows, except that a `recv` still takes a second copy of up to 64 KiB. The first large messages take more
+   * copies. Other transports that share memory pass loans alike, and copy ordinary data more often. Over a socket, with
+   * `assist`, a message above 64 KiB goes straight to the kernel while the socket has room, and from the kernel to the
+   * receiver's Buffer.
    */
   send(data: Parts | Loan, options?: SendOptions): Promise<void> {
     try {
@@ -174,7 +215,8 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
 
   /**
    * Like {@link trySend}, for a message that `fill` writes into the transport's own memory. It must write all `size`
-   * bytes before it returns. It is not called if the peer is backed up or closed, and if it throws, nothing is sent.
+   * bytes before it returns. It is not called if the peer is backed up or closed. If it throws or returns a promise,
+   * nothing is sent.
    */
   trySendInPlace(size: number, fill: Fill, tag: number = 0): boolean {
     checkFunction('fill', fill);
@@ -229,7 +271,10 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     return promise;
   }
 
-  /** Like {@link recv}, but blocks the thread. No handler on it runs meanwhile. */
+  /**
+   * Like {@link recv}, but blocks the thread. No handler on it runs meanwhile, and only those collectives advance that
+   * need no JavaScript. `ERR_TIMEOUT` means that nothing was received.
+   */
   recvSync(options: Borrowing<Blocking<RecvOptions>>): BorrowedMessage;
   recvSync(options?: Blocking<RecvOptions>): Message;
   recvSync(options?: Blocking<RecvOptions>): Message {
@@ -241,8 +286,9 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
   }
 
   /**
-   * Calls `handler` for each message with this tag, or without `tag` for all that nothing else takes. It gets the
-   * backlog too, after this returns. There is no backpressure. Returns the function that removes it.
+   * Calls `handler` for each message with this tag, or without `tag` for all that nothing else takes. Each tag has one
+   * handler, and a throw from it is an uncaught exception. It gets the backlog too, after this returns. There is no
+   * backpressure. Returns the function that removes it.
    */
   onMessage(handler: MessageHandler, options?: HandlerOptions): () => void {
     const { tag, borrow = false } = checkOptions(options, ['tag', 'borrow']);
@@ -250,7 +296,10 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     return this.#inbox.subscribe(tag === undefined ? ANY : checkTag(tag), handler, checkBoolean('borrow', borrow));
   }
 
-  /** Yields messages until a clean close, and throws if the peer is lost. Leaving the loop closes nothing. */
+  /**
+   * Yields messages until a clean close, and throws if the peer is lost. Leaving the loop closes nothing. An iterator
+   * that no loop is waiting on does not keep the process alive.
+   */
   [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
     return iterate(this.#inbox);
   }
@@ -289,7 +338,19 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     return abandonable(this.#outgoingSubscriptions.open(checkTerms(topic, options), readingOf(options)).items);
   }
 
-  /** Opens a stream, which the peer gets from {@link acceptStream}. One that is cut short emits `'error'`. */
+  /**
+   * Opens a stream, which the peer gets from {@link acceptStream}. It has a window of its own: 64 KiB until its first
+   * read, and the runtime's `window` after that. Its events run in the async context of this call.
+   *
+   * One that is cut short emits `'error'`, never `'end'`. The error waits until the stream is first read, written or
+   * given an error listener. One that has only written, has finished, and has no error listener reports a later cut
+   * only if it is read.
+   *
+   * A stream that is piped one way needs nothing more. Once that direction is done and neither end has touched the
+   * other, it is idle: it counts against no limit, and {@link close} does not wait for it. Using the other direction
+   * wakes it. Beyond a peer's latest 1024 idle streams, one that nothing refers to is collected without emitting
+   * `'close'`.
+   */
   openStream(...none: []): Duplex {
     checkNoOptions('openStream', none);
     return this.#streams.open();
@@ -306,14 +367,20 @@ export class Peer implements AsyncIterable<Message>, AsyncDisposable {
     return new RemoteRegion(this.#attacher, await this.#attacher.attach(key, limitsIn(options)));
   }
 
-  /** Resolves once every message, call and stream's byte written so far has reached the other process. */
+  /**
+   * Resolves once every message, request, reply, published item and stream's byte written so far has reached the other
+   * process, and otherwise rejects. A stream whose reader has stopped holds it up, so pass a `signal`.
+   */
   async flush(options?: { signal?: AbortSignal }): Promise<void> {
     await this.#connection.flush(signalIn(options));
   }
 
   /**
-   * Refuses new work, lets running calls and streams finish, flushes, and says goodbye. It rejects if anything may
-   * not have arrived; after `closeTimeout`, with `ERR_TIMEOUT`.
+   * Refuses new work, lets running calls, streams and accesses to remote memory finish, flushes, and says goodbye. It
+   * does not wait for the peer to read. It rejects if anything may not have arrived. After `closeTimeout`, it destroys
+   * the connection and rejects with `ERR_TIMEOUT`.
+   *
+   * A call or a stream that the peer has cut short says so itself, and does not fail a close that begins later.
    */
   close(...none: []): Promise<void> {
     return withoutOptions('close', none, () => this.#connection.close());

@@ -51,7 +51,10 @@ import { startPool } from './workers/pool.js';
 /** Options of {@link Runtime.connect}. */
 export interface ConnectOptions {
   signal?: AbortSignal;
-  /** Resolves the name again and backs off, until it connects or `signal` aborts. The last failure is then the `cause`. */
+  /**
+   * Resolves the name again and backs off, until it connects or `signal` aborts. The `TimeoutError` or `AbortError`
+   * then has the last failure as its `cause`. A wrong secret, certificate or version is not retried.
+   */
   retry?: boolean;
 }
 
@@ -118,7 +121,18 @@ export class Runtime implements AsyncDisposable {
     return { runtime, parent: runtime.#adopt(attachLink(network, network.drivers[0], own, other)) };
   }
 
-  /** Listens on `host:port`, `[IPv6]:port` or `unix:path`. Port 0 takes a free one. Beyond loopback, it needs a `secret` or `tls.ca`. */
+  /**
+   * Listens on `host:port`, `[IPv6]:port`, `unix:path` or `unix:@name`. Port 0 takes a free one. Beyond loopback, it
+   * needs a `secret` or `tls.ca`. It binds each address of a name that is this host's, so `localhost` answers on both
+   * families.
+   *
+   * A socket's file has mode 0666, since the handshake decides who gets in. One that a crash left behind is replaced.
+   * Closing the listener removes it, unless a successor has put its own there. An abstract name belongs to the network
+   * namespace.
+   *
+   * The workers of a `node:cluster` share a fixed port, but not an abstract name, and with port 0 each gets its own.
+   * When a worker is disconnected, its listeners close and their loops end.
+   */
   async listen(address: string = '127.0.0.1:0', ...none: []): Promise<Listener> {
     checkNoOptions('listen', none);
     const parsed = parseAddress(address);
@@ -126,7 +140,12 @@ export class Runtime implements AsyncDisposable {
     return new Listener(this.#network, this.#handlers, (connection) => this.#adopt(connection)).start(parsed);
   }
 
-  /** Resolves once the transport is settled. A peer never reconnects by itself. */
+  /**
+   * Resolves once the transport is settled. A peer never reconnects by itself.
+   *
+   * It tries a name's addresses 250 ms apart, gives none up before `connectTimeout`, and takes the first on which
+   * ringlane answers. If descriptors have run out at either end, the error says so.
+   */
   async connect(address: string, options?: ConnectOptions): Promise<Peer> {
     const parsed = parseDialAddress(address);
     const { signal, retry = false } = checkOptions(options, ['signal', 'retry']);
@@ -222,8 +241,8 @@ export class Runtime implements AsyncDisposable {
   }
 
   /**
-   * Zeroed memory in a SharedArrayBuffer, which can be exposed. Large sends from it, and receives posted `into` it, skip
-   * a copy.
+   * Zeroed memory in a SharedArrayBuffer, which takes whole pages and can be exposed. Above 64 KiB, a send from it
+   * without `signal` or `timeout`, and a receive posted `into` it, each skip a copy or an allocation.
    */
   alloc(bytes: number, ...none: []): Buffer {
     checkNoOptions('alloc', none);
@@ -355,7 +374,25 @@ export class Runtime implements AsyncDisposable {
   }
 }
 
-/** Starts a runtime. Several can live in one process, and in worker threads. */
+/**
+ * Starts a runtime. Several can live in one process, and in worker threads. A Worker that ends leaves no descriptor or
+ * mapping behind. The addon uses Node's V8, libuv and OpenSSL, so under Bun, Deno, Electron or NW.js this rejects with
+ * an error that says so, as it does if ringlane was bundled.
+ *
+ * Deadlines, heartbeats and retries take their clock and timers from the addon. They keep real time whatever replaces
+ * `setTimeout`, `Date` or `performance`, before or after ringlane loads. Only `context.deadline` follows `Date.now()`,
+ * and nothing depends on it. Under a fake `process.nextTick`, peers that are connected go on.
+ *
+ * Throughout the interface:
+ *
+ * - Options may be frozen, inherited or from another realm. Only their own keys are checked for typos.
+ * - Any number of operations may share a signal, at the cost of one listener. `stopImmediatePropagation` does not hide
+ *   its abort. A polyfill's signal that has no `reason` gives an `AbortError`.
+ * - Promises, errors, generators, streams and URLs are told by their shape, as in Node.
+ *
+ * Node itself can hang at exit when Buffers have put a small heap over its limit. So a thread that has made a runtime
+ * collects garbage as it ends, if it has 4 MiB of Buffers and under 64 MiB of heap.
+ */
 export function createRuntime(options: RuntimeOptions = {}): Promise<Runtime> {
   return Runtime.start(options);
 }

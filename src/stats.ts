@@ -19,11 +19,14 @@ export interface ThreadStats extends Traffic {
   progressWakeups: number;
   /** System calls that the application thread made to wake the progress thread. */
   wakeupsSent: number;
-  /** How often the submission ring was full. */
+  /** How often the submission ring was full. Messages over `shm` use neither this ring nor the completion ring. */
   ringStalls: number;
   /** How often the completion ring was full. */
   completionStalls: number;
-  /** Blocking calls that found their message only after a timed wait ran out. Anything but 0 is a bug. */
+  /**
+   * Blocking calls that found their message only after a timed wait ran out. Anything but 0 is a bug. Waits that also
+   * watch `shm` peers are not counted.
+   */
   rescues: number;
 }
 
@@ -35,11 +38,17 @@ export interface Stats extends Traffic {
   threads: ThreadStats[];
   /** Open peers. */
   peers: PeerStats[];
+  /**
+   * A server's `problem` is that of the latest attempt to connect to it or start it, or why it is avoided.
+   * `callsWaiting` includes calls that were sent ahead to a worker, but `totalWaitMs` leaves out their time there,
+   * which is a few milliseconds at most.
+   */
   clients: ClientStats[];
   /** By name. */
   topics: Record<string, TopicStats>;
-  /** The pools that have loans out. */
+  /** The open pools that have loans out. A published frame counts among `holders` too, once for each holder. */
   loans: LoanStats[];
+  /** A job's groups share their links and the relay, and so those counters. */
   groups: GroupStats[];
   /** Regions that are exposed now. */
   regions: number;

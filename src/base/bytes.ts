@@ -2,7 +2,16 @@ import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
 import { invalidArgument, RinglaneError } from './errors.js';
 
-/** What can be sent: a string (as UTF-8), an `ArrayBuffer`, or any view of one. */
+/**
+ * What can be sent: a string (as UTF-8), an `ArrayBuffer`, or any view of one. Of a view, of a subclass or from another
+ * realm, only its memory counts. A Proxy of one is refused.
+ *
+ * It is read until its operation settles, and never after, even on abort. Transferring or shrinking it before that
+ * fails the operation, and corrupts nothing. Where there is nothing to wait for, the bytes are taken at once, with any
+ * interceptors and any number of calls: that is `trySend`, `publish`, what a codec returns, and what a handler returns
+ * or a generator yields. But a handler that writes to a buffer after an `await` of its own must not share it with other
+ * calls: JavaScript resumes all the handlers that one event wakes before ringlane can see any of their results.
+ */
 export type Data = string | ArrayBufferLike | ArrayBufferView;
 
 export const EMPTY: Buffer = Buffer.alloc(0);

@@ -1,6 +1,19 @@
 import { inspect } from 'node:util';
 
-/** The values of {@link RinglaneError.code}. */
+/**
+ * The values of {@link RinglaneError.code}. docs/guarantees.md says what each means. In more detail:
+ *
+ * - `ERR_TIMEOUT` comes from a call, a receive, a blocking call, a loan, an access to remote memory, a close, a join, a
+ *   collective or a wait for readiness.
+ * - `ERR_PEER_LOST` also means that the peer left without a goodbye. A death is seen at once, even if a child of that
+ *   process survives. A peer that gives up or dies while it connects or closes costs only its own connection.
+ * - `ERR_RUNTIME_FAILED` also means that a progress thread did not start, or that moving messages threw.
+ * - `ERR_NO_HANDLER` is also a worker's module that did not load, or from `runtime.ready()`, a module handler's.
+ * - `ERR_OVERLOADED` counts one caller's running streams and nested calls of one method.
+ * - `ERR_OVERFLOW` comes only when no later item can count the missed ones in its `dropped`.
+ * - `ERR_COLLECTIVE_MISMATCH` covers different collectives, types, lengths or roots, and a rank that refused an
+ *   argument or left.
+ */
 export type ErrorCode =
   | 'ERR_INVALID_OPTION'
   | 'ERR_INVALID_ARGUMENT'
@@ -60,7 +73,10 @@ export class RinglaneError extends Error {
   declare readonly remoteCode?: string | number;
   /** With `ERR_REMOTE`: its `name`. */
   declare readonly remoteName?: string;
-  /** With `ERR_REMOTE`: a clone of its `details`. Its `cause` is this error's. */
+  /**
+   * With `ERR_REMOTE`: a clone of its `details`. Its `cause` is this error's. The whole error has at most 56 KiB, in
+   * which `details` count a third more than their encoded size.
+   */
   declare readonly details?: unknown;
   /** With `ERR_REMOTE`: its `errors`, if it was an AggregateError. */
   declare readonly errors?: unknown[];

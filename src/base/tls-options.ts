@@ -5,15 +5,30 @@ import { textOf, tidy } from './values.js';
 
 type Pem = string | ArrayBufferView;
 
-/** The `tls` option of {@link createRuntime}, with the meanings that `node:tls` gives these names. */
+/**
+ * The `tls` option of {@link createRuntime}, with the meanings that `node:tls` gives these names. PEM may have byte
+ * order marks and either line ending. A damaged certificate is refused, with its place in the list.
+ *
+ * ringlane uses the context of `tls.createSecureContext`, and `tls.checkServerIdentity` for names. So
+ * `--use-openssl-ca`, `NODE_EXTRA_CA_CERTS`, `tls.setDefaultCACertificates` and `--tls-cipher-list` apply as they do
+ * there. `NODE_TLS_REJECT_UNAUTHORIZED` does not.
+ *
+ * A certificate that is expired, untrusted or misnamed, and TLS meeting plain text, are each an `ERR_AUTH` that says
+ * so. The connecting end gets it, and does not retry. The listener shows it under `NODE_DEBUG=ringlane`.
+ */
 export interface TlsOptions {
   /** This end's private key, in PEM. A listener needs it. */
   key?: Pem;
   /** For a key that is encrypted. It may be a file's contents, with its last newline. */
   passphrase?: string | ArrayBufferView;
-  /** This end's certificate, and then any intermediate ones, in PEM. */
+  /**
+   * This end's certificate, and then any intermediate ones, in PEM.
+   *
+   * A rank's certificate must have the rank's IP address, its host's name or its `host` option, or else rank 0's name.
+   * Two ranks that refuse each other's go through the relay.
+   */
   cert?: Pem;
-  /** The issuers to trust, in place of Node's. A listener that has them demands a certificate. */
+  /** The issuers to trust, or a list of them, in place of Node's. A listener that has them demands a certificate. */
   ca?: Pem | readonly Pem[];
   /** The name that listeners' certificates must have, in place of the host that is dialled. */
   servername?: string;

@@ -4,7 +4,13 @@ import type { DirectTerms, TransportName } from './terms.js';
 /** A connection of this runtime's own, as opposed to one that rank 0 relays. */
 export type DirectConnection = Connection<DirectTerms>;
 
-/** Messages and bytes include those of calls, streams and collectives. */
+/**
+ * Messages and bytes include those of calls, streams, topics and collectives. A runtime's and a thread's include those
+ * of closed peers.
+ *
+ * Remote memory is not traffic, and nor is what passes through a group's board. What the engines pass round a group's
+ * ring counts as bytes when its collective starts, and not as messages or copies.
+ */
 export interface Traffic {
   messagesSent: number;
   messagesReceived: number;
@@ -12,13 +18,19 @@ export interface Traffic {
   bytesReceived: number;
   /** Of the bytes sent and received, those that came in the transport's own stream. */
   eagerBytes: number;
-  /** Those that the receiver's RDMA device read from the sender's memory. */
+  /**
+   * Those that the receiver's RDMA device read from the sender's memory. A loan that passes by reference counts as
+   * neither.
+   */
   rendezvousBytes: number;
-  /** What this end has copied of messages above 64 KiB. Each copy counts, but not the kernel's. */
+  /**
+   * What this end has copied of messages above 64 KiB, once for each copy. It leaves out the kernel's copies, and those
+   * that a group makes of what has arrived. Smaller messages are always copied.
+   */
   copiedBytes: number;
   /** How often memory was registered with an RDMA device. */
   registrations: number;
-  /** How often a send found the other end's window full. */
+  /** How often a send, of any kind, found the other end's window full. Sends that queue behind it do not count. */
   windowStalls: number;
 }
 
@@ -33,7 +45,7 @@ export interface LinkStats extends Traffic {
   queuedBytes: number;
   /** How much of this end's window unread messages take now. */
   unreadBytes: number;
-  /** How much counts against `maxMemory` for it now. */
+  /** How much counts against `maxMemory` for it now. It follows in steps, so an idle peer may show up to 2 MiB. */
   heldBytes: number;
 }
 

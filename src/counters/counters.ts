@@ -38,7 +38,13 @@ function waitsOf({ gauges, multiplexer, observers }: DirectConnection): number {
   return observers.some(({ receiving }) => receiving) ? waits | Wait.Message : waits;
 }
 
-/** What `ringlane top` shows of a runtime. It is written whether or not anyone looks, since a stuck thread cannot be asked. */
+/**
+ * What `ringlane top` shows of a runtime. It is written whether or not anyone looks, since a stuck thread cannot be
+ * asked.
+ *
+ * The figures lie in a `memfd`, which holds no payload, method or secret. Calls are counted as they happen. The rest
+ * are up to 250 ms old, or more with over 500 channels, and stand still while the process is blocked.
+ */
 export class Counters implements Activity {
   private readonly segment: Segment;
   private readonly memory: ArrayBufferLike;

@@ -38,7 +38,10 @@ function isCounters(path: string): boolean {
   return unlessItThrows(() => readlinkSync(path)) === LINK;
 }
 
-/** Throws unless this user may signal the process, and list its descriptors. */
+/**
+ * Throws unless this user may signal the process, and list its descriptors. That rules out one that has changed its own
+ * user, unless the reader has `CAP_SYS_PTRACE`, as root has outside a container.
+ */
 export function descriptorsOf(pid: number): string[] {
   process.kill(pid, 0);
   return readdirSync(`/proc/${pid}/fd`).map((fd) => `/proc/${pid}/fd/${fd}`);

@@ -27,6 +27,10 @@ export interface PeerSurvey {
   waitedMs: number;
 }
 
+/**
+ * One runtime, so a process with worker threads has several, which differ in `thread`. `top` shows its `name`, or else
+ * its `script`, and a peer's `name`, or else its `address`. In a terminal, it leaves out what does not fit.
+ */
 export interface ProcessSurvey {
   pid: number;
   name: string | null;

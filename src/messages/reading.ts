@@ -9,6 +9,11 @@ import { Receive, type Shape } from './receive.js';
 
 /** A received message. The receiver owns `data` for good. */
 export interface Message {
+  /**
+   * Its `byteOffset` is a multiple of 8, so a `Float64Array` can view it. Up to 64 KiB, it may share its `.buffer` with
+   * other messages. That one cannot be detached: a byte stream, `transfer` or a transfer list throws, or takes a copy.
+   * `new Uint8Array(data)` makes one that can.
+   */
   data: Buffer;
   tag: number;
 }
