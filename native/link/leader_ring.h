@@ -1,4 +1,6 @@
 // A leader's two links in the ring of a group's hosts, over which its schedules send and receive pieces.
+//
+// src/group/router/control.ts describes the format of the pieces.
 #pragma once
 
 #include <deque>

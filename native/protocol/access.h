@@ -1,4 +1,4 @@
-// What the two engines of a link say about remote memory. docs/wire-format.md describes the format.
+// What the two engines of a link say about remote memory. src/protocol/remote-layout.ts describes the format.
 #pragma once
 
 #include "protocol/packet.h"

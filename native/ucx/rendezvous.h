@@ -1,5 +1,35 @@
-// Large messages over RDMA. In place of a Bulk packet the sender announces where its body lies, and the
-// receiver reads it from there, straight into the message's target if that is registered.
+// Large messages over RDMA, and what an RDMA link adds to docs/wire-format.md.
+//
+// In place of a Bulk packet the sender announces where its body lies, and the receiver reads it from there,
+// straight into the message's target if that is registered. Up to eight reads of 256 KiB are under way at
+// once, and what follows on the link waits its turn. Because the receiver reads, no peer ever holds a pointer
+// to a receive's buffer.
+//
+// UCX's own rendezvous is not used, because it cannot give a target back in mid-transfer, which an aborted
+// receive needs. A link that ends closes its endpoint by force. That stops the device at this end, in both
+// directions, before the application has its memory back. Only `rc` gives that guarantee: `dc` and `srd` can
+// read remote memory but could not stop the peer, and `ud` cannot read it at all.
+//
+// The handshake. Unless a link joins an engine to itself, the step that wires up UCX changes in three ways.
+// src/net/ucx/shared-worker.ts has the reasons.
+//
+//   1. First each end sends `{ history }`: `none`, `paired` or `unfinished`, for the latest wire-up between
+//      the two engines. The end whose offer's `engine` sorts first speaks first, once no other link between
+//      them is wiring up.
+//   2. Unless both said `paired`, the step runs once on workers that are then thrown away.
+//   3. It runs on the shared workers, and the dialler makes its endpoint only once the listener's probe has
+//      come. After an `unfinished`, the dialler's worker is a new one.
+//
+// The active messages. Each starts with two u32, the link's id at the receiver and a sequence number, and id
+// 0 carries the stream of packets. If both ends said `oneSided`, there are two more:
+//
+//   1  Announcement  Takes the place of a Bulk packet in the sequence. It has that packet's header; three
+//                    u64 (how many messages its slot has ended, its offset in its message, and its offset
+//                    in the sender's memory); and the key of that memory.
+//   2  Fetched       Empty, and outside the sequence. In place of a sequence number, it counts the announced
+//                    packets that have been read.
+//
+// A key here is the memory's address as a u64, and then UCX's packed key. Numbers are little-endian.
 #pragma once
 
 #include <deque>

@@ -1,5 +1,6 @@
-// What the two ends of a connection say to each other. docs/wire-format.md says what each frame carries.
-// A frame is two words, `kind << 24 | length` and a tag, and then its payload, padded to 8 bytes.
+// What the two ends of a connection say to each other. docs/wire-format.md says what each frame carries, except for
+// Bulk and Skip, which are in peer-layout.ts. A frame is two words, `kind << 24 | length` and a tag, and then its
+// payload, padded to 8 bytes.
 import { RinglaneError } from '../base/errors.js';
 
 export const enum Frame {

@@ -8,6 +8,23 @@
 //
 // A position is `block << BlockShift | offset`. The other process may write anything here at any time, so a reader
 // loads each number once, and checks it. test/model/peer-ring.pml checks the protocol.
+//
+// Its size. A ring has as many blocks as hold twice its reader's connection window, and one more for each 128 KiB of
+// the smaller `maxMessageSize`, up to 8191 in all. So whatever credit allows has room, and the file is sparse, so room
+// that is not used costs nothing. The control words take 69 632 bytes, and each block 135 168.
+//
+//   Word (u32)
+//   0          Tail     The position up to which the bytes are whole. The reader sets bit 0 before it sleeps, and the
+//                       writer that clears it rings the bell.
+//   32         Starved  The writer sets it when no block is free. The reader that then frees one clears it, and rings.
+//   From 64    Busy     For each block: 1 from when the writer takes it until the reader has finished with it.
+//   From 9216  Exit     For each block that the writer has left: `the block that follows << 18 | this one's length`.
+//
+// Writing starts in block 0, and a frame lies within one block. The frames are those of docs/wire-format.md, and two
+// more that exist only in a ring:
+//
+//   64  Bulk  Takes the place of a Bulk packet. Its tag is `slot | end << 8`, and its payload is the bytes.
+//   65  Skip  Is ignored, whatever its payload.
 import { INLINE_BYTES } from './frames.js';
 
 /** Indexes of the control words. */

@@ -1,4 +1,30 @@
-// The numbers of remote memory, in commands, completions and packets.
+// The wire format of remote memory, and its numbers in commands, completions and packets. All are little-endian.
+//
+// A region's key is 32 bytes: the 12 with which its runtime's `engine` starts in hex, a random token of 16, and the
+// first 4 of the SHA-256 of both.
+//
+// An Access packet goes to the owner. It has four u32 (verb, request, attachment, length), a u64 offset, and then data.
+// The attacher chooses the numbers of requests and attachments. An Answer packet has two u32 (outcome, request), and
+// then data.
+//
+//   Verb                       Its data                          The answer's data
+//   0 Attach                   The token                         The size (u64), whether it is writable (u32), a path
+//                                                                (u32), and what that path needs
+//   1 Detach                                                     There is no answer
+//   2 Get                                                        1 byte to 64 KiB
+//   3 Put                      1 byte to 64 KiB
+//   4 FetchAdd, 5 CompareSwap  Two u64: the new value, and       The old value
+//                              what is added or expected
+//
+// The outcomes are 0 done, 1 closed, 2 out of bounds or misaligned, 3 read-only, and 4 too many attachments. Outcome 5
+// comes unasked, with an attachment in place of a request: the region has closed, and the owner waits for Detach.
+//
+//   Path        What it needs
+//   0 Served    Nothing. An attacher may always use it.
+//   1 Mapped    Two descriptors: the region's file, and one whose first u32 is 1 while the region is open, 2 once it is
+//               closed, and 0 when the file no longer shows it. An attacher that will keep a mapping after Detach first
+//               sets the offset of the region's file to 1.
+//   2 OneSided  An RDMA key, as native/ucx/rendezvous.h describes it.
 
 export const enum Verb {
   /** The command's memory holds the secret part of the region's key. */

@@ -1,3 +1,56 @@
+// The wire format of groups: what ranks say on their Control channels, at a board, round the leaders' ring and through
+// a tunnel. docs/wire-format.md describes the packets, frames and channels that carry it.
+//
+// Entries and ids. A rank's entry is `{ address, window, maxMessageSize, host, sharesMemory }`, and with TLS a `name`
+// that its certificate may have. A wildcard in `address` stands for rank 0's host. The id of the whole job's group is
+// empty, and a subgroup's is a hash that its ranks derive from their parent's.
+//
+// Control channels. The head of each message is `[verb, from, to, detail]`.
+//
+//   hello            Joins, or opens a connection between two ranks. To rank 0, its detail is
+//                    `{ size, direct, treeWidth, entry }`.
+//   welcome, refuse  Answers a rank's `hello`. When both dial, the lower rank's connection survives.
+//   table            All have joined. The payload is each rank's entry.
+//   late             Asks rank 0 to say who is missing.
+//   report           The payload is one of the four reports below, in JSON.
+//
+//   ['lost', rank, { why, departed, dead, afterStop }]
+//       A rank is gone. If it `departed`, it had closed all its groups. Unless it is `dead`, it may live on. With
+//       `afterStop`, it gave up a rank that had been stopped, and a receiver that was not stopped too gives up the
+//       sender instead.
+//   ['notice', { group, from, failure, left }, onward]
+//       A group has failed, or a rank has left it, and `left` is then `{ collectives, receivers }`. The hub passes the
+//       notice to the ranks in `onward`.
+//   ['vote', key, voters, decision]
+//       To the hub: this rank has come to an agreement, and perhaps holds an earlier hub's decision. The empty key ends
+//       the job.
+//   ['decision', key, { present, absent }]
+//       From the hub: those that came, and those that are lost but not known to be dead.
+//
+// A rank that gives up the job, or gives another up for lost, resets its Control channel with a failure, `[code,
+// message, ranks]`. A reset never waits behind data.
+//
+// Boards. src/protocol/board-layout.ts owns their layout. In the group's first collective, a host's leader gives out a
+// `{ name, token }`, and the other ranks connect to the abstract socket `ringlane-<name>` and write the token there. To
+// each rank that comes, the leader sends a byte with two descriptors: the board's bell, which is a datagram socket that
+// is connected to itself, and the board's file.
+//
+// The leaders' ring. Once all of a group's leaders have agreed to it, their engines pass large reductions round the
+// ring in Piece packets. Each has two u64, and then up to 64 KiB. The first is the group's key, which is the first 6
+// bytes of the SHA-256 of its id. A piece with an unknown key is dropped. The second is its kind:
+//
+//   0 Data
+//   1 Greeting  Starts a collective: its number, a space, and the call in words.
+//   2 Credit    To the previous leader: 8 pieces have been taken. At most 32 may be outstanding.
+//
+// Tunnels. Two ranks without a direct connection each open a Tunnel channel to the hub, which opens one to the other
+// rank and passes the messages on unchanged. Those carry a connection in which the lower rank counts as the dialler.
+//
+//   Head                       Tag                       Carries
+//   A frame's kind, in digits  The frame's               Its payload
+//   more, last, abandoned      The slot                  Up to 256 KiB of a large message
+//   mark                       0                         Nothing. It asks for an `ack`.
+//   ack                        How many marks have come  Nothing
 import { EMPTY } from '../../base/bytes.js';
 import type { RinglaneError } from '../../base/errors.js';
 import { Channel } from '../../channel/channel.js';
@@ -8,7 +61,7 @@ import type { DirectConnection } from '../../channel/stats.js';
 import { parseFields, Violation } from '../../protocol/frames.js';
 import { errorOf, type Failure, failureOf, isFailure } from './failure.js';
 
-/** The head of a control message. docs/wire-format.md says what each verb carries. */
+/** The head of a control message. */
 export type Envelope = readonly [
   verb: 'hello' | 'welcome' | 'refuse' | 'table' | 'late' | 'report',
   from: number,
