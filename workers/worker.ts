@@ -1,4 +1,7 @@
 // What the threads and processes of `runtime.spawn` run. It loads the workers' own bundle of ringlane: see rollup.config.js.
+//
+// Compiling all of ringlane would cost each thread 26 ms and 5 MB. So that bundle has two parts, and the second is
+// loaded only when it is first used. The parent gives threads V8's code cache of the first.
 import { createRequire, Module } from 'node:module';
 import { fileURLToPath } from 'node:url';
 import { parentPort, receiveMessageOnPort } from 'node:worker_threads';

@@ -1,5 +1,7 @@
 // What one thread leaves for the other, by link and number. What nobody takes goes with the engine, so a
 // thread that ends at any moment leaks nothing.
+//
+// Every descriptor of the addon belongs either to a handle or to these.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,8 @@
 // A socket whose other end is not trusted, and the descriptors that come over it.
+//
+// Processes that share a descriptor share its flags, so a peer can clear O_NONBLOCK. Only a socket can be
+// told not to block in each call. That is why a bell is a socket. Each link has a bell of its own, so that no
+// peer can swallow another's wake-ups.
 #pragma once
 
 #include <sys/socket.h>

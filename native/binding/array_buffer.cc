@@ -1,5 +1,10 @@
 // ArrayBuffers that only ringlane can detach. Node-API has none, so this file calls V8. Its calls are the
 // same, to the linker, in Node 20, 22, 24 and 26.
+//
+// User code never gets ringlane's own ArrayBuffer of a ring or a segment. It gets a second one over the same
+// bytes (src/memory/lent.ts), which ringlane detaches before the memory is used again. That one and the slabs
+// are locked, so that nothing else can detach them. From Node 24 the lock is a detach key, and before that it
+// is a DetachableFlag.
 #include <v8-isolate.h>
 
 #include "binding/binding.h"
@@ -12,6 +17,8 @@ using Store = std::shared_ptr<v8::BackingStore>;
 // Before Node 24, the process aborts when a byte stream or `transfer` meets a detach key. What those Nodes do
 // respect is the flag that V8 clears for WebAssembly's memory. No call sets it, so this finds it in the
 // object: bit 1 of the word two places after the pointer to the bytes.
+//
+// It looks in a probe object, and checks that V8 then agrees. If V8 does not, the addon refuses to load.
 class DetachableFlag {
  public:
   explicit DetachableFlag(Napi::Env env) {

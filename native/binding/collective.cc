@@ -8,7 +8,9 @@ namespace {
 
 constexpr int kAnyType = -1;
 
-// Node-API cannot keep an ArrayBuffer's memory alive once the buffer has been transferred, and V8 can.
+// A schedule points into the user's arrays, which must stay valid even if they are transferred or dropped.
+// Node-API cannot keep an ArrayBuffer's memory alive once the buffer has been transferred, and V8's backing
+// store can. Resizable arrays never come here: JavaScript copies them.
 Schedule::Buffer Pin(v8::Local<v8::ArrayBufferView> view, std::shared_ptr<v8::BackingStore> store) {
   return {static_cast<uint8_t*>(store->Data()) + view->ByteOffset(), view->ByteLength(), std::move(store)};
 }

@@ -1,4 +1,5 @@
-// Sockets while JavaScript has them: for the handshake, and as bells. Node's own drop descriptors.
+// Sockets while JavaScript has them: for the handshake, and as bells. Node's own sockets drop the descriptors
+// that come over them, so the addon takes each socket over before Node has read from it.
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <linux/inet_diag.h>

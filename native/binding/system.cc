@@ -31,7 +31,8 @@ void AdviseHugePages(const Napi::CallbackInfo& call) {
   if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
 }
 
-// Unlike PR_SET_PDEATHSIG, this outlasts a change of user, and a wrapper between the two processes.
+// Has the kernel send this process SIGKILL when the other end of the socket, its parent's, closes. Unlike
+// PR_SET_PDEATHSIG, this outlasts a change of user, and a wrapper script between the two processes.
 void KillOnHangup(const Napi::CallbackInfo& call) {
   const int fd = Uint32(call[0]);
   Checked(fcntl(fd, F_SETOWN, Uint32(call[1])), "F_SETOWN");

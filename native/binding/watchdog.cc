@@ -1,4 +1,8 @@
 // Times how long one thread has been away from its event loop, from a thread that no JavaScript can block.
+//
+// It is a native thread of each runtime's, since a worker has no progress thread. It reads the event loop's
+// idle time, so it tells a thread that sleeps from one that is stuck without waking it. It reports to the
+// engines, and writes to the counters.
 #include <uv.h>
 
 #include <condition_variable>

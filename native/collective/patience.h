@@ -1,5 +1,8 @@
 // How a thread waits for the other ranks of short collectives. With more ranks than cores, each look follows
 // a switch of processes, after which a trip through JavaScript costs more than the whole collective.
+//
+// It polls for up to `spinMicros`, and for less whenever that did not pay. While other threads want its core,
+// it yields to them for up to 5 ms. It never sleeps, because short sleeps make every rank late in turn.
 #pragma once
 
 #include <sched.h>

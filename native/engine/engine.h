@@ -1,4 +1,8 @@
 // Moves bytes between the rings and the links. Whichever thread owns it for the moment runs Step.
+//
+// A step always drains both the submission ring and the transports. What cannot go on waits in a queue that
+// the windows bound, so a full ring or a stuck peer stops nobody else. Small messages that are queued for one
+// peer leave as one UCX message or one socket write.
 #pragma once
 
 #include <unordered_map>

@@ -1,6 +1,9 @@
 // A leader's two links in the ring of a group's hosts, over which its schedules send and receive pieces.
+// src/group/router/control.ts describes their format.
 //
-// src/group/router/control.ts describes the format of the pieces.
+// This is the one algorithm between hosts that engines run. It needs no fence: a result depends on every
+// leader, and each has compared its neighbour's greeting with its own call. A leader that has called
+// something without a schedule is told of the greeting, and so finds the mismatch.
 #pragma once
 
 #include <deque>

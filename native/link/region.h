@@ -1,4 +1,13 @@
 // Memory that the application has exposed, as one engine sees it.
+//
+// Attaching is always a request to the owner's engine, whose answer says how the region is reached: by a
+// mapping, by the device, or by more requests. To close the region, that engine marks it closed and tells
+// each attacher's engine, which lets the device finish, or puts zeros in place of the mapping, and says so.
+// The owner waits for that only where it must. The device's key dies only afterwards, since using a dead key
+// would break the connection.
+//
+// A peer that is stopped never answers, and another user's word proves nothing. The owner then leaves the
+// file to them: see Allocation::Reclaim.
 #pragma once
 
 #include <optional>

@@ -126,6 +126,8 @@ void Allocation::Reclaim(const std::string& region) {
 
 // A private mapping of the same file takes the shared one's place in one step, and each page then leaves the
 // file when it is first written. The file's own pages stay for a view to show.
+//
+// A copy into a new file would lose what this process's other threads wrote meanwhile.
 void Allocation::MoveOut(int file, bool written, bool viewed) {
   constexpr size_t kStepBytes = 16 << 20;
   const size_t page = getpagesize(), bytes = WholePages(size());

@@ -1,5 +1,7 @@
 // Segments of this process's own whose addresses never change: `alloc()` memory, and blocks. They are the
 // only memory that an RDMA device is let into, or that can become a region.
+//
+// `alloc()` memory is a memfd from the start, so exposing it moves nothing, whatever else is using it.
 #pragma once
 
 #include <map>

@@ -1,4 +1,8 @@
 // A peer's region, as this process has mapped it, and the second mapping that user code may ask for.
+//
+// The second mapping is the region's `view`, and it becomes private when the attachment ends. The owner
+// learns that there is one from the file's offset, and leaves that file behind when it closes the region. So
+// no attacher has to copy anything, or even be running.
 #pragma once
 
 #include <mutex>

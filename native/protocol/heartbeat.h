@@ -1,5 +1,8 @@
 // What a link learns from beats: how the peer's clock stands to this one, and until when the peer is sure to
 // keep the link.
+//
+// Beats echo each other's times, which gives both. The second is the lease, and only within it does a closed
+// socket prove that the peer has died.
 #pragma once
 
 #include <algorithm>

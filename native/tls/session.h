@@ -1,5 +1,10 @@
 // One TLS connection, between buffers. The application's thread has it for the handshake, and then the
 // engine.
+//
+// A `node:tls` socket cannot be handed to another thread, so the addon makes an OpenSSL session of its own.
+// JavaScript drives the handshake and checks the name. The session then goes to the engine with the socket,
+// unless the two ends move to a Unix socket. The engine encrypts up to 128 KiB for each write, and decrypts a
+// large message straight into its target.
 #pragma once
 
 #include <sys/uio.h>

@@ -1,5 +1,12 @@
 // The UCX backend: a link's byte stream, cut into eager active messages. Where the device can read the peer's
 // memory, large messages go by rendezvous instead.
+//
+// The requests come from the worker's own pool. Each active message is one segment of UCX's, 8 KB on RDMA,
+// except over `ud` and `srd`, where UCX cuts it to the MTU and joins it again.
+//
+// Flow control, heartbeats and acknowledgements are ringlane's. UCX has no flow control, its keepalive counts
+// a stopped process as alive, and its flush does not mean that the peer has read anything. The socket's
+// end-of-file overtakes UCX's data, so a link drains UCX before it reports its end.
 #pragma once
 
 #include <map>

@@ -1,4 +1,12 @@
 // One UCX worker: its requests, the links that receive through it, and whether it is armed.
+//
+// Each `ucx-shm` link has a worker of its own. Senders to one worker share a queue, and one that is killed in
+// mid-write blocks that queue for good. Idle workers stay armed, so a step costs only as much as its busy
+// peers.
+//
+// A link over UCX's TCP has its own worker too, because UCX can crash on a wire-up request that matches no
+// endpoint, as when one end has just given up: see endpoint.h. RDMA links share a worker, because there one
+// is costly: see src/net/ucx/shared-worker.ts.
 #pragma once
 
 #include <unordered_map>

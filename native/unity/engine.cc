@@ -1,5 +1,6 @@
 // The engine as one translation unit, which compiles in a quarter of the time that its files take one by one.
 // So a name in an unnamed namespace must be unique among these files. None of them knows of Node.
+// List a new .cc file here, or in binding.cc if it is in native/binding.
 #include "engine/engine.cc"
 #include "base/poller.cc"
 #include "base/socket.cc"

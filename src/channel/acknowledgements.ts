@@ -7,6 +7,8 @@ import { type Done, ignore } from './sender.js';
 /**
  * Answers "has all of it arrived?" for every channel of a connection. What a user has written is either unsent, or has
  * a serial, and the peer confirms serials in order.
+ *
+ * A serial is a message's number on its connection. `flush`, `close` and the exit of a thread all ask here.
  */
 export class Acknowledgements {
   /** The channels that have data which is not yet with the transport. */

@@ -29,9 +29,17 @@ export function shareAmong(peers: number, limit: number): number {
 }
 
 /**
- * A runtime's `maxMemory`, and what its peers hold of it. Until memory is tight, their windows alone limit them. From then
- * on each may have its share, and only a peer that has just shown that it reads is sent more: an allowance from the room
- * that is left, or else a pass for one message. So those that have stopped never get that room.
+ * A runtime's `maxMemory`, and what its peers hold of it. Until memory is tight, their windows alone limit them. From
+ * then on each may have its share, and only a peer that has just shown that it reads is sent more: an allowance from
+ * the room that is left, or else a pass for one message. So those that have stopped never get that room.
+ *
+ * Credit cannot be taken back, so a window promises only a share at a time. What has been sent counts until a pong
+ * shows that the peer has it. A caller that has stopped looks like a healthy newcomer until it has been given a reply,
+ * and a large reply to each of a thousand such callers is too much. So while memory is tight, a large reply needs a
+ * pong first. A message that has been made already never waits for the budget, since only leaving frees its memory.
+ *
+ * The fast path never looks at the budget. The Output releases the connection's credit in portions, and a Sender that
+ * waits for the budget has its own credit put aside, so the usual check of credit covers both.
  */
 export class Budget {
   total = 0;

@@ -20,7 +20,29 @@ export interface GoodbyeActions {
   disconnect(): void;
 }
 
-/** The state machine of a clean close, begun by either end or by both. */
+/**
+ * The state machine of a clean close, begun by either end or by both.
+ *
+ *   The end that calls close()                             The other end
+ *   open                                                   open
+ *     | ---- Closing ------------------------------------>   | starts no new call or stream
+ *   draining: running calls and streams finish,              |
+ *     |       and every channel's queue empties              |
+ *     | ---- Farewell, Goodbye -------------------------->   |
+ *   said                                                     |
+ *     | <--- Ack, from the engine ------------------------   |
+ *   acknowledged: all its data has arrived                   | fails what it still has queued
+ *     | <--- Farewell, Goodbye --------------------------- said
+ *     | ---- Ack ---------------------------------------->   |
+ *   over: disconnects                                      over
+ *
+ * The other goodbye needs the peer's JavaScript, so an acknowledged end waits only GRACE_MS for it. If the peer has
+ * said Closing, it waits until `closeTimeout`. An end that is draining when a goodbye comes waits only for its queued
+ * messages, which the peer can still read.
+ *
+ * Farewell says how many messages have arrived, so an end that is told goodbye learns what the peer has. `close()` then
+ * rejects if anything was dropped, or has a serial that was never confirmed.
+ */
 export class Goodbye {
   peerIsClosing = false;
   private heard = false;

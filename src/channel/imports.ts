@@ -31,7 +31,14 @@ class Import implements Lender {
   }
 }
 
-/** The peer's segments that this end has mapped. One that is borrowed stays, whatever becomes of the peer. */
+/**
+ * The peer's segments that this end has mapped. One that is borrowed stays, whatever becomes of the peer.
+ *
+ * A topic's frame has other readers, but a read-only mapping would crash JavaScript that writes to it. So each
+ * subscription maps it privately, and a page that is written here stops following the file. /proc/self/pagemap tells
+ * whether any was. Only then are the pages dropped, or is the frame copied when it is passed on. Where that file cannot
+ * be read, as after `setuid`, every frame counts as written: it is faulted in anew, and is passed on as a copy.
+ */
 export class Imports {
   closed = false;
   private readonly byId = new Map<number, Import>();

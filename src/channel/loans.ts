@@ -19,7 +19,26 @@ function passageBy(mapping: Export | undefined): Passage {
   return !mapping ? 'copy' : mapping.state === 'mapped' ? 'reference' : 'not yet known';
 }
 
-/** The messages of one connection that stay where they are, in segments that both ends map. */
+/**
+ * The messages of one connection that stay where they are, in segments that both ends map.
+ *
+ * A loan's segment is offered to the peer's engine, which maps it once. After that, a Loan frame names it, and a Return
+ * frame gives it back. If either end cannot map it, the same calls send a copy. Once a peer has borrowed on a channel,
+ * large ordinary messages are staged: copied into spare segments, and sent in the same way.
+ *
+ * Each process counts the claims on a lease, its own and those of the peers that it has passed it to, and answers for
+ * all of them to whoever it had it from (src/memory/claim.ts). So a chain of holders unwinds to the lender's pool. A
+ * lost peer's claims end with its connection, but that memory is never written again, since the peer may still be
+ * reading.
+ *
+ * A lease is excused when something other than its pool bounds it: a subscriber's pins (src/topics/pins.ts), or the
+ * windows and places of calls that were given up. A Return frame carries that back to the lender, whose pool stops
+ * waiting for it. That is why a stopped viewer does not stall a camera two processes away.
+ *
+ * A mapping cannot be taken from another process. So a segment is offered to another user only if that user is among
+ * its pool's readers (src/memory/readers.ts), and it is not used again once that one has left. A topic's files are
+ * sealed against all writes but the publisher's.
+ */
 export class Loans {
   /** For this peer alone. */
   readonly pool: SegmentPool;

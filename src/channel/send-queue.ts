@@ -32,6 +32,11 @@ export interface Send {
 /**
  * One channel's waiting sends. They leave in order, except that a receiver whose window is full of other tags can pull
  * the oldest one with the tag that it waits for. That one needs no credit, and passes the rest.
+ *
+ * When unread messages fill a window, the receiver names the tags that its receives and handlers wait for. If such a
+ * receive has been aborted by the time that its answer comes, the receiver holds the message apart, and adds it to the
+ * backlog once all before it have come. Because the receiver asks, and the sender does not announce what waits, an
+ * ordinary flood costs nothing extra, and any number of messages may be in the way.
  */
 export class SendQueue {
   size = 0;

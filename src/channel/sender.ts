@@ -45,7 +45,12 @@ const PARKED = 2 ** 50;
 
 export function ignore(): void {}
 
-/** The sending side of one channel: its order and its credit. */
+/**
+ * The sending side of one channel: its order and its credit.
+ *
+ * On the path of a small send, what rarely runs stands in functions of its own, because V8 decides what to inline by
+ * the size of a function's bytecode.
+ */
 export class Sender implements Queue, Applicant {
   credit = 0;
   /** The serial of the latest message that the peer is owed: see Acknowledgements. */

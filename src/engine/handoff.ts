@@ -32,7 +32,17 @@ const UNSTEPPED_POLLS = 4096;
 
 const UNFINISHED = StepResult.Polling | StepResult.Room | StepResult.Taken;
 
-/** The application's side of the rings: who steps the engine, and who must be woken. */
+/**
+ * The application's side of the rings: who steps the engine, and who must be woken.
+ *
+ * Assist exists because a wake-up costs more than a whole transfer, and a round trip through two progress threads takes
+ * four of them. So the progress thread lends its engine. An application thread that is waiting anyway takes it with one
+ * compare-and-swap, runs the same step over the same rings, and gives it back. If the swap fails, it does not wait.
+ *
+ * Meanwhile the progress thread parks, and looks in now and then to see whether the application has stopped: see
+ * workers/progress.ts. A step that leaves work undone must wake a progress thread that sleeps untimed, since nothing
+ * else will.
+ */
 export class Handoff {
   readonly memory: SharedArrayBuffer;
   readonly native: NativeEngine;

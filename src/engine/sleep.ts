@@ -1,6 +1,16 @@
 // The sleep/wake handshake. A sleeper announces, looks again for work, and only then sleeps; a producer
 // publishes, and only then looks for an announcement. All of it is sequentially consistent, so one of the two
 // always sees the other. test/model/handoff.pml checks this file's protocol.
+//
+// While both sides are busy nobody announces, so a stream of messages makes no wake-up calls. Each thread has two ways
+// to sleep, because V8's `Atomics.wait` cannot also watch descriptors, and no other process can end it.
+//
+//   Thread       State             Sleeps in                             Woken by
+//   Progress     Parked, Watching  Atomics.wait, for 4 ms or 1 ms        Atomics.notify
+//   Progress     Polling           Its event loop, untimed               The engine's epoll descriptor, or its eventfd
+//   Application  Blocked           Atomics.wait, in a blocking call      Atomics.notify
+//   Application  InLoop            Its event loop, or `ppoll` in a       Its eventfd, a bell, or with assist the
+//                                  blocking call with peer rings         engine's descriptor
 import { Life, StepResult, Word } from '../protocol/engine-layout.js';
 
 /** In rising order of how long the progress thread may stay away. */

@@ -2,8 +2,11 @@ import { now } from '../loop/timers.js';
 import { Word } from '../protocol/engine-layout.js';
 
 /**
- * Tells when this process was stopped, by a debugger, a frozen container or a suspended machine. An engine ticks while it
- * has links, however busy JavaScript is, so a tick that is late means that nothing here was running.
+ * Tells when this process was stopped, by a debugger, a frozen container or a suspended machine. An engine ticks while
+ * it has links, however busy JavaScript is, so a tick that is late means that nothing here was running.
+ *
+ * A wait whose end blames another process leaves that time out, by using `afterRunning`. A deadline counts it, and uses
+ * `after`. Both are in src/loop/timers.ts.
  */
 export class Stops {
   private readonly times: Float64Array;

@@ -7,8 +7,11 @@ type OnWritten = (sent: boolean) => void;
 const ENTRY_BYTES = 128;
 
 /**
- * What a ring link has yet to write, in order: the rest of a large message that has had its turn or has filled the ring, and
- * whatever follows it.
+ * What a ring link has yet to write, in order: the rest of a large message that has had its turn or has filled the
+ * ring, and whatever follows it.
+ *
+ * A ring holds all that credit allows, so only very large messages on several channels at once, or one near 1 GiB, can
+ * fill it. The reader then rings the bell when it frees a block.
  */
 export class RingOverflow {
   /** What to call for the borrowed bytes that have been written. A transport may not do that inside a write. */

@@ -35,7 +35,7 @@ export class PeerWriter {
   private readonly busy: Int32Array;
   /** The block that user code is still filling, though other frames have followed. */
   private reserved = -1;
-  /** Cleared once a wait for a warm block has been in vain. */
+  /** Cleared once a wait for a warm block has been in vain. The writer does not wait again until one has come free. */
   private patient = true;
   /** The blocks that may have pages, and those of them that have been entered since the latest trim. */
   private readonly touched = new Set<number>();

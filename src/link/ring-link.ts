@@ -21,7 +21,14 @@ const PIECES_PER_TURN = 64;
 /** Enough for the largest brief target, piece by piece. */
 const BRIEF_READS = BRIEF_BYTES / INLINE_BYTES + 2;
 
-/** The link whose frames the two application threads write and read themselves, in shared memory. */
+/**
+ * The link whose frames the two application threads write and read themselves, in shared memory.
+ *
+ * src/protocol/peer-layout.ts has the layout of its rings. Marks and the goodbye take the socket, and must not pass the
+ * frames. So a mark is sent only once all before it is in the ring, and the peer's engine can then acknowledge it,
+ * since its process has the ring mapped. When a goodbye or the end of the socket arrives, the reader empties the ring
+ * first.
+ */
 export class RingLink extends Link implements Transport, Reader {
   readonly pieceBytes = INLINE_BYTES;
   readonly takesWhole = true;

@@ -1,5 +1,16 @@
 // What a connection needs from whatever carries it. The two kinds of link implement this, a group's Tunnel over
 // other channels, and the tests in memory.
+//
+// A message of up to 64 KiB is one frame. A larger one is announced, and takes one of 8 slots while it is under way.
+// The receiver names a buffer, its target, and the bytes go straight there from the socket, UCX or the peer ring. If
+// the receiver's JavaScript is busy, they wait in the peer ring. On an engine link they wait for 2 ms, and then come
+// through the completion ring.
+//
+// A link keeps pointers only to SharedArrayBuffers, and to buffers that the user has not seen. Any other memory can be
+// transferred or shrunk under it, so the application thread must have done with it before it returns: it copies it into
+// the peer ring, or writes it to the socket itself. What a socket has no room for, and all that UCX carries, is copied
+// through blocks of 128 KiB. For the same reason, an ordinary `into` is only a brief target, which a ring link writes
+// to until user code may next run. If the message is not whole by then, it moves to memory of its own.
 
 import type { Stops } from '../engine/stops.js';
 import type { Task } from '../loop/tasks.js';

@@ -13,7 +13,13 @@ export const enum Idle {
   Sleep = 2,
 }
 
-/** Decides how long to poll before sleeping: the whole limit while work comes soon, and less each time it does not. */
+/**
+ * Decides how long to poll before sleeping: the whole limit while work comes soon, and less each time it does not.
+ *
+ * The limit is `spinMicros`. The time halves whenever polling did not pay, and comes back when it would have. The
+ * thread yields between its looks, and time in which other threads ran does not count: with more processes than cores,
+ * a yield is cheaper than a sleep and a wake-up.
+ */
 export class IdlePolicy {
   private budget = 0.5;
   private idleSince = Number.NaN;

@@ -7,6 +7,10 @@
 // The ranks go through numbered rounds together. Each writes its own bank for the next round, stores that round's number
 // in it, and waits for the others to do the same. It may then read all the banks of that round until it arrives at the
 // next, because nobody can write them again before that one is over.
+//
+// A rank's place at the board is its seat, which has the two banks. The signature is the call in words. Its hash comes
+// with the round, so checking that the ranks agree costs no extra round. All the ranks sleep on one socket, the board's
+// bell, and the last to arrive writes to it.
 
 export const enum BoardLayout {
   /** Holds the number of engines that have asked for the bell. */

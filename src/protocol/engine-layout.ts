@@ -6,6 +6,9 @@
 // bytes. It never wraps: kind 0 means that the rest of the ring is unused. Numbers in a payload are doubles.
 //
 // The enums are const because V8 does not fold a value that comes from another module, and these are on every hot path.
+//
+// The control words take 1280 bytes, and each ring takes `ringSize`. A ring has one producer, one consumer and no lock,
+// and each side caches the other's head or tail.
 import { Buffer } from 'node:buffer';
 
 /** Indexes of the control words. Words that different threads write lie two cache lines apart. */

@@ -1,3 +1,10 @@
+// Most tests run the bundle in real processes, in each of the modes here: over every transport and TLS, with assist on
+// and off. test/host puts the bundle in odd applications and hosts, as other users and in other namespaces.
+//
+// test/model needs no processes. It runs two connections against each other in memory, under seeded schedules of cuts,
+// delays, aborts and closes, and a job's coordinators under deaths. The seed moves the clock too, so TEST_SEED repeats
+// a failure. It also checks the two SPIN models for lost wake-ups, two owners and reused memory, and checks that they
+// fail when a safeguard is taken out. test/native runs two engines under ThreadSanitizer.
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';

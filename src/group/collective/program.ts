@@ -1,5 +1,7 @@
 // An algorithm is a generator: it sends through its Place, and yields whenever it needs the next message from a rank, or
 // has a schedule for its host's board. It knows nothing of sockets, so the simulation runs the same code as a real group.
+//
+// The engine runs schedules, so nothing between their steps needs JavaScript. Messages go through channels, which do.
 import { Buffer } from 'node:buffer';
 import { copy, slice } from '../../base/bytes.js';
 import type { Hosts } from './hosts.js';

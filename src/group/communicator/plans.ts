@@ -1,7 +1,10 @@
 // Programs repeat their collectives. On one host each is a single schedule, whose steps depend only on the shape of its
-// arguments. So a group keeps the latest as plans, and a call that fits one needs no other check and no program.
+// arguments. So a group keeps the latest 32 of each collective as plans, which are schedules without their buffers. A
+// call that fits one, while no other is under way, needs no other check and no program. It is one call into the addon,
+// which checks the buffers and waits for the other ranks (native/collective/patience.h).
 //
-// Every rank compiles this path, and runs it just after other processes have had its core. So it is kept short.
+// Every rank compiles this path, and with more ranks than cores, runs it just after a switch of processes has emptied
+// the branch predictor. So it is kept short.
 import { addon, type Handle } from '../../addon/addon.js';
 import { takeBreath } from '../../loop/pump.js';
 import { RESOLVED } from '../../loop/timers.js';

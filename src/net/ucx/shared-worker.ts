@@ -29,6 +29,11 @@ class Generation {
  * Which UCX worker one engine's RDMA links share. UCX pairs the endpoints of two workers by the order in which they
  * were made. So the links between two engines wire up one at a time, and after a wire-up that may have made an endpoint
  * at one end only, the dialler takes a new worker.
+ *
+ * A wire-up request that matches no endpoint can crash UCX, and a shared worker cannot pause until the endpoint exists.
+ * So two engines first show, on small workers of their own, that each reaches the other. Then only the listener sends a
+ * request, and the dialler adopts the endpoint that answered it. native/ucx/rendezvous.h lists these steps as they
+ * appear on the wire.
  */
 export class SharedWorker {
   private present = new Generation(1);
