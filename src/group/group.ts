@@ -52,7 +52,10 @@ export interface SplitOptions extends CollectiveOptions {
 /** `root` is 0 by default, and `algorithm` is `'auto'`. Both must be the same on every rank. */
 type Rooted = CollectiveOptions & { root?: number };
 type Chosen = CollectiveOptions & { algorithm?: Algorithm };
-/** The parts go there end to end, and the collective resolves to it. */
+/**
+ * The parts go there end to end, and the collective resolves to it. It may overlap the input. If it is too small, this
+ * rank alone gets `ERR_MESSAGE_TOO_LARGE`.
+ */
 type Into<T> = CollectiveOptions & { into: T };
 type MaybeInto<T> = CollectiveOptions & { into?: T };
 type Matching = { from?: number; tag?: number; signal?: AbortSignal; timeout?: number };
@@ -88,15 +91,26 @@ function asInfo(data: Buffer, tag: number, from: number): GroupMessageInfo {
 }
 
 /**
- * The processes of one job, or some of them. Ranks call collectives in the same order, and need not await one before they
- * start the next. A lost rank or a failed collective fails the group: pending and later operations reject on every rank.
+ * The processes of one job, or some of them. Ranks call collectives in the same order, and need not await one before
+ * they start the next. A lost rank or a failed collective fails the group: pending and later operations reject on every
+ * rank.
+ *
+ * Other groups go on, except one that was using the relay of a hub that is lost, since messages may have gone with the
+ * hub. A rank that was stopped for longer than `peerTimeout` blames no other: its operations reject with its own number
+ * in `ranks`.
+ *
+ * The parts that a collective resolves to without `into` each have an ArrayBuffer of their own, or like small messages
+ * lie in one that cannot be detached. Above 64 KiB, a part always has its own.
  */
 export class Group implements AsyncDisposable {
   /** This process's number, from 0. */
   readonly rank: number;
   /** How many ranks there are. */
   readonly size: number;
-  /** This process's number among the group's ranks on its host. */
+  /**
+   * This process's number among the group's ranks on its host. A rank with another host name or network namespace
+   * counts as another host's.
+   */
   readonly localRank: number;
   /** How many of those there are. */
   readonly localSize: number;
@@ -120,7 +134,10 @@ export class Group implements AsyncDisposable {
     this.localSize = local.length;
   }
 
-  /** Resolves when `data` may be reused. A rank can send to itself. */
+  /**
+   * Resolves when `data` may be reused. Order holds for each pair of ranks, and a rank can send to itself. If it would
+   * have to wait for a rank that has left, it rejects with `ERR_PEER_CLOSED`, and the group goes on.
+   */
   async send(to: number, data: Data, options?: { tag?: number; signal?: AbortSignal }): Promise<void> {
     const { tag = 0, signal } = checkOptions(options, ['tag', 'signal']);
     checkSignal(signal);
@@ -137,7 +154,11 @@ export class Group implements AsyncDisposable {
     }
   }
 
-  /** Resolves to the oldest message that matches. Without `from` or `tag`, any does. */
+  /**
+   * Resolves to the oldest message that matches. Without `from` or `tag`, any does. With a `tag`, it passes the
+   * messages that have others. A timeout loses no message. If only ranks that have left could answer, it rejects with
+   * `ERR_PEER_CLOSED`. The group goes on after either.
+   */
   async recv(options?: Matching & { into?: ArrayBufferView }): Promise<GroupMessage> {
     const { from, tag, into, signal, timeout } = checkOptions(options, ['from', 'tag', 'into', ...COMMON]);
     checkSignal(signal);
@@ -268,7 +289,12 @@ export class Group implements AsyncDisposable {
     });
   }
 
-  /** Combines the arrays of the ranks up to this one, or if `exclusive`, before it. Rank 0 then gets the identity of `op`. */
+  /**
+   * Combines the arrays of the ranks up to this one, or if `exclusive`, before it. Rank 0 then gets the identity of
+   * `op`.
+   *
+   * For `'avg'` and for a function, the identity is zeros.
+   */
   scan(value: number, op: Operation, options?: CollectiveOptions & { exclusive?: boolean }): Promise<number>;
   scan(value: bigint, op: Operation, options?: CollectiveOptions & { exclusive?: boolean }): Promise<bigint>;
   scan<T extends NumericArray>(array: T, op: Op<T>, options?: MaybeInto<T> & { exclusive?: boolean }): Promise<T>;
@@ -297,9 +323,13 @@ export class Group implements AsyncDisposable {
   }
 
   /**
-   * Resolves to a group of the ranks that are neither lost nor have closed this one, in their old order. They must all call
-   * it, and all get the same ranks. This group is closed. After a pause or a cut in the network, only the side with a
-   * quorum gets a group, and the others `ERR_PEER_LOST`.
+   * Resolves to a group of the ranks that are neither lost nor have closed this one, in their old order. This group is
+   * closed. They must all call it, and all get the same ranks, even if rank 0 is the one lost or more die meanwhile. A
+   * rank that dies too late to be left out fails the new group, which can shrink again. A rank whose `shrink` is
+   * aborted or times out leaves, and the others go on without it.
+   *
+   * After a pause or a cut in the network, only the side with a quorum gets a group: see {@link ShrinkOptions.quorum}.
+   * The others leave the group with `ERR_PEER_LOST`, whose `ranks` may be going on elsewhere.
    */
   async shrink(options?: ShrinkOptions): Promise<Group> {
     const given = this.#check(options, [...COMMON, 'quorum'], ({ quorum = true, ...rest }) => ({

@@ -7,25 +7,60 @@ import { type InetAddress, parseInetAddress } from '../../net/address.js';
 import { detectLauncher, type Launch } from './launcher.js';
 import { fileNameOf } from './rendezvous.js';
 
-/** Options of {@link Runtime.join}. They override variables such as `RINGLANE_RANK`, which override the launcher. */
+/**
+ * Options of {@link Runtime.join}. They override variables such as `RINGLANE_RANK`, which override the launcher.
+ *
+ * Variables are inherited, so those of several launchers may be set. The innermost launcher wins, which is the one
+ * whose variables the fewest of the process's ancestors had. Where that cannot be told and they disagree, `join` fails
+ * and names both.
+ *
+ * All ranks must agree on `size`, `direct` and `treeWidth`. A disagreement or a duplicate rank fails the join, and the
+ * error names it.
+ */
 export interface JoinOptions {
   /** This process's number, from 0. */
   rank?: number;
   /** How many processes the job has. */
   size?: number;
-  /** Rank 0's `host:port`. Without it, rank 0 leaves its address and a fresh secret in a file. */
+  /**
+   * Rank 0's `host:port`. Without it, rank 0 leaves its address and a fresh secret in a file that only the user can
+   * read. It replaces a stale file, and removes its own once all have joined.
+   */
   root?: string;
-  /** When ranks connect to each other: at first use (the default), neighbours at join, or never. */
+  /**
+   * When two ranks connect: `'lazy'`, the default, at first use; `'early'`, at join for neighbours in the tree and the
+   * ring; or `false`, never, so that rank 0 relays. Sends wait in order while a link opens.
+   */
   direct?: 'lazy' | 'early' | false;
   /** The most children that a rank has in the tree. Default 16. */
   treeWidth?: number;
-  /** Milliseconds that joining may take. Default 300 000. */
+  /**
+   * Milliseconds for which joining retries, not counting time in which this process was stopped or this thread blocked.
+   * The error lists the missing ranks. Default 300 000.
+   */
   timeout?: number;
-  /** The address on which this rank listens for the others. */
+  /**
+   * The address on which this rank listens for the others.
+   *
+   * By default, ranks listen on loopback when all are on one host. Otherwise a rank uses the address of its host's
+   * name, if that is one of its own and is not loopback, as Debian's `127.0.1.1` is. Failing that, or if `host` is
+   * `0.0.0.0` or `::`, it advertises the address from which it reached rank 0.
+   */
   host?: string;
-  /** Names the rendezvous file, if the launcher names no job. */
+  /**
+   * Names the rendezvous file. By default it is the launcher's name for the job. A launcher's name for a job on one
+   * host may be in use on another, so the file's name then also says which host, and which network namespace.
+   *
+   * Two sets of ranks that each join a group smaller than the launcher's job need a `job` each. Where they could get
+   * each other's members without one, `join` refuses. {@link Group.split} needs no names.
+   */
   job?: string;
-  /** Where that file goes. All ranks must see it. Default `~/.ringlane`. */
+  /**
+   * Where that file goes. All ranks must see it. Default `~/.ringlane`.
+   *
+   * A rank lists the directory before each look, because NFS remembers for a minute that a name was missing. That has
+   * not run on NFS.
+   */
   rendezvousDir?: string;
 }
 

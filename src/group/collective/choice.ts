@@ -1,6 +1,10 @@
 import type { Place } from './program.js';
 
-/** A tree suits small data and a ring large data. For `broadcast` and `reduce`, the ring is a chain. */
+/**
+ * A tree suits small data and a ring large data. For `broadcast` and `reduce`, the ring is a chain. `'auto'` uses each
+ * host's shared memory, and between hosts takes the ring from 16 KiB for each host, and else the tree. `'tree'` and
+ * `'ring'` run among all the ranks, by messages, even on one host.
+ */
 export type Algorithm = 'auto' | 'tree' | 'ring';
 
 /** Data up to this size travels with the fence, and needs no other message. */

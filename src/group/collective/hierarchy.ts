@@ -1,4 +1,11 @@
 // How boards and messages work together: a host's ranks meet at their board, and its leader speaks to the other hosts.
+//
+// That is so in a barrier, broadcast, allgather, allreduce, reduce and reduceScatter. In the other collectives, each
+// rank sends its own parts.
+//
+// Unless the engines run it, a collective starts with the leaders' fence, which goes up a tree and down again. Up to 32
+// KiB travels with the fence, and needs nothing more. Larger data follows in segments of 256 KiB, so that a rank
+// forwards one while the next arrives. A rank that is slow holds at most a `window` of them from each other rank.
 import type { Buffer } from 'node:buffer';
 import { EMPTY } from '../../base/bytes.js';
 import { exchange } from './exchange.js';

@@ -26,10 +26,19 @@ const OPERATORS = {
   xor: Operator.Xor,
 };
 
-/** How a reduction combines elements. */
+/**
+ * How a reduction combines elements. `'avg'` of integers is exact, however large their sum, and is then rounded as a
+ * store to the array would be. On x86-64 the kernels use AVX-512, AVX2 or SSE2, whichever is the widest that the CPU
+ * has, and the bits do not depend on that.
+ */
 export type Operation = keyof typeof OPERATORS;
 
-/** Folds the next rank's array into the accumulator, which starts as a copy of rank 0's. */
+/**
+ * Folds the next rank's array into the accumulator, which starts as a copy of rank 0's.
+ *
+ * It must do so before it returns. It gets whole arrays in rank order, so it need not be associative, and the reduction
+ * takes time in proportion to the group's size. It runs in the async context of the call.
+ */
 export type Reducer<T> = (accumulator: T, next: T) => void;
 
 function operatorOf(op: unknown, type: ElementType, name: string): Operator {
@@ -109,7 +118,12 @@ export class Contribution<T extends NumericArray = NumericArray> implements Oper
     return out;
   }
 
-  /** Whether the kernels can work on the user's arrays as they are. */
+  /**
+   * Whether the kernels can work on the user's arrays as they are.
+   *
+   * If they cannot, the reduction waits for JavaScript: with a function as `op`, with `'avg'` of integers or Float16,
+   * and with arrays that are resizable or that partly overlap `into`.
+   */
   isPlain({ is, out }: Goal): boolean {
     const { input } = this;
     if (typeof this.op === 'function' || (this.averages && this.type < ElementType.Float32Array)) return false;

@@ -1,5 +1,8 @@
 // A large allreduce or reduceScatter between hosts: each board folds its ranks' arrays, the leaders pass the sums round their
 // ring, and each board spreads the result. Once the engines have the ring, all that is one schedule.
+//
+// The group's first such collective opens the ring, and so needs JavaScript. The engines take the ring over only if
+// none of its links is relayed, and with several `threads`, only if all of them are on the first progress thread.
 import { Buffer } from 'node:buffer';
 import { copy, slice } from '../../base/bytes.js';
 import { INLINE_BYTES, usesRing } from './choice.js';

@@ -1,4 +1,7 @@
 // Collectives on a tree: collect from the children, forward up, forward down.
+//
+// A fence takes 2 * (leaders - 1) messages, whatever the tree's width. Among 4096 leaders that is 8190, of which rank 0
+// sends or receives 4 at a `treeWidth` of 2, 32 at 16, and all at 4096. test/unit/collectives.test.js checks these.
 import { Buffer } from 'node:buffer';
 import { copy, slice } from '../../base/bytes.js';
 import { type Place, type Program, receiveAll, segments, sendAll } from './program.js';

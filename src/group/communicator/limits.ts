@@ -7,10 +7,20 @@ import { listRanks } from '../bootstrap/roster.js';
 import type { CollectiveCall } from '../collective/sequencer.js';
 import type { Communicator } from './communicator.js';
 
-/** What every collective takes. One that is aborted or times out fails the group. */
+/**
+ * What every collective takes. One that is aborted or times out fails the group.
+ *
+ * So does one whose input or `into` is transferred or shrunk before it settles. The other ranks then get
+ * `ERR_INVALID_ARGUMENT`, unless they have finished it.
+ *
+ * A call whose arguments are refused keeps its place in the sequence. The other ranks get `ERR_COLLECTIVE_MISMATCH`,
+ * but if every rank refuses its call, the group goes on.
+ */
 export interface CollectiveOptions {
   signal?: AbortSignal;
-  /** In milliseconds. None by default. */
+  /**
+   * In milliseconds. None by default. Time in which this process was stopped, or this thread blocked, does not count.
+   */
   timeout?: number;
 }
 

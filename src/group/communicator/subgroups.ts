@@ -14,7 +14,23 @@ import { type CollectiveOptions, runWithDeadline } from './limits.js';
 
 /** Options of `group.shrink`. */
 export interface ShrinkOptions extends CollectiveOptions {
-  /** With `false`, each side of a pause or of a cut in the network gets a group of its own. By default at most one does. */
+  /**
+   * With `false`, each side of a pause or of a cut in the network gets a group of its own. By default at most one does:
+   * the side with more than half of the ranks that have not left the group and are not known to be dead. Of two equal
+   * halves, it is the one with the lowest rank.
+   *
+   * - If any number of ranks are killed or exit, the rest go on, down to one.
+   * - If rank 0 of 3 is stopped for longer than `peerTimeout`, ranks 1 and 2 go on.
+   * - If rank 0 of 2 is stopped, rank 0 goes on once it wakes.
+   * - If the network is cut with ranks 0 and 3 on one side and ranks 1 and 2 on the other, ranks 0 and 3 go on.
+   * - If a host with half the ranks, rank 0 among them, loses power, nobody goes on: that looks just like a cut.
+   * - If the whole job is stopped and continued, nothing fails.
+   *
+   * A rank is known to be dead if its socket closes while it had no cause to give this rank up, so neither during nor
+   * just after a pause or a cut here. Just after the hub's death, a refused connection counts too. A firewall that
+   * answers for a live rank with TCP resets therefore makes it look dead. What a stopped rank says of the others is
+   * believed only by the ranks that were stopped with it.
+   */
   quorum?: boolean;
 }
 
