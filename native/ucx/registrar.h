@@ -1,4 +1,9 @@
 // Memory that an RDMA device may read and write, for one UCX context.
+//
+// Registering locks the pages. `alloc()` memory or a loan is locked whole, once for each progress thread,
+// from its first use until it is collected or the runtime closes. A region locks its size once more, from the
+// first attach until it is closed. Blocks lock up to 10 MiB for each busy link, and 20 MiB as spares. Memory
+// that would leave under 16 MiB of `ulimit -l` is not registered, and is copied instead.
 #pragma once
 
 #include <unordered_map>

@@ -46,6 +46,11 @@ struct Announcement {
 };
 
 // The sender's side. A packet's memory stays borrowed until the receiver has read it.
+//
+// Memory that is not registered is copied once, into registered blocks, while earlier blocks are on their
+// way. A last piece of under 16 KiB goes eagerly, and so is always copied. A message waits a five-hundredth
+// of `peerTimeout`, 20 ms by default, for a receiver whose JavaScript is busy to name its target. After that
+// it arrives through blocks.
 class Announcer {
  public:
   enum class Result { Announced, Eager, Full };

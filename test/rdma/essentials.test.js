@@ -1,4 +1,8 @@
 // The short pass over soft-RoCE. Starting a process there takes seconds, so each test checks several things.
+//
+// The full pass, scripts/test-rdma, runs over both `rc_verbs` and `ud_verbs`: messages from 0 B to 16 MiB and their
+// order, loans, calls, streams, groups, remote memory, and aborts, closes and kills in mid-transfer. Both passes use
+// UCX 1.13. The tests in this folder have also run on UCX 1.22.
 import { pipeline } from 'node:stream/promises';
 import { loadUcx } from '../../dist/src/net/ucx/library.js';
 import {

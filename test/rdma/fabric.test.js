@@ -1,4 +1,7 @@
 // Setting up links over soft-RoCE, and what goes wrong with a fabric.
+//
+// A broken fabric, a low `ulimit -l` and polling are each tested over one of `rc_verbs` and `ud_verbs`. For polling,
+// `ud_verbs` stands in for EFA. Wire-ups that are given up are tested over both.
 import { readFileSync } from 'node:fs';
 import {
   assert,

@@ -6,7 +6,12 @@ const MEMORY_MS = 60_000;
 /** Once this many hosts in a row have failed, the fault is taken to be here. */
 const MOST_HOSTS = 3;
 
-/** Remembers that RDMA has failed, so that a fabric which is present but broken does not delay every connection. */
+/**
+ * Remembers that RDMA has failed, so that a fabric which is present but broken does not delay every connection.
+ *
+ * An attempt costs 0.3 of `connectTimeout`, and at most 10 s. After one has failed, RDMA is not tried with that host
+ * for a minute, and after three hosts in a row, not with any.
+ */
 export class Fabric {
   /** By the other end's IP address, the newest last. */
   private readonly failures = new Map<string, { readonly until: number; readonly problem: string }>();

@@ -1,4 +1,8 @@
 // What `ulimit -l` leaves for RDMA. UCX spins for ever if it cannot lock a new worker's buffers, so that must be known first.
+//
+// A new worker needs 48 MiB of room for each `rc` or `dc` transport on each device, and 24 MiB for each other. Without
+// that the link uses TCP. On soft-RoCE, a worker really locks 56 MiB for `rc_verbs` with `ud_verbs`, and 8 MiB for
+// `ud_verbs` alone.
 import { readFileSync } from 'node:fs';
 import { addon } from '../../addon/addon.js';
 
