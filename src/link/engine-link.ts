@@ -7,7 +7,12 @@ import { FRAME_HEADER_BYTES, Frame } from '../protocol/frames.js';
 import { Link } from './link.js';
 import type { Transport } from './transport.js';
 
-/** The link whose bytes an engine moves, over UCX or the socket: commands go into one thread ring, and completions leave the other. */
+/**
+ * The link whose bytes an engine moves, over UCX or the socket: commands go into one thread ring, and completions leave
+ * the other.
+ *
+ * For a large message, the rings carry only where its bytes lie and where they go.
+ */
 export class EngineLink extends Link implements Transport {
   /** Set if an RDMA device moves its large messages. It is told when some memory cannot be registered. */
   device: { onUnregistered(problem: string): void } | undefined = undefined;
