@@ -1,0 +1,161 @@
+"""Who reads the sockets: a thread that waits for something, or the progress thread while none does.
+
+One lock guards all of a runtime's state. It is never held while user code runs, or while a thread sleeps.
+"""
+
+import math
+import select
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+# The progress thread takes over when no other has polled for so many seconds.
+LEASE = 0.01
+# A thread that always has work still polls this often.
+POLL_INTERVAL = 0.001
+LONGEST_SLEEP = 3600
+
+
+def now() -> float:
+    """Seconds, on the clock of the wire format."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.scratch = memoryview(bytearray(256 * 1024))
+        self.epoll = select.epoll()
+        self.stopped = False
+        self._changed = threading.Condition(self.lock)
+        self._bell, self._ringer = socket.socketpair()
+        self._watchers: dict[int, Callable[[int], object]] = {}
+        self._soon: deque[Callable[[], object]] = deque()
+        # The id of the thread that is polling, or 0. Others that wait follow it.
+        self._poller = self._followers = 0
+        self._visited_at = 0.0
+        self._parked = False
+        self._resume = threading.Event()
+        self.watch(self._bell, lambda _: self._bell.recv(4096))
+        threading.Thread(target=self._stand_in, name="ringlane progress", daemon=True).start()
+
+    def watch(self, sock: socket.socket, on_ready: Callable[[int], object]) -> None:
+        self._watchers[sock.fileno()] = on_ready
+        self.epoll.register(sock, select.EPOLLIN)
+
+    def unwatch(self, sock: socket.socket) -> None:
+        del self._watchers[sock.fileno()]
+        if not self.stopped:
+            self.epoll.unregister(sock)
+
+    def soon(self, action: Callable[[], object]) -> None:
+        """Runs `action` under the lock. Unlike all else, it is safe in a finalizer or a signal handler."""
+        if not self.stopped:
+            self._soon.append(action)
+            if self._poller:
+                self._ring()
+
+    def wake(self) -> None:
+        """Call after changing what another thread may be waiting for, unless that was while polling."""
+        if self._followers:
+            self._changed.notify_all()
+        if self._poller:
+            self._ring()
+
+    def wait(self, done: Callable[[], object], deadline: float, work: Callable[[], bool] = lambda: False) -> bool:
+        """Returns whether it is `done` in time. `work` does one thing meanwhile, and returns false if there is none."""
+        while not done():
+            worked = work()
+            moment = now()
+            if moment >= deadline or (worked and moment - self._visited_at > POLL_INTERVAL):
+                self._visit(0)
+            elif not worked:
+                self._visit(min(deadline - moment, LONGEST_SLEEP))
+            if moment >= deadline:
+                return bool(done())
+        return True
+
+    def catch_up(self) -> None:
+        """Takes in what has arrived, and runs what is due."""
+        self._visit(0)
+        self._run_soon()
+
+    def disown(self) -> None:
+        """In the child of a fork, where no other thread exists, and the epoll set is still the parent's."""
+        self.lock._at_fork_reinit()  # type: ignore[attr-defined]
+        self._poller = self._followers = 0
+        self.stopped = True
+        self.close_files()
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._resume.set()
+        self.wake()
+        if not self._poller:
+            self.close_files()
+
+    def close_files(self) -> None:
+        for file in (self.epoll, self._bell, self._ringer):
+            file.close()
+
+    def _ring(self) -> None:
+        with suppress(OSError):
+            self._ringer.send(b"\0", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+    def _visit(self, timeout: float) -> None:
+        self._visited_at = math.inf
+        try:
+            # The poller is this thread itself if a signal handler has interrupted it.
+            if not self.stopped and self._poller in (0, threading.get_ident()):
+                self._poll(timeout)
+            elif timeout > 0:
+                self._followers += 1
+                try:
+                    self._changed.wait(timeout)
+                finally:
+                    self._followers -= 1
+        finally:
+            self._visited_at = now()
+            if self._parked:
+                self._parked = False
+                self._resume.set()
+
+    def _poll(self, timeout: float) -> None:
+        interrupted, self._poller = self._poller, threading.get_ident()
+        self.lock.release()
+        try:
+            events = self.epoll.poll(0 if self._soon else timeout, 64)
+        finally:
+            self.lock.acquire()
+            self._poller = 0
+            self.wake()
+            self._poller = interrupted
+            if self.stopped and not interrupted:
+                self.close_files()
+        for fd, mask in () if self.stopped else events:
+            if fd in self._watchers:
+                self._watchers[fd](mask)
+        self._run_soon()
+        if interrupted:
+            self._ring()
+
+    def _run_soon(self) -> None:
+        while self._soon:
+            self._soon.popleft()()
+
+    def _stand_in(self) -> None:
+        while True:
+            with self.lock:
+                while not (self.stopped or self._poller or self._followers) and now() - self._visited_at > LEASE:
+                    self._poll(LONGEST_SLEEP)
+                if self.stopped:
+                    return
+                # While another thread sleeps in a poll, there is nothing to look at until that returns.
+                self._parked = parked = self._poller != 0
+                self._resume.clear()
+            if parked:
+                self._resume.wait()
+            time.sleep(LEASE)
