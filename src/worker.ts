@@ -2,7 +2,7 @@
 import { closeSync } from 'node:fs';
 import { isMainThread, workerData } from 'node:worker_threads';
 import { addon } from './addon/addon.js';
-import { unlessItThrows } from './base/errors.js';
+import { framesOf, unlessItThrows } from './base/errors.js';
 import type { LoadFunction } from './base/modules.js';
 import { describeThrown } from './base/thrown.js';
 import { Gate } from './calls/gate.js';
@@ -25,7 +25,7 @@ const MOST_STACK_CHARACTERS = 8192;
 
 function report(dossier: Dossier, thrown: unknown): void {
   const stack = unlessItThrows(() => (thrown as Error).stack?.slice(0, MOST_STACK_CHARACTERS));
-  dossier.lastWords = { thrown: describeThrown(thrown), stack };
+  dossier.lastWords = { thrown: describeThrown(thrown), stack, frames: framesOf(thrown) };
 }
 
 function reportEnd(dossier: Dossier): void {

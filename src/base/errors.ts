@@ -22,6 +22,7 @@ export type ErrorCode =
   | 'ERR_AUTH'
   | 'ERR_PROTOCOL'
   | 'ERR_UCX_UNAVAILABLE'
+  | 'ERR_UNSUPPORTED'
   | 'ERR_MESSAGE_TOO_LARGE'
   | 'ERR_TIMEOUT'
   | 'ERR_CLOSED'

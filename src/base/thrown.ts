@@ -1,7 +1,7 @@
 // What a handler threw, as plain data of a bounded size, which can pass to another thread or process. No stack is in it.
 import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
-import { ERRORS } from './clone-format.js';
+import { ERRORS, SIGNATURE } from './clone-format.js';
 import { decodeClone, withoutStack } from './clone-reader.js';
 import { encodeClone } from './clone-writer.js';
 import { messageOf, show, unlessItThrows } from './errors.js';
@@ -15,7 +15,7 @@ export interface Thrown {
   readonly errors?: readonly Cause[];
 }
 
-/** A structured clone, in base64. */
+/** A structured clone in base64, or for a peer that lacks those, JSON in base64. */
 type Packed = string;
 /** A cause need not be an error. */
 type Cause = Thrown | Packed;
@@ -53,19 +53,24 @@ function omitStacks(key: string, value: unknown): unknown {
   return types.isNativeError(value) ? { ...value, name: value.name, message: value.message } : value;
 }
 
+function encodeJson(value: unknown): Buffer {
+  return Buffer.from(JSON.stringify(value, omitStacks));
+}
+
 /** What cannot be cloned, as it holds a function or a URL, goes as JSON sees it. Failing that, or if too large, as text. */
-function pack(value: unknown): Packed {
+function pack(value: unknown, json: boolean): Packed {
+  const encode = json ? encodeJson : encodeClone;
   const bytes =
-    unlessItThrows(() => encodeClone(value)) ??
-    unlessItThrows(() => encodeClone(JSON.parse(JSON.stringify(value, omitStacks))));
+    unlessItThrows(() => encode(value)) ?? unlessItThrows(() => encode(JSON.parse(encodeJson(value).toString())));
   const fits = bytes !== undefined && bytes.length <= MOST_DETAILS_BYTES;
-  return (fits ? bytes : encodeClone(show(value).slice(0, MOST_DETAILS_BYTES / 8))).toString('base64');
+  return (fits ? bytes : encode(show(value).slice(0, MOST_DETAILS_BYTES / 8))).toString('base64');
 }
 
 /** A newer Node may have kinds of value that this one lacks, and the rest of the error is still of use. */
 function unpack(packed: Packed): unknown {
   try {
-    return decodeClone(Buffer.from(packed, 'base64'));
+    const bytes = Buffer.from(packed, 'base64');
+    return bytes[0] === (SIGNATURE & 0xff) ? decodeClone(bytes) : JSON.parse(bytes.toString());
   } catch (error) {
     return `a value that cannot be decoded: ${messageOf(error)}`;
   }
@@ -76,14 +81,14 @@ function isRemote(thrown: unknown): boolean {
   return fieldOf(thrown, 'code') === 'ERR_REMOTE' && fieldOf(thrown, 'name') === 'RinglaneError';
 }
 
-function withoutCauses(thrown: unknown, message: string): Thrown {
+function withoutCauses(thrown: unknown, message: string, json: boolean): Thrown {
   const keys = isRemote(thrown) ? ['remoteName', 'remoteCode', 'details'] : ['name', 'code', 'details'];
   const [name, code, details] = keys.map((key) => fieldOf(thrown, key));
   return {
     message: message.slice(0, MOST_MESSAGE_CHARACTERS),
     name: shortText(name),
     code: Number.isFinite(code) ? (code as number) : shortText(code),
-    details: details === undefined ? undefined : pack(details),
+    details: details === undefined ? undefined : pack(details, json),
   };
 }
 
@@ -102,6 +107,8 @@ class CauseWalk {
   private bytes = 0;
   private count = 0;
   private readonly path = new Set<unknown>();
+
+  constructor(private readonly json: boolean) {}
 
   /** `own` is what `withoutCauses` gave. */
   withCauses(thrown: unknown, own: Thrown): Thrown {
@@ -140,17 +147,20 @@ class CauseWalk {
     this.count++;
     if (this.full || this.path.has(cause)) return LEFT_OUT;
     const message = fieldOf(cause, 'message');
-    const own = isError(cause) ? withoutCauses(cause, isText(message) ? message : '') : pack(cause);
+    const own = isError(cause)
+      ? withoutCauses(cause, isText(message) ? message : '', this.json)
+      : pack(cause, this.json);
     if (!this.charge(own)) return LEFT_OUT;
     return isText(own) ? own : this.withCauses(cause, own);
   }
 }
 
-/** It never throws, whatever `thrown` is. */
-export function describeThrown(thrown: unknown): Thrown {
-  const own = withoutCauses(thrown, messageOf(rebuilt.has(thrown as Error) ? fieldOf(thrown, 'message') : thrown));
+/** It never throws, whatever `thrown` is. With `json`, its values are packed as that. */
+export function describeThrown(thrown: unknown, json: boolean = false): Thrown {
+  const message = messageOf(rebuilt.has(thrown as Error) ? fieldOf(thrown, 'message') : thrown);
+  const own = withoutCauses(thrown, message, json);
   if (typeof thrown !== 'object') return own;
-  const walk = new CauseWalk();
+  const walk = new CauseWalk(json);
   walk.charge(own);
   return walk.withCauses(thrown, own);
 }

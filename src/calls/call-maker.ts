@@ -84,9 +84,10 @@ export class CallMaker {
     data: CallInput,
     options: ClientCallOptions | undefined,
     decode: Decode<unknown>,
-    custom: boolean,
+    { custom, clones }: { readonly custom: boolean; readonly clones: boolean },
   ): Promise<unknown> {
     const call = this.check(method, data, options, undefined, false);
+    call.cloned = clones;
     const streams = isStreaming(call);
     if (streams || custom || call.signal || this.interceptors.call.length > 0)
       return ((streams ? this.send(call, data) : this.dispatch(call, data)) as Promise<Buffer>).then(decode);
@@ -106,9 +107,11 @@ export class CallMaker {
     method: string,
     data: CallInput | undefined,
     options: MaybeBorrowing<ClientCallOptions> | undefined,
+    cloned: boolean = false,
   ): { answer: Promise<Answer>; items: Items<Reply> } {
     const leaving = new AbortController();
     const call = this.check(method, data, options, leaving.signal, false);
+    call.cloned = cloned;
     const answer = new Promise<Answer>((resolve) => resolve(this.send(call, data)));
     return { answer, items: new Abandonable(new AnswerItems(answer, call.signal, leaving)) };
   }
@@ -149,6 +152,7 @@ export class CallMaker {
       idempotent: repeats,
       left,
       blocking,
+      cloned: false,
       input,
       given: loan !== undefined,
       // A stream's origin is kept for as long as the stream lasts.

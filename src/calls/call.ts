@@ -61,6 +61,8 @@ export interface Call {
   readonly left: AbortSignal | undefined;
   /** Whether its thread waits for it, and so runs no timer. That thread gives it up in time. */
   readonly blocking: boolean;
+  /** Whether it is a typed service's, with the default codec. */
+  cloned: boolean;
 }
 
 /** A Loan if the caller borrows. */

@@ -89,8 +89,8 @@ export function parseRequest(head: string): RequestHead {
 }
 
 /** A reply that succeeded has an empty head. Only a worker's parent gets `frames`. */
-export function errorHead(code: ReplyCode, thrown: unknown, frames?: string): string {
-  return JSON.stringify([code, describeThrown(thrown), ...(frames ? [frames] : [])]);
+export function errorHead(code: ReplyCode, thrown: unknown, frames?: string, json?: boolean): string {
+  return JSON.stringify([code, describeThrown(thrown, json), ...(frames ? [frames] : [])]);
 }
 
 /** Only a handler that has run can have thrown. `started` says that it has, whatever the error. */

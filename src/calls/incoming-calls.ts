@@ -69,7 +69,12 @@ export class IncomingCalls {
 
   /** The head of the reply for what a handler threw. */
   thrownHead(thrown: unknown): string {
-    return errorHead('ERR_REMOTE', thrown, this.gate && framesOf(thrown));
+    return errorHead(
+      'ERR_REMOTE',
+      thrown,
+      this.gate && framesOf(thrown),
+      this.connection.terms.lacks?.includes('clones'),
+    );
   }
 
   private parse(label: string): ReturnType<typeof parseMethod> {

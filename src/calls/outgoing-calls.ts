@@ -2,6 +2,7 @@ import { resized } from '../base/bytes.js';
 import { callError, type RinglaneError } from '../base/errors.js';
 import type { Connection, Observer } from '../channel/connection.js';
 import { Gauge } from '../protocol/counter-layout.js';
+import { lackOf } from '../protocol/lacks.js';
 import { Announcer, isAnnounced } from './announcer.js';
 import { type Call, type CallHandle, type CallSink, type Carrier, deadlock, isStreaming } from './call.js';
 import type { IncomingCalls } from './incoming-calls.js';
@@ -47,6 +48,7 @@ export class OutgoingCalls implements Carrier, Observer {
     const { method, input, blocking } = call;
     const refusal = connection.workRefusal ?? (blocking ? this.selfCall(method) : undefined);
     if (refusal) throw callError(refusal, false);
+    if (connection.terms.lacks) this.checkLacks(call);
     const nested = blocking || nesting.inHandler || this.incoming.handlers.running > 0;
     if (!(input instanceof ItemSource)) {
       if (input.length !== call.size) throw resized('data');
@@ -80,6 +82,13 @@ export class OutgoingCalls implements Carrier, Observer {
     if (ticket !== undefined) return this.pooled.of(method);
     const stub = this.stubs.of(method);
     return nested && (stub.jammed || this.bypasses.has(method)) ? this.bypasses.of(method) : stub;
+  }
+
+  private checkLacks({ input, cloned }: Call): void {
+    const { terms } = this.connection;
+    const lack =
+      (input instanceof ItemSource && lackOf('streamed input', terms)) || (cloned && lackOf('clones', terms));
+    if (lack) throw callError(lack, false);
   }
 
   private selfCall(method: string): RinglaneError | undefined {

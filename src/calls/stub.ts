@@ -84,7 +84,10 @@ export class Stub implements Consumer {
   private lastHead = '';
   /** How many of the pending calls are not nested. */
   private plain = 0;
-  /** Most calls end long before their time, so only those that a review still finds get a timer. */
+  /**
+   * Most calls end long before their time. So a stub has one timer, for half of the shortest timeout, and only the calls
+   * that this review still finds get their own.
+   */
   private reviewAt = Infinity;
   private cancelReview: Cancel | undefined = undefined;
 

@@ -1,5 +1,6 @@
 import { RinglaneError } from '../base/errors.js';
 import type { Settings } from '../base/options.js';
+import type { Lack } from '../protocol/lacks.js';
 
 /** How a peer's data travels. */
 export type TransportName = 'shm' | 'unix' | 'ucx-shm' | 'ucx-net' | 'tcp';
@@ -57,6 +58,8 @@ export interface Terms
   readonly sameThread?: boolean;
   /** Whether the peer is a worker of this runtime's, which ends when this thread does. */
   readonly toWorker?: boolean;
+  /** Set for a peer that is not Node. */
+  readonly lacks?: readonly Lack[] | undefined;
 }
 
 /** Those of a connection that the runtime has made itself. */

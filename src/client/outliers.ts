@@ -2,6 +2,10 @@
 //
 // A server is judged only beside the others, so what every server would do counts against none: an application's own
 // errors, a method that is slow, a database that is down for all.
+//
+// A fixed count of errors would eject healthy servers wherever an application's own errors are common, and a periodic
+// sweep would let a failing server draw calls until it came. So each outcome adds to a cumulative sum of log-likelihood
+// ratios, against the other servers' rate.
 import { trace } from '../base/diagnostics.js';
 
 /** A stream has `'begun'` with its first item, and has another outcome later. */

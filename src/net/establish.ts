@@ -9,16 +9,17 @@ import type { LinkSettings } from '../link/link.js';
 import { RingLink } from '../link/ring-link.js';
 import { now } from '../loop/timers.js';
 import { Sharing } from '../protocol/engine-layout.js';
+import { protocolError } from '../protocol/frames.js';
 import { formatAddress } from './address.js';
 import { type Role, shakeHands } from './handshake.js';
 import type { HandshakeSocket } from './handshake-socket.js';
-import { inboundLimitOf, outboundLimitOf } from './limits.js';
+import { beatsFor, inboundLimitOf, NO_BEATS, outboundLimitOf } from './limits.js';
 import { type Network, type Reservation, runtimesHere } from './network.js';
 import type { Offer } from './offer.js';
 import { Routing } from './routing.js';
 import { SecretSession } from './tls/secret-session.js';
 import { onUnregistered } from './ucx/fabric.js';
-import { checkUser, isOwnUser, type Neighbour, neighbourAt } from './users.js';
+import { checkUser, isLocal, isOwnUser, type Neighbour, neighbourAt } from './users.js';
 
 /** Takes a new connection before any of its data is read. */
 export type Adopt<T> = (connection: DirectConnection) => T;
@@ -30,8 +31,6 @@ interface Side {
   /** Why the listener will refuse the dialler, once that has proved itself. */
   readonly refusal?: string | undefined;
 }
-
-const BEATS_PER_TIMEOUT = 4;
 
 class Establishment {
   private reservation: Reservation | undefined;
@@ -57,6 +56,7 @@ class Establishment {
       const { mine, theirs } = await shakeHands(handshake, { ...this.side, makeOffer: () => this.makeOffer() });
       const clocks = { offeredAt: mine.clock, clockOffset: now() - theirs.clock };
       trace('%s shook hands as %s; it offers %j', this.remoteAddress, role, theirs);
+      this.checkLacks(theirs);
       const parties = { role, mine, theirs, inboundLimit };
       this.routing = new Routing(this.network, this.reservation as Reservation, handshake, parties);
       const transport = await this.routing.choose();
@@ -85,12 +85,28 @@ class Establishment {
     return { ...this.reservation.offer, ends, clock: now() };
   }
 
-  /** Only a descriptor that has crossed it shows that a path is no forward to another host. */
+  /** No proof covers the hello, so the offer must agree with it. */
+  private checkLacks({ lacks }: Offer): void {
+    const { plain, ends } = this.handshake;
+    if (plain !== Boolean(lacks?.includes('encryption'))) throw protocolError('its hello and its offer disagree');
+    if (lacks?.includes('heartbeats') && !isLocal(ends))
+      throw protocolError('it sends no heartbeats, and is not on this host');
+  }
+
+  /**
+   * Only a descriptor that has crossed it shows that a path is no forward to another host. Over TCP in the clear, the two
+   * signed offers must show the same ends in the same network namespace, or a relay could have taken the invitation.
+   */
   private async encryptUnprovenPath(mine: Offer, theirs: Offer): Promise<void> {
     const { handshake } = this;
     const { role, secret, nonces } = this.side;
-    if (secret === undefined || handshake.tlsInfo || this.routing?.sharesMemory) return;
-    if (mine.insecure && theirs.insecure) return;
+    if (secret === undefined || handshake.tlsInfo || (mine.insecure && theirs.insecure)) return;
+    const direct = 'path' in handshake.ends.remote || (mine.network !== '' && mine.network === theirs.network);
+    if (this.routing?.sharesMemory && direct) return;
+    if (handshake.plain) {
+      const fix = "a secret needs a Unix socket, or loopback with no forward and no transport: 'tcp'";
+      throw new RinglaneError('ERR_AUTH', `it cannot encrypt, so ${fix}`);
+    }
     handshake.startTls(new SecretSession(role === 'listener', secret, nonces));
     await handshake.secured();
   }
@@ -141,10 +157,7 @@ class Establishment {
       sharing: !sharesMemory ? Sharing.Nobody : isOwnUser(this.neighbour) ? Sharing.OwnUser : Sharing.OtherUser,
       ...clocks,
       serves: Number(this.side.role === 'listener'),
-      // Beats also tell the peer that this end still hears it, which it must know well within this end's timeout.
-      beatMs: Math.min(peerTimeout, theirs.peerTimeout) / BEATS_PER_TIMEOUT,
-      timeoutMs: peerTimeout,
-      peerTimeoutMs: theirs.peerTimeout,
+      ...(theirs.lacks?.includes('heartbeats') ? NO_BEATS : beatsFor(peerTimeout, theirs.peerTimeout)),
       inboundLimit: inboundLimitOf(this.network.settings),
       outboundLimit: outboundLimitOf(theirs.window),
     };
@@ -168,6 +181,7 @@ class Establishment {
       maxLoanBytes,
       ownLimit: maxMessageSize,
       dialled: this.side.role === 'dialler',
+      lacks: theirs.lacks,
     };
     const connection = new Connection(link, terms, this.network.budget);
     this.reservation?.fill(connection);

@@ -7,6 +7,7 @@ import type { Role } from './handshake.js';
 import { type HandshakeSocket, PROTOCOL_VERSION } from './handshake-socket.js';
 import { SecretSession, secretError } from './tls/secret-session.js';
 import type { TlsSession } from './tls/session.js';
+import { isLocal } from './users.js';
 
 export interface Greeter {
   readonly role: Role;
@@ -60,7 +61,11 @@ export async function greet(handshake: HandshakeSocket, { role, secret, insecure
   if (theirs.secret && secret === undefined) throw secretError('it has a secret, and this end has none');
   if (!theirs.secret && secret !== undefined) throw secretError('it has no secret, and this end has one');
   const nonces = role === 'dialler' ? nonce + theirs.nonce : theirs.nonce + nonce;
-  if (secret !== undefined && !openTls && (encrypts || theirs.encrypts === true)) {
+  // One that cannot encrypt goes on in the clear, and must then show that it is on this host: see `checkLacks`.
+  handshake.plain = theirs.plain === true;
+  if (handshake.plain && !isLocal(handshake.ends))
+    throw new RinglaneError('ERR_AUTH', 'it cannot encrypt, and is not on this host');
+  if (secret !== undefined && !openTls && !handshake.plain && (encrypts || theirs.encrypts === true)) {
     handshake.startTls(new SecretSession(role === 'listener', secret, nonces));
     await handshake.secured();
   }

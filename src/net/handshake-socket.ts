@@ -58,6 +58,8 @@ export class HandshakeSocket {
   advancedAt = now();
   /** Set once TLS is up. */
   tlsInfo: TlsInfo | undefined;
+  /** Whether the other end's hello said that it cannot encrypt. */
+  plain = false;
   private unread: Buffer = EMPTY;
   private readonly unsent: { bytes: Buffer; descriptors: number[] }[] = [];
   private tls: TlsSession | undefined;

@@ -1,5 +1,6 @@
 import { OPTION_KINDS, type Settings } from '../base/options.js';
 import { protocolError } from '../protocol/frames.js';
+import type { Lack } from '../protocol/lacks.js';
 import { parseObject } from './handshake-socket.js';
 import { MEDIA } from './ucx/library.js';
 
@@ -26,6 +27,7 @@ export interface Offer
   ucxVersion: string;
   /** Why this end cannot use each, or '' if it can. */
   obstacles: Record<Means, string>;
+  lacks?: Lack[];
 }
 
 export function parseOffer(text: unknown): Offer {
@@ -37,6 +39,7 @@ export function parseOffer(text: unknown): Offer {
     texts.some((value) => typeof value !== 'string' || value.length > 2000) ||
     !Number.isFinite(offer.clock) ||
     !Number.isInteger(offer.pid) ||
+    !Array.isArray(offer.lacks ?? []) ||
     OPTION_KINDS.window.check(offer.firstWindow) !== offer.firstWindow ||
     !/^\w+$/.test(engine) ||
     OPTION_KINDS.name.check(offer.name) !== offer.name ||

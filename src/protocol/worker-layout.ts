@@ -4,7 +4,7 @@
 
 /** The descriptors of a worker that is a process. */
 export const enum Inherited {
-  /** A socket on which one byte waits, with the link's socket, its bell, its rings and the dossier. */
+  /** A socket on which one byte waits, with the link's socket and the dossier, and for Node the bell and the rings. */
   Parcel = 3,
   /** When its other end closes, the kernel kills the process. */
   Lifeline = 4,

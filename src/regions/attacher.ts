@@ -4,6 +4,7 @@ import { RinglaneError } from '../base/errors.js';
 import type { DirectConnection } from '../channel/stats.js';
 import type { Accessor, Attachment } from '../link/accessor.js';
 import { wait } from '../loop/deadline.js';
+import { lackOf } from '../protocol/lacks.js';
 import { Outcome, RemoteLimit, Verb } from '../protocol/remote-layout.js';
 import { tokenOf } from './key.js';
 import { type MappedRegion, SLICE_BYTES } from './mapped.js';
@@ -28,6 +29,8 @@ export class Attacher {
 
   async attach(key: unknown, limits: WaitOptions): Promise<Attachment> {
     const { remoteAddress, remoteRuntime } = this.connection.terms;
+    const lack = lackOf('remote memory', this.connection.terms);
+    if (lack) throw lack;
     const token = tokenOf(key, remoteRuntime, remoteAddress);
     let attached: Attachment | undefined;
     await this.wait('attach', limits, (done) => {

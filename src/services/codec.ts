@@ -37,10 +37,12 @@ const CODECS: Readonly<Record<CodecName, Codec>> = {
 export class Coder {
   private readonly codec: Codec;
   readonly custom: boolean;
+  readonly clones: boolean;
 
   constructor(codec: Codec | CodecName) {
     this.custom = typeof codec !== 'string';
     this.codec = typeof codec === 'string' ? CODECS[checkChoice('codec', codec, NAMES)] : codec;
+    this.clones = this.codec === CLONE;
     if (typeof this.codec?.encode !== 'function' || typeof this.codec.decode !== 'function') {
       throw invalidArgument('codec', codec, "'clone', 'json' or { encode, decode }");
     }

@@ -66,8 +66,8 @@ function remoteMethod(calls: CallMaker, coder: Coder, method: string): RemoteMet
     try {
       if (options?.borrow)
         throw invalidArgument('borrow', options.borrow, 'false for a typed service, which decodes its results');
-      if (unary) return calls.callTyped(method, encode(argument), options, decodeResult, coder.custom);
-      return either(calls.open(method, encode(argument), options));
+      if (unary) return calls.callTyped(method, encode(argument), options, decodeResult, coder);
+      return either(calls.open(method, encode(argument), options, coder.clones));
     } catch (error) {
       const answer = Promise.reject(error);
       return unary ? answer : either({ answer, items: new AnswerItems(answer, undefined, new AbortController()) });

@@ -5,6 +5,7 @@ import { Channel } from '../channel/channel.js';
 import type { Connection, Observer } from '../channel/connection.js';
 import { Kind, STREAM_WINDOW } from '../channel/kinds.js';
 import { Waiters } from '../loop/waiters.js';
+import { lackOf } from '../protocol/lacks.js';
 import { Stream, StreamState } from './stream.js';
 
 /** How many of the streams that this end has opened may be running. */
@@ -37,7 +38,7 @@ export class Streams implements Observer {
   open(): Duplex {
     const state = new StreamState(this, new Channel(Kind.Stream), true);
     const stream = Stream.handOut(new Stream(state));
-    const refusal = this.connection.workRefusal;
+    const refusal = lackOf('streams', this.connection.terms) ?? this.connection.workRefusal;
     if (refusal) {
       state.onCut(refusal);
     } else if (this.running[1] > MOST_STREAMS) {
@@ -52,7 +53,8 @@ export class Streams implements Observer {
   accept(signal: AbortSignal | undefined): Duplex | Promise<Duplex> {
     const state = this.ready.shift();
     if (state) return Stream.handOut(this.handOver(state));
-    if (this.connection.refusal) throw this.connection.refusal;
+    const refusal = lackOf('streams', this.connection.terms) ?? this.connection.refusal;
+    if (refusal) throw refusal;
     return this.accepts.wait({ signals: [signal], hold: this.connection.scheduler.hold }).then(Stream.handOut);
   }
 

@@ -12,6 +12,7 @@ import { type Settle, wait } from '../loop/deadline.js';
 import { Loan, type MaybeBorrowing } from '../memory/loan.js';
 import { Origin } from '../memory/origin.js';
 import { INLINE_BYTES, parseFields } from '../protocol/frames.js';
+import { lackOf } from '../protocol/lacks.js';
 import {
   MOST_SUBSCRIPTIONS,
   News,
@@ -136,7 +137,7 @@ export class SubscriptionReader implements Consumer {
       ready,
     });
     this.unwatch = signal && watchAbort(signal, (reason) => this.abort(reason));
-    const refusal = all.size === MOST_SUBSCRIPTIONS ? tooMany() : undefined;
+    const refusal = all.size === MOST_SUBSCRIPTIONS ? tooMany() : lackOf('topics', connection.terms);
     if (signal?.aborted) this.abort(reasonOf(signal));
     else if (connection.workRefusal) this.interrupt(connection.workRefusal);
     else if (refusal) this.end(refusal);

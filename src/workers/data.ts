@@ -4,10 +4,13 @@ import { types } from 'node:util';
 import { isShared } from '../base/bytes.js';
 import { decodeClone } from '../base/clone-reader.js';
 import { encodeClone } from '../base/clone-writer.js';
-import { messageOf, RinglaneError } from '../base/errors.js';
+import { messageOf, RinglaneError, show } from '../base/errors.js';
 
 /** For a thread it goes as `workerData`, which keeps shared memory shared but turns `buffers` into plain arrays. */
 export type PackedData = { readonly value: unknown; readonly buffers: Uint8Array[] } | { readonly bytes: Uint8Array };
+
+/** Node's threads, Node's processes, or Python's. */
+export type WorkerKind = 'threads' | 'processes' | 'python';
 
 function viewsIn(value: unknown): ArrayBufferView[] {
   const found = new Set([value]);
@@ -19,10 +22,20 @@ function viewsIn(value: unknown): ArrayBufferView[] {
   return [...found].filter((each) => ArrayBuffer.isView(each));
 }
 
-export function packData(value: unknown, forThreads: boolean): PackedData {
+/** For `JSON.stringify`. It refuses what would arrive as something else. */
+function onlyJson(this: Record<string, unknown>, key: string, value: unknown): unknown {
+  const own = this[key];
+  const plain = Array.isArray(own) || (Object.prototype.toString.call(own) === '[object Object]' && own === value);
+  if (plain || own === null || Number.isFinite(own) || ['string', 'boolean', 'undefined'].includes(typeof own))
+    return value;
+  throw new Error(`Python takes only JSON, and ${key ? `'${key}'` : 'it'} is ${show(own)}`);
+}
+
+export function packData(value: unknown, kind: WorkerKind): PackedData {
   try {
+    if (kind === 'python') return { bytes: Buffer.from(JSON.stringify(value ?? null, onlyJson)) };
     const views = viewsIn(value);
-    if (forThreads) return structuredClone({ value, buffers: views.filter((view) => Buffer.isBuffer(view)) });
+    if (kind === 'threads') return structuredClone({ value, buffers: views.filter((view) => Buffer.isBuffer(view)) });
     if (views.some(isShared)) throw new Error('only threads can share its memory; give processes the key of a region');
     return { bytes: encodeClone(value) };
   } catch (cause) {

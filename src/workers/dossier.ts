@@ -22,6 +22,8 @@ export interface Briefing {
 export interface LastWords {
   readonly thrown?: Thrown;
   readonly stack?: string;
+  /** The part of `stack` that names places, for the stack of the parent's error. */
+  readonly frames?: string;
   readonly exitCode?: number;
 }
 

@@ -1,9 +1,10 @@
 // Starting and ending the thread or the process that a worker runs in.
 import type * as Children from 'node:child_process';
+import { join } from 'node:path';
 import { Worker } from 'node:worker_threads';
 import { addon, type Descriptor } from '../addon/addon.js';
 import { unlessItThrows } from '../base/errors.js';
-import { entryPath, requireFromPackage } from '../base/package.js';
+import { entryPath, ownPackage, requireFromPackage } from '../base/package.js';
 import { compileForWorker } from './bundle.js';
 import type { PackedData } from './data.js';
 import type { SpawnSettings } from './options.js';
@@ -97,15 +98,23 @@ function launchThread(
   };
 }
 
+/** What comes between a process's program and its parent's arguments. Python's output is not buffered, so none is lost. */
+function flagsAndScript(settings: SpawnSettings): string[] {
+  const { kind, execArgv } = settings;
+  return kind === 'python'
+    ? ['-u', ...(execArgv ?? []), join(ownPackage().root, 'python', 'launch_worker.py')]
+    : [...(execArgv ?? inheritedFlags()), ...limitFlags(settings), entryPath('worker.cjs')];
+}
+
 function launchProcess(settings: SpawnSettings, parcel: Descriptor, onExit: (exit: Exit) => void): Launched {
   const { spawn } = requireFromPackage('node:child_process') as typeof Children;
   const { socketPair, killOnHangup, reaperOf, release } = addon();
-  const { execPath, execArgv = inheritedFlags(), env, argv } = settings;
+  const { execPath, env, argv } = settings;
   const [lifeline, theirs] = socketPair();
   try {
     // See Inherited.
     const stdio: Children.StdioOptions = ['ignore', 'inherit', 'inherit', parcel.fd, theirs.fd];
-    const child = spawn(execPath, [...execArgv, ...limitFlags(settings), entryPath('worker.cjs'), ...argv], {
+    const child = spawn(execPath, [...flagsAndScript(settings), ...argv], {
       env,
       stdio,
     });
@@ -132,7 +141,7 @@ export function launch(
   parcel: Descriptor,
   onExit: (exit: Exit) => void,
 ): Launched {
-  return settings.as === 'threads'
+  return settings.kind === 'threads'
     ? launchThread(settings, name, parcel, onExit)
     : launchProcess(settings, parcel, onExit);
 }

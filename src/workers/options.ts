@@ -1,9 +1,10 @@
+import { join } from 'node:path';
 import type { ResourceLimits } from 'node:worker_threads';
 import { checkChoice, checkInteger, checkOptions, checkStrings, LONGEST_TIMEOUT } from '../base/arguments.js';
 import { usableCpus } from '../base/cpus.js';
-import { invalidArgument } from '../base/errors.js';
+import { invalidArgument, RinglaneError } from '../base/errors.js';
 import { locateModule, type ModuleSource } from '../base/modules.js';
-import { type PackedData, packData } from './data.js';
+import { type PackedData, packData, type WorkerKind } from './data.js';
 
 /**
  * Options of {@link Runtime.spawn}. `data`, `env` and `execArgv` are taken as they are at `spawn`, for replacements
@@ -19,6 +20,8 @@ export interface SpawnOptions {
    *
    * A worker process that gets SIGINT or SIGTERM finishes its calls and is replaced, so a signal for the whole process
    * group leaves the parent time to close.
+   *
+   * A `.py` module has only `'processes'`.
    */
   as?: 'threads' | 'processes';
   /** Each worker gets a copy. Threads share any SharedArrayBuffer in it, and processes refuse one. */
@@ -41,16 +44,17 @@ export interface SpawnOptions {
   maxQueue?: number;
   /** In place of this process's variables. */
   env?: Readonly<Record<string, string | undefined>>;
-  /** Node's flags, in place of this process's. */
+  /** Node's flags, in place of this process's. For a `.py` module, Python's. */
   execArgv?: readonly string[];
   /** As for a `Worker`. A process gets V8's flags for them, and there is none for `codeRangeSizeMb`. */
   resourceLimits?: ResourceLimits;
-  /** The `node` that runs processes. By default this one. */
+  /** The program that runs processes. By default this `node`, or for a `.py` module `VIRTUAL_ENV`'s Python or `python3`. */
   execPath?: string;
 }
 
 export interface SpawnSettings
-  extends Required<Pick<SpawnOptions, 'count' | 'as' | 'concurrency' | 'killAfter' | 'maxQueue'>> {
+  extends Required<Pick<SpawnOptions, 'count' | 'concurrency' | 'killAfter' | 'maxQueue'>> {
+  readonly kind: WorkerKind;
   readonly source: ModuleSource;
   readonly data: PackedData;
   readonly env: NodeJS.ProcessEnv;
@@ -86,33 +90,44 @@ function checkLimits(limits: ResourceLimits | undefined): ResourceLimits {
   return Object.fromEntries(given);
 }
 
+function activePython(env: NodeJS.ProcessEnv): string {
+  const venv = env.VIRTUAL_ENV ?? process.env.VIRTUAL_ENV;
+  return venv ? join(venv, 'bin', 'python') : 'python3';
+}
+
 export function spawnSettingsOf(module: string | URL, options: SpawnOptions | undefined): SpawnSettings {
   const source = locateModule(module);
+  const python = source.path.endsWith('.py');
   const {
     count = usableCpus(),
-    as = 'threads',
+    as = python ? 'processes' : 'threads',
     concurrency = 1,
     killAfter = 1000,
     maxQueue = 1 << 17,
   } = checkOptions(options, KEYS);
   const { data, env, execArgv, resourceLimits, execPath } = options ?? {};
   checkChoice('as', as, ['threads', 'processes']);
+  const lacked = as === 'threads' ? "as: 'threads'" : resourceLimits && 'resourceLimits';
+  if (python && lacked)
+    throw new RinglaneError('ERR_UNSUPPORTED', `Python's workers are processes, and have no ${lacked}`);
   if (execPath !== undefined && as === 'threads')
     throw invalidArgument('as', as, "'processes' if there is an execPath");
   if (execPath !== undefined && (typeof execPath !== 'string' || execPath === ''))
     throw invalidArgument('execPath', execPath, 'the path of a program');
+  const kind = python ? 'python' : as;
+  const variables = checkEnv(env === undefined ? process.env : env);
   return {
     source,
-    as,
+    kind,
     count: checkInteger('count', count, 1, 1024),
     concurrency: checkInteger('concurrency', concurrency, 1, 16_384),
     killAfter: checkBound('killAfter', killAfter),
     maxQueue: checkBound('maxQueue', maxQueue),
-    data: packData(data, as === 'threads'),
-    env: checkEnv(env === undefined ? process.env : env),
+    data: packData(data, kind),
+    env: variables,
     argv: process.argv.slice(2),
     execArgv: execArgv === undefined ? undefined : checkStrings('execArgv', execArgv),
     resourceLimits: checkLimits(resourceLimits),
-    execPath: execPath ?? process.execPath,
+    execPath: execPath ?? (python ? activePython(variables) : process.execPath),
   };
 }

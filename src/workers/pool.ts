@@ -12,7 +12,11 @@ const REVIEW_MS = 2;
 const QUIET_REVIEWS = 8;
 const LONGEST_REVIEW_MS = 50;
 
-/** A client's source of servers, when those are workers: it starts them, replaces them, and evens out their calls. */
+/**
+ * A client's source of servers, when those are workers: it starts them, replaces them, and evens out their calls. The
+ * parent makes both ends of each link, and calls report to callbacks, so nothing between `spawn` and an answer needs the
+ * parent's event loop. That is what lets `callSync` start and replace workers.
+ */
 export class WorkerPool implements ServerSource {
   private readonly keepers: WorkerKeeper[];
   /** Those whose threads or processes have not ended. */

@@ -76,7 +76,7 @@ export class Spawned {
     const parent = { id: network.id, pid: process.pid, name: parentName };
     const briefing = { source, index, concurrency, id, parent, settings: { ...network.settings, ...own } };
     this.dossier = Dossier.create(ticketsFor(concurrency), briefing, 'bytes' in data ? data.bytes : EMPTY);
-    const link = makeLink(network.settings, this.dossier);
+    const link = makeLink(network.settings, this.dossier, settings.kind !== 'python');
     let onExited!: () => void;
     this.exited = new Promise((resolve) => (onExited = resolve));
     try {
@@ -85,7 +85,8 @@ export class Spawned {
         onExited();
       });
     } catch (error) {
-      for (const handle of [link.parcel.handle, link.own.socket, link.own.bell]) addon().release(handle);
+      for (const handle of [link.parcel.handle, link.own.socket, link.own.rings?.bell])
+        if (handle) addon().release(handle);
       throw error;
     }
     const addresses = { localAddress: 'parent', remoteAddress: this.name };
@@ -183,14 +184,14 @@ export class Spawned {
 
   private mourn(): void {
     const { name, loaded, dossier, exit, settings } = this;
-    this.connection.destroy(obituaryOf(loaded ? name : undefined, settings.source, dossier.lastWords, exit));
+    this.connection.destroy(obituaryOf(loaded ? name : undefined, settings, dossier.lastWords, exit));
   }
 
   /** How long it has to end by itself, once its connection has. */
   private get graceMs(): number {
     const { connection, settings } = this;
     if (!connection.failure) return connection.terms.closeTimeout;
-    if (settings.as === 'threads' && !this.loaded) return LOADING_MS;
+    if (settings.kind === 'threads' && !this.loaded) return LOADING_MS;
     // It is ending, and Node may still be printing why.
     return this.dossier.lastWords ? EXIT_MS : 0;
   }

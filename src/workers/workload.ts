@@ -59,7 +59,8 @@ class Assignment implements CallSink {
 
 /**
  * The calls that a pool has at one worker. Beyond those that it can run, it is sent as many short calls ahead as it has
- * answered during the last few reviews, so that it never waits for the parent. A worker that slows down loses them again.
+ * answered during the last two or three reviews, which is 4 to 6 ms, so that it never waits for the parent. A worker that
+ * slows down loses them again.
  */
 export class Workload implements BackendCalls {
   /** Those that have not ended here, and those that were given up and still run. */
