@@ -2,6 +2,7 @@
 //   TEST_NAME=a|b             only tests whose name has one of these texts
 //   TEST_MODES=a,b            only these of the modes in support/suite.js
 //   TEST_NODE=path            another node for the tests, and for the processes that they start
+//   TEST_PYTHON=path          another Python than Debian's, with numpy
 //   TEST_SEED=n               only this schedule, of those in memory
 //   TEST_DEADLINE_MS=n        another deadline for each test
 //   TEST_FILE_DEADLINE_MS=n   and for each file

@@ -5,17 +5,17 @@
 services:
   model:
     image: model
-    user: '1001:1001'
+    user: "1001:1001"
     read_only: true
     network_mode: none
-    environment: { RINGLANE_ALLOW_USERS: '1000' }
-    volumes: ['sockets:/run/app']
+    environment: { RINGLANE_ALLOW_USERS: "1000" }
+    volumes: ["sockets:/run/app"]
   api:
     image: api
-    user: '1000:1000'
+    user: "1000:1000"
     read_only: true
     depends_on: [model]
-    volumes: ['sockets:/run/app:ro']
+    volumes: ["sockets:/run/app:ro"]
 volumes:
   sockets:
-    driver_opts: { type: tmpfs, device: tmpfs, o: 'uid=1001,gid=1001,mode=0755' }
+    driver_opts: { type: tmpfs, device: tmpfs, o: "uid=1001,gid=1001,mode=0755" }

@@ -22,8 +22,8 @@ spec:
         - name: solver
           image: solver
           env:
-            - { name: RINGLANE_SIZE, value: '8' }
-            - { name: RINGLANE_ROOT, value: 'solver-0.solver:7000' }
+            - { name: RINGLANE_SIZE, value: "8" }
+            - { name: RINGLANE_ROOT, value: "solver-0.solver:7000" }
             - name: RINGLANE_RANK
               valueFrom: { fieldRef: { fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']" } }
             - name: RINGLANE_SECRET

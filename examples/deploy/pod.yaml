@@ -10,7 +10,7 @@ spec:
       image: model
       securityContext: { runAsUser: 1001, readOnlyRootFilesystem: true }
       env:
-        - { name: RINGLANE_ALLOW_USERS, value: '1000' }
+        - { name: RINGLANE_ALLOW_USERS, value: "1000" }
     - name: api
       image: api
       securityContext: { runAsUser: 1000, readOnlyRootFilesystem: true }

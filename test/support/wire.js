@@ -70,8 +70,12 @@ export function message(object) {
 
 export const NONCE = 'n'.repeat(32);
 
-export function hello(secret, version = 3) {
-  return Buffer.concat([Buffer.from('RINGLANE'), word(version), message({ nonce: NONCE, secret: Boolean(secret) })]);
+export function hello(secret, version = 3, more = {}) {
+  return Buffer.concat([
+    Buffer.from('RINGLANE'),
+    word(version),
+    message({ nonce: NONCE, secret: Boolean(secret), ...more }),
+  ]);
 }
 
 export const OFFER = {
@@ -115,8 +119,8 @@ export class Raw {
   }
 
   /** Resolves to the listener's answer. `sent` then holds all that this end said. It awaits `midway()` after the hellos. */
-  async shakeHands(secret = '', offer = OFFER, midway = () => {}) {
-    this.socket.write(hello(secret));
+  async shakeHands(secret = '', offer = OFFER, midway = () => {}, more = {}) {
+    this.socket.write(hello(secret, undefined, more));
     await this.take(12);
     const { nonce } = await this.read();
     await midway();
