@@ -13,6 +13,7 @@ import { frames, loans } from './suites/frames.js';
 import { crowded, firstCall, idle, latency, paced } from './suites/latency.js';
 import { options } from './suites/options.js';
 import { sick, stalled } from './suites/production.js';
+import { python } from './suites/python.js';
 import { regions, words } from './suites/remote.js';
 import { fanOut, items, typed } from './suites/services.js';
 import { footprint, sidecar } from './suites/sharing.js';
@@ -25,7 +26,7 @@ const SUITES: Record<string, Suite> = {
   ...{ latency, 'first-call': firstCall, paced, crowded, idle, footprint, sidecar, busy },
   ...{ rate, pages, bandwidth, streams, calls, typed, items, 'fan-out': fanOut },
   ...{ tasks, task, 'speed-up': speedUp, spawning, weight },
-  ...{ loans, frames, words, regions },
+  ...{ loans, frames, words, regions, python },
   ...{ 'tls-latency': tlsLatency, 'tls-bandwidth': tlsBandwidth, sick, stalled },
   ...{ collectives, solver, handoff, options },
 };
