@@ -1,9 +1,11 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { request } from 'node:http';
+import { dirname } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { assert, once, until } from '../support/kit.js';
+import { assert, once, range, until } from '../support/kit.js';
 import { CLI, ROOT } from '../support/processes.js';
+import { PYTHON } from '../support/python.js';
 import { run, test } from '../support/suite.js';
 
 const example = (name) => `${ROOT}dist/examples/${name}.js`;
@@ -67,6 +69,36 @@ test('the front end answers, keeps deadlines, and finishes its requests on SIGTE
   const [response] = await once(late.end(Buffer.alloc(8)), 'response');
   assert.deepEqual(await buffer(response), Buffer.from(Float32Array.of(0.5, 0.5).buffer));
   assert.deepEqual([await server.exited, server.stderr], [0, '']);
+});
+
+test('numpy filters images in two Python workers, behind a front end that outlives them', async (t) => {
+  const env = { PATH: dirname(PYTHON), VIRTUAL_ENV: undefined };
+  const server = t.start([process.execPath, example('image-filter/front-end')], { env });
+  await until(() => server.stdout.includes('\n'));
+  const post = (path, body) => fetch(`${server.stdout.trim()}/${path}`, { method: 'POST', body });
+  const filtered = async (path, body) => Buffer.from(await (await post(path, body)).arrayBuffer());
+  assert.deepEqual(
+    [...(await filtered('blur?width=4', Uint8Array.of(90, 0, 0, 0, 0, 0, 0, 0)))],
+    [40, 20, 0, 0, 20, 10, 0, 0],
+  );
+  const inverts = range(16).map(async (grey) =>
+    assert.ok(
+      (await filtered('invert?width=1920', Buffer.alloc(1920 * 1080, grey))).equals(
+        Buffer.alloc(1920 * 1080, 255 - grey),
+      ),
+    ),
+  );
+  await Promise.all(inverts);
+  assert.deepEqual([(await post('blur?width=2', 'odd')).status, (await post('sharpen', 'x')).status], [400, 404]);
+
+  const children = () => readFileSync(`/proc/${server.pid}/task/${server.pid}/children`, 'utf8').trim().split(' ');
+  const killed = children();
+  assert.equal(killed.length, 2);
+  for (const pid of killed) process.kill(Number(pid), 'SIGKILL');
+  await until(() => children().every((pid) => pid && !killed.includes(pid)));
+  assert.deepEqual([...(await filtered('invert?width=1', Uint8Array.of(5)))], [250]);
+  server.kill('SIGTERM');
+  assert.equal(await server.exited, 0);
 });
 
 run();

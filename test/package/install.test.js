@@ -2,9 +2,10 @@
 import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { buildSync } from 'esbuild';
-import { samplesOf } from '../support/docs.js';
+import { readPage, samplesOf } from '../support/docs.js';
 import { assert } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
+import { PYTHON } from '../support/python.js';
 import { run, test } from '../support/suite.js';
 
 const SLOW = 600_000;
@@ -77,6 +78,41 @@ test(
     assert.ok(!existsSync(`${app}/node_modules/ringlane/build`));
     await assertWorks(t, app);
     assert.match(await runExample(t, { cwd: app, env: { RINGLANE_UCX_LIBRARY: '/nonexistent.so' } }), /over shm/);
+  },
+  SLOW,
+);
+
+test(
+  'the tarball runs Python workers with no install step, and pip installs a wheel, a git URL or its folder',
+  async (t) => {
+    writeFileSync(
+      `${app}/model.py`,
+      "def setup(runtime, worker): runtime.handle('hello', lambda data, context: 'hello')",
+    );
+    const spawn = `import { createRuntime } from 'ringlane';
+    const workers = (await createRuntime()).spawn('model.py', { as: 'processes', count: 1 });
+    console.log(String(await workers.call('hello')), workers.peers[0].transport)`;
+    assert.equal(await runScript(t, 'spawn.mjs', spawn), 'hello unix\n');
+
+    // With the system's setuptools, so that nothing is fetched.
+    const pip = (command, ...args) =>
+      t.run([PYTHON, '-m', 'pip', command, '--no-index', '--no-build-isolation', ...args]);
+    await pip('wheel', '--wheel-dir', `${work}/wheels`, `${source}/python`);
+    const runtime = await t.runtime();
+    runtime.handle('echo', (data) => data);
+    const { address } = await runtime.listen();
+    const call =
+      'import ringlane, sys; print(ringlane.Runtime().connect(sys.argv[1]).call("echo", ringlane.__file__).decode())';
+    for (const from of [
+      `${work}/wheels/ringlane-${JSON.parse(readPage('package.json')).version}-py3-none-any.whl`,
+      `git+file://${source}#subdirectory=python`,
+      `${app}/node_modules/ringlane/python`,
+    ]) {
+      const target = t.directory();
+      await pip('install', '--target', target, from);
+      assert.equal(await t.run([PYTHON, '-c', call, address], { cwd: target }), `${target}/ringlane/__init__.py\n`);
+      assert.ok(existsSync(`${target}/ringlane/py.typed`));
+    }
   },
   SLOW,
 );
