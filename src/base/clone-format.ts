@@ -1,4 +1,28 @@
-// The bytes of a structured clone. docs/wire-format.md says what follows each tag.
+// The bytes of a structured clone: the signature, and then one value, which is a tag byte and what is listed here.
+//
+//   Count, Double        a count; a double
+//   BigInt, Text         a text, which for a bigint is hexadecimal
+//   Reference            the number of an earlier object
+//   Object               a count, that many keys as texts, and a value for each
+//   SameKeys             the number of an earlier list of keys, and the values
+//   Array                a count, and the values
+//   KeyedArray           its length, a count, and a text and a value for each
+//   Map, Set             a count, and the keys and values, or the members
+//   Date, RegExp, Boxed  a double; its source and flags as texts; a value
+//   Error                a count for its class in ERRORS, and a value for each of ERROR_KEYS
+//   DomException         its message and name as texts
+//   Buffer               a count, and the bytes
+//   ArrayBuffer          its index
+//   View                 counts: its class in VIEWS, its buffer's index, its offset, and its bytes plus 1, or 0 if it
+//                        follows its buffer's length
+//
+// All is little-endian. A count has seven bits to a byte, the lowest first, and the top bit says that more follow. A text is
+// a count of twice its length, and then Latin-1; or of one more than that, and then UTF-16. Objects and lists of keys are
+// each numbered from 0, in the order in which they begin.
+//
+// Any ArrayBuffers follow the value, and then a 32-bit word with their position. Each has five counts and its bytes: its
+// length; its greatest length plus 1, or 0; how much was cut from its start; and the offset and the number of the bytes that
+// follow. The rest of it is zeros.
 
 /** The first four bytes, little-endian. No UTF-8, MessagePack or `node:v8` message begins with the first of them. */
 export const SIGNATURE = 0x016c72c1;

@@ -2,9 +2,11 @@ import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { OPTION_KINDS } from '../../dist/src/base/options.js';
 import { PAGES, readPage, samplesOf } from '../support/docs.js';
-import { assert, echo } from '../support/kit.js';
-import { ROOT } from '../support/processes.js';
+import { assert, collect, defineService, echo, until } from '../support/kit.js';
+import { CLI, ROOT } from '../support/processes.js';
+import { python, pythonWorkers } from '../support/python.js';
 import { run, test } from '../support/suite.js';
+import { project } from '../support/workers.js';
 
 /** What a sample may use without making it. */
 const GIVEN = `
@@ -32,6 +34,39 @@ test('every code sample passes the type checker', async (t) => {
   const compilerOptions = { strict: true, noEmit: true, module: 'nodenext', target: 'es2022', types: ['node'] };
   writeFileSync(`${folder}/tsconfig.json`, JSON.stringify({ compilerOptions }));
   await t.run([`${ROOT}node_modules/.bin/tsc`, '-p', folder]);
+});
+
+for (const page of PAGES.filter((each) => each !== 'CHANGELOG.md')) {
+  test(`${page} starts with a program that prints what it says, and a page of the manual ends with its reference`, async (t) => {
+    const [program] = samplesOf(page, '\\w*');
+    const [, ranks, file] = /^\/\/ (?:node|npx ringlane (run -n \d+)) (\S+)\n/.exec(program);
+    const cwd = project(t, { [file]: program });
+    const command = t.start([process.execPath, ...(ranks ? [CLI, ...ranks.split(' ')] : []), file], { cwd });
+    const [output, printed] = [await command.succeeded(), program.match(/(?<=\/\/ prints: ).*/g)];
+    assert.deepEqual([printed.filter((text) => !output.includes(text)), command.stderr], [[], '']);
+    if (page !== 'README.md')
+      assert.equal(
+        readPage(page)
+          .match(/^## .*/gm)
+          .at(-1),
+        '## Reference',
+      );
+  });
+}
+
+test("the manual's Python serves a sidecar's calls, and changes a loan in place", async (t) => {
+  const [sidecar, worker] = samplesOf('docs/python.md', 'python');
+  const folder = project(t, { 'sidecar.py': sidecar.replaceAll('/run/app/', './'), 'model.py': worker });
+  const { runtime, workers } = await pythonWorkers(t, { module: `${folder}/model.py` });
+  const frame = await runtime.loan(2);
+  frame.data.set([0, 7]);
+  assert.deepEqual([...(await workers.call('invert', frame))], [255, 248]);
+
+  const server = python(t, ['sidecar.py'], { cwd: folder });
+  runtime.serve(defineService('users', { codec: 'json' }), { get: (id) => ({ id }) });
+  await runtime.listen(`${folder}/users.sock`);
+  assert.deepEqual(await collect(runtime.client(`${folder}/model.sock`).callStream('words', 'a b')), ['a', 'b']);
+  await until(() => server.stdout === "{'id': 7}\n");
 });
 
 function anchorsOf(page) {
