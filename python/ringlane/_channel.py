@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,6 +47,8 @@ class Awaitable:
                 self.waker()
 
     async def until(self, progress: Progress, done: Callable[[], object], deadline: float = math.inf) -> None:
+        if self.waker:
+            raise RuntimeError("another coroutine is waiting for it")
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
         self.waker = lambda: loop.call_soon_threadsafe(changed.set)
         try:
@@ -69,7 +71,7 @@ class Channel(Awaitable):
 
     def __init__(self, connection: "Connection", kind: int, label: str = "", id: int = -1) -> None:
         self.connection, self.kind, self.label, self.id = connection, kind, label, id
-        self.queue: deque[Send] = deque()
+        self.queue: OrderedDict[Send, None] = OrderedDict()
         self.accepted = self.over = self.borrows = False
         self.head_sent = self.head = ""
         self.credit, self.window = connection.terms.first_window, connection.settings.window
@@ -103,6 +105,8 @@ class Channel(Awaitable):
             self.credit += frames.number_in(payload)
         elif kind in (frames.SIGNAL, frames.PULL):
             self.on_note(kind, tag, frames.number_in(payload))
+        if self.queue and kind in (frames.CREDIT, frames.PULL):
+            self.connection.due[self] = None
         self.accepted |= kind == frames.ACCEPT and self.id & 1 != self.connection.terms.dialled
 
     def send(self, send: Send) -> None:
@@ -110,27 +114,35 @@ class Channel(Awaitable):
         if self.over or self.connection.said_goodbye:
             send.discard()
             return
-        self.queue.append(send)
+        self.queue[send] = None
         self.advance()
         if not send.sent and isinstance(send.data, memoryview):
             send.data = bytes(send.data)
 
     def advance(self) -> None:
         connection, queue = self.connection, self.queue
-        if self.id >= 0 or connection.open(self):
-            while queue and self.credit > 0 and connection.has_room and (cost := connection.write(self, queue[0])):
+        try:
+            is_open = self.id >= 0 or connection.open(self)
+            while is_open and queue and self.credit > 0 and connection.has_room:
+                if not (cost := connection.write(self, next(iter(queue)))):
+                    break
                 self.credit -= cost
-                queue.popleft()
+                queue.popitem(last=False)
+        except BaseException:
+            connection.link.sever()
+            raise
         if queue:
-            connection.waiting[self] = None
+            connection.waiting.add(self)
+            if is_open and self.credit > 0:
+                connection.due[self] = None
         else:
-            connection.waiting.pop(self, None)
+            connection.waiting.discard(self)
             self.on_drained()
         connection.link.flush()
 
     def withdraw(self, send: Send) -> None:
         if send in self.queue:
-            self.queue.remove(send)
+            del self.queue[send]
             self.advance()
         send.discard()
 
@@ -177,6 +189,7 @@ class Channel(Awaitable):
     def forget(self) -> None:
         self.over = True
         self.connection.channels.pop(self.id, None)
-        self.connection.waiting.pop(self, None)
+        self.connection.waiting.discard(self)
+        self.connection.due.pop(self, None)
         while self.queue:
-            self.queue.pop().discard()
+            self.queue.popitem()[0].discard()

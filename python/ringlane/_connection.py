@@ -3,7 +3,7 @@
 import select
 import socket
 import struct
-from collections import Counter, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,9 +17,7 @@ from ._memory import Lease, Payload
 from ._options import Settings
 from ._progress import Progress
 
-# Messages wait while there is so much that the socket has not taken.
-BACKLOG_BYTES = 1 << 20
-# No honest peer lets that grow further beyond the largest message.
+# No honest peer lets the link's backlog grow further beyond the largest message.
 SLACK_BYTES = 16 << 20
 SLOTS = 8
 
@@ -48,8 +46,9 @@ class Connection:
         self.link = Link(progress, sock, self._on_ready)
         self.loans = Loans(self)
         self.channels: dict[int, Channel] = {}
-        # The channels that have something to send, in order.
-        self.waiting: dict[Channel, None] = {}
+        # The channels that have something to send, and in order, those of them that have credit.
+        self.waiting: set[Channel] = set()
+        self.due: OrderedDict[Channel, None] = OrderedDict()
         # For each kind that this end serves, what makes a channel of the peer's from its label and its id.
         self.services: dict[int, Callable[[str, int], Channel]] = {}
         self.on_ended: list[Callable[[], object]] = []
@@ -72,13 +71,14 @@ class Connection:
         # By kind, the unaccepted channels that this end has opened, and that the peer has.
         self._opened: Counter[int] = Counter()
         self._offered: Counter[int] = Counter()
+        self._unopened: defaultdict[int, OrderedDict[Channel, None]] = defaultdict(OrderedDict)
         self._frames = bytearray()
         # By slot, the large messages that are on their way: the channel, tag, size, cost, time and bytes of each.
         self._transfers: dict[int, tuple[Channel | None, int, int, int, float, bytearray]] = {}
 
     @property
     def has_room(self) -> bool:
-        return self._credit > 0 and self.link.unsent_bytes < BACKLOG_BYTES and not self.said_goodbye
+        return self._credit > 0 and self.link.unsent_bytes < packets.BACKLOG_BYTES and not self.said_goodbye
 
     @property
     def loss(self) -> RinglaneError:
@@ -96,19 +96,20 @@ class Connection:
         """Nothing leaves until the link is flushed."""
         if self.ended or self.said_goodbye:
             return
-        out = self.link.frames
-        if channel not in (-1, self._selected_here):
-            self._selected_here = channel
-            out += frames.FRAME_HEADER.pack(frames.SELECT << 24, channel)
-        out += frames.FRAME_HEADER.pack(kind << 24 | len(payload), tag)
-        out += payload
-        out += bytes(-len(payload) % 8)
+        header = frames.FRAME_HEADER.pack(kind << 24 | len(payload), tag)
+        selected = self._selected_here if channel < 0 else channel
+        if selected != self._selected_here:
+            header, self._selected_here = frames.FRAME_HEADER.pack(frames.SELECT << 24, channel) + header, -1
+        # In one step, so that no interrupt leaves a part of it.
+        self.link.frames += b"".join((header, payload, bytes(-len(payload) % 8)))
+        self._selected_here = selected
 
     def note(self, kind: int, tag: int = 0, value: int = 0, channel: int = -1) -> None:
         self.frame(kind, tag, frames.DOUBLE.pack(value), channel)
 
     def open(self, channel: Channel) -> bool:
         if self._opened[channel.kind] >= frames.MOST_UNACCEPTED:
+            self._unopened[channel.kind][channel] = None
             return False
         self._opened[channel.kind] += 1
         while channel.id < 0 or channel.id in self.channels:
@@ -188,7 +189,7 @@ class Connection:
         self.link.close()
         self._transfers.clear()
         self._frames.clear()
-        for channel in {**self.waiting, **dict.fromkeys(self.channels.values())}:
+        for channel in {*self.waiting, *self.channels.values()}:
             channel.forget()
             channel.on_cut(self.refusal, None)
         self.loans.close()
@@ -204,9 +205,9 @@ class Connection:
                     self.end()
                 self.fail("ERR_PEER_LOST", f"lost the peer at {address}: it went away without a goodbye")
             self.link.flush()
-            for channel in list(self.waiting):
-                if not channel.over:
-                    channel.advance()
+            for _ in range(len(self.due)):
+                if self.due and self.has_room:
+                    self.due.popitem(last=False)[0].advance()
             self.settle()
             if self.link.unsent_bytes > self._largest_sent + SLACK_BYTES:
                 raise ViolationError("asks for answers, and does not read them")
@@ -276,6 +277,9 @@ class Connection:
             if self._opened[tag] == 0:
                 raise ViolationError("accepted a channel that was never opened")
             self._opened[tag] -= 1
+            while self._unopened[tag] and self._opened[tag] < frames.MOST_UNACCEPTED:
+                if not (waiting := self._unopened[tag].popitem(last=False)[0]).over:
+                    waiting.advance()
         elif kind == frames.HEAD:
             self._take(len(payload))
         self._received += kind == frames.END

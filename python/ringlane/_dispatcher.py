@@ -30,16 +30,18 @@ class Handler:
     function: Callable[[Any, Any], object]
     coder: Coder
     concurrency: int | None
+    # Calling such a function runs none of its code, so any thread may do that.
+    is_async: bool
     scope: contextvars.Context = field(default_factory=contextvars.copy_context)
 
 
 @dataclass(eq=False)
 class Lane:
-    """Calls that wait for their turn in order, and how many of their kind may run at once."""
+    """Calls that wait for their turn, each with the serial of that moment, and how many may run at once."""
 
     limit: float
     running: int = 0
-    waiting: OrderedDict["Invocation", None] = field(default_factory=OrderedDict)
+    waiting: OrderedDict["Invocation", int] = field(default_factory=OrderedDict)
 
 
 class Dispatcher:
@@ -59,13 +61,14 @@ class Dispatcher:
         self._lanes: OrderedDict[Lane, None] = OrderedDict()
         # For each handler on the stack, the serial before which no call can have been caused by it.
         self._floors: list[int] = []
+        progress.work = self._start_coroutine
 
     @property
     def in_handler(self) -> bool:
         return threading.get_ident() in (self.thread, self._loop_thread)
 
     def enqueue(self, lane: Lane, invocation: "Invocation") -> None:
-        lane.waiting[invocation] = None
+        lane.waiting[invocation] = next(self.serials)
         self._lanes[lane] = None
 
     def wait(self, done: Callable[[], object], deadline: float) -> bool:
@@ -88,12 +91,13 @@ class Dispatcher:
         return True
 
     def event_loop(self) -> asyncio.AbstractEventLoop:
-        if not self.loop:
-            self.loop = loop = asyncio.new_event_loop()
-            thread = threading.Thread(target=_run_loop, args=(loop,), name="ringlane coroutines", daemon=True)
-            thread.start()
-            self._loop_thread = thread.ident
-        return self.loop
+        with self.progress.lock:
+            if not self.loop:
+                self.loop = loop = asyncio.new_event_loop()
+                thread = threading.Thread(target=_run_loop, args=(loop,), name="ringlane coroutines", daemon=True)
+                thread.start()
+                self._loop_thread = thread.ident
+            return self.loop
 
     def stop(self) -> None:
         self._lanes.clear()
@@ -117,12 +121,12 @@ class Dispatcher:
     def _work(self) -> bool:
         owner, me = self.thread, threading.get_ident()
         if not (self._lanes or self.chores) or owner not in (0, me):
-            return False
+            return self._start_coroutine()
         if self.chores and not self._floors:
             self.chores.popleft()()
             return True
-        if not (invocation := self._next()):
-            return False
+        if not (invocation := self._next(self._newest_nested if self._floors else _oldest)):
+            return bool(self._floors) and self._start_coroutine()
         self.thread = me
         self._floors.append(next(self.serials))
         try:
@@ -134,18 +138,33 @@ class Dispatcher:
                 self.progress.wake()
         return True
 
-    def _next(self) -> "Invocation | None":
-        """Lanes take turns. Inside a handler, only the newest call of each starts, if it may be waiting for that."""
+    def _start_coroutine(self) -> bool:
+        if invocation := self._lanes and self._next(_oldest_if_async):
+            invocation.run()
+        return bool(invocation)
+
+    def _newest_nested(self, lane: Lane) -> "Invocation | None":
+        recent = itertools.takewhile(lambda entry: entry[1] > self._floors[-1], reversed(lane.waiting.items()))
+        return next((each for each, _ in recent if self._may_nest(each)), None)
+
+    def _next(self, choose: Callable[[Lane], "Invocation | None"]) -> "Invocation | None":
+        """Lanes take turns."""
         for lane in list(self._lanes):
             if not lane.waiting:
                 del self._lanes[lane]
-                continue
-            invocation = next(reversed(lane.waiting) if self._floors else iter(lane.waiting))
-            if lane.running < lane.limit and invocation.has_room and (not self._floors or self._may_nest(invocation)):
+            elif lane.running < lane.limit and (invocation := choose(lane)) and invocation.has_room:
                 del lane.waiting[invocation]
                 self._lanes.move_to_end(lane)
                 return invocation
         return None
+
+
+def _oldest(lane: Lane) -> "Invocation":
+    return next(iter(lane.waiting))
+
+
+def _oldest_if_async(lane: Lane) -> "Invocation | None":
+    return oldest if (oldest := _oldest(lane)).is_async else None
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:

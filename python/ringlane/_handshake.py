@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ class Handshake:
         self._by_path = sock.family == socket.AF_UNIX
         self._nonces = ""
 
-    def run(self, runtime_id: str, refusal: str = "") -> Terms:
+    def run(self, runtime_id: str, refusal: Callable[[], str]) -> Terms:
         """Afterwards `socket` may be another. A listener gives any `refusal` once the dialler has proved itself."""
         sock, settings = self.socket, self.settings
         local, remote = format_address(sock.getsockname()), format_address(sock.getpeername())
@@ -89,7 +90,7 @@ class Handshake:
             raise RinglaneError("ERR_AUTH", f"{problem}; give both ends the same secret")
         self._nonces = nonce + theirs["nonce"] if self.dialled else theirs["nonce"] + nonce
 
-    def _exchange_offers(self, mine: dict[str, Any], uid: int | None, refusal: str) -> dict[str, Any]:
+    def _exchange_offers(self, mine: dict[str, Any], uid: int | None, refusal: Callable[[], str]) -> dict[str, Any]:
         if self.dialled:
             self._prove("dialler", mine)
             answer = self._read()
@@ -103,8 +104,8 @@ class Handshake:
             if not (settings.secret or settings.insecure or uid in (0, *settings.allow_users) or is_own_user(uid)):
                 fix = "add that to its allow_users (RINGLANE_ALLOW_USERS), or give both ends a secret"
                 raise RinglaneError("ERR_AUTH", f"the listener does not admit user {uid}; {fix}")
-            if refusal:
-                raise RinglaneError("ERR_CONNECT", refusal)
+            if reason := refusal():
+                raise RinglaneError("ERR_CONNECT", reason)
         except RinglaneError as error:
             self._send({"refusal": error.message, "code": error.code})
             raise

@@ -171,6 +171,11 @@ class Invocation:
         """No handler runs while its result would have to wait behind others."""
         return self.context._given_up or (not self.channel.queue and self.connection.has_room)
 
+    @property
+    def is_async(self) -> bool:
+        handler = self.incoming.dispatcher.handlers.get(self.channel.method)
+        return handler is not None and handler.is_async and not self.started
+
     def give_up(self) -> None:
         self.context._given_up = True
         self.connection.running -= 1

@@ -17,6 +17,8 @@ DATA, BULK, FLUSH, GOODBYE, ACK, OFFER, MAPPED, HANGUP, BLOCKED = 1, 2, 3, 4, 5,
 PACKET_BYTES = 256 * 1024
 HEADER = struct.Struct("<IBBBx")
 MOST_DESCRIPTORS = 4
+# Messages wait while there is so much that the socket has not taken.
+BACKLOG_BYTES = 1 << 20
 _CONTROL_BYTES = socket.CMSG_SPACE(4 * MOST_DESCRIPTORS)
 # As plain numbers, since an enum's operators are slow.
 _CLOEXEC, _NOSIGNAL = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_NOSIGNAL)
@@ -40,7 +42,7 @@ def receive(sock: socket.socket, into: memoryview, files: deque[File]) -> int:
 
 class Link:
     def __init__(self, progress: Progress, sock: socket.socket, on_ready: Callable[[int], None]) -> None:
-        self.progress, self.socket = progress, sock
+        self.progress, self.socket, self._on_ready = progress, sock, on_ready
         self.files: deque[File] = deque(maxlen=MOST_DESCRIPTORS)
         # Those that the next packet will carry.
         self.frames = bytearray()
@@ -90,27 +92,39 @@ class Link:
             self._queue(part)
 
     def flush(self) -> None:
+        backed_up, unsent = self.unsent_bytes >= BACKLOG_BYTES, self._unsent
         self._seal()
-        unsent = self._unsent
-        while unsent:
-            data, file = unsent[0]
-            try:
+        try:
+            while unsent:
+                data, file = unsent[0]
                 control = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [file.fd]))] if file else ()
                 sent = self.socket.sendmsg([data], control, _NOSIGNAL)
-            except BlockingIOError:
-                break
-            except OSError:
-                # What the peer said last is still to be read, and then the end.
-                with suppress(OSError):
-                    self.socket.shutdown(socket.SHUT_RDWR)
-                sent = len(data)
-            self.unsent_bytes -= sent
-            unsent.popleft()
-            if sent < len(data):
-                unsent.appendleft((memoryview(data)[sent:], None))
+                self.unsent_bytes -= sent
+                unsent.popleft()
+                if sent < len(data):
+                    unsent.appendleft((memoryview(data)[sent:], None))
+        except BlockingIOError:
+            pass
+        except BaseException as error:
+            self.sever()
+            if not isinstance(error, OSError) or error.errno is None:
+                raise
         if self._full != bool(unsent):
             self._full = bool(unsent)
             self.progress.epoll.modify(self.socket, select.EPOLLIN | select.EPOLLOUT * self._full)
+        if backed_up and self.unsent_bytes < BACKLOG_BYTES:
+            self.progress.soon(lambda: self._on_ready(select.EPOLLOUT))
+
+    def sever(self) -> None:
+        """Sends no more, since a KeyboardInterrupt in mid-write could repeat or drop a part.
+
+        What the peer said last is still to be read, and then both ends find a loss.
+        """
+        self._unsent.clear()
+        self.frames.clear()
+        self.unsent_bytes = 0
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.progress.unwatch(self.socket)
@@ -120,10 +134,14 @@ class Link:
             held.clear()
 
     def _seal(self) -> None:
-        while self.frames:
-            part = self.frames[:PACKET_BYTES]
-            del self.frames[:PACKET_BYTES]
-            self._queue(HEADER.pack(len(part), DATA, 0, 0) + part)
+        try:
+            while self.frames:
+                part = self.frames[:PACKET_BYTES]
+                del self.frames[:PACKET_BYTES]
+                self._queue(HEADER.pack(len(part), DATA, 0, 0) + part)
+        except BaseException:
+            self.sever()
+            raise
 
     def _queue(self, data: bytes | bytearray | memoryview, file: File | None = None) -> None:
         self._unsent.append((data, file))

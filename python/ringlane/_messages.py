@@ -41,8 +41,10 @@ class Outbox(Channel):
         for send in [each for each in self.queue if each.tag in self._pulls] if self._pulls else ():
             if send.tag in self._pulls and connection.has_room and connection.write(self, send, connection.serial + 1):
                 self._pulls.remove(send.tag)
-                self.queue.remove(send)
+                del self.queue[send]
                 self.note(frames.DUE, 0, connection.serial + 1)
+            elif send.tag in self._pulls:
+                connection.due[self] = None
         super().advance()
         if connection.serial > serial:
             self.serial = connection.serial

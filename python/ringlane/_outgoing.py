@@ -175,8 +175,6 @@ class Items:
         return self
 
     def __next__(self) -> Any:
-        with self._progress.lock:
-            self._wait(self._call.is_ready, self._call.deadline)
         return self._take(StopIteration)
 
     def __aiter__(self) -> "Items":
@@ -203,7 +201,8 @@ class Items:
         self._progress.soon(self._call.cancel)
 
     def _take(self, stop: type[Exception]) -> Any:
-        with self._progress.lock:
+        with self._progress.entry:
+            self._wait(self._call.is_ready, self._call.deadline)
             data = self._call.take()
         if data is None:
             raise stop

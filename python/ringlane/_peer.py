@@ -52,7 +52,7 @@ class Peer:
         terms = connection.terms
         self.address, self.transport, self.shares_memory = terms.address, terms.transport, terms.shares_memory
         self.name, self.uid, self.pid = terms.name, terms.uid, terms.pid
-        self._connection, self._dispatcher, self._lock = connection, dispatcher, connection.progress.lock
+        self._connection, self._dispatcher, self._progress = connection, dispatcher, connection.progress
         self._inbox, self._outbox = Inbox(connection), Outbox(connection)
         self._incoming = IncomingCalls(connection, dispatcher, self)
         self._stubs: dict[tuple[str, bool], Stub] = {}
@@ -77,7 +77,7 @@ class Peer:
     ) -> Any:
         """Runs the peer's handler, and returns its answer: bytes, a borrowed memoryview, or the codec's value."""
         call = self._start(Coder(method, borrow, codec), data, timeout, meta, streams=False)
-        with self._lock:
+        with self._progress.entry:
             try:
                 self._dispatcher.wait(call.is_ready, call.deadline)
                 answer = call.take()
@@ -98,11 +98,11 @@ class Peer:
         """Like `call`, in any asyncio event loop. Cancelling its task cancels the call."""
         call = self._start(Coder(method, borrow, codec), data, timeout, meta, streams=False)
         try:
-            await call.until(self._connection.progress, call.is_ready, call.deadline)
-            with self._lock:
+            await call.until(self._progress, call.is_ready, call.deadline)
+            with self._progress.entry:
                 answer = call.take()
         finally:
-            with self._lock:
+            with self._progress.entry:
                 call.cancel()
         return call.coder.decode(bytearray() if answer is None else answer, "the result")
 
@@ -125,7 +125,7 @@ class Peer:
         """Returns when `data` may be reused, which is not yet delivery. It waits while the peer's window is full."""
         connection, deadline = self._connection, deadline_of(timeout)
         send = Send(tag=_check_tag(tag), data=payload_of(data, "data"))
-        with self._lock:
+        with self._progress.entry:
             connection.checked(send.data)
             try:
                 if not connection.refusal:
@@ -141,7 +141,7 @@ class Peer:
         """Returns the oldest message that matches. What arrived before the connection ended can still be read."""
         connection, inbox, deadline = self._connection, self._inbox, deadline_of(timeout)
         _check_tag(tag or 0)
-        with self._lock:
+        with self._progress.entry:
             if borrow:
                 inbox.borrow()
             if not self._dispatcher.wait(lambda: connection.ended or inbox.has(tag), deadline):
@@ -167,24 +167,25 @@ class Peer:
             raise invalid("size", size, "an int from 0 to 4 GiB")
         connection, loans, deadline = self._connection, self._connection.loans, deadline_of(timeout)
         most = connection.settings.max_loan_bytes
-        with self._lock:
-            connection.progress.catch_up()
-            while not self._dispatcher.wait(
-                lambda: connection.ended or loans.loaned_bytes <= max(most - size, 0), min(deadline, now() + 1)
-            ):
+        while True:
+            with self._progress.entry:
+                self._progress.catch_up()
+                if self._dispatcher.wait(
+                    lambda: connection.ended or loans.loaned_bytes <= max(most - size, 0), min(deadline, now() + 1)
+                ):
+                    if connection.ended:
+                        raise connection.loss.copy()
+                    return loans.loan(size)
                 if now() >= deadline:
                     problem = f"with {loans.loaned_bytes} bytes on loan (max_loan_bytes is {most})"
                     raise RinglaneError("ERR_TIMEOUT", f"loan waited {timeout} s, {problem}")
-                # Views that only a cycle refers to hold their loans.
-                gc.collect()
-            if connection.ended:
-                raise connection.loss.copy()
-            return loans.loan(size)
+            # Views that only a cycle refers to hold their loans.
+            gc.collect()
 
     def flush(self, *, timeout: float | None = None) -> None:
         """Returns once all that has been sent has reached the other process."""
         connection, deadline = self._connection, deadline_of(timeout)
-        with self._lock:
+        with self._progress.entry:
             serial = connection.serial
             connection.mark()
             connection.link.flush()
@@ -198,11 +199,14 @@ class Peer:
 
         In a handler, it only begins that, since the handler's own call is among those.
         """
-        self._close(now() + self._connection.settings.close_timeout)
+        if self._progress.interrupted:
+            self._progress.soon(self._connection.begin_close)
+        else:
+            self._close(now() + self._connection.settings.close_timeout)
 
     def destroy(self) -> None:
         """Drops the connection now. What is pending raises ERR_CLOSED."""
-        with self._lock:
+        with self._progress.lock:
             self._connection.fail("ERR_CLOSED", f"the connection to {self.address} was destroyed")
 
     def __enter__(self) -> "Peer":
@@ -213,7 +217,7 @@ class Peer:
 
     def _close(self, deadline: float) -> None:
         connection, wait = self._connection, self._dispatcher.wait
-        with self._lock:
+        with self._progress.entry:
             connection.begin_close()
             if self._dispatcher.in_handler or (connection.failure and connection.failure.code == "ERR_CLOSED"):
                 return
@@ -230,7 +234,7 @@ class Peer:
     def _start(self, coder: Coder, data: object, timeout: float | None, meta: Meta, streams: bool) -> Call:
         connection, deadline, head = self._connection, deadline_of(timeout), request_head(timeout, meta)
         request = Send(coder.encode(data, "data"), 0, head, 0 if timeout is None else min(deadline - timeout, now()))
-        with self._lock:
+        with self._progress.entry:
             connection.checked(request.data)
             if connection.refusal or connection.peer_is_closing:
                 request.discard()

@@ -12,6 +12,8 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from ._errors import RinglaneError
+
 # The progress thread takes over when no other has polled for so many seconds.
 LEASE = 0.01
 # A thread that always has work still polls this often.
@@ -30,6 +32,8 @@ class Progress:
         self.scratch = memoryview(bytearray(256 * 1024))
         self.epoll = select.epoll()
         self.stopped = False
+        # Does one thing that any thread may do while it waits. It returns false if there is none.
+        self.work: Callable[[], bool] = lambda: False
         self._changed = threading.Condition(self.lock)
         self._bell, self._ringer = socket.socketpair()
         self._watchers: dict[int, Callable[[int], object]] = {}
@@ -41,6 +45,20 @@ class Progress:
         self._resume = threading.Event()
         self.watch(self._bell, lambda _: self._bell.recv(4096))
         threading.Thread(target=self._stand_in, name="ringlane progress", daemon=True).start()
+
+    @property
+    def interrupted(self) -> bool:
+        """Call from user code. If its thread has the lock, that is a signal handler or a finalizer."""
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
+
+    @property
+    def entry(self) -> "threading.RLock":
+        """The lock, for user code."""
+        if self.interrupted:
+            raise RinglaneError(
+                "ERR_DEADLOCK", "a signal handler or a finalizer has interrupted ringlane; only close works"
+            )
+        return self.lock
 
     def watch(self, sock: socket.socket, on_ready: Callable[[int], object]) -> None:
         self._watchers[sock.fileno()] = on_ready
@@ -65,10 +83,10 @@ class Progress:
         if self._poller:
             self._ring()
 
-    def wait(self, done: Callable[[], object], deadline: float, work: Callable[[], bool] = lambda: False) -> bool:
-        """Returns whether it is `done` in time. `work` does one thing meanwhile, and returns false if there is none."""
+    def wait(self, done: Callable[[], object], deadline: float, work: Callable[[], bool] | None = None) -> bool:
+        """Returns whether it is `done` in time. This thread may have other `work` than any."""
         while not done():
-            worked = work()
+            worked = (work or self.work)()
             moment = now()
             if moment >= deadline or (worked and moment - self._visited_at > POLL_INTERVAL):
                 self._visit(0)
@@ -124,7 +142,7 @@ class Progress:
                 self._resume.set()
 
     def _poll(self, timeout: float) -> None:
-        interrupted, self._poller = self._poller, threading.get_ident()
+        outer, self._poller = self._poller, threading.get_ident()
         self.lock.release()
         try:
             events = self.epoll.poll(0 if self._soon else timeout, 64)
@@ -132,14 +150,14 @@ class Progress:
             self.lock.acquire()
             self._poller = 0
             self.wake()
-            self._poller = interrupted
-            if self.stopped and not interrupted:
+            self._poller = outer
+            if self.stopped and not outer:
                 self.close_files()
         for fd, mask in () if self.stopped else events:
             if fd in self._watchers:
                 self._watchers[fd](mask)
         self._run_soon()
-        if interrupted:
+        if outer:
             self._ring()
 
     def _run_soon(self) -> None:
@@ -150,7 +168,9 @@ class Progress:
         while True:
             with self.lock:
                 while not (self.stopped or self._poller or self._followers) and now() - self._visited_at > LEASE:
-                    self._poll(LONGEST_SLEEP)
+                    # Work lets go of the lock, so another thread may have come meanwhile.
+                    if not self.work():
+                        self._poll(LONGEST_SLEEP)
                 if self.stopped:
                     return
                 # While another thread sleeps in a poll, there is nothing to look at until that returns.

@@ -1,6 +1,7 @@
 """Handlers, and the listeners and peers that they serve."""
 
 import atexit
+import inspect
 import math
 import os
 import secrets
@@ -73,7 +74,8 @@ class Runtime:
         def add(function: Function) -> Function:
             if not callable(function):
                 raise invalid("handler", function, "a function of data and context")
-            handler = Handler(function, coder, concurrency)
+            is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+            handler = Handler(function, coder, concurrency, is_async)
             if self._dispatcher.handlers.setdefault(method, handler) is not handler:
                 raise RinglaneError("ERR_INVALID_ARGUMENT", f"'{method}' already has a handler")
             return function
@@ -124,10 +126,10 @@ class Runtime:
     def close(self) -> None:
         """Closes every listener and peer, and raises if one of those did.
 
-        In a handler, or in a signal handler that has interrupted `serve_forever`, it leaves the rest to that.
+        In a handler, or in a signal handler that has interrupted ringlane, it only begins that.
         """
         self._refuse()
-        if self._dispatcher.in_handler:
+        if self._dispatcher.in_handler or self._progress.interrupted:
             return
         with self._progress.lock:
             peers, failures = list(self._peers), []
@@ -152,7 +154,7 @@ class Runtime:
             for listener in self._listeners:
                 listener.close()
             for peer in list(self._peers):
-                peer.destroy()
+                peer._connection.fail("ERR_CLOSED", "the runtime was destroyed")
             self._dispatcher.stop()
             self._progress.stop()
 
@@ -180,13 +182,16 @@ class Runtime:
             fix = "leave out RINGLANE_TLS_CA and its like, or pass tls=False, to go by users or a secret"
             raise RinglaneError("ERR_UNSUPPORTED", f"TLS is asked for, and Python has none; {fix}")
 
-    def _admit(self, sock: socket.socket, unaccepted: int) -> Peer:
-        settings = self._settings
-        full = max(len(self._peers), unaccepted) >= settings.max_peers
-        handshake = Handshake(sock, settings, False, now() + settings.connect_timeout)
-        return self._shake_hands(handshake, f"the runtime has {settings.max_peers} peers (max_peers)" * full)
+    def _admit(self, sock: socket.socket, unaccepted: Callable[[], int]) -> Peer:
+        def refusal() -> str:
+            most = self._settings.max_peers
+            return f"the runtime has {most} peers (max_peers)" if max(len(self._peers), unaccepted()) >= most else ""
 
-    def _shake_hands(self, handshake: Handshake, refusal: str = "") -> Peer:
+        return self._shake_hands(
+            Handshake(sock, self._settings, False, now() + self._settings.connect_timeout), refusal
+        )
+
+    def _shake_hands(self, handshake: Handshake, refusal: Callable[[], str] = str) -> Peer:
         try:
             terms = handshake.run(self._id, refusal)
             return self._adopt(handshake.socket, terms)

@@ -3,12 +3,14 @@
 import asyncio
 import gc
 import json
+import logging
 import os
 import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from handlers import file_behind, setup
 
@@ -107,6 +109,54 @@ def check_an_interrupt_cancels_its_call_alone(runtime, peer):
         until(lambda: events(peer) == ["AbortError"])
     else:
         raise AssertionError("it was not interrupted")
+
+
+def check_no_signal_makes_a_message_repeat_or_go_missing(runtime, peer):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    for turn in range(60):
+        with suppress(KeyboardInterrupt, ringlane.RinglaneError), ringlane.Runtime() as own:
+            other = own.connect(sys.argv[2])
+            other.call("check order")
+            signal.signal(signal.SIGALRM, interrupt if turn % 2 else lambda *_, own=own: own.close())
+            signal.setitimer(signal.ITIMER_REAL, 0.003 + turn * 0.00007)
+            for tag in range(10**9):
+                other.send(b"", tag=tag)
+    until(lambda: len(events(peer)) == 60)
+    assert set(events(peer)) == {"in order"}
+
+
+def check_a_call_behind_a_large_message_leaves(runtime, peer):
+    for turn in range(500):
+        peer.send(bytes(1_300_000 + turn % 7 * 100_000))
+        peer.call("receive")
+
+
+def check_threads_share_a_stream(runtime, peer):
+    items = peer.call_stream("count", "3000")
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(int(item) for part in pool.map(list, [items] * 4) for item in part) == list(range(3000))
+
+
+def check_coroutines_are_served_though_no_thread_waits(runtime, peer):
+    @runtime.handle("upper")
+    async def upper(data, context):
+        return data.upper()
+
+    assert asyncio.run(peer.call_async("relay", "upper")) == b"BACK"
+
+
+def check_a_server_that_never_accepts_is_not_filled_by_visitors(runtime, peer):
+    logging.disable()
+    with ringlane.Runtime(max_peers=20) as server:
+        server.handle("echo", lambda data, context: data)
+        listener = server.listen()
+        for tag in range(140):
+            with runtime.connect(listener.address) as visitor:
+                visitor.send(b"", tag=tag)
+        # The latest 128 are kept, and perhaps one that is still closing.
+        assert listener.accept().recv().tag in (11, 12)
 
 
 def check_threads_share_a_peer(runtime, peer):

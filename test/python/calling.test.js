@@ -23,6 +23,12 @@ function serve(runtime) {
       await once(signal, 'abort');
       events.push(signal.reason.name === 'AbortError' ? 'AbortError' : signal.reason.code);
     },
+    receive: async (_, { peer }) => void (await peer.recv()),
+    'check order'(_, { peer }) {
+      const tags = [];
+      peer.onMessage((_data, tag) => tags.push(tag));
+      void peer.closed.then(() => events.push(tags.every((tag, index) => tag === index) ? 'in order' : 'out of order'));
+    },
     fail() {
       const cause = new AggregateError([new TypeError('first'), 7]);
       throw Object.assign(new RangeError('no room', { cause }), { code: 'NO_ROOM', details: { rooms: [1, 'é'] } });

@@ -144,6 +144,19 @@ test('handlers that call each other finish, or are told that they never could', 
   assert.equal((await rejects(peer.call('down', '100'), 'ERR_REMOTE')).remoteCode, 'ERR_OVERLOADED');
 });
 
+test('a handler that waits for a stream of its own runtime gets it, beside an older one', async (t) => {
+  const { runtime, peer } = await connected(t);
+  const older = peer.callStream('chunks', '100');
+  await older.next();
+  await plateau(async () => (await events(peer))[0]);
+  runtime.handle('inner', async () => {
+    const items = peer.callStream('chunks', '100');
+    for (const _ of range(20)) await Promise.all([items.next(), older.next()]).then(() => sleep(1));
+    return String((await collect(items)).length);
+  });
+  assert.equal(String(await peer.call('relay', 'inner')), '80');
+});
+
 testEachWay("typed services work with codec: 'json'", async (_t, { target }) => {
   const users = target.use(defineService('users', { codec: 'json' }));
   for (const id of [7, 'é😀', null]) assert.deepEqual(await users.get(id, { meta: { name: 'a' } }), { id, name: 'a' });
