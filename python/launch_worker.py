@@ -41,6 +41,9 @@ def main() -> None:
         leave_last_words({"thrown": {"message": f"{sys.executable} is Python {version}, and ringlane needs 3.10"}})
         sys.exit(1)
 
+    # Under -I or -P, Python has not put it there.
+    if sys.path[0] != os.path.dirname(__file__):
+        sys.path.insert(0, os.path.dirname(__file__))
     from ringlane._worker import run
 
     run(socket.socket(fileno=link), dossier, leave_last_words)

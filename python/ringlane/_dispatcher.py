@@ -37,11 +37,11 @@ class Handler:
 
 @dataclass(eq=False)
 class Lane:
-    """Calls that wait for their turn, each with the serial of that moment, and how many may run at once."""
+    """Calls that wait for their turn in order, and how many of their kind may run at once."""
 
     limit: float
     running: int = 0
-    waiting: OrderedDict["Invocation", int] = field(default_factory=OrderedDict)
+    waiting: OrderedDict["Invocation", None] = field(default_factory=OrderedDict)
 
 
 class Dispatcher:
@@ -68,7 +68,7 @@ class Dispatcher:
         return threading.get_ident() in (self.thread, self._loop_thread)
 
     def enqueue(self, lane: Lane, invocation: "Invocation") -> None:
-        lane.waiting[invocation] = next(self.serials)
+        lane.waiting[invocation] = None
         self._lanes[lane] = None
 
     def wait(self, done: Callable[[], object], deadline: float) -> bool:
@@ -108,15 +108,10 @@ class Dispatcher:
         if on_loop:
             return {each for each in self.running if each.nested and each.awaits_loop}
         serving = self.thread == threading.get_ident()
-        return {
-            each
-            for lane in self._lanes
-            for each in lane.waiting
-            if serving and self._may_nest(each) and not each.started
-        }
+        return {each for lane in self._lanes for each in lane.waiting if serving and self._may_nest(each)}
 
     def _may_nest(self, invocation: "Invocation") -> bool:
-        return invocation.nested and invocation.serial > self._floors[-1]
+        return invocation.nested and not invocation.started and invocation.serial > self._floors[-1]
 
     def _work(self) -> bool:
         owner, me = self.thread, threading.get_ident()
@@ -125,7 +120,7 @@ class Dispatcher:
         if self.chores and not self._floors:
             self.chores.popleft()()
             return True
-        if not (invocation := self._next(self._newest_nested if self._floors else _oldest)):
+        if not (invocation := self._next(self._next_inside_handler if self._floors else _oldest)):
             return bool(self._floors) and self._start_coroutine()
         self.thread = me
         self._floors.append(next(self.serials))
@@ -143,9 +138,12 @@ class Dispatcher:
             invocation.run()
         return bool(invocation)
 
-    def _newest_nested(self, lane: Lane) -> "Invocation | None":
-        recent = itertools.takewhile(lambda entry: entry[1] > self._floors[-1], reversed(lane.waiting.items()))
-        return next((each for each, _ in recent if self._may_nest(each)), None)
+    def _next_inside_handler(self, lane: Lane) -> "Invocation | None":
+        """Generators go on. Of new calls, only one starts that the handler may be waiting for."""
+        if (oldest := _oldest(lane)).started:
+            return oldest
+        recent = itertools.takewhile(lambda each: each.serial > self._floors[-1], reversed(lane.waiting))
+        return next(filter(self._may_nest, recent), None)
 
     def _next(self, choose: Callable[[Lane], "Invocation | None"]) -> "Invocation | None":
         """Lanes take turns."""

@@ -201,13 +201,13 @@ class Invocation:
         lock.release()
         try:
             self._scope.run(self._invoke if self._items is None else self._step)
-        except Exception as error:
-            self._fail(error)
-        except BaseException:
-            # A KeyboardInterrupt or a SystemExit is no answer, and goes on to end the program.
+        except (KeyboardInterrupt, SystemExit):
+            # These are no answer, and go on to end the program.
             with lock:
                 self.connection.fail("ERR_CLOSED", f"the handler of '{self.channel.method}' was interrupted")
             raise
+        except BaseException as error:
+            self._fail(error)
         finally:
             lock.acquire()
 
@@ -267,7 +267,9 @@ class Invocation:
 
     def _check_stream(self) -> None:
         if not (self.channel.streams and self.tag & frames.TAKES_STREAM):
-            raise RinglaneError("ERR_INVALID_ARGUMENT", "the handler's result is a stream, which only callStream takes")
+            raise RinglaneError(
+                "ERR_INVALID_ARGUMENT", "the result is a stream, which only callStream or call_stream takes"
+            )
 
     def _step(self) -> None:
         item = _END if self.context.cancelled or self._items is None else next(self._items, _END)

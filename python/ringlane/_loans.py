@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ._connection import Connection
 
 MOST_SEGMENTS, MOST_SPARES = 1024, 64
-REUSABLE, EXCUSED = 1, 2
+SPENT, REUSABLE, EXCUSED = 0, 1, 2
 
 
 class Loans:
@@ -80,7 +80,9 @@ class Loans:
                 # A page that was written here would hide the next frame's.
                 segment.memory.madvise(mmap.MADV_DONTNEED)
             self._borrowed.discard(segment.id)
-            self.connection.note(frames.RETURN, segment.id, REUSABLE)
+            self.connection.note(frames.RETURN, segment.id, SPENT if segment.forked else REUSABLE)
+            if segment.forked:
+                self._imports.pop(segment.id, None)
         elif self._mapped.get(segment.id, False) is False:
             self._mapped.pop(segment.id, None)
         else:

@@ -37,10 +37,23 @@ class Segment:
         self.id, self.own, self.array = id, own, ctypes.c_ubyte * len(self.memory)
         # An entry for each of its loans' memoryview objects, released or not. Some libraries keep only that object.
         self.pins: list[None] = []
+        self.exporter: Callable[[], object] = lambda: None
+        self.forked = False
         _mapped.add(self)
 
     def unpin(self) -> None:
         self.pins.pop()
+
+
+def _pin_for_child() -> None:
+    """The child of a fork has the same arrays, and nothing here can tell when it has done with them."""
+    for segment in list(_mapped):
+        if segment.pins or segment.exporter() is not None:
+            segment.forked = True
+            segment.pins.append(None)
+
+
+os.register_at_fork(before=_pin_for_child)
 
 
 def sealed_file(size: int) -> File:
@@ -77,6 +90,7 @@ class Lease:
         exporter.ringlane_lease = self
         view = memoryview(exporter).cast("B")[: self.size]
         self.view, self.exporter = weakref.ref(view), weakref.ref(exporter)
+        self.segment.exporter = self.exporter
         self.segment.pins.append(None)
         weakref.finalize(view, self.segment.unpin)
         weakref.finalize(exporter, self.review_soon)

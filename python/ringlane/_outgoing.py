@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 from . import _frames as frames
@@ -17,9 +18,11 @@ Wait = Callable[[Callable[[], object], float], bool]
 
 
 def deadline_of(timeout: float | None) -> float:
-    if timeout is not None and (isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0):
+    if timeout is not None and (
+        isinstance(timeout, bool) or not isinstance(timeout, (float, int, Real)) or not timeout >= 0
+    ):
         raise invalid("timeout", timeout, "seconds from 0, or None")
-    return math.inf if timeout is None else now() + timeout
+    return math.inf if timeout is None else now() + float(timeout)
 
 
 def request_head(timeout: float | None, meta: Mapping[str, str] | None) -> str:

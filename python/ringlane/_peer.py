@@ -1,7 +1,9 @@
 """The public face of a connection."""
 
 import gc
+import math
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _frames as frames
@@ -39,10 +41,10 @@ def refuse_member(owner: object, name: str) -> NoReturn:
     raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}", name=name, obj=owner)
 
 
-def _check_tag(tag: int) -> int:
-    if not isinstance(tag, int) or not 0 <= tag < 2**32:
-        raise invalid("tag", tag, "an int from 0 to 2**32 - 1")
-    return tag
+def _check_word(name: str, value: int) -> int:
+    if not isinstance(value, (int, Integral)) or not 0 <= value < 2**32:
+        raise invalid(name, value, "an int from 0 to 2**32 - 1")
+    return int(value)
 
 
 class Peer:
@@ -124,7 +126,7 @@ class Peer:
     def send(self, data: object, *, tag: int = 0, timeout: float | None = None) -> None:
         """Returns when `data` may be reused, which is not yet delivery. It waits while the peer's window is full."""
         connection, deadline = self._connection, deadline_of(timeout)
-        send = Send(tag=_check_tag(tag), data=payload_of(data, "data"))
+        send = Send(tag=_check_word("tag", tag), data=payload_of(data, "data"))
         with self._progress.entry:
             connection.checked(send.data)
             try:
@@ -140,7 +142,7 @@ class Peer:
     def recv(self, *, tag: int | None = None, timeout: float | None = None, borrow: bool = False) -> Message:
         """Returns the oldest message that matches. What arrived before the connection ended can still be read."""
         connection, inbox, deadline = self._connection, self._inbox, deadline_of(timeout)
-        _check_tag(tag or 0)
+        _check_word("tag", tag or 0)
         with self._progress.entry:
             if borrow:
                 inbox.borrow()
@@ -163,8 +165,7 @@ class Peer:
 
     def loan(self, size: int, *, timeout: float | None = None) -> memoryview:
         """Memory to fill, and then to send, pass to a call or return. It reaches this peer without a copy."""
-        if not isinstance(size, int) or not 0 <= size <= 2**32:
-            raise invalid("size", size, "an int from 0 to 4 GiB")
+        size = _check_word("size", size)
         connection, loans, deadline = self._connection, self._connection.loans, deadline_of(timeout)
         most = connection.settings.max_loan_bytes
         while True:
@@ -233,7 +234,7 @@ class Peer:
 
     def _start(self, coder: Coder, data: object, timeout: float | None, meta: Meta, streams: bool) -> Call:
         connection, deadline, head = self._connection, deadline_of(timeout), request_head(timeout, meta)
-        request = Send(coder.encode(data, "data"), 0, head, 0 if timeout is None else min(deadline - timeout, now()))
+        request = Send(time=now() if deadline < math.inf else 0, data=coder.encode(data, "data"), tag=0, head=head)
         with self._progress.entry:
             connection.checked(request.data)
             if connection.refusal or connection.peer_is_closing:

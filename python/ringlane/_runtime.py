@@ -112,8 +112,8 @@ class Runtime:
         """Runs handlers on this thread, until the runtime is closed."""
         dispatcher = self._dispatcher
         with self._progress.lock:
-            if self._serving or dispatcher.in_handler:
-                raise RinglaneError("ERR_INVALID_ARGUMENT", "the runtime is being served already")
+            if self._serving or dispatcher.in_handler or dispatcher.loading:
+                raise RinglaneError("ERR_INVALID_ARGUMENT", "it is served already, or will be once setup has returned")
             self._serving = True
             try:
                 self._progress.wait(lambda: not dispatcher.thread, math.inf)

@@ -16,6 +16,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,9 +106,7 @@ def run(sock: socket.socket, dossier: mmap.mmap, leave_last_words: Callable[[dic
     with progress.lock:
         incoming.tickets = Tickets(dossier, header[TICKET_COUNT])
         parent._connection.on_ended.append(runtime._refuse)
-    # A signal for the whole group, from a terminal or from systemd, must leave the parent time to finish its calls.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: runtime._refuse())
+    _close_on_signals(runtime)
     try:
         _set_up(runtime, Path(briefing["source"]["path"]), Worker(parent, data, briefing["index"]), leave_last_words)
         with progress.lock:
@@ -122,6 +121,24 @@ def run(sock: socket.socket, dossier: mmap.mmap, leave_last_words: Callable[[dic
         timer.daemon = True
         timer.start()
         atexit.register(timer.cancel)
+
+
+def _close_on_signals(runtime: Runtime) -> None:
+    """A signal for the whole group, from a terminal or from systemd, must leave the parent time to finish its calls."""
+
+    def on_signal(*_: object) -> None:
+        runtime._refuse()
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            if signal.getsignal(number) is on_signal:
+                signal.signal(number, handler)
+        unblock()
+
+    usual = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    # The child of a fork ends by them as usual, even if one comes before it has run.
+    block, unblock = (partial(signal.pthread_sigmask, how, usual) for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK))
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)
 
 
 def _exit_now() -> None:
@@ -140,7 +157,9 @@ def _set_up(runtime: Runtime, path: Path, worker: Worker, leave_last_words: Call
             with dispatcher.progress.lock:
                 dispatcher.wait(future.done, math.inf)
             future.result()
-    except Exception as error:
+    except BaseException as error:
+        if isinstance(error, SystemExit) and not isinstance(error.code, str):
+            raise
         trace = traceback_of(error)
         leave_last_words({"thrown": describe(error), "stack": trace, "frames": f"\n{trace}"})
         sys.exit(1)

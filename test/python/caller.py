@@ -56,6 +56,7 @@ def check_meta_and_deadlines_reach_the_handler(runtime, peer):
     assert seen["meta"] == {"trace": "é😀"} and 20_000 < seen["left"] < 31_000
     assert raises("ERR_TIMEOUT", "'wait'", peer.call, "wait", timeout=0.3).may_have_run
     until(lambda: events(peer) == ["ERR_TIMEOUT"])
+    assert peer.call("echo", "late", timeout=float("inf")) == b"late"
     for options in ({"timeout": -1}, {"timeout": "1"}, {"meta": {"a": 1}}, {"meta": {"a": "x" * 9000}}):
         raises("ERR_INVALID_ARGUMENT", next(iter(options)), peer.call, "echo", **options)
 
@@ -210,7 +211,7 @@ def check_loans_go_and_come_back_by_reference(runtime, peer):
 
     files = set()
     for number in range(50):
-        frame = peer.loan(4 * MIB)
+        frame = peer.loan(numpy.prod([4, MIB]), timeout=numpy.float32(30))
         numpy.frombuffer(frame, numpy.uint8)[:] = number
         files.add(file := file_behind(frame))
         reply = peer.call("invert", frame, borrow=True)

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import ctypes
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -76,6 +77,18 @@ def add_calls(handle):
             error, cause = ValueError("\0😀" * 5000), error
             error.__cause__ = cause
         raise error
+
+    @handle("cancelled")
+    def cancelled(data, context):
+        raise asyncio.CancelledError
+
+    @handle("terminate a child")
+    def terminate(data, context):
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,))
+        child.start()
+        child.terminate()
+        child.join()
+        return str(child.exitcode)
 
     @handle("hold the GIL")
     def hold(data, context):
@@ -211,6 +224,20 @@ def add_loans(handle):
         if context.meta["next"] == "raise":
             raise ValueError("kept")
         return data if context.meta["next"] == "return" else None
+
+    @handle("read later", borrow=True)
+    def read_later(data, context):
+        def read(pixels, pipe):
+            if pipe.poll(20):
+                pipe.send(sorted(set(pixels.tolist())))
+
+        near, far = multiprocessing.Pipe()
+        multiprocessing.get_context("fork").Process(target=read, args=(array_of(data), far), daemon=True).start()
+        children.append(near)
+        return data
+
+    children = []
+    handle("read now", lambda data, context: json.dumps([each.send(None) or each.recv() for each in children]))
 
     @handle("scribble")
     def scribble(data, context):

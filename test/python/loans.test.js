@@ -70,6 +70,18 @@ test('an array that outlives its call keeps its own bytes, changes no others, an
   await until(() => other.stats().loansHeld === 0);
 });
 
+testEachWay(
+  'an array in a forked child keeps its bytes too',
+  async (_t, { target, runtime }) => {
+    await target.call('invert', 'x');
+    for (const byte of range(3))
+      assert.ok(holds(await target.call('read later', await filled(runtime, MiB, byte)), MiB, byte));
+    for (const _ of range(3)) await target.call('return', await filled(runtime, MiB, 200));
+    assert.deepEqual(JSON.parse(await target.call('read now')), [[0], [1], [2]]);
+  },
+  ['worker'],
+);
+
 test("what Python writes to a topic's loan reaches nobody else, and is not in the next", async (t) => {
   const { runtime, peer } = await connected(t);
   const topic = runtime.topic('frames');

@@ -58,8 +58,9 @@ testEachWay(
     assert.doesNotMatch(error.stack, /_incoming\.py/);
     assert.equal((await rejects(target.call('async fail'), 'ERR_REMOTE')).remoteCode, 'NO_ROOM');
     await rejects(target.call('fail deeply'), 'ERR_REMOTE', /😀/);
+    assert.equal((await rejects(target.call('cancelled'), 'ERR_REMOTE')).remoteName, 'CancelledError');
     await rejects(target.call('list'), 'ERR_REMOTE', /the result must be bytes, a str/);
-    await rejects(target.call('count', '1'), 'ERR_REMOTE', /only callStream takes/);
+    await rejects(target.call('count', '1'), 'ERR_REMOTE', /only callStream or/);
     await rejects(target.call('zeros', String(257 * MiB)), 'ERR_REMOTE', /max_message_size/);
     for (const index of range(1100))
       assert.equal((await rejects(target.call(`unknown ${index}`), 'ERR_NO_HANDLER')).mayHaveRun, false);
@@ -125,10 +126,14 @@ test('a stream that nobody reads stops its generator, and holds up no other call
   assert.deepEqual(new Set(many.map(String)), new Set([String(counted(3))]));
 });
 
-test('coroutines run at once, as far as their concurrency lets them', async (t) => {
+test('coroutines run at once, and beside a function, as far as their concurrency lets them', async (t) => {
   const { peer } = await connected(t);
   assert.deepEqual((await Promise.all(range(20).map(() => peer.call('alone')))).map(String), Array(20).fill('1'));
+  const leaving = new AbortController();
+  const computing = peer.call('wait', '', { signal: leaving.signal }).catch(() => {});
   await Promise.all(range(64).map(() => peer.call('meet', '64')));
+  leaving.abort();
+  await computing;
 });
 
 test('handlers that call each other finish, or are told that they never could', async (t) => {

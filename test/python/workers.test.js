@@ -49,6 +49,11 @@ test('a module that does not load gives its traceback', async (t) => {
   assert.equal(error.cause.name, 'ModuleNotFoundError');
   assert.match((await failureOf(t, 'def setup(:\n')).stack, /def setup\(:[\s\S]*SyntaxError/);
   assert.match((await failureOf(t, '')).message, /no function setup/);
+  assert.match((await failureOf(t, 'raise SystemExit("no GPU")')).message, /no GPU$/);
+  assert.match(
+    (await failureOf(t, 'setup = lambda runtime, _: runtime.serve_forever()')).message,
+    /once setup has returned/,
+  );
   assert.match((await failureOf(t, 'raise SystemExit(4)')).message, /exited with code 4/);
   assert.match((await failureOf(t, '', { execPath: '/no/python' })).message, /\/no\/python ENOENT/);
   const old = project(t, { 'sitecustomize.py': 'import sys\nsys.hexversion = 0x03090000\n' });
@@ -71,7 +76,7 @@ if __name__ == '__main__':
   });
   const runtime = await t.runtime();
   runtime.handle('greeting', () => 'hello');
-  const workers = runtime.spawn(`${folder}/my model.py`, { count: 1, execPath: PYTHON });
+  const workers = runtime.spawn(`${folder}/my model.py`, { count: 1, execPath: PYTHON, execArgv: ['-I'] });
   assert.equal(String(await workers.call('greet')), 'hello é True');
 });
 
@@ -136,8 +141,9 @@ test('a worker is ended only if a call that was given up still blocks it after k
   await until(() => !isRunning(pid));
 });
 
-test('a death is seen though a child that the worker forked lives on', async (t) => {
+test('a child that the worker forks ends by SIGTERM, and does not hide its death', async (t) => {
   const { workers } = await pythonWorkers(t);
+  for (const _ of range(20)) assert.equal(String(await workers.call('terminate a child')), '-15');
   const child = Number(await workers.call('fork'));
   t.cleanup(() => process.kill(child, 'SIGKILL'));
   await rejects(workers.call('crash', '', { timeout: 10_000 }), 'ERR_PEER_LOST');
