@@ -1,7 +1,7 @@
 """Python as a ringlane peer: calls, messages and loans, with the Node.js processes of this host."""
 
 from ._errors import RinglaneError
-from ._incoming import Context
+from ._invocation import Context
 from ._listener import Listener
 from ._messages import Message
 from ._outgoing import Items

@@ -17,7 +17,7 @@ from ._errors import RinglaneError
 from ._progress import Progress, now
 
 if TYPE_CHECKING:
-    from ._incoming import Invocation
+    from ._invocation import Invocation
 
 # How many handlers may be on the stack, each waiting for a call of its own.
 MOST_DEPTH = 40

@@ -43,7 +43,7 @@ class Progress:
         self._visited_at = 0.0
         self._parked = False
         self._resume = threading.Event()
-        self.watch(self._bell, lambda _: self._bell.recv(4096))
+        self.watch(self._bell, lambda _: self._clear_bell())
         threading.Thread(target=self._stand_in, name="ringlane progress", daemon=True).start()
 
     @property
@@ -84,17 +84,19 @@ class Progress:
             self._ring()
 
     def wait(self, done: Callable[[], object], deadline: float, work: Callable[[], bool] | None = None) -> bool:
-        """Returns whether it is `done` in time. This thread may have other `work` than any."""
-        while not done():
+        """Returns whether it is `done` in time. `work` is for a thread that may do more than any other."""
+        late = False
+        while not (finished := bool(done())) and not late:
             worked = (work or self.work)()
-            moment = now()
-            if moment >= deadline or (worked and moment - self._visited_at > POLL_INTERVAL):
+            late = (moment := now()) >= deadline
+            if late or (worked and moment - self._visited_at > POLL_INTERVAL):
                 self._visit(0)
             elif not worked:
                 self._visit(min(deadline - moment, LONGEST_SLEEP))
-            if moment >= deadline:
-                return bool(done())
-        return True
+        if self._poller == threading.get_ident():
+            # This is a signal handler, which may have taken in what the poll that it interrupted is waiting for.
+            self._ring()
+        return finished
 
     def catch_up(self) -> None:
         """Takes in what has arrived, and runs what is due."""
@@ -123,6 +125,11 @@ class Progress:
         with suppress(OSError):
             self._ringer.send(b"\0", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
+    def _clear_bell(self) -> None:
+        # A poll in a signal handler may have done so.
+        with suppress(BlockingIOError):
+            self._bell.recv(4096, socket.MSG_DONTWAIT)
+
     def _visit(self, timeout: float) -> None:
         self._visited_at = math.inf
         try:
@@ -143,22 +150,23 @@ class Progress:
 
     def _poll(self, timeout: float) -> None:
         outer, self._poller = self._poller, threading.get_ident()
-        self.lock.release()
         try:
+            self.lock.release()
             events = self.epoll.poll(0 if self._soon else timeout, 64)
         finally:
-            self.lock.acquire()
-            self._poller = 0
-            self.wake()
-            self._poller = outer
+            try:
+                self.lock.acquire()
+            finally:
+                # Even if a KeyboardInterrupt follows that call.
+                self._poller = outer
+            if not outer:
+                self.wake()
             if self.stopped and not outer:
                 self.close_files()
         for fd, mask in () if self.stopped else events:
             if fd in self._watchers:
                 self._watchers[fd](mask)
         self._run_soon()
-        if outer:
-            self._ring()
 
     def _run_soon(self) -> None:
         while self._soon:

@@ -18,7 +18,7 @@ from ._connection import Connection, Terms
 from ._dispatcher import Dispatcher, Handler
 from ._errors import RinglaneError, invalid
 from ._handshake import Handshake
-from ._incoming import Context
+from ._invocation import Context
 from ._listener import Listener
 from ._options import Settings, resolve_options
 from ._outgoing import deadline_of

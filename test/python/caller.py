@@ -128,6 +128,12 @@ def check_no_signal_makes_a_message_repeat_or_go_missing(runtime, peer):
     assert set(events(peer)) == {"in order"}
 
 
+def check_a_signal_handler_may_close_what_its_thread_waits_for(runtime, peer):
+    signal.signal(signal.SIGALRM, lambda *_: runtime.close())
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    raises("ERR_CLOSED", "closed here", peer.recv)
+
+
 def check_a_call_behind_a_large_message_leaves(runtime, peer):
     for turn in range(500):
         peer.send(bytes(1_300_000 + turn % 7 * 100_000))

@@ -55,7 +55,7 @@ testEachWay(
     );
     assert.deepEqual([error.cause.name, error.cause.code], ['FileNotFoundError', 'ENOENT']);
     assert.equal(/Traceback[\s\S]*handlers\.py", line \d+, in fail/.test(error.stack), way === 'worker', error.stack);
-    assert.doesNotMatch(error.stack, /_incoming\.py/);
+    assert.doesNotMatch(error.stack, /_invocation\.py/);
     assert.equal((await rejects(target.call('async fail'), 'ERR_REMOTE')).remoteCode, 'NO_ROOM');
     await rejects(target.call('fail deeply'), 'ERR_REMOTE', /😀/);
     assert.equal((await rejects(target.call('cancelled'), 'ERR_REMOTE')).remoteName, 'CancelledError');
