@@ -29,6 +29,9 @@
 //   2  Fetched       Empty, and outside the sequence. In place of a sequence number, it counts the announced
 //                    packets that have been read.
 //
+// The socket has a Fetched packet too, of kind 12. It has no body, and its `length` is the same count. It
+// goes before an Ack that covers any announced packet, because that Ack can overtake what UCX carries.
+//
 // A key here is the memory's address as a u64, and then UCX's packed key. Numbers are little-endian.
 #pragma once
 

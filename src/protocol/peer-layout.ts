@@ -9,6 +9,8 @@
 // A position is `block << BlockShift | offset`. The other process may write anything here at any time, so a reader
 // loads each number once, and checks it. test/model/peer-ring.pml checks the protocol.
 //
+// A link's file holds the ring that the dialler reads, and then the one that the listener reads.
+//
 // Its size. A ring has as many blocks as hold twice its reader's connection window, and one more for each 128 KiB of
 // the smaller `maxMessageSize`, up to 8191 in all. So whatever credit allows has room, and the file is sparse, so room
 // that is not used costs nothing. The control words take 69 632 bytes, and each block 135 168.

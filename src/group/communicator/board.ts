@@ -57,6 +57,7 @@ export class Board implements Port, Runner {
     this.bell = addon().loopSocket();
   }
 
+  /** The ranks get the board at a meeting of their leader's, since they may have no links to each other. */
   invite(): Invitation {
     this.meeting = new Meeting();
     return this.meeting.invitation;

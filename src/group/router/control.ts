@@ -5,6 +5,16 @@
 // that its certificate may have. A wildcard in `address` stands for rank 0's host. The id of the whole job's group is
 // empty, and a subgroup's is a hash that its ranks derive from their parent's.
 //
+// Channels. Each end opens its own to send on. These are their kinds:
+//
+//   3 Control       Its tag is 0, and its heads are described below.
+//   4 Collective    Its label is the group's id, and a message's head is the collective in words. The tag is the
+//                   collective's number modulo 1024, times 2^20, plus the message's place among those that its sender
+//                   sends to this rank in that collective.
+//   5 Tunnel        Its label is `[from, to, entry]`, with the opener's entry. Its tags and heads are described below.
+//   6 RankMessages  Its label is the group's id, its tags are the user's, and it has no heads. A Signal says that the
+//                   sender is leaving, and has no message for the pulled tag that the Signal carries.
+//
 // Control channels. The head of each message is `[verb, from, to, detail]`.
 //
 //   hello            Joins, or opens a connection between two ranks. To rank 0, its detail is
