@@ -61,6 +61,8 @@ class Dispatcher:
         self._lanes: OrderedDict[Lane, None] = OrderedDict()
         # For each handler on the stack, the serial before which no call can have been caused by it.
         self._floors: list[int] = []
+        # How many of those are generators.
+        self._stepping = 0
         progress.work = self._start_coroutine
 
     @property
@@ -108,10 +110,12 @@ class Dispatcher:
         if on_loop:
             return {each for each in self.running if each.nested and each.awaits_loop}
         serving = self.thread == threading.get_ident()
-        return {each for lane in self._lanes for each in lane.waiting if serving and self._may_nest(each)}
+        return {
+            each for lane in self._lanes for each in lane.waiting if serving and self._may_nest(each)
+        } - self.running
 
     def _may_nest(self, invocation: "Invocation") -> bool:
-        return invocation.nested and not invocation.started and invocation.serial > self._floors[-1]
+        return invocation.nested and invocation.serial > self._floors[-1]
 
     def _work(self) -> bool:
         owner, me = self.thread, threading.get_ident()
@@ -124,9 +128,11 @@ class Dispatcher:
             return bool(self._floors) and self._start_coroutine()
         self.thread = me
         self._floors.append(next(self.serials))
+        self._stepping += (is_step := invocation.started)
         try:
             invocation.run()
         finally:
+            self._stepping -= is_step
             self._floors.pop()
             self.thread = owner
             if not owner:
@@ -139,10 +145,11 @@ class Dispatcher:
         return bool(invocation)
 
     def _next_inside_handler(self, lane: Lane) -> "Invocation | None":
-        """Generators go on. Of new calls, only one starts that the handler may be waiting for."""
-        if (oldest := _oldest(lane)).started:
+        """Only what the handler may be waiting for starts. Other generators go on too, but do not pile up."""
+        if (oldest := _oldest(lane)).started and not self._stepping:
             return oldest
-        recent = itertools.takewhile(lambda each: each.serial > self._floors[-1], reversed(lane.waiting))
+        newest_first = reversed(lane.waiting)
+        recent = itertools.takewhile(lambda each: each.started or each.serial > self._floors[-1], newest_first)
         return next(filter(self._may_nest, recent), None)
 
     def _next(self, choose: Callable[[Lane], "Invocation | None"]) -> "Invocation | None":

@@ -71,6 +71,7 @@ class Invocation:
         self._items: Iterator[object] | None = None
         self._paused = False
         self._task: asyncio.Task[Any] | None = None
+        self._task_cancelled = False
         connection.running += 1
         incoming.dispatcher.enqueue(self.lane, self)
 
@@ -81,8 +82,10 @@ class Invocation:
 
     @property
     def is_async(self) -> bool:
-        handler = self.incoming.dispatcher.handlers.get(self.channel.method)
-        return handler is not None and handler.is_async and not self.started
+        """A program that has only coroutines may have no serving thread, even to refuse an unknown method."""
+        handlers = self.incoming.dispatcher.handlers
+        possible = [handlers[self.channel.method]] if self.channel.method in handlers else list(handlers.values())
+        return not self.started and bool(possible) and all(each.is_async for each in possible)
 
     def give_up(self) -> None:
         self.context._given_up = True
@@ -94,7 +97,7 @@ class Invocation:
         self.incoming.count_abandoned(1)
         self.resume()
         if self._task:
-            self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+            self._task.get_loop().call_soon_threadsafe(self._cancel_task)
 
     def resume(self) -> None:
         if self._paused:
@@ -172,7 +175,6 @@ class Invocation:
         with self.connection.progress.lock:
             self._paused = True
             self.resume()
-            self.connection.progress.wake()
 
     def _check_stream(self) -> None:
         if not (self.channel.streams and self.tag & frames.TAKES_STREAM):
@@ -197,17 +199,25 @@ class Invocation:
         items, self._items = self._items, None
         getattr(items, "close", lambda: None)()
 
+    def _cancel_task(self) -> None:
+        """Only once, or the caller's word of a deadline would cut short the clean-up that the deadline began."""
+        if self._task and not self._task_cancelled:
+            self._task_cancelled = self._task.cancel()
+
     async def _run_coroutine(self, result: list[Any]) -> None:
         loop, context = asyncio.get_running_loop(), self.context
         with self.connection.progress.lock:
             self.awaits_loop, self._task = False, asyncio.current_task()
             seconds = 0 if context.cancelled else min(context._expiry - now(), 2**31)
-        timer = loop.call_later(seconds, lambda: self._task and self._task.cancel())
+        timer = loop.call_later(seconds, self._cancel_task)
         try:
             if inspect.isawaitable(result[0]):
                 result.append(await result.pop())
             if isinstance(result[0], AsyncIterator):
                 await self._stream(result.pop())
+            elif isinstance(result[0], Iterator):
+                self._items = result.pop()
+                await self._stream(_asynchronously(self._items))
             else:
                 self._answer(result)
         except BaseException as error:
@@ -276,3 +286,8 @@ class Invocation:
         if channel.streams:
             channel.outcome = head or "ok"
             channel.advance()
+
+
+async def _asynchronously(items: Iterator[object]) -> AsyncIterator[object]:
+    for item in items:
+        yield item

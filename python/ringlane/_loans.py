@@ -23,7 +23,7 @@ class Loans:
         self._imports: dict[int, Segment] = {}
         self._borrowed: set[int] = set()
         # Of this end's: whether the peer has mapped each, or None until it has said; those that it holds; and how much
-        # each that is on loan counts for.
+        # each of those counts for.
         self._mapped: dict[int, bool | None] = {}
         self._lent: dict[int, Segment] = {}
         self._counted: dict[int, int] = {}
@@ -31,7 +31,7 @@ class Loans:
         self._last_id = 0
 
     @property
-    def loaned_bytes(self) -> int:
+    def lent_bytes(self) -> int:
         return sum(self._counted.values())
 
     def loan(self, size: int) -> memoryview:
@@ -44,7 +44,6 @@ class Loans:
             self._spares.remove(spare)
         if not (segment := spare or self._grow(capacity)):
             return memoryview(bytearray(size))
-        self._counted[segment.id] = size
         return Lease(self, segment, size).show()
 
     def hand_over(self, lease: Lease) -> Lease | bytes | None:
@@ -59,12 +58,12 @@ class Loans:
             with suppress(BufferError):
                 view.release()
         passes = self._mapped.get(segment.id) if segment.own else not (segment.pins or segment.id & 1)
-        if not (here and passes and lease.exporter() is None):
+        if not (here and passes and lease.exporter() is None and not segment.forked):
             copy = segment.memory[: lease.size]
             lease.unqueue()
             return copy
         if segment.own:
-            self._lent[segment.id] = segment
+            self._lent[segment.id], self._counted[segment.id] = segment, lease.size
         else:
             self._borrowed.remove(segment.id)
         return lease
@@ -87,8 +86,6 @@ class Loans:
             self._mapped.pop(segment.id, None)
         else:
             self._spares.append(segment)
-        if segment.own:
-            self._counted.pop(segment.id, None)
         self.connection.link.flush()
 
     def on_offer(self, id: int, descriptors: int) -> None:
@@ -130,7 +127,7 @@ class Loans:
 
     def _grow(self, capacity: int) -> Segment | None:
         connection, spares = self.connection, self._spares
-        room = connection.settings.max_loan_bytes - self.loaned_bytes - capacity
+        room = connection.settings.max_loan_bytes - self.lent_bytes - capacity
         while spares and (len(spares) > MOST_SPARES or sum(len(each.memory) for each in spares) > room):
             if self._mapped[spares[0].id] is None:
                 break
@@ -149,6 +146,7 @@ class Loans:
     def _end_loan(self, id: int) -> Segment:
         if id not in self._lent:
             raise ViolationError("gave back a loan that it did not have")
+        del self._counted[id]
         return self._lent.pop(id)
 
     def _idle_import(self, id: int) -> Segment:

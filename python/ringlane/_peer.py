@@ -1,8 +1,8 @@
 """The public face of a connection."""
 
-import gc
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, suppress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -168,20 +168,15 @@ class Peer:
         size = _check_word("size", size)
         connection, loans, deadline = self._connection, self._connection.loans, deadline_of(timeout)
         most = connection.settings.max_loan_bytes
-        while True:
-            with self._progress.entry:
-                self._progress.catch_up()
-                if self._dispatcher.wait(
-                    lambda: connection.ended or loans.loaned_bytes <= max(most - size, 0), min(deadline, now() + 1)
-                ):
-                    if connection.ended:
-                        raise connection.loss.copy()
-                    return loans.loan(size)
-                if now() >= deadline:
-                    problem = f"with {loans.loaned_bytes} bytes on loan (max_loan_bytes is {most})"
-                    raise RinglaneError("ERR_TIMEOUT", f"loan waited {timeout} s, {problem}")
-            # Views that only a cycle refers to hold their loans.
-            gc.collect()
+        with self._progress.entry:
+            self._progress.catch_up()
+            # Those that are held here do not count, since their holders may be waiting for this thread.
+            if not self._dispatcher.wait(lambda: connection.ended or loans.lent_bytes <= max(most - size, 0), deadline):
+                problem = f"while the peer held {loans.lent_bytes} bytes (max_loan_bytes is {most})"
+                raise RinglaneError("ERR_TIMEOUT", f"loan waited {timeout} s, {problem}")
+            if connection.ended:
+                raise connection.loss.copy()
+            return loans.loan(size)
 
     def flush(self, *, timeout: float | None = None) -> None:
         """Returns once all that has been sent has reached the other process."""
@@ -213,8 +208,9 @@ class Peer:
     def __enter__(self) -> "Peer":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, raised: object, *_: object) -> None:
+        with suppress(RinglaneError) if raised else nullcontext():
+            self.close()
 
     def _close(self, deadline: float) -> None:
         connection, wait = self._connection, self._dispatcher.wait

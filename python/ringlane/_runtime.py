@@ -11,6 +11,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ._codec import Codec, Coder
@@ -74,7 +75,7 @@ class Runtime:
         def add(function: Function) -> Function:
             if not callable(function):
                 raise invalid("handler", function, "a function of data and context")
-            is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+            is_async = any(map(_is_async, (function, type(function).__call__)))
             handler = Handler(function, coder, concurrency, is_async)
             if self._dispatcher.handlers.setdefault(method, handler) is not handler:
                 raise RinglaneError("ERR_INVALID_ARGUMENT", f"'{method}' already has a handler")
@@ -161,8 +162,9 @@ class Runtime:
     def __enter__(self) -> "Runtime":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, raised: object, *_: object) -> None:
+        with suppress(RinglaneError) if raised else nullcontext():
+            self.close()
 
     def _refuse(self) -> None:
         """Begins a close. This is safe in a signal handler."""
@@ -217,6 +219,10 @@ class Runtime:
             listener._socket.close()
         for peer in list(self._peers):
             peer._connection.fail("ERR_CLOSED", self._refusal.message)
+
+
+def _is_async(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 def _close_at_exit() -> None:

@@ -61,7 +61,7 @@ export async function greet(handshake: HandshakeSocket, { role, secret, insecure
   if (theirs.secret && secret === undefined) throw secretError('it has a secret, and this end has none');
   if (!theirs.secret && secret !== undefined) throw secretError('it has no secret, and this end has one');
   const nonces = role === 'dialler' ? nonce + theirs.nonce : theirs.nonce + nonce;
-  // One that cannot encrypt goes on in the clear, and must then show that it is on this host: see `checkLacks`.
+  // One that cannot encrypt goes on in the clear, and must then show that it is on this host: see establish.ts.
   handshake.plain = theirs.plain === true;
   if (handshake.plain && !isLocal(handshake.ends))
     throw new RinglaneError('ERR_AUTH', 'it cannot encrypt, and is not on this host');

@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -117,7 +118,7 @@ def check_no_signal_makes_a_message_repeat_or_go_missing(runtime, peer):
         raise KeyboardInterrupt
 
     for turn in range(60):
-        with suppress(KeyboardInterrupt, ringlane.RinglaneError), ringlane.Runtime() as own:
+        with suppress(KeyboardInterrupt if turn % 2 else ringlane.RinglaneError), ringlane.Runtime() as own:
             other = own.connect(sys.argv[2])
             other.call("check order")
             signal.signal(signal.SIGALRM, interrupt if turn % 2 else lambda *_, own=own: own.close())
@@ -151,7 +152,14 @@ def check_coroutines_are_served_though_no_thread_waits(runtime, peer):
     async def upper(data, context):
         return data.upper()
 
+    class Letters:
+        async def __call__(self, data, context):
+            return iter("ab")
+
+    runtime.handle("letters", Letters())
     assert asyncio.run(peer.call_async("relay", "upper")) == b"BACK"
+    assert asyncio.run(peer.call_async("relay stream", "letters")) == b"a,b"
+    assert asyncio.run(peer.call_async("relay stream", "unknown")) == b"ERR_NO_HANDLER"
 
 
 def check_a_server_that_never_accepts_is_not_filled_by_visitors(runtime, peer):
@@ -244,13 +252,25 @@ def check_an_array_that_outlives_its_loan_keeps_its_bytes(runtime, peer):
     assert [set(array) for array in arrays] == [{number} for number in range(5)]
 
 
-def check_loans_wait_for_room(runtime, peer):
-    held = [peer.loan(200 * MIB)]
+def check_loans_wait_only_for_those_that_the_peer_holds(runtime, peer):
+    held = [peer.loan(200 * MIB) for _ in range(2)]
+    peer.send(held.pop())
     if peer.shares_memory:
         raises("ERR_TIMEOUT", "max_loan_bytes", peer.loan, 200 * MIB, timeout=0.01)
-    held.append(held)
-    del held
-    assert len(peer.loan(200 * MIB, timeout=30)) == 200 * MIB
+    peer.call("release")
+    assert len(peer.loan(200 * MIB)) == 200 * MIB
+
+
+def check_a_loan_that_a_forked_child_has_goes_as_a_copy(runtime, peer):
+    warnings.simplefilter("ignore", DeprecationWarning)
+    frame = peer.loan(MIB)
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        os.read(reader, 1)
+        os._exit(frame[0])
+    assert peer.call("invert", frame)[0] == 255
+    os.write(writer, b".")
+    assert os.waitpid(pid, 0)[1] == 0
 
 
 def check_what_it_lacks_is_refused_by_name(runtime, peer):

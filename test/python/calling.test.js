@@ -1,6 +1,6 @@
 // Python calls, and Node answers. The checks are in caller.py.
 import { readFileSync } from 'node:fs';
-import { assert, defineService, echo, MiB, once, range } from '../support/kit.js';
+import { assert, collect, defineService, echo, MiB, once, range } from '../support/kit.js';
 import { ROOT } from '../support/processes.js';
 import { python } from '../support/python.js';
 import { run, test } from '../support/suite.js';
@@ -24,6 +24,8 @@ function serve(runtime) {
       events.push(signal.reason.name === 'AbortError' ? 'AbortError' : signal.reason.code);
     },
     receive: async (_, { peer }) => void (await peer.recv()),
+    release: async (_, { peer }) => (await peer.recv({ borrow: true })).release(),
+    'relay stream': async (method, { peer }) => String(await collect(peer.callStream(String(method)))),
     'check order'(_, { peer }) {
       const tags = [];
       peer.onMessage((_data, tag) => tags.push(tag));

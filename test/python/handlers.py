@@ -135,6 +135,11 @@ def add_streams_and_coroutines(handle):
             events[:] = [number]
             yield bytes(100_000)
 
+    @handle("ask and yield")
+    def ask(data, context):
+        frame = context.peer.loan(100 << 20)
+        yield context.peer.call("down", "0") + frame[:1]
+
     @handle("break off")
     def break_off(data, context):
         yield "first"
@@ -155,6 +160,7 @@ def add_streams_and_coroutines(handle):
         try:
             await asyncio.sleep(60)
         finally:
+            await asyncio.sleep(0.02)
             events.append(f"woken {context.cancelled}")
 
     @handle("async count")

@@ -144,6 +144,8 @@ test('handlers that call each other finish, or are told that they never could', 
     const answers = await Promise.all(range(300).map(() => peer.call(method, '3')));
     assert.deepEqual(new Set(answers.map(String)), new Set(['npnpnp']));
   }
+  const streams = await Promise.all(range(60).map(() => collect(peer.callStream('ask and yield'))));
+  assert.deepEqual(new Set(streams.map(String)), new Set(['n\0']));
   await rejects(peer.call('async block'), 'ERR_REMOTE', /use call_async/);
   method = 'down';
   assert.equal((await rejects(peer.call('down', '100'), 'ERR_REMOTE')).remoteCode, 'ERR_OVERLOADED');
