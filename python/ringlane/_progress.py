@@ -3,11 +3,14 @@
 One lock guards all of a runtime's state. It is never held while user code runs, or while a thread sleeps.
 """
 
+import itertools
 import math
 import select
 import socket
+import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,8 +51,15 @@ class Progress:
 
     @property
     def interrupted(self) -> bool:
-        """Call from user code. If its thread has the lock, that is a signal handler or a finalizer."""
-        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
+        """Call for user code. Whether that is a signal handler or a finalizer, inside code that has the lock."""
+        if not self.lock._is_owned():  # type: ignore[attr-defined]
+            return False
+        ours = (frame.f_globals.get("__package__") == __package__ for frame, _ in traceback.walk_stack(sys._getframe()))
+        if sum(is_ours for is_ours, _ in itertools.groupby(ours)) > 1:
+            return True
+        # In Python 3.14, a KeyboardInterrupt at the edge of a `with` leaves its lock held.
+        self.lock.release()
+        return self.interrupted
 
     @property
     def entry(self) -> "threading.RLock":

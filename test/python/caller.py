@@ -135,6 +135,13 @@ def check_a_signal_handler_may_close_what_its_thread_waits_for(runtime, peer):
     raises("ERR_CLOSED", "closed here", peer.recv)
 
 
+def check_a_lock_that_an_interrupt_left_held_is_taken_back(runtime, peer):
+    runtime._progress.lock.acquire()
+    assert peer.call("echo", "free") == b"free"
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(peer.call, "echo", "for all").result() == b"for all"
+
+
 def check_a_call_behind_a_large_message_leaves(runtime, peer):
     for turn in range(500):
         peer.send(bytes(1_300_000 + turn % 7 * 100_000))
