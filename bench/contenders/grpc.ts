@@ -6,13 +6,23 @@ import type { Client, Contender, Respond, Spec } from './contender.js';
 
 const PATH = '/bench.Echo/Echo';
 export const same = (bytes: Buffer): Buffer => bytes;
+/** For the one server that a trial's process has or starts. */
+export const ADDRESS: string = `unix:${tmpdir()}/ringlane-bench-${process.pid}.sock`;
 
 /** Resolves to its address. */
 export async function bind(server: grpc.Server): Promise<string> {
-  const address = `unix:${tmpdir()}/ringlane-bench-${process.pid}.sock`;
-  await promisify(server.bindAsync.bind(server))(address, grpc.ServerCredentials.createInsecure());
+  await promisify(server.bindAsync.bind(server))(ADDRESS, grpc.ServerCredentials.createInsecure());
   process.on('exit', () => server.forceShutdown());
-  return address;
+  return ADDRESS;
+}
+
+/** Returns a function that makes one call of the echo server at `address`. */
+export function dialEcho(address: string, options?: grpc.ClientOptions): (data: Buffer) => Promise<Buffer> {
+  const client = new grpc.Client(address, grpc.credentials.createInsecure(), options);
+  return (data) =>
+    new Promise((resolve, reject) => {
+      client.makeUnaryRequest(PATH, same, same, data, (error, answer) => (answer ? resolve(answer) : reject(error)));
+    });
 }
 
 export const contender: Contender = {
@@ -24,14 +34,8 @@ export const contender: Contender = {
   },
 
   async connect(_spec: Spec, address: string): Promise<Client> {
-    const client = new grpc.Client(address, grpc.credentials.createInsecure());
     return {
-      roundTrip: (data: Buffer) =>
-        new Promise((resolve, reject) => {
-          client.makeUnaryRequest(PATH, same, same, data, (error, answer) =>
-            answer ? resolve(answer) : reject(error),
-          );
-        }),
+      roundTrip: dialEcho(address),
       flood: () => Promise.reject(new Error('a unary call always has an answer')),
     };
   },

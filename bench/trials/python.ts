@@ -2,12 +2,10 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { createHistogram, performance } from 'node:perf_hooks';
-import grpc from '@grpc/grpc-js';
 import { createRuntime } from 'ringlane';
 import { pathOf } from '../cases.js';
-import { same } from '../contenders/grpc.js';
+import { ADDRESS, dialEcho } from '../contenders/grpc.js';
 import { parameters, percentiles, report, type Sample, WARM_UP_MS } from './trial.js';
 
 export interface PythonTrial {
@@ -37,15 +35,14 @@ function hasMark(data: Buffer, mark: number): boolean {
 }
 
 async function startServer(name: string): Promise<string> {
-  const address = `unix:${tmpdir()}/ringlane-bench-${process.pid}.sock`;
   const env = { ...process.env, PYTHONPATH: pathOf('../../python') };
-  const child = spawn(PYTHON, [scriptAt(name), address, server], { env, stdio: ['ignore', 'pipe', 'inherit'] });
+  const child = spawn(PYTHON, [scriptAt(name), ADDRESS, server], { env, stdio: ['ignore', 'pipe', 'inherit'] });
   process.on('exit', () => {
     child.kill('SIGKILL');
-    rmSync(address.slice('unix:'.length), { force: true });
+    rmSync(ADDRESS.slice('unix:'.length), { force: true });
   });
   await once(child.stdout, 'data');
-  return address;
+  return ADDRESS;
 }
 
 async function ringlaneTrip(): Promise<Trip> {
@@ -66,18 +63,13 @@ async function ringlaneTrip(): Promise<Trip> {
 }
 
 async function grpcTrip(): Promise<Trip> {
-  const client = new grpc.Client(await startServer('grpc_server'), grpc.credentials.createInsecure(), {
+  const echo = dialEcho(await startServer('grpc_server'), {
     'grpc.max_receive_message_length': -1,
     'grpc-node.flow_control_window': 16 << 20,
     'grpc.enable_channelz': 0,
     'grpc.enable_retries': 0,
   });
-  return (mark) =>
-    new Promise((resolve, reject) => {
-      client.makeUnaryRequest('/bench.Echo/Echo', same, same, marked(plain, mark), (error, answer) =>
-        answer ? resolve(hasMark(answer, mark)) : reject(error),
-      );
-    });
+  return async (mark) => hasMark(await echo(marked(plain, mark)), mark);
 }
 
 async function measure(trip: Trip, duration: number): Promise<Sample> {
